@@ -199,10 +199,19 @@ static inline char *bw_ring_of(const struct bw_end *end)
     return (char *)end->channel + BW_RING_OFFSET;
 }
 
+/* A counter that a failure can overwrite with BW_RELEASED. Whoever computes with one reads it here,
+ * and sees a released one as 0: the other side has made no progress. */
+static inline uint64_t bw_load_counter(const bw_u64 *word)
+{
+    uint64_t value = bw_load(word);
+    return value < BW_RELEASED ? value : 0;
+}
+
 /* How far the peer's position lets `role` go now. */
 static inline uint64_t bw_ring_limit(const struct bw_end *end, enum bw_role role)
 {
-    return bw_load(&end->channel->sides[!role].position) + (role == BW_SENDER ? end->capacity : 0);
+    return bw_load_counter(&end->channel->sides[!role].position) +
+           (role == BW_SENDER ? end->capacity : 0);
 }
 
 /* A GPU that does not spin copies a chunk of the ring at a time. */

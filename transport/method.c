@@ -10,13 +10,14 @@ bool bw_always_joins(const struct bw_call *first, const struct bw_call *next)
 void bw_flags_wait(struct bw_flags *flags, const bw_u64 *word, uint64_t value)
 {
     if (bw_load(word) < value)
-        flags->steps[flags->count++] =
-            (struct bw_flag_step){true, bw_on_gpu(flags->end, word), value};
+        bw_flag_steps_add(flags->steps, &flags->count,
+                          (struct bw_flag_step){true, bw_on_gpu(flags->end, word), value});
 }
 
 void bw_flags_write(struct bw_flags *flags, const bw_u64 *word, uint64_t value)
 {
-    flags->steps[flags->count++] = (struct bw_flag_step){false, bw_on_gpu(flags->end, word), value};
+    bw_flag_steps_add(flags->steps, &flags->count,
+                      (struct bw_flag_step){false, bw_on_gpu(flags->end, word), value});
 }
 
 void bw_flags_wait_ring(struct bw_flags *flags, enum bw_role role, uint64_t position)
@@ -80,8 +81,7 @@ byway_status bw_copy_to_lender(struct bw_end *end, uint64_t to, uint64_t from, u
     const byway_group *group = end->source.group;
     struct bw_device *device = group->device;
     struct bw_track *track = &end->track;
-    uint64_t arrived = bw_load(&end->theirs->arrived);
-    if (arrived > track->job_last->number && arrived < BW_RELEASED)
+    if (bw_load_counter(&end->theirs->arrived) > track->job_last->number)
         return device->ops->copy(device, track->stream, to, from, bytes);
     /* The poison is set before any wait is released. It is fetched once for each job, into device
      * memory, where many blocks can read it at once. */

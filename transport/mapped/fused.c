@@ -35,7 +35,7 @@ static void describe(const struct bw_end *end, uint64_t peer_signature, unsigned
         .works = works,
         .number = call->number,
         .position = call->position,
-        .peer_position = end->role == BW_SENDER ? bw_load(&end->theirs->position) : 0,
+        .peer_position = end->role == BW_SENDER ? bw_load_counter(&end->theirs->position) : 0,
         .first = {(uintptr_t)call->buffer, call->bytes},
         .capacity = end->capacity,
         .count = end->track.job_last->number - call->number + 1,

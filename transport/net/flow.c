@@ -31,10 +31,12 @@ static bool uses_ring(const struct bw_op *op)
     return !op->by_cpu || op->replayed;
 }
 
+/* A full offer takes no more, so it is always the start of what is due. */
 static void add(struct offer *offer, void *address, uint64_t bytes, struct bw_region *region)
 {
-    if (bytes)
-        offer->pieces[offer->count++] = (struct bw_piece){address, bytes, region};
+    if (!bytes || offer->count == BW_CONDUIT_PIECES)
+        return;
+    offer->pieces[offer->count++] = (struct bw_piece){address, bytes, region};
     offer->bytes += bytes;
 }
 
@@ -61,7 +63,8 @@ static uint64_t offer_header(struct bw_end *end, struct bw_flow *flow, uint64_t 
 /* A GPU's last position may land after its `done`, and must not land on top of the CPU's. */
 static bool is_next(const struct bw_end *end, uint64_t number, const struct bw_op *op)
 {
-    return bw_load(&end->mine->done) >= number && bw_load(&end->mine->position) >= op->position;
+    return bw_load(&end->mine->done) >= number &&
+           bw_load_counter(&end->mine->position) >= op->position;
 }
 
 /*
@@ -141,7 +144,7 @@ static void add_ring(const struct bw_end *end, const struct bw_flow *flow, uint6
 static void offer_ring(struct bw_end *end, struct bw_flow *flow, const struct bw_op *op,
                        struct offer *offer)
 {
-    uint64_t position = bw_load(&end->mine->position);
+    uint64_t position = bw_load_counter(&end->mine->position);
     uint64_t finish = op->position + op->bytes;
     if (end->role == BW_SENDER && position <= op->position)
         return;

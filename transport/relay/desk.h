@@ -94,7 +94,7 @@ struct bw_feed {
 
 static inline void bw_feed_flag(struct bw_feed *feed, bool wait, uint64_t address, uint64_t value)
 {
-    feed->flags[feed->count++] = (struct bw_flag_step){wait, address, value};
+    bw_flag_steps_add(feed->flags, &feed->count, (struct bw_flag_step){wait, address, value});
 }
 
 byway_status bw_feed_flush(struct bw_feed *feed);

@@ -38,7 +38,7 @@ static bool find_loan(struct bw_call *call)
     struct bw_end *end = call->end;
     byway_group *group = end->source.group;
     struct bw_offer offer = end->channel->offers[!end->role][call->number % BW_WINDOW];
-    if (bw_load(&end->theirs->arrived) <= call->number ||
+    if (bw_load_counter(&end->theirs->arrived) <= call->number ||
         pthread_mutex_trylock(&group->registry.lock))
         return false;
     byway_status status = bw_mappings_resolve(end->peer, &offer, call->bytes, &call->remote);
@@ -52,7 +52,8 @@ static bool start(struct bw_errand_state *errand)
 {
     struct bw_call *call = &errand->call;
     struct bw_end *end = call->end;
-    if (bw_load(&end->mine->done) < call->number || bw_load(&end->mine->position) < call->position)
+    if (bw_load(&end->mine->done) < call->number ||
+        bw_load_counter(&end->mine->position) < call->position)
         return false;
     bw_store(&end->mine->arrived, bw_max(bw_load(&end->mine->arrived), call->number + 1));
     uint64_t signature = bw_peer_signature(end, call->number);

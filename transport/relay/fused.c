@@ -64,6 +64,20 @@ static byway_status launch_one_shot(struct bw_relay *relay, const struct bw_stag
     return bw_feed_launch(&relay->clerk.feed, BW_KERNEL_ONE_SHOT, 1, &args);
 }
 
+/* The planner keeps within these, and the kernel's arguments have room for no more. */
+static bool fits_a_kernel(const struct bw_stage *stage)
+{
+    unsigned ties = 0;
+    for (unsigned i = 0; i < stage->peer_count; i++) {
+        unsigned first = 0;
+        while (stage->peers[first] != stage->peers[i])
+            first++;
+        ties += first == i;
+    }
+    return stage->move_count <= BW_FUSED_MOVES && stage->peer_count <= BW_FUSED_PEERS &&
+           ties < (stage->one_shot ? BW_FAN : BW_FUSED_RANKS);
+}
+
 static unsigned tie_to(const struct bw_relay *relay, int rank, struct bw_stage_args *args)
 {
     unsigned tie = 0;
@@ -148,6 +162,9 @@ byway_status bw_fused_launch(struct bw_relay *relay)
     const struct bw_program *program = clerk->job.program;
     const struct bw_stage *stage = &program->stages[clerk->stage];
     struct bw_turn turn = describe_turn(relay);
+    if (!fits_a_kernel(stage))
+        return bw_fail(BYWAY_ERR_UNSUPPORTED, "a stage of %u moves is too large for one kernel",
+                       stage->move_count);
     if (!turn.id) {
         struct bw_number_args args = {.turn = turn,
                                       .stage = clerk->stage,

@@ -162,7 +162,7 @@ bool bw_cpu_advance(struct bw_end *end, const struct bw_op *op)
     uint64_t arrived = bw_load(&mine->arrived);
     /* A kernel's last position may land after its `done`, and must not land on top of this one's.
      */
-    if (arrived >= BW_RELEASED || bw_load(&mine->position) < op->position)
+    if (arrived >= BW_RELEASED || bw_load_counter(&mine->position) < op->position)
         return false;
     if (arrived < count) {
         if (op->gated)
