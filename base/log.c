@@ -1,13 +1,11 @@
 #include "base/log.h"
 
-#include <errno.h>
-#include <signal.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/status.h"
+#include "base/stderr.h"
 #include "base/text.h"
 
 /* Relaxed: it orders nothing. */
@@ -18,36 +16,45 @@ void bw_log_set_level(enum bw_log_level level)
     atomic_store_explicit(&threshold, (int)level, memory_order_relaxed);
 }
 
-/* A reader of stderr that has gone must not end the application, so the write's own SIGPIPE is
- * taken back. */
-static void write_line(const char *line, size_t length)
+static void say(const char *program, enum bw_log_level level, const char *format, va_list args)
 {
-    sigset_t broken, before, pending;
-    int error = errno;
-    sigemptyset(&broken);
-    sigaddset(&broken, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &broken, &before);
-    sigpending(&pending);
-    if (write(STDERR_FILENO, line, length) < 0 && errno == EPIPE && !sigismember(&pending, SIGPIPE))
-        sigtimedwait(&broken, NULL, &(struct timespec){0});
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    errno = error;
+    char text[2048];
+    char line[sizeof text];
+    size_t length = (size_t)snprintf(text, sizeof text, "%.64s: ", program);
+    vsnprintf(text + length, sizeof text - length, format, args);
+    bw_text_copy_printable(line, sizeof line, text);
+    length = strlen(line);
+    line[length] = '\n';
+    bw_stderr_write(line, length + 1, level == BW_LOG_ERROR);
 }
 
 void bw_log(enum bw_log_level level, const char *format, ...)
 {
     if ((int)level > atomic_load_explicit(&threshold, memory_order_relaxed))
         return;
-    char text[2048] = "byway: ";
-    char line[sizeof text];
-    size_t length = strlen(text);
     va_list args;
     va_start(args, format);
-    vsnprintf(text + length, sizeof text - length, format, args);
+    say("byway", level, format, args);
     va_end(args);
-    bw_text_copy_printable(line, sizeof line, text);
-    length = strlen(line);
-    line[length] = '\n';
-    /* One write, so that the lines of several ranks do not interleave. */
-    write_line(line, length + 1);
+}
+
+void bw_log_as(const char *program, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    say(program, BW_LOG_ERROR, format, args);
+    va_end(args);
+}
+
+void bw_log_flush(bw_time patience)
+{
+    bw_stderr_flush(patience);
+}
+
+byway_status byway_log(const char *text)
+{
+    if (!text)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "`text` is NULL");
+    bw_log(BW_LOG_ERROR, "%s", text);
+    return BYWAY_OK;
 }

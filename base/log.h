@@ -1,7 +1,11 @@
-/* Diagnostics: one whole line on stderr for each call, starting with "byway: ". */
+/*
+ * Diagnostics: one whole line on stderr for each call, starting with "byway: ". The line is out
+ * when the call returns, unless stderr is full: then it is queued, and the call does not wait.
+ */
 #ifndef BW_BASE_LOG_H
 #define BW_BASE_LOG_H
 
+#include "base/deadline.h"
 #include "base/util.h"
 
 enum bw_log_level {
@@ -15,5 +19,11 @@ enum bw_log_level {
 void bw_log_set_level(enum bw_log_level level);
 
 void bw_log(enum bw_log_level level, const char *format, ...) BW_PRINTF(2, 3);
+
+/* An error under another name than "byway", for a tool that must not block either. */
+void bw_log_as(const char *program, const char *format, ...) BW_PRINTF(2, 3);
+
+/* Waits at most that long for queued lines. exit() does so by itself, but _exit() does not. */
+void bw_log_flush(bw_time patience);
 
 #endif

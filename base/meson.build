@@ -1,2 +1,2 @@
-library_sources += files('copy.c', 'deadline.c', 'folder.c', 'log.c', 'names.c', 'sized.c',
-  'status.c', 'text.c')
+library_sources += files('copy.c', 'deadline.c', 'descriptor.c', 'folder.c', 'log.c', 'names.c',
+  'sized.c', 'status.c', 'stderr.c', 'text.c')

@@ -10,9 +10,10 @@
 #include "base/util.h"
 
 /* Signals are the application's, so the thread starts with them blocked. Faults stay open: a
- * blocked one would end the process without running the application's crash handler. */
-static inline byway_status bw_thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
-                                           const char *name)
+ * blocked one would end the process without running the application's crash handler.
+ * Gives an errno, or 0. */
+static inline int bw_thread_create(pthread_t *thread, void *(*run)(void *), void *argument,
+                                   const char *name)
 {
     sigset_t all;
     sigset_t before;
@@ -23,11 +24,17 @@ static inline byway_status bw_thread_start(pthread_t *thread, void *(*run)(void 
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int error = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!error)
+        pthread_setname_np(*thread, name);
+    return error;
+}
+
+static inline byway_status bw_thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
+                                           const char *name)
+{
+    int error = bw_thread_create(thread, run, argument, name);
     errno = error;
-    if (error)
-        return bw_fail_errno("cannot start a thread");
-    pthread_setname_np(*thread, name);
-    return BYWAY_OK;
+    return error ? bw_fail_errno("cannot start a thread") : BYWAY_OK;
 }
 
 #endif

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "base/deadline.h"
+#include "base/descriptor.h"
 #include "base/file_limit.h"
 #include "base/log.h"
 
@@ -119,7 +120,8 @@ struct bw_trace_file *bw_trace_file_open(const char *path)
         memcpy(file->path, path, bytes);
         file->next = files;
         files = file;
-        file->fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666);
+        file->fd =
+            bw_fd_above_standard(open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
         use(file, NULL);
     }
     file = file && file->fd >= 0 ? file : NULL;

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "config/policy_file.h"
 #include "config/settings.h"
 #include "config/words.h"
@@ -129,6 +130,7 @@ static byway_status read_files(struct bw_config *config, const char *named)
 
 static byway_status fill(struct bw_config *config, const char *policy_file)
 {
+    bw_fd_reserve_standard();
     BW_TRY(read_environment(config));
     bw_launcher_detect(&config->launcher, &config->rank, &config->size);
     BW_TRY(read_files(config, policy_file));

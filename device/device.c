@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "device/cuda/backend.h"
@@ -107,6 +108,7 @@ static byway_status open_ordinal(const struct bw_device_ops *ops, int ordinal, v
     if (context && !ops->open_in)
         return bw_fail(BYWAY_ERR_ARGUMENT,
                        "`gpu_context` is set, but only Intel's GPUs take a context");
+    bw_fd_reserve_standard();
     return context ? ops->open_in(ordinal, context, device) : ops->open(ordinal, device);
 }
 

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/descriptor.h"
 #include "base/text.h"
 
 const char *bw_library_resolve(void *library, const struct bw_entry_point *entries, size_t count,
@@ -23,6 +24,7 @@ const char *bw_library_resolve(void *library, const struct bw_entry_point *entri
 bool bw_library_bind(const char *name, const struct bw_entry_point *entries, size_t count,
                      void *table)
 {
+    bw_fd_reserve_standard();
     void *library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
     if (library)
         bw_library_resolve(library, entries, count, table);
@@ -34,6 +36,7 @@ static _Thread_local struct bw_loader *loading; /* pthread_once() passes no argu
 static void load_and_remember(void)
 {
     struct bw_loader *loader = loading;
+    bw_fd_reserve_standard();
     loader->status = loader->load();
     if (loader->status != BYWAY_OK)
         bw_text_copy(loader->error, sizeof loader->error, byway_last_error());

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
+#include "base/descriptor.h"
 #include "base/sized.h"
 #include "base/thread.h"
 #include "transport/bootstrap/id.h"
@@ -172,6 +173,7 @@ static byway_status join(byway_group *group, const byway_group_options *options,
 byway_status bw_group_make(const byway_group_options *options, struct bw_config *config,
                            const struct bw_venue *venue, byway_status so_far, byway_group **group)
 {
+    bw_fd_reserve_standard();
     struct bw_notice outcome;
     bw_notice_fill(&outcome, so_far);
     byway_group *made = malloc(sizeof *made);

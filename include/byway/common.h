@@ -48,6 +48,10 @@ BYWAY_API const char *byway_status_string(byway_status status);
  * may overwrite the text even if it succeeds. */
 BYWAY_API const char *byway_last_error(void);
 
+/* Prints "byway: " and the text as one line on stderr, at every BYWAY_LOG level. Like the library's
+ * own lines, it is queued if stderr is full, so a layer over Byway can report without blocking. */
+BYWAY_API byway_status byway_log(const char *text);
+
 /* The version of the loaded library, as "major.minor.patch". */
 BYWAY_API const char *byway_version(void);
 

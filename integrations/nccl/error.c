@@ -32,11 +32,9 @@ void error_report(const char *format, ...)
     va_end(arguments);
     if (!replace(text))
         return;
-    /* The text may quote a file's name, or another host. */
-    for (char *at = text; *at; at++)
-        if ((unsigned char)*at < ' ' || (unsigned char)*at > '~')
-            *at = '?';
-    fprintf(stderr, "byway: nccl: %s\n", text);
+    char line[sizeof "nccl: " + ERROR_MAX];
+    snprintf(line, sizeof line, "nccl: %s", text);
+    byway_log(line);
 }
 
 ncclResult_t error_code(byway_status status)

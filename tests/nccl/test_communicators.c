@@ -1,4 +1,7 @@
 /* Every way to make a communicator, blocking or not. */
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "tests/nccl/program.h"
 
 static ncclConfig_t non_blocking(void)
@@ -74,6 +77,29 @@ static void a_failure_to_join_is_explained(void **state)
     job_run(job, 0, init_wrongly);
     job_end(job);
     assert_true(job_said(job, "byway: nccl: there is no rank 2 among 2") == 1);
+}
+
+static void fail_with_stderr_full(struct rank *rank)
+{
+    int ends[2];
+    int before = dup(STDERR_FILENO);
+    CHECK(!pipe2(ends, O_NONBLOCK));
+    while (write(ends[1], "\n", 1) == 1)
+        continue;
+    fcntl(ends[1], F_SETFL, 0);
+    dup2(ends[1], STDERR_FILENO);
+    ncclResult_t result = ncclCommInitRank(&comm, 2, share_new_id(rank), 2);
+    dup2(before, STDERR_FILENO);
+    CHECK(result == ncclInvalidArgument);
+}
+
+static void a_full_stderr_holds_up_no_call(void **state)
+{
+    (void)state;
+    struct job *job = program_start(1, false, "");
+    job_run(job, 0, fail_with_stderr_full);
+    job_end(job);
+    assert_int_equal(job_said(job, "byway: nccl: there is no rank 2 among 2"), 1);
 }
 
 static void split_twice(struct rank *rank)
@@ -207,6 +233,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         JOB_TEST(processes_and_threads_join),
         JOB_TEST(a_failure_to_join_is_explained),
+        JOB_TEST(a_full_stderr_holds_up_no_call),
         JOB_TEST(splits_outlive_their_parent),
         JOB_TEST(a_rank_leaves_and_comes_back),
         JOB_TEST(a_non_blocking_communicator_never_waits_for_a_peer),

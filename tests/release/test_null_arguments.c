@@ -89,6 +89,7 @@ static void without_an_output(void **state)
     (void)state;
     REFUSED(byway_id_create(NULL));
     REFUSED(byway_gpu_count(NULL));
+    REFUSED(byway_log(NULL));
     REFUSED(byway_group_create(NULL, NULL));
     REFUSED(byway_group_create_all(NULL, 1, NULL, NULL));
     REFUSED(byway_batch_create(NULL));

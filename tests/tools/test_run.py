@@ -1,8 +1,10 @@
 """byway-run, with shell commands as ranks."""
 
+import fcntl
 import os
 import select
 import signal
+import subprocess
 import sys
 import unittest
 
@@ -120,6 +122,15 @@ class Endings(ToolTest):
         self.assertIn("sending SIGTERM to ranks 1, 2\n", errors)
         self.assertIn("sending SIGKILL to rank 2\n", errors)
         self.assertEqual(launcher.returncode, 1)
+
+    def test_a_full_stderr_does_not_keep_a_failed_job_alive(self):
+        reader, writer = os.pipe()
+        self.addCleanup(os.close, reader)
+        self.addCleanup(os.close, writer)
+        os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+        command = shell(2, "[ $BYWAY_RANK = 1 ] && exec sleep 1000")
+        result = subprocess.run(command, stderr=writer, timeout=PATIENCE, check=False)
+        self.assertEqual(result.returncode, 1)
 
     def test_signals_reach_every_rank(self):
         catch = 'trap "echo caught; exit 0" USR1 TERM'

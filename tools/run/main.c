@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "tools/run/job.h"
 #include "tools/run/nccl.h"
 
@@ -60,7 +61,7 @@ int main(int argc, char **argv)
     for (int rank = 0; rank < job.size && status == BYWAY_OK; rank++)
         status = bw_job_start(&job, rank, argv + optind);
     if (status != BYWAY_OK)
-        bw_cli_say(&cli, "%s", byway_last_error());
+        bw_log_as(cli.name, "%s", byway_last_error());
     if (bw_job_supervise(&job, status != BYWAY_OK))
         return BW_EXIT_OK;
     return status == BYWAY_ERR_ARGUMENT ? BW_EXIT_USAGE : BW_EXIT_FAILED;

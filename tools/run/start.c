@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "tools/run/job.h"
 
 static byway_status export(const char *name, const char *prefix, int number)
@@ -60,14 +61,13 @@ static byway_status catch_signals(struct bw_job *job)
     job->signals = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
     if (job->signals < 0)
         return bw_fail_errno("cannot catch signals");
-    /* A reader of stderr that has gone must not kill the launcher while it is ending a job. */
-    sigaddset(&set, SIGPIPE);
     sigprocmask(SIG_BLOCK, &set, &job->original_mask);
     return BYWAY_OK;
 }
 
 byway_status bw_job_prepare(struct bw_job *job)
 {
+    bw_fd_reserve_standard();
     BW_TRY(export("BYWAY_SIZE", "", job->size));
     BW_TRY(reserve_port());
     BW_TRY(make_secret());

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/deadline.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "tools/run/job.h"
 
@@ -43,10 +44,10 @@ static void forward_signals(const struct bw_job *job)
 static void report_failure(const struct bw_job *job, int rank, int status)
 {
     if (WIFEXITED(status))
-        bw_cli_say(job->cli, "rank %d exited with status %d", rank, WEXITSTATUS(status));
+        bw_log_as(job->cli->name, "rank %d exited with status %d", rank, WEXITSTATUS(status));
     else
-        bw_cli_say(job->cli, "rank %d was killed by signal %d (%s)", rank, WTERMSIG(status),
-                   strsignal(WTERMSIG(status)));
+        bw_log_as(job->cli->name, "rank %d was killed by signal %d (%s)", rank, WTERMSIG(status),
+                  strsignal(WTERMSIG(status)));
 }
 
 /* Collects the children that have ended. False if a rank among them failed. */
@@ -91,7 +92,7 @@ static void name_running(const struct bw_job *job, const char *before)
         if (job->pids[rank] != 0)
             bw_text_append(list, sizeof list, "%s%d", list[0] ? ", " : "", rank);
     if (job->running > 0)
-        bw_cli_say(job->cli, "%s rank%s %s", before, job->running > 1 ? "s" : "", list);
+        bw_log_as(job->cli->name, "%s rank%s %s", before, job->running > 1 ? "s" : "", list);
 }
 
 static void end_ranks(struct bw_job *job)
@@ -116,8 +117,8 @@ static void signal_strays(struct bw_job *job, int signal, bw_time duration)
         if (strays.count <= (size_t)job->running)
             return;
         if (signal && !said)
-            bw_cli_say(job->cli, "sending SIG%s to what the ranks left running",
-                       signal == SIGTERM ? "TERM" : "KILL");
+            bw_log_as(job->cli->name, "sending SIG%s to what the ranks left running",
+                      signal == SIGTERM ? "TERM" : "KILL");
         said = true;
         for (size_t i = 0; signal && i < strays.count; i++) {
             if (!bw_pids_hold(&told, strays.items[i])) {

@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/status.h"
 
 #define SOCKET_TYPE (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
@@ -50,6 +51,7 @@ __attribute__((constructor)) static void watch_forks(void)
 /* Lists a new socket, under the lock. Passes -1 through. */
 static int listed(int fd)
 {
+    fd = bw_fd_above_standard(fd);
     if (fd < 0)
         return -1;
     if (open_sockets.count == open_sockets.room) {

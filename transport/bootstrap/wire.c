@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/text.h"
 #include "transport/bootstrap/socket.h"
 
@@ -84,7 +85,7 @@ static void keep_fds(struct msghdr *packet, struct bw_message *message)
             int fd;
             memcpy(&fd, (char *)part + at, sizeof fd);
             if (message->fd_count < BW_EXPORT_PIECES)
-                message->fds[message->fd_count++] = fd;
+                message->fds[message->fd_count++] = bw_fd_above_standard(fd);
             else
                 close(fd);
         }

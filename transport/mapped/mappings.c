@@ -1,6 +1,7 @@
 /* The peers' registrations, as mapped here. They are opened and closed only on a calling thread. */
 #include <stdlib.h>
 
+#include "base/descriptor.h"
 #include "base/log.h"
 #include "transport/control.h"
 #include "transport/failure.h"
@@ -55,6 +56,7 @@ static byway_status map_range(struct bw_peer *peer, struct bw_share *share)
     if (!mapping)
         return bw_fail_memory();
     *mapping = (struct bw_mapping){peer->mappings, share->ticket, share->range.base};
+    bw_fd_reserve_standard();
     byway_status status = device->ops->map(device, &share->range, &mapping->import);
     if (status == BYWAY_OK)
         peer->mappings = mapping;

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/descriptor.h"
 #include "base/log.h"
 #include "transport/control.h"
 #include "transport/failure.h"
@@ -180,6 +181,7 @@ static byway_status offer(byway_memory *memory)
     struct bw_device *device = group->device;
     struct bw_share share = {.ticket = memory->id};
     BW_TRY(device->ops->enter(device));
+    bw_fd_reserve_standard();
     bool shared =
         device->ops->share(device, memory->address, memory->bytes, &share.range) == BYWAY_OK;
     device->ops->leave(device);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/text.h"
 #include "policy/policy.h"
 #include "transport/probe/pattern.h"
@@ -120,6 +121,7 @@ static byway_status add_by_dmabuf(struct bw_device *gpu, const struct bw_port *p
 {
     struct bw_dmabuf dmabuf;
     uint64_t address = (uintptr_t)region->address;
+    bw_fd_reserve_standard();
     BW_TRY(gpu->ops->export_dmabuf(gpu, address, region->bytes, &dmabuf));
     region->needs_flush = dmabuf.needs_flush;
     region->keys[port->index] = ibv_reg_dmabuf_mr(port->domain, dmabuf.offset, region->bytes,

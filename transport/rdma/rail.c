@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "base/descriptor.h"
 #include "transport/probe/pattern.h"
 
 #define SEND_DEPTH 128
@@ -72,6 +73,7 @@ static byway_status create_queue(struct bw_rail *rail)
 static byway_status set_up(struct bw_rail *rail)
 {
     const struct bw_port *port = rail->port;
+    bw_fd_reserve_standard();
     rail->channel = ibv_create_comp_channel(port->context);
     if (!rail->channel || fcntl(rail->channel->fd, F_SETFL, O_NONBLOCK))
         return bw_fail_errno("%s cannot make a completion channel", port->facts.name);

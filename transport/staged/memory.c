@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/file_limit.h"
 #include "transport/control.h"
 #include "transport/relay/layout.h"
@@ -60,7 +61,7 @@ static byway_status make_segment(size_t bytes, int *fd, void **memory)
     if (!bw_file_may_reach(bytes))
         return bw_fail(BYWAY_ERR_SYSTEM,
                        "cannot make %zu bytes of shared memory: raise `ulimit -f`", bytes);
-    *fd = memfd_create("byway", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    *fd = bw_fd_above_standard(memfd_create("byway", MFD_CLOEXEC | MFD_ALLOW_SEALING));
     if (*fd < 0 || ftruncate(*fd, (off_t)bytes) ||
         fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
         return bw_fail_errno("cannot make %zu bytes of shared memory", bytes);

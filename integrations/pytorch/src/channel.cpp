@@ -104,7 +104,7 @@ Channel::~Channel()
     try {
         close();
     } catch (const std::exception &error) {
-        TORCH_WARN("byway: while closing a process group: ", error.what());
+        byway_log(c10::str("while closing a process group: ", error.what()).c_str());
     }
 }
 
@@ -226,7 +226,7 @@ void Channel::abort()
     Group group = group_if_open();
     if (!group || byway_group_abort(group.get()) == BYWAY_OK)
         return;
-    TORCH_WARN("byway: ", byway_last_error());
+    byway_log(byway_last_error());
     // The GPU may yet touch these tensors, so they are never freed.
     static auto *const lent = new std::vector<std::map<int, Lane>>;
     std::scoped_lock lock(mutex_, list_mutex);

@@ -1,0 +1,16 @@
+/*
+ * Lines for stderr. A thread of its own writes them, since any write can block on a pipe, a socket
+ * or a terminal, and O_NONBLOCK would change stderr for all who share it.
+ */
+#ifndef BW_BASE_STDERR_H
+#define BW_BASE_STDERR_H
+
+#include "base/deadline.h"
+
+/* `line` ends in its only newline. While stderr takes output, the line is out on return; otherwise
+ * it is queued. A full queue drops lines, the `urgent` ones last. Keeps errno. */
+void bw_stderr_write(const char *line, size_t length, bool urgent);
+
+void bw_stderr_flush(bw_time patience);
+
+#endif
