@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "config/job_id.h"
 #include "config/values.h"
 
 struct variables {
@@ -15,33 +16,35 @@ struct variables {
     const char *local_size; /* of these two, it has one */
     const char *host_count;
     const char *host_list; /* rank 0 is on the first; MASTER_ADDR overrides it */
-    const char *job[3];
+    void (*identify)(struct bw_launcher *launcher);
 };
 
-/* The innermost first: srun often starts the other two. */
-static const struct variables launchers[] = {
-    {"torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE",
-     .job = {"MASTER_PORT", "TORCHELASTIC_RUN_ID"}},
-    {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
-     "OMPI_COMM_WORLD_LOCAL_SIZE", .job = {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"}},
-    {"mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS",
-     .job = {"SLURM_JOB_ID", "PMI_JOBID"}},
-    {"srun",
-     "SLURM_PROCID",
-     "SLURM_STEP_NUM_TASKS",
-     "SLURM_LOCALID",
-     NULL,
-     "SLURM_STEP_NUM_NODES",
-     "SLURM_STEP_NODELIST",
-     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
-    {"srun",
-     "SLURM_PROCID",
-     "SLURM_NTASKS",
-     "SLURM_LOCALID",
-     NULL,
-     "SLURM_NNODES",
-     "SLURM_JOB_NODELIST",
-     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+enum {
+    TORCHRUN,
+    MPIRUN,
+    MPIEXEC,
+    RANK_ALONE,
+    SRUN_STEP,
+    SRUN,
+    LAUNCHERS
+};
+
+/* The innermost first. srun often starts the others, and a pod may have one RANK for all of its
+ * processes, mpirun among them. */
+static const struct variables launchers[LAUNCHERS] = {
+    [TORCHRUN] = {"torchrun", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE",
+                  .identify = bw_identify_torchrun},
+    [MPIRUN] = {"mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+                "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE",
+                .identify = bw_identify_open_mpi},
+    [MPIEXEC] = {"mpiexec", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS",
+                 .identify = bw_identify_hydra},
+    [RANK_ALONE] = {"torchrun", "RANK", "WORLD_SIZE", NULL, "LOCAL_WORLD_SIZE",
+                    .identify = bw_identify_torchrun},
+    [SRUN_STEP] = {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID",
+                   .host_count = "SLURM_STEP_NUM_NODES", "SLURM_STEP_NODELIST", bw_identify_srun},
+    [SRUN] = {"srun", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", .host_count = "SLURM_NNODES",
+              "SLURM_JOB_NODELIST", bw_identify_srun},
 };
 
 static const char *value_of(const char *variable)
@@ -78,13 +81,29 @@ static void first_host(const char *list, char *host, size_t size)
     }
 }
 
-/* srun's own PMI sets PMI_RANK too, and says less than its other variables do. */
-static bool is_in_use(const struct variables *variables)
+static bool is_in_use(int which)
 {
-    if (!strcmp(variables->rank, "PMI_RANK") && !value_of(variables->local_rank) &&
-        value_of("SLURM_PROCID"))
-        return false;
-    return value_of(variables->rank) && value_of(variables->size);
+    const struct variables *variables = &launchers[which];
+    /* srun's own PMI sets PMI_RANK too, and says less than its other variables do. */
+    bool needs_local_rank = which == TORCHRUN || (which == MPIEXEC && value_of("SLURM_PROCID"));
+    return value_of(variables->rank) && value_of(variables->size) &&
+           (!needs_local_rank || value_of(variables->local_rank));
+}
+
+/* A group of one forms without complaint. So where a RANK that is not torchrun's own leaves it open
+ * which launcher is the innermost, a process must not guess that it is alone. */
+static void check_alone(struct bw_launcher *launcher, int chosen)
+{
+    for (int other = chosen + 1; other <= SRUN_STEP && !value_of("TORCHELASTIC_RUN_ID"); other++) {
+        const char *size = value_of(launchers[other].size);
+        if ((chosen == TORCHRUN || chosen == RANK_ALONE || other == RANK_ALONE) &&
+            is_in_use(other) && strcmp(size, "1") != 0 && !*launcher->problem)
+            bw_text_append(
+                launcher->problem, sizeof launcher->problem,
+                "%s is 1 and %s is %.32s, so it is not clear whether this process is alone: unset "
+                "the one that is not this job's, or set BYWAY_RANK and BYWAY_SIZE",
+                launchers[chosen].size, launchers[other].size, size);
+    }
 }
 
 static void describe(struct bw_launcher *launcher, const struct variables *variables, int size)
@@ -99,24 +118,24 @@ static void describe(struct bw_launcher *launcher, const struct variables *varia
         bw_text_copy(launcher->root, sizeof launcher->root, value_of("MASTER_ADDR"));
     else if (value_of(variables->host_list))
         first_host(value_of(variables->host_list), launcher->root, sizeof launcher->root);
-    for (const char *const *variable = variables->job; *variable; variable++)
-        if (value_of(*variable))
-            bw_text_append(launcher->job, sizeof launcher->job, "%s/", value_of(*variable));
+    variables->identify(launcher);
 }
 
 void bw_launcher_detect(struct bw_launcher *launcher, int *rank, int *size)
 {
     *launcher = (struct bw_launcher){
         .rank_variable = "BYWAY_RANK", .size_variable = "BYWAY_SIZE", .local_rank = -1};
-    for (size_t i = 0; i < BW_COUNT(launchers) && *rank < 0 && !launcher->name; i++) {
+    for (int i = 0; i < LAUNCHERS && *rank < 0 && !launcher->name; i++) {
         const struct variables *variables = &launchers[i];
-        if (!is_in_use(variables))
+        if (!is_in_use(i))
             continue;
         launcher->rank_variable = variables->rank;
         *rank = number_in(launcher, variables->rank, 0);
         if (*size < 0) {
             launcher->size_variable = variables->size;
             *size = number_in(launcher, variables->size, 1);
+            if (*size == 1)
+                check_alone(launcher, i);
         }
         describe(launcher, variables, *size);
     }

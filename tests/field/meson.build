@@ -69,7 +69,8 @@ foreach suite, rounds : {'field': '12', 'large': '100'}
 endforeach
 
 foreach name : ['another_address_is_tried', 'sharing_is_tried_not_assumed',
-                'falling_back_to_sockets_is_said', 'a_partition_ends_at_the_peer_deadline']
+                'falling_back_to_sockets_is_said', 'a_partition_ends_at_the_peer_deadline',
+                'a_rank_joins_only_its_own_job']
   test(name, tools_python, args: files(name + '.py'), env: field_env, suite: 'field',
     depends: tools_targets, timeout: 600)
 endforeach

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import socket
+import sys
 import unittest
 
 from harness import PATIENCE, ToolTest, ranks
@@ -47,6 +48,33 @@ def srun(rank, size, hosts=1):
     }
 
 
+def mpirun(rank, size, port):
+    """Open MPI 5 as process 1 of a container."""
+    names = {"RANK": rank, "SIZE": size, "LOCAL_RANK": rank, "LOCAL_SIZE": size}
+    return {f"OMPI_COMM_WORLD_{name}": str(value) for name, value in names.items()} | {
+        "PMIX_NAMESPACE": f"prterun-node{os.getpid()}-1@1",
+        "PMIX_SERVER_URI2": f"prterun-node-1@0.0;tcp4://127.0.0.1:{port}",
+    }
+
+
+def mpiexec(rank, size, hosts=1):
+    names = {"PMI_RANK": rank, "PMI_SIZE": size, "MPI_LOCALNRANKS": size // hosts}
+    return {name: str(value) for name, value in (names | {"MPI_LOCALRANKID": 0}).items()}
+
+
+# As MPICH's proxy does, it gives a rank one end of a socket pair: here for each line of its input.
+HYDRA = """
+import os, socket, subprocess, sys
+ranks = []
+for rank in sys.stdin:
+    own, given = socket.socketpair()
+    names = os.environ | {"PMI_RANK": rank.strip(), "PMI_FD": str(given.fileno())}
+    ranks.append(subprocess.Popen("ring", pass_fds=[given.fileno()], env=names))
+sys.exit(any([rank.wait() for rank in ranks]))
+"""
+BRIEFLY = {"BYWAY_TIMEOUT_CONNECT": "0.5s"}
+
+
 class Launchers(ToolTest):
     def finish(self, processes, path="staged"):
         lines = []
@@ -79,6 +107,63 @@ class Launchers(ToolTest):
         for processes in jobs.values():
             self.finish(processes)
 
+    def test_jobs_that_their_launchers_name_alike_keep_apart(self):
+        def static_torchrun(rank, size, job):
+            file = f"/tmp/torchelastic_{job}/none_{os.getpid()}/attempt_0/{rank}/error.json"
+            return torchrun(rank, size) | {"TORCHELASTIC_ERROR_FILE": file}
+
+        def step(rank, size, job):
+            return srun(rank, size) | {"SLURM_STEP_ID": str(job)}
+
+        for launcher in (static_torchrun, mpirun, step):
+            with self.subTest(launcher.__name__):
+                root = self.start("ring", **launcher(0, 3, 1), BYWAY_LOG="debug")
+                second = self.start("ring", **launcher(1, 3, 1))
+                self.assertIn("rank 1 of 3 has come", root.stderr.readline())
+                stray = self.expect(1, "ring", **launcher(2, 3, 2), **BRIEFLY)
+                self.assertIn("did not find rank 0", stray.stderr)
+                self.expect(0, "ring", **launcher(2, 3, 1))
+                self.assertEqual([job.wait(PATIENCE) for job in (root, second)], [0, 0])
+
+    def test_two_mpich_jobs_keep_apart(self):
+        proxy = (sys.executable, "-c", HYDRA)
+        job = self.start(*proxy, **mpiexec(0, 3), BYWAY_LOG="debug")
+        print("0\n1", file=job.stdin, flush=True)
+        self.assertIn("rank 1 of 3 has come", job.stderr.readline())
+        stray = self.expect(1, *proxy, stdin="2\n", **mpiexec(0, 3), **BRIEFLY)
+        self.assertIn("did not find rank 0", stray.stderr)
+        output = job.communicate("2\n", PATIENCE)[0]
+        self.assertEqual(sorted(output.splitlines()), greetings(3, "staged"))
+
+    def test_a_job_that_nothing_names_needs_a_root_of_its_own(self):
+        shared = {"MASTER_ADDR": "127.0.0.1", "SLURM_JOB_ID": "7", "BYWAY_SECRET": "shared"}
+        for launcher in (
+            mpiexec,
+            lambda rank, size: mpiexec(rank, size) | {"PMI_FD": "1"},
+            lambda rank, size: mpiexec(rank, size, hosts=2),
+            lambda rank, size: {"RANK": str(rank), "WORLD_SIZE": str(size)},
+        ):
+            result = self.expect(1, "ring", **launcher(1, 2), **shared)
+            self.assertRegex(result.stderr, "BYWAY_ROOT is not set.* tells its job from another")
+            root = {"BYWAY_ROOT": f"127.0.0.1:{self.reserve_port()}"}
+            self.finish([self.start("ring", **launcher(r, 2), **shared, **root) for r in (0, 1)])
+
+    def test_a_pod_s_rank_yields_to_mpirun_s(self):
+        for pod in ({"RANK": "0", "WORLD_SIZE": "1"}, {"RANK": "2", "WORLD_SIZE": "4"}):
+            self.finish([self.start("ring", **pod, **mpirun(rank, 3, 1)) for rank in range(3)])
+
+    def test_a_rank_does_not_guess_that_it_is_alone(self):
+        alone = {"RANK": "0", "WORLD_SIZE": "1"}
+        for variables in (
+            alone | srun(1, 3),
+            alone | {"LOCAL_RANK": "0"} | mpirun(1, 3, 1),
+            {"RANK": "1", "WORLD_SIZE": "3"} | mpirun(0, 1, 1),
+        ):
+            result = self.expect(1, "ring", **variables)
+            self.assertRegex(result.stderr, r"\w+ is 1 and \w+ is 3, so it is not clear")
+        for inner in (torchrun(0, 1), mpirun(0, 1, 1)):
+            self.finish([self.start("ring", **srun(1, 3), **inner)])
+
     def test_several_hosts_meet_at_the_launcher_s_first(self):
         settings = {"BYWAY_SECRET": "open sesame", "BYWAY_PATHS": "tcp"}
         port = self.reserve_port()
@@ -99,8 +184,7 @@ class Launchers(ToolTest):
             for rank in (0, 3):
                 result = self.expect(1, "ring", **launcher(rank, 4, 2))
                 self.assertRegex(result.stderr, r"at 127\.0\.0\.1:\d+ .*BYWAY_SECRET")
-        mpirun = {"RANK": "0", "SIZE": "4", "LOCAL_RANK": "0", "LOCAL_SIZE": "2"}
-        result = self.expect(1, "ring", **{f"OMPI_COMM_WORLD_{k}": v for k, v in mpirun.items()})
+        result = self.expect(1, "ring", **mpirun(0, 4, 1) | {"OMPI_COMM_WORLD_LOCAL_SIZE": "2"})
         self.assertIn("BYWAY_ROOT is not set", result.stderr)
 
     def test_the_innermost_launcher_counts_and_byway_s_own_above_all(self):
@@ -134,6 +218,11 @@ class Launchers(ToolTest):
 class Mpirun(ToolTest):
     def test_from_its_environment(self):
         result = self.expect(0, *MPIRUN, shutil.which("ring"), **ON_LOOPBACK)
+        self.assertEqual(sorted(result.stdout.splitlines()), greetings(3, "staged"))
+
+    def test_inside_a_pod(self):
+        pod = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "localhost", "MASTER_PORT": "23456"}
+        result = self.expect(0, *MPIRUN, shutil.which("ring"), **ON_LOOPBACK, **pod)
         self.assertEqual(sorted(result.stdout.splitlines()), greetings(3, "staged"))
 
     def test_through_its_all_gather(self):

@@ -167,6 +167,8 @@ static byway_status open_root(struct host *host)
     struct bw_access access = venue->access;
     struct bw_place place = venue->place;
     access.same_user_only = venue->same_user_only;
+    if (venue->barred_ways & BW_WAY_FOLDER)
+        access.folder = NULL;
     byway_status status =
         bw_door_open(&(struct bw_door_options){&access, host->agenda->config}, &place, &host->root);
     if (status == BYWAY_OK && venue->place.count && !place.count)

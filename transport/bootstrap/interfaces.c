@@ -168,3 +168,19 @@ byway_status bw_interfaces_offer(const struct bw_nic_list *choice, bool *loopbac
     freeifaddrs(all);
     return status;
 }
+
+bool bw_interfaces_lack(const struct bw_endpoint *endpoint)
+{
+    static const unsigned char any[sizeof endpoint->address];
+    struct bw_endpoint own;
+    struct ifaddrs *all;
+    if (bw_endpoint_is_loopback(endpoint) || !memcmp(endpoint->address, any, endpoint->length) ||
+        getifaddrs(&all))
+        return false;
+    bool found = false;
+    for (const struct ifaddrs *at = all; at && !found; at = at->ifa_next)
+        found = at->ifa_addr && bw_endpoint_from(at->ifa_addr, &own) &&
+                bw_endpoint_same_host(&own, endpoint);
+    freeifaddrs(all);
+    return !found;
+}

@@ -74,7 +74,8 @@ byway_status bw_meeting_find_board(const struct bw_venue *venue, const struct bw
     struct bw_access access = venue->access;
     access.same_user_only = venue->same_user_only;
     for (bw_time pause = BW_MS;; pause = bw_earlier(pause + pause / 4, 100 * BW_MS)) {
-        byway_status status = bw_dial(&access, &venue->place, BW_WAY_ANY, limit, &wire->fd);
+        byway_status status =
+            bw_dial(&access, &venue->place, BW_WAY_ANY & ~venue->barred_ways, limit, &wire->fd);
         if (status == BYWAY_OK)
             return BYWAY_OK;
         BW_TRY(limit->attend(limit->argument));

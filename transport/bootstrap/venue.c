@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "transport/bootstrap/dial.h"
 #include "transport/bootstrap/id.h"
 #include "transport/bootstrap/interfaces.h"
 
@@ -71,7 +72,7 @@ static bool is_here(const struct bw_place *place)
 {
     for (unsigned i = 0; i < place->count; i++) {
         struct bw_address address = bw_endpoint_address(&place->endpoints[i]);
-        if (bw_socket_can_bind(&address))
+        if (bw_socket_can_bind(&address) && !bw_interfaces_lack(&place->endpoints[i]))
             return true;
     }
     return false;
@@ -95,6 +96,16 @@ static byway_status fail_secret(const struct bw_venue *venue)
                    venue->name);
 }
 
+/* With only a port to tell it from another job, a rank may use a local socket only where that leads
+ * to the host which it names: another job's rank 0 may be on this host, or in the next container.
+ */
+static unsigned ways_to_other_roots(const struct bw_config *config, bool here, bool loopback)
+{
+    if (config->launcher.scope == BW_SCOPE_ALL || (config->root_host && loopback))
+        return 0;
+    return here ? BW_WAY_FOLDER : BW_WAY_FOLDER | BW_WAY_ABSTRACT;
+}
+
 static byway_status find_root(const struct bw_config *config, const char *host, int port,
                               struct bw_venue *venue)
 {
@@ -105,12 +116,14 @@ static byway_status find_root(const struct bw_config *config, const char *host, 
     if (!config->secret && config->launcher.hosts == BW_HOSTS_SEVERAL)
         return fail_secret(venue);
     BW_TRY(bw_place_resolve(&venue->place, host, port));
+    bool here = is_here(&venue->place);
+    bool loopback = means_loopback(host, &venue->place);
+    venue->barred_ways = ways_to_other_roots(config, here, loopback);
     if (!config->secret) { /* no port is opened: its number only names a local socket */
-        bool here = is_here(&venue->place);
         venue->place.count = 0;
         return here ? BYWAY_OK : fail_secret(venue);
     }
-    venue->access.loopback_only = means_loopback(host, &venue->place);
+    venue->access.loopback_only = loopback;
     if (venue->rank || venue->access.loopback_only)
         return BYWAY_OK;
     return add_own_addresses(config, port, venue);
@@ -119,18 +132,25 @@ static byway_status find_root(const struct bw_config *config, const char *host, 
 static byway_status find_board(const struct bw_config *config, struct bw_venue *venue)
 {
     const struct bw_launcher *launcher = &config->launcher;
-    uint64_t job = bw_hash(launcher->job, strlen(launcher->job));
+    uint64_t job = bw_hash(&launcher->job, sizeof launcher->job);
     int port = config->ports[0] ? config->ports[0] : FIRST_PORT + (int)(job / 2 % PORTS);
     port = config->root_host ? config->root_port : port;
     memcpy(venue->place.token, (uint64_t[]){job, port}, sizeof venue->place.token);
     venue->board = BW_BOARD_ROOT;
     venue->same_user_only = !config->secret;
+    if (launcher->name && launcher->scope == BW_SCOPE_NONE && !config->root_host)
+        return bw_fail(
+            BYWAY_ERR_CONFIG,
+            "BYWAY_ROOT is not set, and nothing that %s gave this rank tells its job from another: "
+            "give every rank a host:port for rank 0 that no other job uses",
+            launcher->name);
     if (config->root_host || launcher->hosts != BW_HOSTS_ONE)
         return find_root(config,
                          config->root_host ? config->root_host
                          : *launcher->root ? launcher->root
                                            : NULL,
                          port, venue);
+    venue->barred_ways = ways_to_other_roots(config, true, false);
     snprintf(venue->name, sizeof venue->name, "the local socket of this %s job", launcher->name);
     return BYWAY_OK;
 }

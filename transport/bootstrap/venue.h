@@ -33,7 +33,8 @@ struct bw_venue {
     struct bw_access access; /* to the group's doors */
     enum bw_board board;
     struct bw_place place;
-    bool same_user_only; /* at the board; what it hands out admits to the rest */
+    bool same_user_only;  /* at the board; what it hands out admits to the rest */
+    unsigned barred_ways; /* to the board, since they could lead to another job's */
     uint64_t tag;
     struct bw_attempts *attempts; /* NULL if the tag serves once */
     char name[300];               /* the board, for messages */
