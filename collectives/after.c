@@ -223,15 +223,22 @@ static bool settle(void *argument)
     return true;
 }
 
+static byway_status answer(byway_request request, byway_status status)
+{
+    const struct bw_source *source = (const struct bw_source *)(uintptr_t)request.opaque[0];
+    return source ? bw_hold_answer(source->group, status) : status;
+}
+
 byway_status byway_wait(byway_request request)
 {
     struct bw_dispatch *door = hooked_door(request);
     if (!door)
-        return bw_request_wait(request);
+        return answer(request, bw_request_wait(request));
     if (bw_in_hook(door))
         return bw_fail(BYWAY_ERR_ARGUMENT, "a hook may not wait on its own group");
     struct ending ending = {door, request, bw_request_wait(request)};
-    BW_TRY(await_hooks(door, settle, &ending));
+    answer(request, ending.status); /* first, since a hook may wait for the stream */
+    BW_TRY(answer(request, await_hooks(door, settle, &ending)));
     return ending.status;
 }
 
@@ -248,5 +255,5 @@ byway_status byway_test(byway_request request, bool *done)
     }
     if (status == BYWAY_OK)
         *done = ended;
-    return status;
+    return answer(request, status);
 }

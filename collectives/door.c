@@ -26,7 +26,8 @@ static byway_status close_door(struct bw_tenant *tenant)
     struct bw_dispatch *door = (struct bw_dispatch *)tenant;
     BW_TRY(bw_after_close(door));
     bw_hooks_close(door);
-    bw_summary_close(door);
+    bw_summary_print(door);
+    free(door->summary);
     free(door->trace);
     free(door->layouts[0]);
     free(door->layouts[1]);
@@ -36,13 +37,25 @@ static byway_status close_door(struct bw_tenant *tenant)
     return BYWAY_OK;
 }
 
+static bool hooks_have_run(void *door)
+{
+    return !atomic_load(&((struct bw_dispatch *)door)->visit_count);
+}
+
+/* The trace's last slices are written by `after` hooks, on their own thread. */
+static void finish_at_exit(struct bw_tenant *tenant)
+{
+    bw_wait_until(hooks_have_run, tenant, bw_after(BW_SECOND));
+    bw_summary_print((struct bw_dispatch *)tenant);
+}
+
 byway_status bw_dispatch_open(byway_group *group)
 {
     struct bw_dispatch *door =
         calloc(1, sizeof *door + (1 + 2 * (size_t)group->ranks) * sizeof *door->lines);
     if (!door)
         return bw_fail_memory();
-    door->tenant = (struct bw_tenant){may_close_door, close_door};
+    door->tenant = (struct bw_tenant){may_close_door, close_door, finish_at_exit};
     door->group = group;
     pthread_mutex_init(&door->lock, NULL);
     pthread_mutex_init(&door->firing, NULL);
@@ -141,6 +154,7 @@ byway_status bw_dispatch_post(const struct bw_lot *lot)
             see_off(&lot->tickets[i], lot->requests[i], status);
         if (lot->tickets[i].blocks)
             free(lot->tickets[i].blocks);
+        bw_hold_answer(lot->tickets[i].call.group, status);
     }
     return status;
 }

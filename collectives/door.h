@@ -5,6 +5,7 @@
 #include <byway/collective.h>
 
 #include "collectives/plan/layout.h"
+#include "transport/hold.h"
 #include "transport/post.h"
 #include "transport/relay/program.h"
 
@@ -113,7 +114,7 @@ static inline byway_status bw_dispatch_pass(struct bw_call *call)
     byway_status status = bw_post(call, 1);
     struct bw_backlog *backlog = bw_backlog_for(end->source.group, end->peer->rank, end->role);
     atomic_fetch_add_explicit(&backlog->issued, call->posted, memory_order_relaxed);
-    return status;
+    return bw_hold_answer(end->source.group, status);
 }
 
 /* Frees what they own instead. */

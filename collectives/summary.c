@@ -35,7 +35,7 @@ byway_status bw_summary_start(struct bw_dispatch *door)
     return bw_hook_add(door, &options, NULL);
 }
 
-void bw_summary_close(struct bw_dispatch *door)
+void bw_summary_print(const struct bw_dispatch *door)
 {
     char text[1800] = "";
     for (int captured = 0; door->summary && captured < 2; captured++) {
@@ -50,5 +50,4 @@ void bw_summary_close(struct bw_dispatch *door)
     if (*text)
         bw_log(BW_LOG_INFO, "rank %d of %d posted: %s", door->group->rank, door->group->ranks,
                text);
-    free(door->summary);
 }

@@ -6,7 +6,7 @@
 
 byway_status bw_summary_start(struct bw_dispatch *door);
 
-/* Logs the line, if there is a summary and anything in it, and frees it. */
-void bw_summary_close(struct bw_dispatch *door);
+/* Logs the line, if there is a summary and anything in it. */
+void bw_summary_print(const struct bw_dispatch *door);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "transport/destroy.h"
 #include "transport/failure.h"
+#include "transport/hold.h"
 #include "transport/relay/relay.h"
 #include "transport/wait.h"
 
@@ -26,7 +27,7 @@ static byway_status visit_latest(byway_group *group, bool *done)
         for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++)
             BW_TRY(visit(bw_request(&end->source, bw_load(&end->mine->posted)), done));
     BW_TRY(visit(bw_relay_latest(group), done));
-    return bw_group_check(group);
+    return bw_hold_answer_query(group, bw_group_check(group));
 }
 
 byway_status byway_group_wait(byway_group *group)

@@ -165,6 +165,12 @@ void bw_config_set_timeout(struct bw_config *config, const char *variable, bw_ti
         memcpy((char *)config + bw_setting_named(variable)->detail, &duration, sizeof duration);
 }
 
+void bw_config_set_default_timeout(struct bw_config *config, const char *variable, bw_time duration)
+{
+    if (!strcmp(config->origins[bw_setting_named(variable) - bw_settings].source, "default"))
+        bw_config_set_timeout(config, variable, duration);
+}
+
 void bw_config_free(struct bw_config *config)
 {
     if (!config)

@@ -19,6 +19,7 @@ struct bw_timeouts {
     bw_time stall;
     bw_time peer;
     bw_time operation;
+    bw_time unnoticed;
 };
 
 enum bw_probe_mode {
@@ -84,5 +85,9 @@ void bw_config_free(struct bw_config *config);
 
 /* A caller's value for the timeout that `variable` names, which counts unless that is set. */
 void bw_config_set_timeout(struct bw_config *config, const char *variable, bw_time duration);
+
+/* The same, where it counts unless a policy file sets it either. */
+void bw_config_set_default_timeout(struct bw_config *config, const char *variable,
+                                   bw_time duration);
 
 #endif

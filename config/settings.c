@@ -251,6 +251,10 @@ const struct bw_setting bw_settings[] = {
     {"BYWAY_TIMEOUT_OPERATION", "timeouts.operation", "10min",
      "How long an operation waits for a peer that is alive but late", store_duration,
      FIELD(timeouts.operation)},
+    {"BYWAY_TIMEOUT_UNNOTICED", "timeouts.unnoticed", "10min",
+     "How long a failure holds GPU streams for a program that does not ask, before the process is "
+     "ended",
+     store_duration, FIELD(timeouts.unnoticed)},
     {"BYWAY_PROBE", "probe", "cached", "When to try `p2p` first: `cached`, `always` or `never`",
      store_probe, FIELD(probe)},
     {"BYWAY_ON_FALLBACK", "on_fallback", "warn", "What a fallback does: `warn` or `fail`",

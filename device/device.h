@@ -170,6 +170,21 @@ struct bw_device_ops {
     byway_status (*capture_tie)(struct bw_device *device, void *stream, void (*release)(void *),
                                 void *argument);
 
+    /* Events order a graph's launches with other work. These are NULL for a vendor without graphs.
+     * A wait or a question covers the latest record, and one that was never recorded has passed. */
+    byway_status (*event_create)(struct bw_device *device, void **event);
+    void (*event_destroy)(struct bw_device *device, void *event);
+    byway_status (*event_record)(struct bw_device *device, void *event, void *stream);
+    byway_status (*event_wait)(struct bw_device *device, void *event, void *stream);
+    byway_status (*event_passed)(struct bw_device *device, void *event, bool *passed);
+    /* For a stream that is capturing. In each launch, its later work waits for the event as that
+     * stands at the launch. */
+    byway_status (*capture_wait)(struct bw_device *device, void *event, void *stream);
+    /* Each launch records the event, after the stream's work so far, and nothing in the graph waits
+     * for that. *node starts as NULL. Given again, it moves that one record further back. */
+    byway_status (*capture_record)(struct bw_device *device, void *event, void *stream,
+                                   void **node);
+
     /* These can be captured, with their arguments as they are now. A copy is asynchronous if one
      * side is device memory, and the other is that or pinned. */
     byway_status (*copy)(struct bw_device *device, void *stream, uint64_t to, uint64_t from,

@@ -16,8 +16,8 @@ library_sources += custom_target('kernels-ptx.c',
   input: kernels_ptx, output: 'kernels-ptx.c',
   depend_files: 'kernels/args.h',
   command: [embed, 'bw_cuda_ptx', '@INPUT@', '@OUTPUT@'])
-library_sources += files('device.c', 'host.c', 'cuda/capture.c', 'cuda/devices.c', 'cuda/load.c',
-  'cuda/memory.c', 'cuda/share.c', 'cuda/streams.c')
+library_sources += files('device.c', 'host.c', 'cuda/capture.c', 'cuda/devices.c', 'cuda/events.c',
+  'cuda/load.c', 'cuda/memory.c', 'cuda/share.c', 'cuda/streams.c')
 library_sources += files('combine/avx2.c', 'combine/combine.c', 'combine/plain.c')
 library_sources += files('backend.c', 'library.c')
 subdir('hip')

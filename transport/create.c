@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 
 #include "base/descriptor.h"
+#include "base/log.h"
 #include "base/sized.h"
 #include "base/thread.h"
 #include "transport/bootstrap/id.h"
@@ -14,8 +15,11 @@
 #include "transport/bootstrap/rendezvous.h"
 #include "transport/connect.h"
 #include "transport/destroy.h"
+#include "transport/exit.h"
 #include "transport/failure.h"
+#include "transport/hold.h"
 #include "transport/links.h"
+#include "transport/live.h"
 #include "transport/net/net.h"
 #include "transport/progress.h"
 #include "transport/quiet.h"
@@ -63,6 +67,8 @@ static byway_status open_gpu(byway_group *group, int gpu, int local_rank, void *
         group->classifier = bw_classifier_for(NULL);
         return BYWAY_OK;
     }
+    /* Setting up takes driver calls that wait for every stream. */
+    BW_TRY(bw_hold_check_process(true));
     if (gpu == BYWAY_GPU_AUTO) {
         int count;
         BW_TRY(bw_gpu_count(&count));
@@ -202,6 +208,10 @@ byway_status bw_group_make(const byway_group_options *options, struct bw_config 
         bw_group_dispose(made);
         return bw_fail(outcome.status, "%s", outcome.text);
     }
+    bw_log(BW_LOG_DEBUG, "rank %d's `operation` deadline is %g s, and `unnoticed` %g s", made->rank,
+           bw_seconds(config->timeouts.operation), bw_seconds(config->timeouts.unnoticed));
+    bw_live_add(made);
+    bw_exit_watch();
     *group = made;
     return BYWAY_OK;
 }
@@ -214,22 +224,34 @@ byway_status bw_options_read(const byway_group_options *given, byway_group_optio
     BW_TRY(bw_sized_read(&bw_sized_group_options, given, options));
     if (!(options->timeouts.connect >= 0 && options->timeouts.probe >= 0 &&
           options->timeouts.stall >= 0 && options->timeouts.peer >= 0 &&
-          options->timeouts.operation >= 0))
+          options->timeouts.operation >= 0 && options->default_timeouts.operation >= 0 &&
+          options->default_timeouts.unnoticed >= 0))
         return bw_fail(BYWAY_ERR_ARGUMENT, "one of `timeouts` is negative, or not a number");
     return BYWAY_OK;
+}
+
+static bw_time duration_of(double seconds)
+{
+    return (bw_time)(fmin(fmax(seconds, SHORTEST_TIMEOUT), LONGEST_TIMEOUT) * BW_SECOND);
 }
 
 static void set_timeout(struct bw_config *config, const char *variable, double seconds)
 {
     if (seconds > 0)
-        bw_config_set_timeout(
-            config, variable,
-            (bw_time)(fmin(fmax(seconds, SHORTEST_TIMEOUT), LONGEST_TIMEOUT) * BW_SECOND));
+        bw_config_set_timeout(config, variable, duration_of(seconds));
+}
+
+static void set_default_timeout(struct bw_config *config, const char *variable, double seconds)
+{
+    if (seconds > 0)
+        bw_config_set_default_timeout(config, variable, duration_of(seconds));
 }
 
 byway_status bw_options_load(const byway_group_options *options, struct bw_config **config)
 {
     BW_TRY(bw_config_load(options->policy_file, config));
+    set_default_timeout(*config, "BYWAY_TIMEOUT_OPERATION", options->default_timeouts.operation);
+    set_default_timeout(*config, "BYWAY_TIMEOUT_UNNOTICED", options->default_timeouts.unnoticed);
     set_timeout(*config, "BYWAY_TIMEOUT_CONNECT", options->timeouts.connect);
     set_timeout(*config, "BYWAY_TIMEOUT_PROBE", options->timeouts.probe);
     set_timeout(*config, "BYWAY_TIMEOUT_STALL", options->timeouts.stall);

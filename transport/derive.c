@@ -12,6 +12,7 @@
 #include "transport/control.h"
 #include "transport/create.h"
 #include "transport/failure.h"
+#include "transport/hold.h"
 
 enum kind {
     SPLIT,
@@ -195,8 +196,11 @@ byway_status byway_group_shrink(byway_group *parent, const int *excluded, int co
         .advice = "; every rank that stays must call byway_group_shrink() with the same list"};
     byway_status status =
         venue.former ? list_survivors(parent, excluded, count, &venue) : bw_fail_memory();
-    if (status == BYWAY_OK)
+    if (status == BYWAY_OK) {
+        bw_hold_suspend(parent);
         status = derive(parent, &options, &venue, group);
+        bw_hold_resume(parent);
+    }
     free((void *)venue.former);
     return status;
 }

@@ -11,6 +11,8 @@
 
 #include "transport/control.h"
 #include "transport/failure.h"
+#include "transport/hold.h"
+#include "transport/live.h"
 #include "transport/mapped/lanes.h"
 #include "transport/mapped/registry.h"
 #include "transport/net/direct.h"
@@ -163,9 +165,11 @@ static void stop_connecting(byway_group *group)
 
 void bw_group_dispose(byway_group *group)
 {
+    bw_live_remove(group);
+    bw_hold_lift(group);
     stop_connecting(group);
     bw_net_close(group);
-    /* Until the streams have drained, the watchdog must go on releasing them. */
+    /* Until the streams have drained, the watchdog must go on releasing their flags. */
     if (bw_gpu_is_idle(group) && (!group->device || is_finished_with(group)))
         stop_threads(group);
     bw_wait_until(links_are_flushed, group, bw_after(LAST_WORDS));
@@ -188,23 +192,43 @@ static bool has_gone_quiet(void *argument)
     return bw_is_quiet(group);
 }
 
-static bool await_quiet(byway_group *group)
+static byway_status await_quiet(byway_group *group)
 {
-    bool quiet = bw_wait_until(has_gone_quiet, group, bw_after(group->config->timeouts.stall));
-    atomic_store(&group->gave_up, !quiet);
-    return quiet;
+    byway_status status = BYWAY_OK;
+    for (bw_time left = group->config->timeouts.stall; status == BYWAY_OK;) {
+        bw_time turn = bw_earlier(left, BW_BEHIND_HOLD);
+        if (bw_wait_until(has_gone_quiet, group, bw_after(turn)))
+            break;
+        status = bw_hold_check_process(true);
+        left -= turn;
+        if (status == BYWAY_OK && !left)
+            status = bw_fail(
+                BYWAY_ERR_TIMEOUT,
+                "rank %d has aborted, but GPU work on its buffers had not ended by the `stall` "
+                "deadline: they must not be used again",
+                group->rank);
+    }
+    atomic_store(&group->gave_up, status != BYWAY_OK);
+    return status;
+}
+
+static bool has_failed(void *group)
+{
+    return bw_failed(group);
 }
 
 byway_status byway_group_abort(byway_group *group)
 {
     BW_TRY(bw_group_usable(group));
+    bw_hold_suspend(group);
+    if (!bw_failed(group) && !bw_is_quiet(group)) {
+        atomic_store(&group->abort_due, true);
+        eventfd_write(group->watchdog_bell, 1);
+        bw_wait_until(has_failed, group, bw_after(BW_SECOND));
+    }
     bw_group_fail(group, bw_fail(BYWAY_ERR_ABORTED, "rank %d aborted the group", group->rank));
-    if (await_quiet(group))
-        return BYWAY_OK;
-    return bw_fail(BYWAY_ERR_TIMEOUT,
-                   "rank %d has aborted, but GPU work on its buffers had not ended by the `stall` "
-                   "deadline: they must not be used again",
-                   group->rank);
+    bw_hold_resume(group);
+    return await_quiet(group);
 }
 
 static byway_status drain(byway_group *group)
@@ -213,8 +237,47 @@ static byway_status drain(byway_group *group)
         for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++)
             BW_TRY(bw_await_count(end, bw_load(&end->mine->posted)));
     BW_TRY(bw_await_collectives(group, bw_relay_posted(group)));
+    BW_TRY(bw_relay_await_launches(group));
     BW_TRY(bw_net_flush(group));
     return bw_group_check(group);
+}
+
+static void say_goodbye(byway_group *group)
+{
+    BW_EACH_LINKED (peer, group) {
+        struct bw_tally tally;
+        bw_tally_fill(peer, &tally);
+        tally.collectives = bw_relay_begun(group);
+        bw_control_send(peer, &BW_PARCEL(GOODBYE, &tally));
+    }
+}
+
+/* A receive's data is in, but a send's may have yet to cross a network. */
+static bool has_sent_all(void *group)
+{
+    has_gone_quiet(group);
+    BW_EACH_ATTACHED (peer, (byway_group *)group) {
+        const struct bw_end *end = &peer->ends[BW_SENDER];
+        if (peer->remote && bw_load(&end->theirs->done) < bw_load(&end->mine->posted))
+            return bw_failed(group);
+    }
+    return true;
+}
+
+void bw_group_leave_if_finished(byway_group *group)
+{
+    if (bw_failed(group) || atomic_load(&group->ending) || !bw_is_quiet(group) ||
+        !bw_ledger_rests(&group->home->ledger) ||
+        !bw_wait_until(has_sent_all, group, bw_after(group->config->timeouts.operation)) ||
+        bw_net_flush(group) != BYWAY_OK)
+        return;
+    struct bw_tenant *tenant = atomic_load(&group->tenant);
+    if (tenant)
+        tenant->at_exit(tenant);
+    stop_connecting(group);
+    atomic_store(&group->leaving, true);
+    say_goodbye(group);
+    bw_wait_until(links_are_flushed, group, bw_after(LAST_WORDS));
 }
 
 byway_status byway_group_destroy(byway_group *group)
@@ -225,20 +288,18 @@ byway_status byway_group_destroy(byway_group *group)
     if (tenant)
         BW_TRY(tenant->may_close(tenant));
     struct bw_notice outcome;
+    bw_hold_suspend(group); /* for good */
     bw_notice_fill(&outcome, drain(group));
+    if (outcome.status != BYWAY_OK)
+        byway_group_acknowledge(group);
     if (!atomic_load(&group->gave_up))
         await_quiet(group);
     if (tenant)
         BW_TRY(tenant->close(tenant));
     stop_connecting(group);
     atomic_store(&group->leaving, true);
-    BW_EACH_LINKED (peer, group) {
-        struct bw_tally tally;
-        bw_tally_fill(peer, &tally);
-        tally.collectives = bw_relay_begun(group);
-        if (outcome.status == BYWAY_OK)
-            bw_control_send(peer, &BW_PARCEL(GOODBYE, &tally));
-    }
+    if (outcome.status == BYWAY_OK)
+        say_goodbye(group);
     bw_group_dispose(group);
     return bw_notice_raise(&outcome);
 }

@@ -7,6 +7,10 @@
 /* Whether all that was sent will arrive, even if this rank leaves now. */
 bool bw_group_is_flushed(byway_group *group);
 
+/* Says goodbye, if the group is well and none of this rank's operations is unfinished. It calls no
+ * driver and frees nothing, so other threads may be inside calls. */
+void bw_group_leave_if_finished(byway_group *group);
+
 /* Frees a group in any state of being made, now or when that is safe. It never waits for a peer. */
 void bw_group_dispose(byway_group *group);
 

@@ -58,6 +58,7 @@ struct bw_call {
     /* Posting fills in the rest. */
     byway_memory *registration;
     bool posted;
+    bool nothing_ahead; /* the rank had no GPU work in flight, so no hold can come before it */
     bool rejoins; /* it ran on another stream, and its own has yet to be made to wait for it */
     struct bw_call *next; /* on the same end, in the same wave */
     uint64_t number;
@@ -75,12 +76,13 @@ struct bw_op {
     uint64_t bytes;
     uint64_t position;
     struct bw_lease *lease; /* for a device buffer that the CPU has a NIC move */
-    bool by_lane;           /* it crosses a ring in device memory */
-    bool by_cpu;            /* the CPU moves the data */
-    bool gated;             /* but only once a stream has arrived */
-    bool bridged;           /* and it is done only once this rank's GPU has done the peer's half */
-    bool replayed;          /* it is `by_cpu`, but the CPU has the GPU do it: see relay/errands.h */
-    bool on_net;            /* whatever the buffer, the CPU takes it over a conduit */
+    pthread_t poster;
+    bool by_lane;  /* it crosses a ring in device memory */
+    bool by_cpu;   /* the CPU moves the data */
+    bool gated;    /* but only once a stream has arrived */
+    bool bridged;  /* and it is done only once this rank's GPU has done the peer's half */
+    bool replayed; /* it is `by_cpu`, but the CPU has the GPU do it: see relay/errands.h */
+    bool on_net;   /* whatever the buffer, the CPU takes it over a conduit */
 };
 
 /* The GPU work of one end's calls, while it is being enqueued. See schedule.c. */
@@ -101,6 +103,7 @@ struct bw_track {
     unsigned rank_tracks; /* how many of this rank's ends share its GPU in the wave */
     uint64_t followed;    /* the caller's stream that it last waited for */
     bool guarded;         /* see bw_copy_to_lender() */
+    bool guard_fetched;
     bool rides;
     bool leads; /* it never waits, so it goes first and leaves the stream free */
 };
@@ -118,7 +121,7 @@ struct bw_watch {
     uint64_t mark; /* changes with any progress */
     bw_time waited;
     bw_time stalled;
-    bool warned;
+    bw_time warned; /* `waited`, at the latest warning */
 };
 
 struct bw_end {
@@ -151,24 +154,32 @@ struct bw_end {
     /* Read anywhere, with bw_load(). */
     bw_u64 blocks; /* of its latest spinning kernel, which is on this stream */
     bw_u64 blocks_stream;
-    bw_u64 good;            /* these succeeded */
-    bw_u64 good_at_failure; /* and so had these, when this rank failed the group */
-    bw_u64 gpu_until;       /* the last message with GPU work, plus one */
-    bw_u64 gated_until;     /* likewise for host buffers on a stream */
-    bw_u64 lent_until;      /* and for buffers that the peer copies in place */
-    bw_u64 captured;        /* a graph may hold calls of this end */
+    bw_u64 good;         /* these succeeded */
+    bw_u64 gpu_until;    /* the last message with GPU work, plus one */
+    bw_u64 gated_until;  /* likewise for host buffers on a stream */
+    bw_u64 stream_until; /* for those on a caller's stream */
+    bw_u64 lent_until;   /* and for buffers that the peer copies in place */
+    bw_u64 captured;     /* a graph may hold calls of this end */
+    bw_u64 enqueuing;    /* the poster is in the driver, which may keep a copy from starting */
 
     /* Held while calls are posted in a batch or with GPU work, waits for room included. */
     pthread_mutex_t post_lock;
     struct bw_track track;
     void *own_stream; /* made at set-up, since making one can wait for a parked stream */
     uint64_t own_stream_id;
+    void *replayed; /* an event that graphs record after this end's calls; `captured` releases it */
     uint64_t covered; /* work put on either of the next two streams follows this many messages */
     uint64_t ran_on;
     uint64_t joined_to;
 
     struct bw_watch watch;
 };
+
+/* How many of the end's operations are known to have succeeded. */
+static inline uint64_t bw_end_successes(const struct bw_end *end)
+{
+    return bw_max(bw_load(&end->good) + 1, bw_load(&end->mine->done_at_failure)) - 1;
+}
 
 static inline bool bw_same_stream(const struct bw_call *a, const struct bw_call *b)
 {

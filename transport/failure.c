@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "transport/hold.h"
 #include "transport/relay/relay.h"
 
 const char *bw_describe(const struct bw_end *end, uint64_t number, char text[BW_DESCRIPTION])
@@ -31,9 +32,9 @@ static void release_end(struct bw_end *end)
         bw_store(&end->theirs->arrived, BW_RELEASED);
 }
 
-void bw_release_streams(byway_group *group)
+void bw_drain_streams(byway_group *group)
 {
-    if (!atomic_load(&group->open))
+    if (!atomic_load(&group->open) || !bw_may_drain(group))
         return;
     BW_EACH_ATTACHED (peer, group) {
         release_end(&peer->ends[BW_SENDER]);
@@ -42,17 +43,51 @@ void bw_release_streams(byway_group *group)
     bw_relay_release(group);
 }
 
-/* What was done before anybody failed has succeeded, whether or not the caller has asked yet. */
+/* Does nothing if the word has another value. */
+static void replace(bw_u64 *word, bw_u64 expected, bw_u64 value)
+{
+    __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+
+/* A peer that has left needs nothing more. */
+static struct bw_home *home_to_fail(const struct bw_peer *peer)
+{
+    return atomic_load(&peer->left) ? NULL : atomic_load(&peer->home);
+}
+
+static void hold_streams(byway_group *group)
+{
+    BW_EACH_PEER (peer, group) {
+        struct bw_home *home = home_to_fail(peer);
+        for (unsigned kind = 0; home && kind < BW_HOLDS; kind++)
+            replace(&home->flags.holds[kind].state, BW_STREAMS_RUN, BW_STREAMS_HELD);
+    }
+}
+
+/* A kernel that gives up raises the count too, but only after the poison is set. */
+static void keep_count(const struct bw_home *owner, const bw_u64 *count, bw_u64 *at_failure)
+{
+    uint64_t value = bw_load(count);
+    replace(at_failure, 0, bw_load(&owner->flags.poison) ? 1 : value + 1);
+}
+
+/*
+ * What is over has succeeded, whether or not the caller has asked yet. This rank's failure can make
+ * a peer's counts go on rising, over garbage, so it keeps those for the peer as well.
+ */
 static void keep_successes(byway_group *group)
 {
     if (!atomic_load(&group->open))
         return;
     bw_relay_note_success(group);
     BW_EACH_ATTACHED (peer, group) {
-        for (int role = 0; role < 2; role++) {
-            uint64_t done = bw_load(&peer->ends[role].mine->done);
-            if (!bw_failed(group))
-                bw_store(&peer->ends[role].good_at_failure, done);
+        struct bw_home *home = peer->remote ? NULL : home_to_fail(peer);
+        if (home)
+            keep_count(home, &home->ledger.completed, &home->ledger.completed_at_failure);
+        for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++) {
+            keep_count(group->home, &end->mine->done, &end->mine->done_at_failure);
+            if (home)
+                keep_count(home, &end->theirs->done, &end->theirs->done_at_failure);
         }
     }
 }
@@ -79,19 +114,17 @@ static bool adopt_from_home(byway_group *group)
 
 static void spread(byway_group *group)
 {
+    hold_streams(group);
     keep_successes(group);
     group->home->notice = group->failure;
     BW_EACH_PEER (peer, group) {
-        struct bw_home *home = atomic_load(&peer->home);
-        bw_u64 none = 0;
-        /* A peer that has left needs nothing more. Releases the notice to adopt_from_home(). */
-        if (home && !atomic_load(&peer->left))
-            __atomic_compare_exchange_n(&home->failed, &none, group->rank + 1, false,
-                                        __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+        struct bw_home *home = home_to_fail(peer);
+        if (home) /* releases the notice to adopt_from_home() */
+            replace(&home->failed, 0, group->rank + 1);
     }
-    bw_store(&group->home->poison, 1);
+    group->drain_at = bw_after(BW_DRAIN_DELAY_NS);
+    bw_store(&group->home->flags.poison, 1);
     atomic_store(&group->has_failed, true);
-    bw_release_streams(group);
     BW_EACH_PEER (peer, group) {
         struct bw_home *home = atomic_load(&peer->home);
         if (home)
@@ -118,8 +151,9 @@ static void fail_once(byway_group *group, const struct bw_notice *notice, bool f
     }
     pthread_mutex_unlock(&group->failure_lock);
     /* A program that only watches its streams would otherwise never show the cause. */
-    if (first && found_here && atomic_load(&group->open) && notice->status != BYWAY_ERR_ABORTED)
-        bw_log(BW_LOG_ERROR, "%s", notice->text);
+    if (first && atomic_load(&group->open) && group->failure.status != BYWAY_ERR_ABORTED &&
+        (found_here || bw_hold_may_apply(group)))
+        bw_log(BW_LOG_ERROR, "%s", group->failure.text);
 }
 
 byway_status bw_group_fail(byway_group *group, byway_status status)
@@ -138,6 +172,15 @@ void bw_group_lose(const struct bw_peer *peer, byway_status status)
     fail_once(peer->group, &notice, true);
 }
 
+byway_status bw_group_fail_left(byway_group *group)
+{
+    struct bw_notice notice;
+    bw_notice_fill(&notice, BYWAY_ERR_PEER);
+    notice.left = true;
+    fail_once(group, &notice, true);
+    return bw_notice_raise(&group->failure);
+}
+
 void bw_group_fail_with(byway_group *group, const struct bw_notice *notice)
 {
     fail_once(group, notice, true);
@@ -153,7 +196,7 @@ byway_status bw_group_check(byway_group *group)
     if (!bw_failed(group))
         return BYWAY_OK;
     /* The cause given here stands only if no other is known. */
-    uint64_t poison = bw_load(&group->home->poison);
+    uint64_t poison = bw_load(&group->home->flags.poison);
     if (poison == BW_POISON_NAN || poison == BW_POISON_SIZES)
         return bw_group_fail(group, bw_relay_explain(group, poison));
     if (poison == BW_POISON_PATIENCE)

@@ -24,7 +24,7 @@ struct bw_home {
     /* The rank that failed the group, plus one. It is set in every home before any flag is released
      * or any kernel stopped, and read after every completion: so nobody succeeds on garbage. */
     bw_u64 failed;
-    bw_u64 poison;          /* stops this rank's kernels */
+    struct bw_failure_flags flags;
     _Atomic uint32_t armed; /* a thread of this rank is, or is about to be, asleep on `bell` */
     _Atomic uint32_t bell;
     struct bw_notice notice; /* written before this rank sets `failed` anywhere */
@@ -105,6 +105,14 @@ struct bw_registry {
 struct bw_tenant {
     byway_status (*may_close)(const struct bw_tenant *tenant); /* on this thread */
     byway_status (*close)(struct bw_tenant *tenant); /* on failure, it still needs the group */
+    void (*at_exit)(struct bw_tenant *tenant);       /* in place of `close`; it frees nothing */
+};
+
+/* What the program knows of a group's failure. It only rises. */
+enum bw_awareness {
+    BW_UNAWARE,
+    BW_TOLD, /* perhaps only a watchdog thread of its own was */
+    BW_ACKNOWLEDGED,
 };
 
 /* What split, shrink and grow need. */
@@ -173,7 +181,14 @@ struct byway_group {
 
     pthread_mutex_t failure_lock;
     struct bw_notice failure; /* constant once `has_failed` is set, which releases it */
+    bw_time drain_at;         /* likewise; see BW_DRAIN_DELAY_NS */
     atomic_bool has_failed;
+    atomic_bool abort_due; /* the watchdog is to abort, and say whom the rank was waiting for */
+
+    /* See hold.h. */
+    _Atomic enum bw_awareness awareness;
+    atomic_uint ending;     /* calls of abort, destroy and shrink during which nothing is held */
+    byway_group *next_live; /* see live.h */
 
     pthread_mutex_t inbox_lock;
     _Atomic uint32_t inbox_bell;
@@ -245,7 +260,16 @@ static inline bool bw_kernels_share_lanes(const struct bw_peer *peer)
 
 static inline uint64_t bw_poison_on_gpu(const byway_group *group)
 {
-    return group->home_on_gpu + offsetof(struct bw_home, poison);
+    return group->home_on_gpu + offsetof(struct bw_home, flags.poison);
+}
+
+/* What an operation on a stream ends by waiting for. `kind` is BW_HOLD_POSTED or BW_HOLD_GRAPHS. */
+static inline struct bw_flag_step bw_hold_step(const byway_group *group, unsigned kind)
+{
+    return (struct bw_flag_step){true,
+                                 group->home_on_gpu + offsetof(struct bw_home, flags.holds) +
+                                     kind * sizeof(struct bw_hold),
+                                 BW_STREAMS_RUN};
 }
 
 /* When a spinning kernel gives up: later than the watchdog, which can say more about the cause. */

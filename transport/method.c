@@ -1,5 +1,7 @@
 #include "transport/method.h"
 
+#include "transport/failure.h"
+
 bool bw_always_joins(const struct bw_call *first, const struct bw_call *next)
 {
     (void)first;
@@ -56,8 +58,29 @@ void bw_flags_arrive(struct bw_flags *flags)
 
 void bw_flags_copying(struct bw_flags *flags, bool copying)
 {
-    if (flags->end->peer->chosen == BYWAY_PATH_P2P)
+    if (flags->end->peer->chosen == BYWAY_PATH_P2P && !flags->end->track.guarded)
         bw_flags_write(flags, &flags->end->mine->copying, copying);
+}
+
+uint64_t bw_copying_flag(const struct bw_end *end)
+{
+    return end->peer->chosen == BYWAY_PATH_P2P ? bw_on_gpu(end, &end->mine->copying) : 0;
+}
+
+void bw_flags_hold(struct bw_flags *flags)
+{
+    bw_flag_steps_add(flags->steps, &flags->count,
+                      bw_hold_step(flags->end->source.group, BW_HOLD_POSTED));
+}
+
+void bw_flags_end_job(struct bw_flags *flags)
+{
+    const struct bw_track *track = &flags->end->track;
+    const struct bw_call *next = track->job_last->next;
+    while (next && !next->method)
+        next = next->next;
+    if (!track->forked && !next)
+        bw_flags_hold(flags);
 }
 
 byway_status bw_flags_send(struct bw_flags *flags)
@@ -76,22 +99,46 @@ static unsigned blocks_for(const struct bw_end *end, uint64_t bytes)
     return bw_min((bytes - 1) / BW_BULK_TILE + 1, most);
 }
 
+/*
+ * A lender that has failed may take its buffer back once this end's `done` has reached `started`
+ * and `unguarded`. Each of those is written before a look at the failure flag, which the lender
+ * sets before it reads them. A copy that a hold could delay is guarded, or the lender would wait as
+ * long.
+ */
+void bw_flags_borrow(struct bw_flags *flags, bool writes)
+{
+    struct bw_end *end = flags->end;
+    struct bw_track *track = &end->track;
+    uint64_t count = track->job_last->number + 1;
+    track->guarded = writes;
+    track->guard_fetched = false;
+    if (writes && track->job->nothing_ahead && bw_load_counter(&end->theirs->arrived) >= count) {
+        bw_store(&end->mine->unguarded, count);
+        atomic_thread_fence(memory_order_seq_cst);
+        track->guarded = bw_failed(end->source.group);
+    }
+    bw_flags_wait(flags, &end->theirs->arrived, count);
+    bw_flags_write(flags, &end->mine->started, count);
+}
+
 byway_status bw_copy_to_lender(struct bw_end *end, uint64_t to, uint64_t from, uint64_t bytes)
 {
     const byway_group *group = end->source.group;
     struct bw_device *device = group->device;
     struct bw_track *track = &end->track;
-    if (bw_load_counter(&end->theirs->arrived) > track->job_last->number)
-        return device->ops->copy(device, track->stream, to, from, bytes);
-    /* The poison is set before any wait is released. It is fetched once for each job, into device
-     * memory, where many blocks can read it at once. */
-    uint64_t stop = end->peer->lane + offsetof(struct bw_lane, flags[BW_SENDER].stop);
     if (!track->guarded)
-        BW_TRY(device->ops->copy(device, track->stream, stop, bw_poison_on_gpu(group),
+        return device->ops->copy(device, track->stream, to, from, bytes);
+    /* The flag is fetched once for each job, into device memory, where many blocks can read it. */
+    uint64_t stop = end->peer->lane + offsetof(struct bw_lane, flags[BW_SENDER].stop);
+    if (!track->guard_fetched)
+        BW_TRY(device->ops->copy(device, track->stream, stop,
+                                 group->home_on_gpu + offsetof(struct bw_home, failed),
                                  sizeof(bw_u64)));
-    track->guarded = true;
-    struct bw_bulk_args bulk = {to, from, (to | from) % 16 ? 0 : bytes / 16 * 16, stop};
-    struct bw_copy_args rest = {to + bulk.bytes, from + bulk.bytes, bytes - bulk.bytes, stop};
+    track->guard_fetched = true;
+    uint64_t copying = bw_copying_flag(end);
+    struct bw_bulk_args bulk = {to, from, (to | from) % 16 ? 0 : bytes / 16 * 16, stop, copying};
+    struct bw_copy_args rest = {to + bulk.bytes, from + bulk.bytes, bytes - bulk.bytes, stop,
+                                .copying = copying};
     if (bulk.bytes)
         BW_TRY(device->ops->launch(device, track->stream, BW_KERNEL_BULK,
                                    blocks_for(end, bulk.bytes), &bulk));

@@ -63,13 +63,24 @@ void bw_flags_follow(struct bw_flags *flags);
 void bw_flags_arrive(struct bw_flags *flags);
 /* Brackets a copy, so that the watchdog can tell a stalled link from a late peer. */
 void bw_flags_copying(struct bw_flags *flags, bool copying);
+/* Holds a caller's stream if the group has failed. */
+void bw_flags_hold(struct bw_flags *flags);
+/* The same, if this job is the last that the track puts on a caller's stream. */
+void bw_flags_end_job(struct bw_flags *flags);
 byway_status bw_flags_send(struct bw_flags *flags);
+
+/* The same flag as a kernel's `copying`: a kernel may first have to wait for a multiprocessor. */
+uint64_t bw_copying_flag(const struct bw_end *end);
 
 /* Does work that is put on the track's stream now have to wait for earlier operations itself? */
 bool bw_must_follow(const struct bw_end *end);
 
-/* A copy into the peer's own buffer, after a wait for its stream. If a failure released that wait,
- * earlier work on that stream may still be using the buffer, so then nothing is stored. */
+/* Before a job that uses the peer's own buffer: waits for the peer's stream, and decides whether
+ * the copies into that buffer are `guarded`. */
+void bw_flags_borrow(struct bw_flags *flags, bool writes);
+
+/* A copy into the peer's own buffer. A guarded one stores nothing after a failure, when earlier
+ * work on the peer's stream may still be using the buffer, or the peer may have taken it back. */
 byway_status bw_copy_to_lender(struct bw_end *end, uint64_t to, uint64_t from, uint64_t bytes);
 
 /* Makes the job's next step the one that waits for its end. */

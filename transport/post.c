@@ -86,6 +86,7 @@ static inline void record_call(struct bw_end *end, const struct bw_call *call)
         .bytes = call->bytes,
         .position = call->position,
         .lease = call->lease,
+        .poster = pthread_self(),
         .by_lane = call->ring != 0,
         .by_cpu = by_cpu,
         .gated = by_cpu && call->method,
@@ -96,6 +97,8 @@ static inline void record_call(struct bw_end *end, const struct bw_call *call)
     group->cpu_posted += by_cpu || end->peer->remote;
     if (call->method)
         bw_store(&end->gpu_until, call->number + 1);
+    if (call->method && call->has_stream)
+        bw_store(&end->stream_until, call->number + 1);
     if (call->method && by_cpu)
         bw_store(&end->gated_until, call->number + 1);
 }
@@ -200,6 +203,8 @@ bool bw_post_replayed(struct bw_call *call, bool *borrows)
     number_call(end, &shown);
     publish(end, &shown);
     *borrows = end->peer->path->is_lent && end->peer->path->is_lent(end, &shown);
+    if (*borrows)
+        bw_store(&end->mine->unguarded, shown.number + 1);
     record_call(end, &shown);
     end->ops[shown.number % BW_WINDOW].replayed = call->on_device;
     end->ops[shown.number % BW_WINDOW].bridged = *borrows && !call->on_device;
@@ -290,8 +295,11 @@ static byway_status post_locked(struct bw_call *calls, size_t count)
     bool several_groups = false;
     bool plain = true;
     for (size_t i = 0; i < count; i++) {
+        byway_group *group = calls[i].end->source.group;
         plain &= is_plain(&calls[i]);
-        several_groups |= calls[i].end->source.group != calls->end->source.group;
+        calls[i].nothing_ahead = calls[i].bytes >= calls[i].end->peer->path->plain_below &&
+                                 bw_gpu_is_idle(group) && !bw_relay_has_graphs(group);
+        several_groups |= group != calls->end->source.group;
     }
     for (struct bw_end *end = NULL; (end = next_end(calls, count, end));) {
         bw_registry_attend(end->source.group);
@@ -313,11 +321,11 @@ static inline byway_status check_call(const struct bw_call *call)
     byway_group *group = end->source.group;
     if (bw_failed(group))
         return bw_group_check(group);
-    if (end->role == BW_SENDER && atomic_load(&end->peer->left))
-        return bw_group_fail(group,
-                             bw_fail(BYWAY_ERR_PEER,
-                                     "rank %d cannot send to rank %d, which has left the group",
-                                     group->rank, end->peer->rank));
+    if (end->role == BW_SENDER && atomic_load(&end->peer->left)) {
+        bw_error_set("rank %d cannot send to rank %d, which has left the group", group->rank,
+                     end->peer->rank);
+        return bw_group_fail_left(group);
+    }
     return end->peer->remote ? bw_flow_attach(end->peer) : BYWAY_OK;
 }
 
@@ -327,7 +335,7 @@ static BW_APART byway_status post_any(struct bw_call *calls, size_t count)
     for (const struct bw_call *call = calls; call < calls + count; call++) {
         BW_TRY(check_call(call));
         captured += call->capture != 0;
-        if (call->has_stream && !call->capture && bw_load(&call->end->captured))
+        if (!call->capture && bw_load(&call->end->captured))
             BW_TRY(bw_relay_let_replays_pass(call));
     }
     if (captured)
@@ -337,7 +345,7 @@ static BW_APART byway_status post_any(struct bw_call *calls, size_t count)
 
 byway_status bw_post(struct bw_call *calls, size_t count)
 {
-    if (count != 1 || calls->on_device || calls->has_stream)
+    if (count != 1 || calls->on_device || calls->has_stream || bw_load(&calls->end->captured))
         return post_any(calls, count);
     BW_TRY(check_call(calls));
     return is_plain(calls) ? post_plain(calls) : post_any(calls, count);

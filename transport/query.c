@@ -1,13 +1,14 @@
 /* What a caller can ask about a group. */
 #include "base/sized.h"
 #include "transport/failure.h"
+#include "transport/hold.h"
 #include "transport/mapped/registry.h"
 
 byway_status byway_group_status(byway_group *group)
 {
     BW_TRY(bw_group_usable(group));
     bw_registry_attend(group);
-    return bw_group_check(group);
+    return bw_hold_answer_query(group, bw_group_check(group));
 }
 
 int byway_group_lost_rank(byway_group *group)

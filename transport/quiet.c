@@ -1,5 +1,6 @@
 #include "transport/quiet.h"
 
+#include "transport/hold.h"
 #include "transport/relay/relay.h"
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -34,10 +35,17 @@ static bool end_gpu_is_idle(const struct bw_end *end)
            bw_load(&end->mine->arrived) >= bw_load(&end->gated_until);
 }
 
-/* A peer that posts after this rank has failed sees that, and copies nothing. See post.c. */
+/*
+ * A peer that posts after this rank has failed sees that, and copies nothing (post.c). Nor do the
+ * copies that wait behind its held stream write anything (method.c). They may read, which is
+ * harmless through another process's mapping.
+ */
 static bool end_is_quiet(const struct bw_end *end)
 {
     uint64_t lent = bw_min(bw_load(&end->lent_until), bw_load(&end->theirs->posted));
+    if (atomic_load(&end->source.group->has_failed) && !end->peer->same_process)
+        lent =
+            bw_min(lent, bw_max(bw_load(&end->theirs->started), bw_load(&end->theirs->unguarded)));
     return bw_load(&end->mine->done) >= bw_load(&end->mine->posted) &&
            (bw_load(&end->theirs->done) >= lent || atomic_load(&end->peer->gone));
 }
@@ -95,7 +103,7 @@ bool bw_process_pause(void)
         shut++;
     bool idle = shut == GATES && !atomic_load(&wedged);
     for (const byway_group *group = groups; group && idle; group = group->next)
-        idle = bw_gpu_is_idle(group);
+        idle = bw_gpu_is_idle(group) && !bw_hold_is_set(group);
     if (!idle)
         open_gates(shut);
     return idle;

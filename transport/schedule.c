@@ -194,7 +194,10 @@ static byway_status take_step(struct bw_end *end)
     unsigned weight = weight_of(track);
     BW_TRY(follow_caller(end));
     bool finished = false;
-    BW_TRY(track->job->method->step(end, &finished));
+    bw_store(&end->enqueuing, 1);
+    byway_status status = track->job->method->step(end, &finished);
+    bw_store(&end->enqueuing, 0);
+    BW_TRY(status);
     track->stage++;
     bw_queue_add(end, &end->steps, track->stream_id, weight,
                  finished ? bw_call_end(track->job_last) : track->at);
@@ -233,6 +236,7 @@ static void write_off(struct bw_end *end)
             return;
         bw_flags_arrive(&flags);
         bw_flags_write(&flags, &end->mine->done, track->job_last->number + 1);
+        bw_flags_end_job(&flags);
         bw_flags_send(&flags);
     }
 }
@@ -278,7 +282,8 @@ byway_status bw_rejoin(const struct bw_call *calls, size_t count, byway_status s
         if (end->covered == call->number + 1)
             end->joined_to = call->stream_id;
         bw_flags_wait(&flags, &end->mine->done, call->number + 1);
-        bw_queue_add(end, &end->joins, call->stream_id, flags.count, bw_call_end(call));
+        bw_flags_hold(&flags);
+        bw_queue_add(end, &end->joins, call->stream_id, 1, bw_call_end(call));
         byway_status joined = bw_device_switch(&entered, end->source.group->device);
         if (joined == BYWAY_OK)
             joined = bw_flags_send(&flags);

@@ -1,6 +1,7 @@
 #include "transport/wait.h"
 
 #include "transport/failure.h"
+#include "transport/hold.h"
 #include "transport/mapped/registry.h"
 #include "transport/progress.h"
 #include "transport/relay/state.h"
@@ -39,9 +40,13 @@ static byway_status check_end(struct bw_end *end, struct bw_patience *patience, 
     patience->mark = mark;
     if (done < bw_load(&end->gpu_until))
         BW_TRY(check_context(group));
-    if (left && !pending && patience->waited)
-        return bw_fail(BYWAY_ERR_PEER, "rank %d left the group without taking rank %d's messages",
-                       end->peer->rank, group->rank);
+    if (pending && patience->waited >= BW_BEHIND_HOLD)
+        BW_TRY(bw_hold_check_process(false));
+    if (left && !pending && patience->waited) {
+        bw_error_set("rank %d left the group without taking rank %d's messages", end->peer->rank,
+                     group->rank);
+        return bw_group_fail_left(group);
+    }
     if (patience->waited < group->config->timeouts.operation)
         return BYWAY_OK;
     char call[BW_DESCRIPTION];
@@ -60,7 +65,8 @@ static byway_status check_relay(byway_group *group, struct bw_patience *patience
 {
     if (!bw_relay_gpu_is_idle(group))
         BW_TRY(check_context(group));
-    return bw_relay_check_patience(group, patience, elapsed);
+    BW_TRY(bw_relay_check_patience(group, patience, elapsed));
+    return patience->waited >= BW_BEHIND_HOLD ? bw_hold_check_process(false) : BYWAY_OK;
 }
 
 static void mind_patience(struct bw_source *source, struct bw_patience *patience, bw_time now)
@@ -129,20 +135,54 @@ byway_status bw_await(struct bw_source *source, bw_ready_fn *ready, uint64_t val
     return outcome == READY ? BYWAY_OK : bw_group_check(group);
 }
 
-byway_status bw_await_stream(byway_group *group, void *stream)
+struct gpu_wait {
+    byway_group *group;
+    byway_status (*ask)(struct bw_device *device, void *subject, bool *over);
+    void *subject;
+    byway_status status;
+};
+
+static bool gpu_wait_is_over(void *argument)
 {
+    struct gpu_wait *wait = argument;
+    bool over = false;
+    wait->status = wait->ask(wait->group->device, wait->subject, &over);
+    return over || wait->status != BYWAY_OK || bw_failed(wait->group);
+}
+
+static byway_status await_gpu(struct gpu_wait *wait, const char *what)
+{
+    byway_group *group = wait->group;
     bw_time patience = group->config->timeouts.operation;
-    for (bw_time deadline = bw_after(patience); bw_now() < deadline;) {
-        byway_status status = bw_stream_wait(group->device, stream, bw_after(CHECK_EVERY));
-        if (status != BYWAY_OK && status != BYWAY_ERR_TIMEOUT)
+    for (bw_time left = patience, turn; left; left -= turn) {
+        turn = bw_earlier(left, BW_BEHIND_HOLD);
+        bool over = bw_wait_until(gpu_wait_is_over, wait, bw_after(turn));
+        byway_status status = over ? wait->status : bw_hold_check_process(false);
+        if (status != BYWAY_OK)
             return bw_group_fail(group, status);
-        if (status == BYWAY_OK || bw_failed(group))
+        if (over)
             return bw_group_check(group);
     }
-    return bw_group_fail(group, bw_fail(BYWAY_ERR_TIMEOUT,
-                                        "rank %d has waited %.1f s, the `operation` deadline, for "
-                                        "earlier work on the stream of a send or a receive",
-                                        group->rank, bw_seconds(patience)));
+    return bw_group_fail(group,
+                         bw_fail(BYWAY_ERR_TIMEOUT,
+                                 "rank %d has waited %.1f s, the `operation` deadline, for %s",
+                                 group->rank, bw_seconds(patience), what));
+}
+
+byway_status bw_await_stream(byway_group *group, void *stream)
+{
+    return await_gpu(&(struct gpu_wait){group, group->device->ops->stream_idle, stream},
+                     "earlier work on the stream of a send or a receive");
+}
+
+byway_status bw_await_launches(byway_group *group, void *event)
+{
+    struct bw_device *device = group->device;
+    BW_TRY(device->ops->enter(device));
+    byway_status status = await_gpu(&(struct gpu_wait){group, device->ops->event_passed, event},
+                                    "a graph that it has launched");
+    device->ops->leave(device);
+    return status;
 }
 
 static bool has_succeeded(void *subject, uint64_t count)
@@ -151,16 +191,18 @@ static bool has_succeeded(void *subject, uint64_t count)
     const struct bw_end *end = subject;
     if (source->kind == BW_FROM_RELAY)
         return bw_relay_succeeded(source->group, count);
-    return bw_load(&end->good) >= count || bw_load(&end->good_at_failure) >= count;
+    return bw_load(&end->good) >= count ||
+           (bw_failed(source->group) && bw_end_successes(end) >= count);
 }
 
 static byway_status await_success(struct bw_source *source, uint64_t count)
 {
     byway_status status =
         has_succeeded(source, count) ? BYWAY_OK : bw_await(source, has_succeeded, count);
-    if (status == BYWAY_OK)
-        bw_registry_attend(source->group);
-    return status;
+    if (status != BYWAY_OK) /* failing the group has settled what was over by then */
+        return has_succeeded(source, count) ? BYWAY_OK : status;
+    bw_registry_attend(source->group);
+    return BYWAY_OK;
 }
 
 byway_status bw_await_count(struct bw_end *end, uint64_t count)
@@ -208,8 +250,11 @@ byway_status bw_request_test(byway_request request, bool *done)
         mind_patience(source, &source->tested, bw_now());
         atomic_flag_clear(&source->testing);
     }
-    if (outcome == FAILED)
-        return bw_group_check(group);
-    *done = outcome == READY;
+    if (outcome == FAILED) {
+        byway_status status = bw_group_check(group);
+        if (!has_succeeded(source, request.opaque[1]))
+            return status;
+    }
+    *done = outcome >= READY;
     return BYWAY_OK;
 }

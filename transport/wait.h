@@ -14,6 +14,9 @@ byway_status bw_await(struct bw_source *source, bw_ready_fn *ready, uint64_t val
 /* Waits until a stream of the entered device has drained, up to the `operation` deadline. */
 byway_status bw_await_stream(byway_group *group, void *stream);
 
+/* The same, for an event that graphs record. It enters the device itself. */
+byway_status bw_await_launches(byway_group *group, void *event);
+
 /* Waits until the first `count` collectives with a request have succeeded. */
 byway_status bw_await_collectives(byway_group *group, uint64_t count);
 

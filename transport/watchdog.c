@@ -5,10 +5,12 @@
 #include <sys/eventfd.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "transport/control.h"
 #include "transport/derive.h"
 #include "transport/failure.h"
 #include "transport/flood.h"
+#include "transport/hold.h"
 #include "transport/net/net.h"
 #include "transport/probe/rounds.h"
 #include "transport/quiet.h"
@@ -64,7 +66,7 @@ static void report_late(struct bw_end *end, uint64_t number, bool fatal)
         bw_group_fail(end->source.group, BYWAY_ERR_TIMEOUT);
     else
         bw_log(BW_LOG_WARN, "%s", byway_last_error());
-    end->watch.warned = true;
+    end->watch.warned = end->watch.waited;
 }
 
 static void report_stall(struct bw_end *end, uint64_t number)
@@ -72,20 +74,30 @@ static void report_stall(struct bw_end *end, uint64_t number)
     struct bw_peer *peer = end->peer;
     const char *low = peer->pair->facts.ends[0].gpu.bus_id;
     const char *high = peer->pair->facts.ends[1].gpu.bus_id;
-    bw_probe_note_stall(peer);
+    bw_probe_forget(peer);
     char call[BW_DESCRIPTION];
     bw_error_set("%s has stalled: both ranks are there, and nothing has crossed between %s and %s "
-                 "for %.1f s, the `stall` deadline. A new group will not use p2p for this pair",
+                 "for %.1f s, the `stall` deadline. A new group will probe this link again",
                  bw_describe(end, number, call), low, high, bw_seconds(end->watch.stalled));
     bw_group_fail(peer->group, BYWAY_ERR_TIMEOUT);
 }
 
-/* Does the message wait for nothing now but the link between two GPUs? */
+/* Does the message wait for nothing now but the link between two GPUs? A copy has then been given
+ * to the driver and has begun, or the kernels at both ends are running. */
 static bool is_on_the_link(const struct bw_end *end, uint64_t number)
 {
-    return end->peer->chosen == BYWAY_PATH_P2P &&
+    return end->peer->chosen == BYWAY_PATH_P2P && bw_is_awake(end->peer) &&
+           !bw_load(&end->enqueuing) &&
            (bw_load(&end->mine->copying) ||
             (bw_load(&end->mine->started) > number && bw_load(&end->theirs->started) > number));
+}
+
+/* The oldest unfinished message. A GPU is done with a send over a network once that is in the ring.
+ */
+static uint64_t oldest_message(const struct bw_end *end)
+{
+    uint64_t done = bw_load(&end->mine->done);
+    return end->peer->remote ? bw_min(done, bw_load(&end->theirs->done)) : done;
 }
 
 static void watch_end(struct bw_end *end, bw_time elapsed)
@@ -93,9 +105,7 @@ static void watch_end(struct bw_end *end, bw_time elapsed)
     const struct bw_timeouts *timeouts = &end->source.group->config->timeouts;
     struct bw_watch *watch = &end->watch;
     bool left = atomic_load(&end->peer->left); /* first: after this its counts are final */
-    uint64_t number = bw_load(&end->mine->done);
-    if (end->peer->remote) /* a GPU is done with a send once that is in the ring */
-        number = bw_min(number, bw_load(&end->theirs->done));
+    uint64_t number = oldest_message(end);
     uint64_t posted = bw_load(&end->mine->posted);
     uint64_t mark = bw_progress_mark(end);
     uint64_t unmatched = bw_max(number, posted_by_peer(end));
@@ -103,23 +113,21 @@ static void watch_end(struct bw_end *end, bw_time elapsed)
         char call[BW_DESCRIPTION];
         bw_error_set("rank %d left the group while %s was waiting for it", end->peer->rank,
                      bw_describe(end, unmatched, call));
-        bw_group_fail(end->source.group, BYWAY_ERR_PEER);
+        bw_group_fail_left(end->source.group);
     }
     if (number >= posted || bw_load(&end->mine->arrived) <= number || mark != watch->mark) {
         *watch = (struct bw_watch){.mark = mark};
         return;
     }
     watch->waited += elapsed;
-    /* A frozen peer is not a broken link, so a stall counts only while its heartbeats come. */
-    if (is_on_the_link(end, number) && end->peer->silent < timeouts->stall / 2)
-        watch->stalled += elapsed;
+    watch->stalled = is_on_the_link(end, number) ? watch->stalled + elapsed : 0;
     if (bw_failed(end->source.group))
         return;
     if (watch->stalled >= timeouts->stall)
         report_stall(end, number);
     else if (watch->waited >= timeouts->operation)
         report_late(end, number, true);
-    else if (watch->waited >= timeouts->operation / 10 && !watch->warned)
+    else if (watch->waited >= bw_next_warning(end->source.group, watch->warned))
         report_late(end, number, false);
 }
 
@@ -187,6 +195,36 @@ static void listen_until(byway_group *group, struct pollfd *fds, bw_time deadlin
             bw_control_read(peer);
 }
 
+static void describe_waiting_end(const byway_group *group, char *text, size_t size)
+{
+    char call[BW_DESCRIPTION];
+    char state[BW_DESCRIPTION];
+    BW_EACH_ATTACHED (peer, group) {
+        for (const struct bw_end *end = peer->ends; end < peer->ends + 2; end++) {
+            uint64_t number = oldest_message(end);
+            if (number < bw_load(&end->mine->posted) && bw_load(&end->mine->arrived) > number)
+                bw_text_append(text, size, " %s was waiting for rank %d: %s.",
+                               bw_describe(end, number, call), peer->rank,
+                               whereabouts(end, number, state, sizeof state));
+        }
+    }
+}
+
+/* A framework's own timeout ends in an abort, and then this is the only account of the hang. */
+static void abort_with_account(byway_group *group, struct pollfd *fds)
+{
+    char waits[BW_ERROR_MAX] = "";
+    if (bw_relay_call_roll(group)) {
+        for (bw_time start = bw_now(); !bw_relay_roll_is_over(group, bw_now() - start);)
+            listen_until(group, fds, bw_after(BW_MS));
+        bw_relay_describe_wait(group, waits, sizeof waits);
+    }
+    describe_waiting_end(group, waits, sizeof waits);
+    bw_error_set("rank %d aborted the group%s%s", group->rank, *waits ? ":" : "", waits);
+    if (bw_group_fail(group, BYWAY_ERR_ABORTED) == BYWAY_ERR_ABORTED && *waits)
+        bw_log(BW_LOG_WARN, "%s", byway_last_error());
+}
+
 static void keep_watch(byway_group *group, struct pollfd *fds)
 {
     bw_time beat = INT64_MAX;
@@ -197,6 +235,8 @@ static void keep_watch(byway_group *group, struct pollfd *fds)
     bw_time last_beat = 0;
     while (!atomic_load(&group->stopping) && bw_group_check(group) == BYWAY_OK) {
         listen_until(group, fds, last_tick + tick);
+        if (atomic_load(&group->abort_due))
+            abort_with_account(group, fds);
         bw_time now = bw_now();
         if (now < last_tick + tick)
             continue;
@@ -223,10 +263,16 @@ void *bw_watchdog(void *argument)
     if (group->failure.status == BYWAY_ERR_TIMEOUT)
         bw_relay_print_recorder(group);
     bw_time failed_at = bw_now();
-    while (!atomic_load(&group->stopping)) {
-        bw_release_streams(group);
-        bw_time pause = bw_earlier(BW_MS / 4 + (bw_now() - failed_at) / 64, TICK / 16);
-        listen_until(group, group->watchdog_fds, bw_after(bw_gpu_is_idle(group) ? TICK : pause));
+    bw_time held_for = 0;
+    for (bw_time last = failed_at; !atomic_load(&group->stopping);) {
+        bw_time now = bw_now();
+        bool drains = bw_may_drain(group);
+        bw_drain_streams(group);
+        bw_hold_watch(group, &held_for, bw_earlier(now - last, 2 * TICK));
+        last = now;
+        bw_time pause = bw_earlier(BW_MS / 4 + (now - failed_at) / 64, TICK / 16);
+        listen_until(group, group->watchdog_fds,
+                     !drains ? group->drain_at : bw_after(bw_gpu_is_idle(group) ? TICK : pause));
         tell_of_failure(group);
     }
     return NULL;

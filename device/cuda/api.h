@@ -61,6 +61,7 @@
     X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                        \
     X(CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, 1)                     \
     X(CU_GRAPH_USER_OBJECT_MOVE, 1)                             \
+    X(CU_EVENT_WAIT_EXTERNAL, 1)                                \
     X(CU_EVENT_DISABLE_TIMING, 2)                               \
     X(CU_STREAM_MEM_OP_WAIT_VALUE_64, 4)                        \
     X(CU_STREAM_MEM_OP_WRITE_VALUE_64, 5)                       \
@@ -179,6 +180,11 @@ struct bw_cu_copy_2d { /* CUDA_MEMCPY2D */
     X(cuUserObjectCreate, cuUserObjectCreate,                                                    \
       (void **, void *, bw_cu_callback, unsigned, unsigned))                                     \
     X(cuGraphRetainUserObject, cuGraphRetainUserObject, (void *, void *, unsigned, unsigned))    \
+    X(cuGraphAddEventRecordNode, cuGraphAddEventRecordNode,                                      \
+      (void **, void *, const void **, size_t, void *))                                          \
+    X(cuGraphAddDependencies_v1, cuGraphAddDependencies,                                         \
+      (void *, const void **, const void **, size_t))                                            \
+    X(cuEventQuery, cuEventQuery, (void *))                                                      \
     X(cuStreamWaitEvent, cuStreamWaitEvent, (void *, void *, unsigned))                          \
     X(cuStreamBatchMemOp, cuStreamBatchMemOp_v2,                                                 \
       (void *, unsigned, struct bw_cu_mem_op *, unsigned))                                       \

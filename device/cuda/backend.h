@@ -75,6 +75,16 @@ void bw_cuda_restore(const int *mode);
 #define BW_CUDA_RELAX \
     __attribute__((cleanup(bw_cuda_restore), unused)) int bw_mode_ = bw_cuda_relax()
 
+/* events.c */
+byway_status bw_cuda_event_create(struct bw_device *device, void **event);
+void bw_cuda_event_destroy(struct bw_device *device, void *event);
+byway_status bw_cuda_event_record(struct bw_device *device, void *event, void *stream);
+byway_status bw_cuda_event_wait(struct bw_device *device, void *event, void *stream);
+byway_status bw_cuda_event_passed(struct bw_device *device, void *event, bool *passed);
+byway_status bw_cuda_capture_wait(struct bw_device *device, void *event, void *stream);
+byway_status bw_cuda_capture_record(struct bw_device *device, void *event, void *stream,
+                                    void **node);
+
 /* streams.c */
 byway_status bw_cuda_stream_create(struct bw_device *device, void **stream);
 void bw_cuda_stream_destroy(struct bw_device *device, void *stream);

@@ -107,6 +107,10 @@ struct bw_hip_ipc_handle { /* hipIpcMemHandle_t */
     X(hipStreamWriteValue64, (void *, void *, uint64_t, unsigned))                                \
     X(hipEventCreateWithFlags, (void **, unsigned))                                               \
     X(hipEventRecord, (void *, void *))                                                           \
+    X(hipEventQuery, (void *))                                                                    \
+    X(hipGraphAddEventWaitNode, (void **, void *, void *const *, size_t, void *))                 \
+    X(hipGraphAddEventRecordNode, (void **, void *, void *const *, size_t, void *))               \
+    X(hipGraphAddDependencies, (void *, void *const *, void *const *, size_t))                    \
     X(hipEventDestroy, (void *))                                                                  \
     X(hipMemcpyAsync, (void *, const void *, size_t, int, void *))                                \
     X(hipModuleLoadData, (void **, const void *))                                                 \

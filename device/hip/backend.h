@@ -86,6 +86,16 @@ static inline void *bw_hip_stream(void *stream)
     return stream == BW_hipStreamLegacy ? NULL : stream;
 }
 
+/* events.c */
+byway_status bw_hip_event_create(struct bw_device *device, void **event);
+void bw_hip_event_destroy(struct bw_device *device, void *event);
+byway_status bw_hip_event_record(struct bw_device *device, void *event, void *stream);
+byway_status bw_hip_event_wait(struct bw_device *device, void *event, void *stream);
+byway_status bw_hip_event_passed(struct bw_device *device, void *event, bool *passed);
+byway_status bw_hip_capture_wait(struct bw_device *device, void *event, void *stream);
+byway_status bw_hip_capture_record(struct bw_device *device, void *event, void *stream,
+                                   void **node);
+
 /* streams.c */
 void bw_hip_check_sharing(const struct bw_device *device);
 byway_status bw_hip_stream_create(struct bw_device *device, void **stream);

@@ -32,5 +32,5 @@ summary('AMD GPUs with kernels', amd_targets.length() > 0 ? ' '.join(amd_targets
 
 library_sources += custom_target(output: 'images.c', depend_files: 'embed_objects.py',
   command: [find_program('embed_objects.py'), '@OUTPUT@', amd_objects])
-library_sources += files('capture.c', 'devices.c', 'identity.c', 'load.c', 'memory.c', 'share.c',
+library_sources += files('capture.c', 'devices.c', 'events.c', 'identity.c', 'load.c', 'memory.c', 'share.c',
   'streams.c')

@@ -28,6 +28,7 @@ struct bw_copy_args {
     bw_u64 signature;
     bw_u64 device_to;
     bw_u64 device_from;
+    bw_u64 copying; /* if set, a flag that is 1 while the kernel runs */
 };
 
 /* A copy at the GPU's full speed, given a block for each BW_BULK_TILE. */
@@ -36,6 +37,7 @@ struct bw_bulk_args {
     bw_u64 from;
     bw_u64 bytes;
     bw_u64 poison; /* as above, but in device memory, and constant during the launch */
+    bw_u64 copying;
 };
 
 #define BW_BULK_TILE (16UL << 10)
@@ -67,6 +69,42 @@ struct bw_run {
 #define BW_POISON_SIZES (~1UL)
 #define BW_POISON_NAN (~2UL)
 
+/*
+ * An operation on a stream ends by waiting while its hold's state is BW_STREAMS_HELD. A rank that
+ * fails sets that state, for itself and for every peer whose memory it maps, before anything else.
+ *
+ * A stream's own wait reads the state at the end. A kernel reads it at its start, and trusts that
+ * for BW_LEASE_NS. So a failing rank lets its streams drain, which can put garbage where a peer's
+ * kernel reads, only after BW_DRAIN_DELAY_NS.
+ */
+enum {
+    BW_STREAMS_HELD,
+    BW_STREAMS_RUN,
+    BW_STREAMS_RELEASED, /* the group has failed, and the program knows */
+};
+
+#define BW_LEASE_NS 200000L
+#define BW_DRAIN_DELAY_NS 5000000L
+
+/* The host knows of every posted operation, but not of a graph's launches. So each has a hold. */
+enum {
+    BW_HOLD_POSTED,
+    BW_HOLD_GRAPHS,
+    BW_HOLDS,
+};
+
+struct bw_hold {
+    bw_u64 state;
+    bw_u64 in_kernel; /* a kernel is waiting for the state */
+};
+
+/* In a rank's pinned host memory. The `poison` of a kernel that can fail is its address. */
+struct bw_failure_flags {
+    bw_u64 poison;        /* stops this rank's kernels */
+    bw_u64 hold_limit_ns; /* a kernel that has held its stream for this long traps */
+    struct bw_hold holds[BW_HOLDS];
+};
+
 struct bw_exchange {
     bw_u64 poison;
     bw_u64 patience_ns; /* the longest spin, in case the watchdog is not there to end it */
@@ -88,7 +126,8 @@ struct bw_pair_args {
 
 /* Does a task that the CPU has written to pinned memory. It never waits. */
 struct bw_task_args {
-    bw_u64 order; /* a struct bw_order_sheet */
+    bw_u64 order;   /* a struct bw_order_sheet */
+    bw_u64 copying; /* as for a copy */
 };
 
 /* Looks for the first NaN. If there is one, it fills in the ledger's `finding` and poisons. */
@@ -112,6 +151,7 @@ struct bw_turn {
     bw_u64 completes; /* if set, what the ledger's `completed` becomes */
     struct bw_arithmetic arithmetic;
     unsigned char ends_call;
+    unsigned char hold; /* BW_HOLD_POSTED or BW_HOLD_GRAPHS */
 };
 
 /* Numbers a stage by the ledger, when the stream reaches it. */

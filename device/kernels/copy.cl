@@ -45,6 +45,25 @@ OUTLINE void block_copy(bw_u64 to, bw_u64 from, bw_u64 bytes)
     copy_bytes(to + wide, from + wide, bytes - wide);
 }
 
+/* These two show the watchdog that a kernel is running, and not waiting for a multiprocessor. The
+ * last block does that, since it is the last to get one. */
+INLINE void begin_copying(bw_u64 flag)
+{
+    if (flag && block_index() == block_count() - 1 && thread_index() == 0)
+        store_flag(flag, 1);
+}
+
+INLINE void end_copying(bw_u64 flag)
+{
+    if (!flag || block_index() != block_count() - 1)
+        return;
+    block_any(0);
+    if (thread_index() != 0)
+        return;
+    fence_system();
+    store_flag(flag, 0);
+}
+
 KERNEL void byway_copy(const struct bw_copy_args args)
 {
     const int first = thread_index() == 0;
@@ -57,16 +76,19 @@ KERNEL void byway_copy(const struct bw_copy_args args)
     const int other = block_any(on_device);
     const bw_u64 share = BW_SPAN((args.bytes + block_count() - 1) / block_count());
     const bw_u64 start = share * block_index();
+    begin_copying(args.copying);
     if (start < args.bytes)
         block_copy((other ? args.device_to : args.to) + start,
                    (other ? args.device_from : args.from) + start,
                    lesser(share, args.bytes - start));
+    end_copying(args.copying);
 }
 
 KERNEL void byway_bulk(const struct bw_bulk_args args)
 {
     if (!args.bytes || *(const GLOBAL bw_u64 *)readable(args.poison, sizeof(bw_u64)))
         return;
+    begin_copying(args.copying);
     for (bw_u64 at = block_index() * BW_BULK_TILE; at < args.bytes;
          at += block_count() * BW_BULK_TILE) {
         const bw_u64 bytes = lesser(args.bytes - at, BW_BULK_TILE);
@@ -82,4 +104,5 @@ KERNEL void byway_bulk(const struct bw_bulk_args args)
         }
         written(args.to + at, bytes);
     }
+    end_copying(args.copying);
 }

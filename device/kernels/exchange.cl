@@ -177,7 +177,8 @@ INLINE void give_up(const struct job *job)
         store_flag(FIELD(job->side, bw_side, done), count);
 }
 
-INLINE void perform(struct job *job, struct bw_exchange exchange)
+/* False after a failure. */
+INLINE int perform(struct job *job, struct bw_exchange exchange)
 {
     job->patience.poison = exchange.poison;
     job->patience.ns = exchange.patience_ns;
@@ -186,25 +187,33 @@ INLINE void perform(struct job *job, struct bw_exchange exchange)
     /* Once a launch has failed, the leaders of later ones no longer wait for their other blocks. */
     if (job->block != 0 && block_any(thread_index() == 0 && load_flag(job->patience.stop))) {
         give_up(job);
-        return;
+        return 0;
     }
     for (; job->number < job->run.number + job->run.count; job->number++) {
-        if (job->block == 0 && thread_index() == 0)
+        if (thread_index() == 0)
             report_start(job);
         if (!brief(job) || !move(job) || !meet(job)) {
             give_up(job);
-            return;
+            return 0;
         }
         job->position += BW_SPAN(job->work.bytes);
     }
+    return 1;
 }
 
 /* A macro, since taking the address of a kernel's argument would copy all of it. */
 #define DEFINE_EXCHANGE(name, type)                                                 \
     KERNEL void name(const type args)                                               \
     {                                                                               \
-        if (args.exchange.letters && pass_promptly(args.runs[block_index()]))       \
-            return;                                                                 \
+        const bw_u64 poison = args.exchange.poison;                                 \
+        struct lease lease = {BW_STREAMS_RUN, 0};                                   \
+        if (args.exchange.letters) {                                                \
+            lease = take_lease(poison, BW_HOLD_POSTED);                             \
+            if (pass_promptly(args.runs[block_index()])) {                          \
+                hold_if_failed(poison, BW_HOLD_POSTED, lease, 0);                   \
+                return;                                                             \
+            }                                                                       \
+        }                                                                           \
         struct job job;                                                             \
         job.block = block_index();                                                  \
         unsigned index = 0;                                                         \
@@ -212,8 +221,12 @@ INLINE void perform(struct job *job, struct bw_exchange exchange)
             job.block -= args.runs[index++].blocks;                                 \
         if (index == args.exchange.count)                                           \
             return;                                                                 \
+        if (job.block == 0 && !args.exchange.letters)                               \
+            lease = take_lease(poison, BW_HOLD_POSTED);                             \
         open_job(&job, args.runs[index]);                                           \
-        perform(&job, args.exchange);                                               \
+        const int failed = !perform(&job, args.exchange);                           \
+        if (job.block == 0)                                                         \
+            hold_if_failed(poison, BW_HOLD_POSTED, lease, failed);                  \
     }
 
 DEFINE_EXCHANGE(byway_exchange, struct bw_exchange_args)

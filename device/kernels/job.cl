@@ -35,10 +35,13 @@ INLINE int await_position(const struct job *job, bw_u64 position, bw_u64 slack)
            block_awaits(&job->patience, FIELD(peer, bw_side, position), position - slack);
 }
 
+/* On a busy GPU the last block may start long after the first. */
 INLINE void report_start(const struct job *job)
 {
-    store_flag(FIELD(job->side, bw_side, arrived), job->number + 1);
-    store_flag(FIELD(job->side, bw_side, started), job->number + 1);
+    if (job->block == 0)
+        store_flag(FIELD(job->side, bw_side, arrived), job->number + 1);
+    if (job->block + 1 == job->run.blocks)
+        store_flag(FIELD(job->side, bw_side, started), job->number + 1);
 }
 
 INLINE void report_end(const struct job *job)

@@ -19,6 +19,7 @@
 
 // clang-format off
 #include "copy.cl"
+#include "hold.cl"
 #include "spin.cl"
 #include "arithmetic.cl"
 #include "tagged.cl"

@@ -116,6 +116,7 @@ INLINE int take_promptly(const struct job *job)
 INLINE int pass_promptly(struct bw_run run)
 {
     struct job job;
+    job.block = 0;
     open_job(&job, run);
     if (is_last_thread())
         report_start(&job);

@@ -50,6 +50,7 @@ KERNEL void byway_one_shot(const struct bw_one_shot_args args)
 {
     if (!args.turn.ledger)
         return;
+    const struct lease lease = take_lease(args.turn.poison, args.turn.hold);
     const struct bw_arithmetic arithmetic = ARITHMETIC_OF(args.turn.arithmetic);
     const unsigned vectors = (args.bytes + 15) / 16;
     const unsigned from_last = thread_count() - 1 - thread_index();
@@ -69,8 +70,10 @@ KERNEL void byway_one_shot(const struct bw_one_shot_args args)
             put_tagged(shot_in(&shot, args.far[peer]), vector, own);
     }
     int failed = stopped != 0;
-    if (from_last == 0)
+    if (from_last == 0) {
         store_flag(FIELD(args.turn.ledger, bw_ledger, entered), id);
+        store_flag(FIELD(args.turn.ledger, bw_ledger, started), id);
+    }
     for (unsigned peer = from_last; peer < args.peer_count; peer += thread_count())
         put_tagged(shot_in(&shot, args.far[peer]), CHECK_VECTOR, vector_of(check, 0));
     for (unsigned peer = from_last; peer < args.peer_count; peer += thread_count())
@@ -103,14 +106,15 @@ KERNEL void byway_one_shot(const struct bw_one_shot_args args)
         EACH_THREAD (i, BW_SHOT_WORDS)
             store_flag(args.near[peer] + shot.buffer + i * sizeof(bw_u64), 0);
     block_any(0);
-    if (thread_index() != 0)
-        return;
-    store_flag(FIELD(args.turn.panel, bw_panel, shots), shots + 1);
-    if (failed)
-        store_flag(FIELD(args.turn.panel, bw_panel, stop), 1);
-    if (args.managed)
-        fence_system();
-    else
-        fence_device();
-    close_turn(args.turn.ledger, id, args.turn.ends_call, args.turn.completes);
+    if (thread_index() == 0) {
+        store_flag(FIELD(args.turn.panel, bw_panel, shots), shots + 1);
+        if (failed)
+            store_flag(FIELD(args.turn.panel, bw_panel, stop), 1);
+        if (args.managed)
+            fence_system();
+        else
+            fence_device();
+        close_turn(args.turn.ledger, id, args.turn.ends_call, args.turn.completes);
+    }
+    hold_if_failed(args.turn.poison, args.turn.hold, lease, failed);
 }

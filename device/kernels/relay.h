@@ -39,8 +39,11 @@ struct bw_ledger {
     bw_u64 finished;  /* and that is over; BW_CALL_END() of it after a call's last */
     bw_u64 completed; /* how many of the calls with a request are over, well or not */
     bw_u64 progress;  /* changes as data moves */
-    bw_u64 clean;     /* 1, or 0 to hold the stream that has made a finding until all ranks know */
-    bw_u64 pad[11];
+    bw_u64 clean;     /* 1, or 0 to park the stream that has found a NaN until all ranks know */
+    bw_u64 started;   /* the id of the latest fused stage all of whose blocks are running */
+    bw_u64 copying; /* nonzero while a task's kernel runs, if the rank has a link that can stall */
+    bw_u64 completed_at_failure; /* as `done_at_failure` in channel.h */
+    bw_u64 pad[8];
     struct bw_finding finding;
     struct bw_log_entry log[BW_LOG]; /* by number */
 };

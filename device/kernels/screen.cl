@@ -58,6 +58,5 @@ KERNEL void byway_screen(const struct bw_screen_args args)
     store_flag(FIELD(finding, bw_finding, index),
                args.finding.index + (at - args.address) / BW_TYPE_BYTES(args.type));
     store_flag(FIELD(args.ledger, bw_ledger, clean), 0);
-    fence_system();
-    store_flag(args.poison, BW_POISON_NAN);
+    poison_group(args.poison, BW_POISON_NAN);
 }

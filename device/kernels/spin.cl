@@ -25,7 +25,7 @@ INLINE int keep_spinning(const struct patience *patience, struct spin *spin)
         spin->since = clock_ns();
     if (clock_ns() - spin->since < patience->ns)
         return 1;
-    store_flag(patience->poison, BW_POISON_PATIENCE);
+    poison_group(patience->poison, BW_POISON_PATIENCE);
     return 0;
 }
 

@@ -25,16 +25,12 @@ INLINE void close_turn(bw_u64 ledger, bw_u64 id, int ends_call, bw_u64 completes
         store_flag(FIELD(ledger, bw_ledger, completed), completes);
 }
 
-/* A call is still running only if the application has launched a graph beside it. */
 KERNEL void byway_number(const struct bw_number_args args)
 {
     if (!args.turn.ledger || thread_index() != 0)
         return;
-    const struct patience patience = {args.turn.poison, args.turn.poison, args.turn.patience_ns};
     const bw_u64 entered = load_flag(FIELD(args.turn.ledger, bw_ledger, entered));
     const bw_u64 number = BW_CALL_NUMBER(entered) + args.starts_call;
-    if (args.starts_call)
-        await_count(&patience, FIELD(args.turn.ledger, bw_ledger, finished), BW_CALL_END(entered));
     store_flag(FIELD(args.turn.panel, bw_panel, id), BW_STAGE_ID(number, args.stage));
     if (!args.starts_call)
         return;
@@ -72,6 +68,7 @@ struct stage {
     bw_u64 check;
     bw_u64 ledger;
     bw_u64 panel;
+    bw_u64 hold;
     bw_u64 input;
     bw_u64 output;
     unsigned piece;
@@ -101,13 +98,7 @@ INLINE int await_greeting(const struct stage *stage, SHARED struct bond *bond)
     store_flag(FIELD(finding, bw_finding, peer), bond->rank);
     store_flag(FIELD(finding, bw_finding, sizes[BW_SENDER]), sends);
     store_flag(FIELD(finding, bw_finding, sizes[BW_RECEIVER]), bond->tie.receives);
-    store_flag(FIELD(stage->ledger, bw_ledger, clean), 0);
-    fence_system();
-    store_flag(stage->patience.poison, BW_POISON_SIZES);
-    /* The stream must not go on to send what the stage has left, until all ranks know. */
-    for (const bw_u64 since = clock_ns(); !load_flag(FIELD(stage->ledger, bw_ledger, clean)) &&
-                                          clock_ns() - since < stage->patience.ns;)
-        relax();
+    poison_group(stage->patience.poison, BW_POISON_SIZES);
     return 0;
 }
 
@@ -243,14 +234,20 @@ INLINE int make_move(const struct stage *stage, SHARED struct floor *floor,
 }
 
 /* The fence also puts `entered` before any look at a peer's greeting. A failing peer takes its
- * greeting back and then reads `entered`, so it knows whether its buffers can still be touched. */
+ * greeting back and then reads `entered`, so it knows whether its buffers can still be touched.
+ *
+ * After a failure the inputs may be garbage, which a peer would pass on to ranks that have yet to
+ * hear of it. So nobody is greeted then. */
 INLINE int begin_stage(const struct stage *stage, const SHARED struct floor *floor)
 {
+    if (block_index() == block_count() - 1 && thread_index() == thread_count() - 1)
+        store_flag(FIELD(stage->ledger, bw_ledger, started), stage->id);
     if (block_index() != 0)
         return block_awaits(&stage->patience, FIELD(stage->panel, bw_panel, begun), stage->id);
     EACH_THREAD (i, stage->tie_count + 1) {
         const bw_u64 greeting =
             i < stage->tie_count ? FIELD(floor->bonds[i].tie.far, bw_inbox, greeting) : 0;
+        const bw_u64 state = peek_flag(stage->hold);
         if (greeting) {
             store_flag(FIELD(greeting, bw_greeting, input), floor->bonds[i].tie.input);
             store_flag(FIELD(greeting, bw_greeting, output), floor->bonds[i].tie.output);
@@ -259,10 +256,10 @@ INLINE int begin_stage(const struct stage *stage, const SHARED struct floor *flo
             store_flag(FIELD(stage->ledger, bw_ledger, entered), stage->id);
         }
         fence_total();
-        if (greeting)
-            store_flag(FIELD(greeting, bw_greeting, check), stage->check);
-        else
+        if (!greeting)
             store_flag(FIELD(stage->panel, bw_panel, begun), stage->id);
+        else if (state == BW_STREAMS_RUN)
+            store_flag(FIELD(greeting, bw_greeting, check), stage->check);
     }
     block_any(0);
     return 1;
@@ -289,15 +286,21 @@ INLINE int run_rounds(const struct stage *stage, SHARED struct floor *floor, uns
     return !block_any(failed);
 }
 
-/* True for the one thread that is to close the turn. */
-INLINE int end_stage(const struct stage *stage, const SHARED struct floor *floor, int good)
+/* The leading block waits for the others. False if this block has failed. */
+INLINE int join_blocks(const struct stage *stage, int good)
 {
     const bw_u64 finished = FIELD(stage->panel, bw_panel, finished);
     int failed = !good;
     for (unsigned block = thread_index() + 1; good && block_index() == 0 && block < block_count();
          block += thread_count())
         failed |= !await_count(&stage->patience, finished + block * sizeof(bw_u64), stage->id);
-    failed = block_any(failed);
+    return !block_any(failed);
+}
+
+/* True for the one thread that is to close the turn. */
+INLINE int end_stage(const struct stage *stage, const SHARED struct floor *floor, int failed)
+{
+    const bw_u64 finished = FIELD(stage->panel, bw_panel, finished);
     if (thread_index() != 0)
         return 0;
     if (failed)
@@ -320,6 +323,9 @@ KERNEL void byway_stage(const struct bw_stage_args args)
     SHARED struct floor floor;
     if (!args.turn.ledger)
         return;
+    struct lease lease = {BW_STREAMS_RUN, 0};
+    if (block_index() == 0)
+        lease = take_lease(args.turn.poison, args.turn.hold);
     struct stage stage;
     stage.patience.poison = args.turn.poison;
     stage.patience.stop = block_index() ? FIELD(args.turn.panel, bw_panel, stop) : args.turn.poison;
@@ -328,6 +334,7 @@ KERNEL void byway_stage(const struct bw_stage_args args)
     stage.check = BW_CHECK(args.turn.seal, stage.id);
     stage.ledger = args.turn.ledger;
     stage.panel = args.turn.panel;
+    stage.hold = hold_at(args.turn.poison, args.turn.hold);
     stage.input = args.input;
     stage.output = args.output;
     stage.piece = args.piece;
@@ -361,6 +368,9 @@ KERNEL void byway_stage(const struct bw_stage_args args)
         block_any(thread_index() == 0 && peek_flag(FIELD(stage.panel, bw_panel, stop)));
     const int good = !stopped && begin_stage(&stage, &floor) &&
                      run_rounds(&stage, &floor, args.move_count, args.longest);
-    if (end_stage(&stage, &floor, good))
+    const int failed = !join_blocks(&stage, good);
+    if (end_stage(&stage, &floor, failed))
         close_turn(stage.ledger, stage.id, args.turn.ends_call, args.turn.completes);
+    if (block_index() == 0)
+        hold_if_failed(args.turn.poison, args.turn.hold, lease, failed);
 }

@@ -76,6 +76,12 @@ INLINE void relax(void)
 {
 }
 
+/* Ends the kernel with an error, after which its context runs nothing more. */
+INLINE void trap(void)
+{
+    __asm__ volatile("trap;");
+}
+
 /* An acquiring load, and a relaxed store, that every GPU and CPU takes part in. */
 INLINE bw_u64 load_flag(bw_u64 address)
 {

@@ -180,6 +180,8 @@ KERNEL void byway_task(const struct bw_task_args args)
     block_any(0);
     const bw_u64 share = BW_SPAN((own.task.bytes + block_count() - 1) / block_count());
     const bw_u64 start = share * block_index();
+    begin_copying(args.copying);
     if (start < own.task.bytes)
         block_perform(&own.task, start, lesser(share, own.task.bytes - start));
+    end_copying(args.copying);
 }

@@ -73,11 +73,19 @@ typedef struct byway_group_options {
      * kernels there, so it must not be destroyed before the process exits. NULL means the driver's
      * default context, or Byway's own if it has none. For other vendors it must be NULL. */
     void *gpu_context;
+    /* For a library between Byway and the program. A call that returns the group's failure then
+     * releases no stream: the library calls byway_group_acknowledge() once the program has it. */
+    bool manual_acknowledge;
+    /* As `timeouts`, but these replace only Byway's defaults, so a policy file overrides them. */
+    struct {
+        double operation;
+        double unnoticed; /* for the program to ask about a failure that holds its streams */
+    } default_timeouts;
 } byway_group_options;
 
 #define BYWAY_GROUP_OPTIONS_INIT                                                                 \
     BYWAY_SIZED_(byway_group_options, NULL, -1, -1, BYWAY_GPU_NONE, NULL, NULL, {0, 0, 0, 0, 0}, \
-                 NULL)
+                 NULL, false, {0, 0})
 
 /*
  * Joins a group: meets the other ranks, probes and maps every pair, and agrees on the paths. Every
@@ -138,8 +146,9 @@ BYWAY_API byway_status byway_group_grow_id(byway_group *group, byway_id *id);
  */
 
 /*
- * Waits for this rank's operations, under their deadlines, says goodbye and frees the handle. It
- * does not wait for other ranks to do the same. Returns the group's status. NULL is accepted.
+ * Waits for this rank's operations and launched graphs, under their deadlines, says goodbye and
+ * frees the handle. It does not wait for other ranks to do the same. Returns the group's status.
+ * NULL is accepted.
  */
 BYWAY_API byway_status byway_group_destroy(byway_group *group);
 
@@ -152,7 +161,7 @@ BYWAY_API byway_status byway_group_destroy(byway_group *group);
 BYWAY_API byway_status byway_group_discard(byway_group *group);
 
 /*
- * Fails the group on every rank, ends every wait and releases every parked stream. Returns BYWAY_OK
+ * Fails the group on every rank, ends every wait and releases its held streams. Returns BYWAY_OK
  * once no GPU and no peer can touch this rank's buffers any more, or BYWAY_ERR_TIMEOUT if that is
  * not so by the `stall` deadline: the buffers then stay lent. A group that has failed already keeps
  * its cause. The handle can still be queried and shrunk, and must still be freed.
@@ -166,6 +175,24 @@ BYWAY_API byway_status byway_group_test(byway_group *group, bool *done);
 
 /* BYWAY_OK, or the failure that has ended the group, with its text in byway_last_error(). */
 BYWAY_API byway_status byway_group_status(byway_group *group);
+
+/*
+ * A failure holds every stream that has an unfinished operation of the group, so that no later work
+ * uses its output. The streams of all the process's failed groups are released when the program has
+ * the failure: from a wait, a test or a post, or from byway_group_status() on a thread whose
+ * operation it ended. Aborting, shrinking or destroying the group releases them too. If none of
+ * that happens within the `unnoticed` deadline, Byway ends the process with status 70.
+ *
+ * The next two are for any other thread, and for `manual_acknowledge`. On a group that has not
+ * failed they do nothing.
+ */
+
+/* Releases the streams. Work behind a failed operation then runs on undefined data. */
+BYWAY_API byway_status byway_group_acknowledge(byway_group *group);
+
+/* Leaves them held, and makes the deadline at least 10 minutes: the program has been told, but the
+ * threads that use the streams may not know. */
+BYWAY_API byway_status byway_group_extend_hold(byway_group *group);
 
 /* The rank whose death or silence has failed the group, or -1. If several are lost at once, ranks
  * may name different ones. */

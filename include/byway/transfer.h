@@ -44,7 +44,8 @@ typedef struct byway_op_options {
     size_t size;
     /* The operation starts after the work already on this stream, and later work waits for it. This
      * holds for host buffers too. Without a stream it starts at once, so the buffer must be ready.
-     * A finished stream is no proof of success: ask the request or the group. */
+     * A failure holds the stream, so wait on the request before synchronising or freeing: see
+     * group.h. */
     byway_stream stream;
     /* If set, the operation is only recorded. byway_batch_post() posts it and sets its request. */
     byway_batch *batch;

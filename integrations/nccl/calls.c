@@ -2,9 +2,13 @@
 
 #include <stdlib.h>
 
+#include "driver.h"
+
 struct involvement {
     struct comm *comm;
     struct involvement *next;
+    void **streams; /* that its calls name, each once */
+    size_t stream_count;
 };
 
 static _Thread_local struct calls {
@@ -27,24 +31,49 @@ ncclResult_t calls_note(ncclResult_t result)
     return result;
 }
 
-ncclResult_t calls_involve(struct comm *comm)
+/* NULL if memory ran out. */
+static struct involvement *involve(struct comm *comm)
 {
-    for (const struct involvement *known = current.involved; known; known = known->next)
+    for (struct involvement *known = current.involved; known; known = known->next)
         if (known->comm == comm)
-            return ncclSuccess;
+            return known;
     struct involvement *made = malloc(sizeof *made);
     if (!made)
-        return FAIL_MEMORY();
+        return NULL;
     *made = (struct involvement){comm, current.involved};
     current.involved = made;
     comm_hold(comm);
+    return made;
+}
+
+ncclResult_t calls_involve(struct comm *comm)
+{
+    return involve(comm) ? ncclSuccess : FAIL_MEMORY();
+}
+
+static ncclResult_t add_stream(struct involvement *involvement, void *stream)
+{
+    size_t count = involvement->stream_count;
+    for (size_t i = 0; i < count; i++)
+        if (involvement->streams[i] == stream)
+            return ncclSuccess;
+    if (count)
+        TRY(driver_check_captures(byway_group_gpu(involvement->comm->group),
+                                  involvement->streams[0], stream));
+    void **streams = realloc((void *)involvement->streams, (count + 1) * sizeof *streams);
+    if (!streams)
+        return FAIL_MEMORY();
+    streams[involvement->stream_count++] = stream;
+    involvement->streams = streams;
     return ncclSuccess;
 }
 
-ncclResult_t calls_batch(struct comm *comm, byway_batch **batch)
+ncclResult_t calls_batch(struct comm *comm, byway_batch **batch, void **stream)
 {
     if (current.depth) {
-        TRY(calls_involve(comm));
+        struct involvement *involvement = involve(comm);
+        TRY(involvement ? add_stream(involvement, *stream) : FAIL_MEMORY());
+        *stream = involvement->streams[0];
         if (!current.batch)
             TRY(error_from(byway_batch_create(&current.batch)));
     }
@@ -89,11 +118,29 @@ static ncclResult_t graver(ncclResult_t first, ncclResult_t second)
                                                                                       : first;
 }
 
+/* Makes each communicator's first stream wait for its others, or with `back` the reverse. */
+static ncclResult_t tie_streams(const struct calls *calls, bool back)
+{
+    for (const struct involvement *each = calls->involved; each; each = each->next)
+        for (size_t i = 1; i < each->stream_count; i++)
+            TRY(driver_follow(byway_group_gpu(each->comm->group), each->streams[back ? i : 0],
+                              each->streams[back ? 0 : i]));
+    return ncclSuccess;
+}
+
+/* A post that fails may have issued some of the operations, so the streams are tied back anyway. */
+static ncclResult_t post(const struct calls *calls)
+{
+    TRY(tie_streams(calls, false));
+    ncclResult_t result = error_from(byway_batch_post(calls->batch));
+    return graver(result, tie_streams(calls, true));
+}
+
 static ncclResult_t carry_out(const struct calls *calls)
 {
     ncclResult_t result = calls->refusal;
     if (result == ncclSuccess && calls->batch)
-        result = error_from(byway_batch_post(calls->batch));
+        result = post(calls);
     byway_batch_destroy(calls->batch);
     if (result == ncclSuccess)
         result = tasks_run(calls->tasks);
@@ -101,8 +148,9 @@ static ncclResult_t carry_out(const struct calls *calls)
         tasks_cancel(calls->tasks, result);
     for (struct involvement *each = calls->involved, *next; each; each = next) {
         next = each->next;
-        result = graver(result, settle(each->comm));
+        result = comm_tell(each->comm, graver(result, settle(each->comm)));
         comm_release(each->comm);
+        free((void *)each->streams);
         free(each);
     }
     return result;

@@ -14,8 +14,9 @@ ncclResult_t calls_end(ncclResult_t result);
 /* Holds the communicator until the end, and there waits for it if it is being finalized. */
 ncclResult_t calls_involve(struct comm *comm);
 
-/* The group's batch; NULL outside a group. The communicator becomes involved. */
-ncclResult_t calls_batch(struct comm *comm, byway_batch **batch);
+/* The group's batch; NULL outside a group. The communicator becomes involved, and *stream becomes
+ * the first that the group has named for it: all its calls run there, tied to the other streams. */
+ncclResult_t calls_batch(struct comm *comm, byway_batch **batch, void **stream);
 
 /* Passes on the outcome of an operation, which spoils the group if it is a failure. */
 ncclResult_t calls_note(ncclResult_t result);

@@ -1,7 +1,6 @@
 #include "comm.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 /* No address looks like this, so no other library's communicator does. */
 #define FIRST_HANDLE ((uintptr_t)0xb7 << (8 * sizeof(uintptr_t) - 8))
@@ -9,7 +8,6 @@
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct comm *list;
 static uintptr_t handles = FIRST_HANDLE;
-static _Atomic pid_t owner; /* the process that last made a communicator; it orders nothing */
 
 ncclResult_t comm_create(bool blocking, struct comm **comm)
 {
@@ -22,7 +20,6 @@ ncclResult_t comm_create(bool blocking, struct comm **comm)
     made->handle = (ncclComm_t)(handles += 16);
     made->next = list;
     list = made;
-    owner = getpid();
     pthread_mutex_unlock(&list_lock);
     *comm = made;
     return ncclSuccess;
@@ -114,6 +111,14 @@ void comm_unlist(struct comm *comm)
     pthread_mutex_unlock(&list_lock);
 }
 
+ncclResult_t comm_tell(struct comm *comm, ncclResult_t result)
+{
+    byway_group *group = comm->group;
+    if (group && result != ncclSuccess && result == error_code(byway_group_status(group)))
+        byway_group_extend_hold(group);
+    return result;
+}
+
 ncclResult_t comm_state(struct comm *comm)
 {
     if (comm->forming && !(comm->blocking && comm->group))
@@ -126,7 +131,7 @@ ncclResult_t comm_state(struct comm *comm)
         comm->finalized ? byway_group_test(comm->group, &done) : byway_group_status(comm->group);
     if (status != BYWAY_OK)
         error_set(byway_last_error());
-    return done ? error_code(status) : ncclInProgress;
+    return done ? comm_tell(comm, error_code(status)) : ncclInProgress;
 }
 
 void possession_add(struct possession **first, struct possession *possession)
@@ -140,32 +145,4 @@ struct possession **possession_find(struct possession **link, uintptr_t key)
     while (*link && (*link)->key != key)
         link = &(*link)->next;
     return *link ? link : NULL;
-}
-
-/* Takes from the list a communicator that no call holds, and that has nothing in flight. */
-static struct comm *take_idle(void)
-{
-    struct comm *taken = NULL;
-    pthread_mutex_lock(&list_lock);
-    for (struct comm **link = &list; *link; link = &(*link)->next) {
-        bool done = false;
-        if ((*link)->holders == 1 && (*link)->group &&
-            byway_group_test((*link)->group, &done) == BYWAY_OK && done) {
-            taken = *link;
-            *link = taken->next;
-            break;
-        }
-    }
-    pthread_mutex_unlock(&list_lock);
-    return taken;
-}
-
-/* Many programs just exit. Under NCCL that harms no rank that is still finishing, so say goodbye.
- */
-__attribute__((destructor)) static void leave_groups(void)
-{
-    if (owner != getpid())
-        return;
-    for (struct comm *comm; (comm = take_idle());)
-        comm_release(comm);
 }

@@ -60,6 +60,10 @@ void comm_release(struct comm *comm);
 /* Makes the handle stale. */
 void comm_unlist(struct comm *comm);
 
+/* Passes on a result that the program is about to be given. If that tells it of the communicator's
+ * failure, the held streams wait longer for it to abort or shrink. */
+ncclResult_t comm_tell(struct comm *comm, ncclResult_t result);
+
 /* What ncclCommGetAsyncError() gives. */
 ncclResult_t comm_state(struct comm *comm);
 

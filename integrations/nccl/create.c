@@ -9,6 +9,12 @@
  * reach long before another. This is PyTorch's own patience. */
 #define CONNECT_SECONDS 600
 
+/* A framework has a timeout of its own, which Byway cannot see and must not undercut. */
+#define OPERATION_SECONDS 7200
+
+/* A program that has not asked by then is waiting for its GPU, and never will. */
+#define UNNOTICED_SECONDS 10
+
 _Static_assert(sizeof(ncclUniqueId) == sizeof(byway_id), "an id must fit NCCL's");
 
 static byway_status join(const struct task *task, byway_group **group)
@@ -19,6 +25,9 @@ static byway_status join(const struct task *task, byway_group **group)
     options.ranks = task->ranks;
     options.gpu = task->gpu;
     options.timeouts.connect = CONNECT_SECONDS;
+    options.default_timeouts.operation = OPERATION_SECONDS;
+    options.default_timeouts.unnoticed = UNNOTICED_SECONDS;
+    options.manual_acknowledge = true; /* an error may reach only a watchdog thread */
     return byway_group_create(&options, group);
 }
 

@@ -5,17 +5,23 @@
 #include <string.h>
 
 #define POINTER_ATTRIBUTE_DEVICE_ORDINAL 9
+#define EVENT_DISABLE_TIMING 2
 
-#define FUNCTIONS(X)                                 \
-    X(cuInit, (unsigned))                            \
-    X(cuGetErrorName, (int, const char **))          \
-    X(cuCtxGetCurrent, (void **))                    \
-    X(cuCtxGetDevice, (int *))                       \
-    X(cuDevicePrimaryCtxRetain, (void **, int))      \
-    X(cuCtxPushCurrent_v2, (void *))                 \
-    X(cuCtxPopCurrent_v2, (void **))                 \
-    X(cuMemAlloc_v2, (unsigned long long *, size_t)) \
-    X(cuMemFree_v2, (unsigned long long))            \
+#define FUNCTIONS(X)                                                                     \
+    X(cuInit, (unsigned))                                                                \
+    X(cuGetErrorName, (int, const char **))                                              \
+    X(cuCtxGetCurrent, (void **))                                                        \
+    X(cuCtxGetDevice, (int *))                                                           \
+    X(cuDevicePrimaryCtxRetain, (void **, int))                                          \
+    X(cuCtxPushCurrent_v2, (void *))                                                     \
+    X(cuCtxPopCurrent_v2, (void **))                                                     \
+    X(cuMemAlloc_v2, (unsigned long long *, size_t))                                     \
+    X(cuMemFree_v2, (unsigned long long))                                                \
+    X(cuEventCreate, (void **, unsigned))                                                \
+    X(cuEventDestroy_v2, (void *))                                                       \
+    X(cuEventRecord, (void *, void *))                                                   \
+    X(cuStreamWaitEvent, (void *, void *, unsigned))                                     \
+    X(cuStreamGetCaptureInfo_v2, (void *, int *, uint64_t *, void **, void *, size_t *)) \
     X(cuPointerGetAttributes, (unsigned, int *, void **, unsigned long long))
 
 #define POINTER(name, parameters) int(*name) parameters; // NOLINT(bugprone-macro-parentheses)
@@ -107,4 +113,47 @@ ncclResult_t driver_free(void *memory)
         return FAIL(ncclInvalidArgument, "%p did not come from ncclMemAlloc", memory);
     TRY(enter(gpu));
     return leave(CALL(cuMemFree_v2, (uintptr_t)memory));
+}
+
+static ncclResult_t find_capture(void *stream, uint64_t *capture)
+{
+    int state = 0;
+    TRY(CALL(cuStreamGetCaptureInfo_v2, stream, &state, capture, NULL, NULL, NULL));
+    *capture = state ? *capture + 1 : 0;
+    return ncclSuccess;
+}
+
+static ncclResult_t compare_captures(void *first, void *second)
+{
+    uint64_t captures[2] = {0};
+    TRY(find_capture(first, &captures[0]));
+    TRY(find_capture(second, &captures[1]));
+    if (captures[0] == captures[1])
+        return ncclSuccess;
+    return FAIL(
+        ncclInvalidUsage,
+        "the streams of a communicator in one group must all be capturing the same graph, or none");
+}
+
+ncclResult_t driver_check_captures(int gpu, void *first, void *second)
+{
+    TRY(enter(gpu));
+    return leave(compare_captures(first, second));
+}
+
+static ncclResult_t follow(void *stream, void *leader)
+{
+    void *event = NULL;
+    TRY(CALL(cuEventCreate, &event, EVENT_DISABLE_TIMING));
+    ncclResult_t result = CALL(cuEventRecord, event, leader);
+    if (result == ncclSuccess)
+        result = CALL(cuStreamWaitEvent, stream, event, 0);
+    cuda.cuEventDestroy_v2(event);
+    return result;
+}
+
+ncclResult_t driver_follow(int gpu, void *stream, void *leader)
+{
+    TRY(enter(gpu));
+    return leave(follow(stream, leader));
 }

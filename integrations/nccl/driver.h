@@ -10,4 +10,9 @@ ncclResult_t driver_current_gpu(int *gpu);
 ncclResult_t driver_allocate(size_t bytes, void **memory);
 ncclResult_t driver_free(void *memory);
 
+/* These take streams of a communicator's GPU. The first fails unless both are capturing the same
+ * graph, or none. After the second, later work on `stream` waits for the work now on `leader`. */
+ncclResult_t driver_check_captures(int gpu, void *first, void *second);
+ncclResult_t driver_follow(int gpu, void *stream, void *leader);
+
 #endif

@@ -83,7 +83,7 @@ static ncclResult_t issue_on(struct comm *comm, const struct operation *o)
         return ncclSuccess;
     options.stream = (byway_stream){BYWAY_VENDOR_NVIDIA, o->stream};
     options.factor = arithmetic.device_factor ? arithmetic.device_factor : &arithmetic.factor;
-    TRY(calls_batch(comm, &options.batch));
+    TRY(calls_batch(comm, &options.batch, &options.stream.handle));
     return error_from(post(comm->group, o, type, arithmetic.reduction, &options));
 }
 
@@ -91,7 +91,7 @@ static ncclResult_t issue(const struct operation *o)
 {
     struct comm *comm;
     TRY(calls_note(comm_find_ready(o->handle, &comm)));
-    ncclResult_t result = issue_on(comm, o);
+    ncclResult_t result = comm_tell(comm, issue_on(comm, o));
     comm_release(comm);
     return calls_note(result);
 }

@@ -375,12 +375,12 @@ static void a_veto_fails_every_rank(struct rank *rank)
     if (rank->rank != 1) {
         rank_barrier(rank);
         CHECK_OK(status);
-        stream_drain(rank, rank->stream);
         status = byway_wait(request);
     }
     CHECK_FAILS(status, BYWAY_ERR_VETOED, cause);
     CHECK_FAILS(byway_barrier(rank->group, NULL, NULL), BYWAY_ERR_VETOED, cause);
     CHECK(story_is(rank->rank == 1 ? "abA!B!" : "abcA!B!C!"));
+    stream_drain(rank, rank->stream);
     CHECK_OK(byway_group_abort(rank->group));
     buffer_free(&buffer);
 }

@@ -44,11 +44,11 @@ static void expect_nan(struct rank *rank, byway_status status, size_t index)
     char cause[128];
     snprintf(cause, sizeof cause, "rank %d has a NaN at index %zu of its input to %s", GUILTY,
              index, byway_operation_name(trial.operation));
-    stream_drain(rank, rank->stream);
     byway_request request = {0};
     if (status == BYWAY_OK)
         status = byway_barrier(rank->group, NULL, &request);
     CHECK_FAILS(status == BYWAY_OK ? byway_wait(request) : status, BYWAY_ERR_NAN, cause);
+    stream_drain(rank, rank->stream);
     CHECK_OK(byway_group_abort(rank->group));
 }
 

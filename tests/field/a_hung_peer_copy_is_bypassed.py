@@ -78,16 +78,16 @@ class HungCopy(P2pTest):
         self.assertIn("Start the job again", result.stderr)
         self.assert_only_staged(self.job(2, *options, **settings)[0], (0, 1))
 
-    def test_a_link_that_stalls_later_fails_the_job_and_is_demoted(self):
+    def test_a_link_that_stalls_later_fails_the_job_and_is_probed_again(self):
         for registered in ((), ("--registered",)):
             with self.subTest(registered):
-                options = ("--cache", self.new_folder(), "--fault", "late-hang:0-1")
+                cache = ("--cache", self.new_folder())
+                options = (*cache, "--fault", "late-hang:0-1")
                 command = (*self.command(2, *options), "--sizes", "32M", "--iters", "40")
                 result = self.expect(1, *command, *registered, BYWAY_TIMEOUT_STALL="1s")
                 self.assertIn("over p2p has stalled", result.stderr)
-                pairs, (warning,) = self.job(2, *options)
-                self.assert_only_staged(pairs, (0, 1))
-                self.assertIn("stalled in an earlier job", warning)
+                # The earlier pass is forgotten, so a link that is now broken is found to be.
+                self.assert_only_staged(self.job(2, *cache, "--fault", "no-read:0-1")[0], (0, 1))
 
     def test_so_does_one_that_stalls_in_a_collective(self):
         options = ("--cache", self.new_folder(), "--fault", "late-hang:0-1")
@@ -95,7 +95,8 @@ class HungCopy(P2pTest):
         command = ("simulate", "--gpus", f"{VENDOR}:2", *options, "--", *ranks(2, *perf))
         result = self.expect(1, *command, BYWAY_TIMEOUT_STALL="1s")
         self.assertRegex(result.stderr, "all-reduce of .* over p2p has stalled")
-        self.assert_only_staged(self.job(2, *options)[0], (0, 1))
+        # Only a trial condemns a link, and this one passes its trial.
+        self.assert_only_staged(self.job(2, *options)[0])
 
 
 if __name__ == "__main__":

@@ -31,8 +31,8 @@ static void post(struct rank *rank)
 
 static void expect_failure(struct rank *rank)
 {
-    stream_drain(rank, rank->stream); /* it is released without any call into Byway */
     CHECK_FAILS(byway_wait(request), BYWAY_ERR_PEER, expected);
+    stream_drain(rank, rank->stream);
     CHECK_FAILS(byway_send(rank->group, NULL, 0, 0, NULL, NULL), BYWAY_ERR_PEER, expected);
     CHECK_OK(byway_group_abort(rank->group));
     CHECK_FAILS(byway_group_destroy(rank->group), BYWAY_ERR_PEER, expected);

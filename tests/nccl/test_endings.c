@@ -1,28 +1,37 @@
 /* Ranks that die, abort, disagree or just exit. */
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tests/nccl/program.h"
+#include "tests/support/marker.h"
 
 static char *data;
 static void *registration;
+static struct marker marker;
 
 static void start_a_sum(struct rank *rank)
 {
     data = allocate(rank, 4096).data;
+    marker = marker_make(rank);
     CHECK_NCCL(ncclCommRegister(comm, data, 4096, &registration));
     CHECK_NCCL(ncclAllReduce(data, data, 1024, ncclFloat, ncclSum, comm, rank->stream));
+    marker_put(&marker, rank);
 }
 
+/* An error may have gone only to a watchdog thread, so the stream stays held, past `unnoticed`. */
 static void learn_of_rank_2(struct rank *rank)
 {
-    stream_drain(rank, rank->stream);
-    CHECK_GIVES(await_ready(comm), ncclRemoteError, "rank 2");
+    CHECK_GIVES(await_error(comm), ncclRemoteError, "rank 2");
     CHECK_GIVES(ncclBcast(data, 1, ncclInt, 0, comm, rank->stream), ncclRemoteError, "rank 2");
     CHECK_GIVES(ncclGroupEnd(), ncclInvalidUsage, "ncclGroupStart");
     CHECK(strstr(ncclGetLastError(comm), "rank 2"));
     CHECK_NCCL(ncclCommDeregister(comm, registration));
+    bw_wait_fds(NULL, 0, bw_after(2500 * BW_MS));
+    expect_held(&marker);
 }
 
 static void go_on_without_rank_2(struct rank *rank)
@@ -39,13 +48,56 @@ static void go_on_without_rank_2(struct rank *rank)
 static void a_killed_rank_is_named_and_left_behind(void **state)
 {
     (void)state;
-    struct job *job = program_start(3, false, "");
+    struct job *job = program_start(3, false, "BYWAY_TIMEOUT_UNNOTICED=2");
     job_run(job, EVERY_RANK, join);
     job_run(job, 0, start_a_sum);
+    job_begin(job, 0, learn_of_rank_2);
     job_signal(job, 2, SIGKILL);
-    job_run(job, 0, learn_of_rank_2);
+    job_finish(job, 0);
     job_run(job, EVERY_RANK, go_on_without_rank_2);
     job_end(job);
+}
+
+static void synchronise(struct rank *rank)
+{
+    stream_drain(rank, rank->stream);
+    CHECK(!"the stream went on");
+}
+
+static void a_program_that_only_synchronises_is_ended(void **state)
+{
+    (void)state;
+    struct job *job = program_start(2, false, "BYWAY_TIMEOUT_UNNOTICED=0.3");
+    job_run(job, EVERY_RANK, join);
+    job_run(job, 0, start_a_sum);
+    job_begin(job, 0, synchronise);
+    job_signal(job, 1, SIGKILL);
+    assert_int_equal(job_await_exit(job, 0), 70);
+    assert_int_equal(job_said(job, "The cause: rank 1 on "), 1);
+}
+
+static void expect_deadlines(const char *settings, const char *said)
+{
+    struct job *job = program_start(1, false, settings);
+    job_run(job, 0, join);
+    job_run(job, 0, part);
+    job_end(job);
+    assert_int_equal(job_said(job, said), 1);
+}
+
+static void the_deadlines_leave_the_timeout_to_the_framework(void **state)
+{
+    (void)state;
+    static const char policy[] = "version: 1\ntimeouts: {operation: 5min}\n";
+    char path[] = "/tmp/byway-policy.XXXXXX";
+    char settings[64];
+    int fd = mkstemp(path);
+    assert_int_equal(write(fd, policy, strlen(policy)), strlen(policy));
+    close(fd);
+    snprintf(settings, sizeof settings, "BYWAY_LOG=debug BYWAY_POLICY=%s", path);
+    expect_deadlines("BYWAY_LOG=debug", "`operation` deadline is 7200 s, and `unnoticed` 10 s");
+    expect_deadlines(settings, "`operation` deadline is 300 s");
+    unlink(path);
 }
 
 static void *abort_soon(void *which)
@@ -165,6 +217,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         JOB_TEST(a_killed_rank_is_named_and_left_behind),
+        JOB_TEST(a_program_that_only_synchronises_is_ended),
+        JOB_TEST(the_deadlines_leave_the_timeout_to_the_framework),
         JOB_TEST(abort_ends_another_thread_s_call),
         JOB_TEST(a_revoked_communicator_can_be_split),
         JOB_TEST(sizes_that_differ_are_shown),

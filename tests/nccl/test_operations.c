@@ -3,6 +3,7 @@
 
 #include "tests/collectives/reference.h"
 #include "tests/nccl/program.h"
+#include "tests/support/marker.h"
 
 #define COUNT 300
 #define BLOCK ((size_t)4 * COUNT)
@@ -264,6 +265,49 @@ static void one_thread_drives_several_ranks(void **state)
     assert_int_equal(job_said(job, "byway:"), 0);
 }
 
+/* The other stream is slow, and makes the input of the call on the first. */
+static void group_two_streams(struct rank *rank)
+{
+    struct rank other = on_another_stream(rank);
+    struct buffer buffer = allocate(rank, 3 * sizeof(int));
+    struct marker marker = marker_make(rank);
+    int *data = (int *)buffer.data;
+    int values[3] = {1, 100, 7};
+    buffer_write(&buffer, values, sizeof values);
+    struct gate gate = gate_close(&other);
+    CHECK_OK(rank->device->ops->copy(rank->device, other.stream, (uintptr_t)&data[0],
+                                     (uintptr_t)&data[2], sizeof *data));
+    CHECK_NCCL(ncclGroupStart());
+    CHECK_NCCL(ncclAllReduce(&data[0], &data[0], 1, ncclInt, ncclSum, comm, rank->stream));
+    CHECK_NCCL(ncclAllReduce(&data[1], &data[1], 1, ncclInt, ncclSum, comm, other.stream));
+    CHECK_NCCL(ncclGroupEnd());
+    marker_put(&marker, &other);
+    if (rank->rank == 0)
+        gate_open(&gate);
+    expect_held(&marker); /* rank 0's too, since the calls wait for rank 1 */
+    rank_barrier(rank);
+    gate_open(&gate);
+    expect_released(&marker);
+    finish(rank, comm);
+    buffer_read(&buffer, values, sizeof values);
+    CHECK(values[0] == 14 && values[1] == 200);
+
+    capture_begin(&other);
+    CHECK_NCCL(ncclGroupStart());
+    CHECK_NCCL(ncclAllReduce(data, data, 1, ncclInt, ncclSum, comm, rank->stream));
+    CHECK_GIVES(ncclAllReduce(data, data, 1, ncclInt, ncclSum, comm, other.stream),
+                ncclInvalidUsage, "the same graph, or none");
+    CHECK(ncclGroupEnd() == ncclInvalidUsage);
+    graph_destroy(rank, capture_end(&other));
+}
+
+static void a_group_waits_for_and_holds_all_its_streams(void **state)
+{
+    (void)state;
+    program_run(2, "", group_two_streams, true);
+    program_run(2, "BYWAY_PATHS=staged", group_two_streams, true);
+}
+
 static void call_wrongly(struct rank *rank)
 {
     ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
@@ -316,6 +360,7 @@ int main(void)
         JOB_TEST(a_graph_replays_groups_and_collectives),
         JOB_TEST(memory_is_registered_and_withdrawn),
         JOB_TEST(one_thread_drives_several_ranks),
+        JOB_TEST(a_group_waits_for_and_holds_all_its_streams),
         JOB_TEST(a_wrong_call_is_refused_and_harms_nothing),
     };
     return machine_has_gpu() ? cmocka_run_group_tests(tests, NULL, NULL) : SKIPPED;

@@ -1,7 +1,8 @@
-/* A collective's streams are let go, whatever becomes of its peers. */
+/* A collective's streams go on once the program knows, whatever becomes of its peers. */
 #include <unistd.h>
 
 #include "tests/support/buffer.h"
+#include "tests/support/regroup.h"
 
 static void on_every_path(step_fn *step)
 {
@@ -40,8 +41,8 @@ static void abort_under_replays(struct rank *rank)
     if (rank->rank == 1) {
         CHECK_OK(byway_group_abort(rank->group));
     } else {
+        CHECK_FAILS(await_failure(rank->group), BYWAY_ERR_PEER, "rank 1 aborted");
         stream_drain(rank, rank->stream);
-        CHECK_FAILS(byway_group_status(rank->group), BYWAY_ERR_PEER, "rank 1 aborted");
         CHECK_OK(byway_group_abort(rank->group));
         graph_destroy(rank, graph);
     }
@@ -167,6 +168,7 @@ static void send_on_after_a_mismatch(struct rank *rank)
     gate_open(&gate);
     if (rank->rank == 0)
         CHECK_FAILS(byway_wait(request), BYWAY_ERR_MISMATCH, "which expects 1024");
+    CHECK(await_failure(rank->group) == BYWAY_ERR_MISMATCH);
     stream_drain(rank, rank->stream);
     rank_barrier(rank);
     CHECK_OK(byway_group_abort(rank->group));

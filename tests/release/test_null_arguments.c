@@ -65,6 +65,8 @@ static void without_a_handle(void **state)
     REFUSED(byway_group_abort(NULL));
     REFUSED(byway_group_wait(NULL));
     REFUSED(byway_group_status(NULL));
+    REFUSED(byway_group_acknowledge(NULL));
+    REFUSED(byway_group_extend_hold(NULL));
     REFUSED(byway_group_set_nan_check(NULL, true));
     REFUSED(byway_hook_remove(NULL));
     REFUSED(byway_memory_deregister(NULL, NULL));

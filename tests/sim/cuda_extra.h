@@ -74,8 +74,7 @@ struct bw_cu_allocation { /* CUmemAllocationProp */
       (void **, void *, unsigned long long))                                         \
     X(cuGraphLaunch, cuGraphLaunch, (void *, void *))                                \
     X(cuGraphExecDestroy, cuGraphExecDestroy, (void *))                              \
-    X(cuGraphDestroy, cuGraphDestroy, (void *))                                      \
-    X(cuEventQuery, cuEventQuery, (void *))
+    X(cuGraphDestroy, cuGraphDestroy, (void *))
 
 struct bw_cuda_extra_api {
     BW_CUDA_EXTRA_FUNCTIONS(BW_CUDA_POINTER)

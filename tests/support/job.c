@@ -307,17 +307,21 @@ static bool has_ended(void *argument)
     return waitpid(ending->pid, &ending->status, WNOHANG) != 0;
 }
 
+int job_await_exit(struct job *job, int rank)
+{
+    struct ending ending = {job->slots[rank].pid};
+    assert_true(bw_wait_until(has_ended, &ending, bw_after(PATIENCE)));
+    forget_process(job, ending.pid);
+    assert_true(WIFEXITED(ending.status));
+    return WEXITSTATUS(ending.status);
+}
+
 void job_let_go(struct job *job, int meant)
 {
     job_begin(job, meant, NULL);
-    for (int rank = 0; rank < job->options.ranks; rank++) {
-        struct ending ending = {job->slots[rank].pid};
-        if (!is_meant(job, meant, rank))
-            continue;
-        assert_true(bw_wait_until(has_ended, &ending, bw_after(PATIENCE)));
-        forget_process(job, ending.pid);
-        assert_int_equal(ending.status, 0);
-    }
+    for (int rank = 0; rank < job->options.ranks; rank++)
+        if (is_meant(job, meant, rank))
+            assert_int_equal(job_await_exit(job, rank), 0);
 }
 
 void job_end(struct job *job)

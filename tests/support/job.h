@@ -73,6 +73,9 @@ int job_said(struct job *job, const char *text);
 /* Waits until they have written it `count` times. */
 void job_await(struct job *job, const char *text, int count);
 
+/* Waits until a rank's process exits by itself, and gives its status. */
+int job_await_exit(struct job *job, int rank);
+
 /* The ranks destroy their groups and exit, and must do that cleanly. */
 void job_end(struct job *job);
 void job_let_go(struct job *job, int rank);

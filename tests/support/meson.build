@@ -1,7 +1,7 @@
 job_deps = [application_dep, cmocka]
 job_dep = declare_dependency(dependencies: job_deps,
-  link_with: static_library('job', 'buffer.c', 'holdings.c', 'hosts.c', 'job.c', 'regroup.c',
-    dependencies: job_deps))
+  link_with: static_library('job', 'buffer.c', 'holdings.c', 'hosts.c', 'job.c', 'marker.c',
+    'regroup.c', dependencies: job_deps))
 
 # CUDA needs the address range that AddressSanitizer would otherwise protect.
 one_real_gpu = one_gpu + ['ASAN_OPTIONS=protect_shadow_gap=0']

@@ -15,7 +15,7 @@ foreach name : ['arguments', 'endings', 'independence', 'limits', 'one_thread']
   endif
 endforeach
 
-foreach name : ['derive', 'remote', 'stderr', 'stores']
+foreach name : ['derive', 'healthy', 'remote', 'stderr', 'stores']
   program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: job_dep)
   test('transport ' + name, simulate, args: [simulate_build, '--gpus', 'nvidia:2', '--', program],
     depends: [sim_targets, transport_probe], suite: 'transport', timeout: 600)

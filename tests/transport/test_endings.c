@@ -7,7 +7,7 @@
 static struct buffer buffer;
 static byway_request request;
 
-/* Runs a step on two ranks, over each path. Each job's ranks must have said `said` once. */
+/* Runs a step on two ranks, over each path. Each job's ranks must have said `said`. */
 static void on_every_path(step_fn *step, const char *settings, const char *said)
 {
     static const char *const paths[] = {"", "", ONE_GPU, "BYWAY_PATHS=staged"};
@@ -19,7 +19,7 @@ static void on_every_path(step_fn *step, const char *settings, const char *said)
         job_run(job, EVERY_RANK, step);
         job_end(job);
         if (said)
-            assert_int_equal(job_said(job, said), 1);
+            assert_true(job_said(job, said) > 0);
     }
 }
 
@@ -36,10 +36,10 @@ static void never_send(struct rank *rank)
     buffer = buffer_make(rank, best_memory(rank), BW_MIB, 0);
     if (rank->rank == 1) {
         post_one(rank, BW_MIB);
-        stream_drain(rank, rank->stream);
         CHECK_FAILS(byway_wait(request), BYWAY_ERR_TIMEOUT,
                     "rank 1's receive #1 of 1048576 bytes from rank 0");
         CHECK(error_says("`operation` deadline") && error_says("it has posted no send"));
+        stream_drain(rank, rank->stream);
     }
     rank_barrier(rank);
     CHECK_FAILS(byway_group_status(rank->group), BYWAY_ERR_TIMEOUT, "`operation` deadline");
@@ -265,8 +265,10 @@ static void abort_before_the_lender_arrives(struct rank *rank)
         CHECK_OK(byway_group_abort(rank->group));
     }
     rank_barrier(rank);
-    if (rank->rank == 0)
+    if (rank->rank == 0) {
+        CHECK(byway_group_status(rank->group) == BYWAY_ERR_PEER);
         gate_open(&gate);
+    }
     buffer_check(&buffer, rank->rank + 1);
 }
 

@@ -78,6 +78,7 @@ struct bw_notice {
     byway_status status;
     int lost;   /* the rank whose death or silence is the cause, plus one; or 0 */
     int formed; /* some rank had finished making the group by then */
+    int left;   /* the cause is that a rank has left in good order */
     char text[BW_ERROR_MAX];
 };
 

@@ -16,6 +16,7 @@ static byway_status lend_step(struct bw_end *end, bool *finished)
     *finished = track->stage > 0;
     if (*finished) {
         bw_flags_wait(&flags, &end->mine->position, track->at);
+        bw_flags_end_job(&flags);
         bw_flags_write(&flags, &end->mine->done, track->job_last->number + 1);
     } else {
         bw_flags_arrive(&flags);
@@ -62,7 +63,7 @@ static byway_status direct_step(struct bw_end *end, bool *finished)
     uint64_t shown = track->job->position;
     struct bw_flags flags = {.end = end};
     bw_flags_arrive(&flags);
-    bw_flags_wait(&flags, &end->theirs->arrived, count);
+    bw_flags_borrow(&flags, end->role == BW_SENDER);
     bw_flags_copying(&flags, true);
     BW_TRY(bw_flags_send(&flags));
     for (const struct bw_call *call = track->job; call != track->job_last->next; call = call->next)
@@ -72,6 +73,7 @@ static byway_status direct_step(struct bw_end *end, bool *finished)
     bw_flags_write(&flags, &end->theirs->position, bw_call_end(track->job_last));
     bw_flags_write(&flags, &end->mine->position, bw_call_end(track->job_last));
     bw_flags_write(&flags, &end->mine->done, count);
+    bw_flags_end_job(&flags); /* after `done`, which gives the peer its buffer back */
     *finished = true;
     return bw_flags_send(&flags);
 }
@@ -102,7 +104,7 @@ static byway_status bridge_step(struct bw_end *end, bool *finished)
     }
     struct bw_flags flags = {.end = end};
     if (track->stage == 1)
-        bw_flags_wait(&flags, &end->theirs->arrived, call->number + 1);
+        bw_flags_borrow(&flags, end->role == BW_SENDER);
     BW_TRY(bw_pump_chunk(&flags, !end->role, call->remote));
     if (track->at == bw_call_end(call)) {
         bw_flags_write(&flags, &end->theirs->repaid, call->number + 1);

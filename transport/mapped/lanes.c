@@ -153,20 +153,38 @@ static byway_status swap_lanes(struct bw_peer *peer, struct bw_trial *trial)
     return bw_control_agree(peer, BW_STEP_VERDICT, trial);
 }
 
-/* A kernel stores the first half and the copy engine the second, as real traffic would. */
-static byway_status write_pattern(struct bw_peer *peer, uint64_t seed)
+static bool pattern_has_begun(void *argument)
+{
+    const struct bw_peer *peer = argument;
+    struct bw_device *device = peer->group->device;
+    bool idle = false;
+    return bw_load(&peer->ends[BW_SENDER].mine->copying) ||
+           device->ops->stream_idle(device, peer->group->stream, &idle) != BYWAY_OK || idle;
+}
+
+/* A kernel stores the first half and the copy engine the second, as real traffic would. The trial
+ * begins when the kernel does: until then the GPU is merely busy. */
+static byway_status write_pattern(struct bw_peer *peer, uint64_t seed, bool *hung)
 {
     byway_group *group = peer->group;
     struct bw_device *device = group->device;
     const struct bw_end *end = &peer->ends[BW_SENDER];
+    const struct bw_timeouts *timeouts = &group->config->timeouts;
     struct bw_copy_args args = {.to = peer->peer_lane + BW_LANE_OFFSET,
                                 .from = bw_on_gpu(end, bounce(end)),
-                                .bytes = CHECK_BYTES / 2};
+                                .bytes = CHECK_BYTES / 2,
+                                .copying = bw_on_gpu(end, &end->mine->copying)};
     bw_pattern_fill(bounce(end), CHECK_BYTES, seed);
     BW_TRY(device->ops->launch(device, group->stream, BW_KERNEL_COPY, 1, &args));
+    if (!bw_wait_until(pattern_has_begun, peer, bw_after(timeouts->connect)))
+        return bw_fail(BYWAY_ERR_TIMEOUT,
+                       "GPU %s was busy with other work until the `connect` deadline",
+                       device->id.bus_id);
     BW_TRY(device->ops->copy(device, group->stream, args.to + args.bytes, args.from + args.bytes,
                              args.bytes));
-    return bw_stream_wait(device, group->stream, bw_after(group->config->timeouts.probe));
+    byway_status status = bw_stream_wait(device, group->stream, bw_after(timeouts->probe));
+    *hung = status == BYWAY_ERR_TIMEOUT;
+    return status;
 }
 
 /* Only if the helper's trial was skipped, or the link has broken since. Going on over another path
@@ -208,8 +226,9 @@ static byway_status try_lanes(struct bw_peer *peer, struct bw_trial *trial)
     BW_TRY(swap_lanes(peer, trial));
     if (trial->result != BW_TRIAL_PASSED)
         return BYWAY_OK;
-    byway_status status = write_pattern(peer, mine);
-    BW_TRY(status == BYWAY_ERR_TIMEOUT ? fail_hung(peer) : status);
+    bool hung = false;
+    byway_status status = write_pattern(peer, mine, &hung);
+    BW_TRY(hung ? fail_hung(peer) : status);
     BW_TRY(bw_control_swap(peer, &BW_PARCEL(WROTE, &mine), &theirs, NULL));
     BW_TRY(check_pattern(peer, theirs, trial));
     return bw_control_agree(peer, BW_STEP_VERDICT, trial);

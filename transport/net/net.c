@@ -173,6 +173,7 @@ static void report_breakage(byway_group *group)
     if (atomic_load(&peer->left)) {
         bw_text_append(notice.text, sizeof notice.text, "; rank %d has left the group", peer->rank);
         notice.lost = 0;
+        notice.left = true;
     }
     bw_group_fail_with(group, &notice);
 }

@@ -24,16 +24,6 @@ void bw_probe_remember(const struct bw_peer *peer, const struct bw_trial *trial)
     bw_cache_store(peer->group->config, &key, trial);
 }
 
-void bw_probe_note_stall(const struct bw_peer *peer)
-{
-    const struct bw_end_facts *ends = peer->pair->facts.ends;
-    struct bw_trial trial;
-    bw_trial_set(&trial, BW_TRIAL_FAILED, "stalled",
-                 "a transfer between %s and %s stalled in an earlier job", ends[0].gpu.bus_id,
-                 ends[1].gpu.bus_id);
-    bw_probe_remember(peer, &trial);
-}
-
 void bw_probe_forget(const struct bw_peer *peer)
 {
     struct bw_cache_key key = key_of(peer);

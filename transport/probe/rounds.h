@@ -10,8 +10,7 @@ byway_status bw_probe_group(byway_group *group);
 /* Puts a verdict on the pair's `p2p` path in the cache. */
 void bw_probe_remember(const struct bw_peer *peer, const struct bw_trial *trial);
 
-/* These have the next group pass over the pair's `p2p`, or try it afresh. */
-void bw_probe_note_stall(const struct bw_peer *peer);
+/* Has the next group try the pair's `p2p` afresh. */
 void bw_probe_forget(const struct bw_peer *peer);
 
 #endif

@@ -1,8 +1,10 @@
 /* Capturing sends and receives. errands.c replays them. */
 #include <stdlib.h>
 
+#include "transport/failure.h"
 #include "transport/relay/errands.h"
 #include "transport/relay/graphs.h"
+#include "transport/relay/order.h"
 #include "transport/wait.h"
 
 static bool goes_with(const struct bw_call *call, const struct bw_call *first)
@@ -34,23 +36,45 @@ static struct bw_errands *gather(struct bw_call *first, const struct bw_call *en
     return errands;
 }
 
+/* Has each launch record the event of every end that the calls use, and the group's. */
+static byway_status record_events(struct bw_relay *relay, uint64_t capture,
+                                  const struct bw_errands *errands)
+{
+    struct bw_device *device = relay->source.group->device;
+    for (size_t i = 0; i < errands->count; i++) {
+        struct bw_end *end = errands->list[i].call.end;
+        size_t first = 0;
+        while (errands->list[first].call.end != end)
+            first++;
+        if (first < i)
+            continue;
+        if (!end->replayed)
+            BW_TRY(device->ops->event_create(device, &end->replayed));
+        BW_TRY(bw_order_record(relay, capture, end->replayed));
+        /* Only now that the graph is known, or bw_relay_let_replays_pass() could clear it. */
+        bw_store(&end->captured, 1);
+    }
+    return bw_order_record(relay, capture, relay->order);
+}
+
 static byway_status record(struct bw_relay *relay, uint64_t capture, struct bw_errands *errands)
 {
     struct bw_feed feed = {.device = relay->source.group->device,
-                           .stream = relay->capture_stream,
+                           .stream = bw_order_capture_stream(relay, capture),
                            .counter = relay->replay.on_gpu};
     byway_status status = bw_graphs_add_errands(relay, capture, errands, &feed.token);
     if (status != BYWAY_OK) {
         free(errands);
         return status;
     }
-    /* Only now that the graph is known, or bw_relay_let_replays_pass() could clear it. */
-    for (size_t i = 0; i < errands->count; i++)
-        bw_store(&errands->list[i].call.end->captured, 1);
     for (bw_feed_step(&feed); feed.step <= errands->steps; bw_feed_step(&feed))
         BW_TRY(bw_feed_task(&feed, errands->blocks));
+    bw_feed_hold(&feed, relay->source.group, BW_HOLD_GRAPHS);
     bw_feed_reset(&feed);
-    return bw_feed_flush(&feed);
+    BW_TRY(bw_feed_flush(&feed));
+    BW_TRY(record_events(relay, capture, errands));
+    /* Either the watchdog sees that there is a graph to hold, or the calls are refused. */
+    return bw_group_check(relay->source.group);
 }
 
 static byway_status capture_share(struct bw_call *first, const struct bw_call *end)
@@ -74,7 +98,11 @@ static byway_status take_detour(const struct bw_call *call, struct bw_detours *d
         return bw_fail(BYWAY_ERR_UNSUPPORTED,
                        "a send or a receive cannot be captured on %s, which runs no kernels",
                        group->device->id.bus_id);
-    return bw_detours_add(detours, group->device, call->stream, group->relay->capture_stream);
+    pthread_mutex_lock(&group->relay->post_lock);
+    byway_status status =
+        bw_order_enter_capture(group->relay, call->capture, call->stream, detours);
+    pthread_mutex_unlock(&group->relay->post_lock);
+    return status;
 }
 
 byway_status bw_relay_capture(struct bw_call *calls, size_t count)
@@ -91,7 +119,7 @@ byway_status bw_relay_capture(struct bw_call *calls, size_t count)
     return status == BYWAY_OK ? joined : status;
 }
 
-/* A launch cannot be seen until it runs, so the only way to know is to let the stream drain. */
+/* A replayed call is numbered only when it runs, and this one must come after it. */
 byway_status bw_relay_let_replays_pass(const struct bw_call *call)
 {
     byway_group *group = call->end->source.group;
@@ -100,10 +128,5 @@ byway_status bw_relay_let_replays_pass(const struct bw_call *call)
     if (!has_graphs)
         bw_store(&call->end->captured, 0);
     bw_unlock(&group->lock);
-    if (!has_graphs)
-        return BYWAY_OK;
-    BW_TRY(group->device->ops->enter(group->device));
-    byway_status status = bw_await_stream(group, call->stream);
-    group->device->ops->leave(group->device);
-    return status;
+    return has_graphs ? bw_await_launches(group, call->end->replayed) : BYWAY_OK;
 }

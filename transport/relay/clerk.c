@@ -1,6 +1,7 @@
 #include "transport/relay/clerk.h"
 
 #include "transport/relay/fused.h"
+#include "transport/relay/order.h"
 #include "transport/relay/screen.h"
 
 /* A caller that filled the driver's queue of 1,024 entries would block in there, beyond the reach
@@ -54,12 +55,18 @@ byway_status bw_clerk_open(struct bw_relay *relay, uint64_t token)
     clerk->cursor = (struct bw_cursor){0};
     clerk->screening = job->hands == BW_BY_BOUNCE;
     *feed = (struct bw_feed){.device = relay->source.group->device,
-                             .stream = relay->capture_stream,
                              .counter = job->ticket ? relay->eager.on_gpu : relay->replay.on_gpu,
+                             .copying = relay->copying,
                              .token = token,
                              .step = job->ticket ? relay->steps : 0};
     if (job->ticket)
         choose_stream(relay);
+    else
+        feed->stream = bw_order_capture_stream(relay, program->capture);
+    if (job->ticket && !job->number) {
+        relay->entries += 2; /* with the record at its end */
+        BW_TRY(feed->device->ops->event_wait(feed->device, relay->order, feed->stream));
+    }
     relay->entries += job->ticket ? feed->count + 2 * program->screen_count : 0;
     if (job->hands == BW_BY_BOUNCE && program->arithmetic.factor_at)
         return bw_feed_copy(feed, relay->office_on_gpu + offsetof(struct bw_office, factor),
@@ -102,6 +109,8 @@ static byway_status close_stage(struct bw_relay *relay)
     unsigned next =
         job->hands == BW_BY_GATE ? program->stage_count : bw_stage_from(program, clerk->stage + 1);
     bw_feed_step(&clerk->feed);
+    if (next >= program->stage_count)
+        bw_feed_hold(&clerk->feed, relay->source.group, bw_job_hold(job));
     if (!job->ticket && bw_cpu_stage_from(program, next) >= program->stage_count)
         bw_feed_reset(&clerk->feed);
     if (job->ticket && next >= program->stage_count)
@@ -138,13 +147,27 @@ static byway_status enqueue_step(struct bw_relay *relay)
     return close_stage(relay);
 }
 
+/* Later graphs and collectives are to follow this job: see order.h. */
+static byway_status record_order(struct bw_relay *relay)
+{
+    const struct bw_job *job = &relay->clerk.job;
+    const struct bw_feed *feed = &relay->clerk.feed;
+    if (!job->ticket)
+        return bw_order_record(relay, job->program->capture, relay->order);
+    return job->number ? BYWAY_OK
+                       : feed->device->ops->event_record(feed->device, relay->order, feed->stream);
+}
+
 byway_status bw_clerk_step(struct bw_relay *relay)
 {
     struct bw_clerk *clerk = &relay->clerk;
     byway_status status = enqueue_step(relay);
     if (clerk->job.ticket)
         relay->steps = clerk->feed.step;
-    clerk->open = clerk->stage < clerk->job.program->stage_count;
+    bool last = clerk->stage >= clerk->job.program->stage_count;
+    if (status == BYWAY_OK && last)
+        status = record_order(relay);
+    clerk->open = !last || status != BYWAY_OK;
     return status;
 }
 
@@ -167,5 +190,6 @@ void bw_clerk_write_off(struct bw_relay *relay)
         return;
     bw_feed_flag(&clerk->feed, true, completed_on_gpu(relay), clerk->job.ticket - 1);
     bw_feed_flag(&clerk->feed, false, completed_on_gpu(relay), clerk->job.ticket);
+    bw_feed_hold(&clerk->feed, relay->source.group, BW_HOLD_POSTED);
     bw_feed_flush(&clerk->feed);
 }

@@ -61,7 +61,8 @@ void bw_feed_step(struct bw_feed *feed)
 byway_status bw_feed_task(struct bw_feed *feed, unsigned blocks)
 {
     struct bw_task_args args = {feed->counter + offsetof(struct bw_counter, sheets) +
-                                feed->step % BW_SHEETS * sizeof(struct bw_order_sheet)};
+                                    feed->step % BW_SHEETS * sizeof(struct bw_order_sheet),
+                                feed->copying};
     return bw_feed_launch(feed, BW_KERNEL_TASK, blocks, &args);
 }
 

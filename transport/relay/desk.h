@@ -85,6 +85,7 @@ struct bw_feed {
     struct bw_device *device;
     void *stream;
     uint64_t counter; /* on the GPU */
+    uint64_t copying; /* for tasks: see bw_task_args */
     uint64_t token;
     uint64_t step;  /* the latest that was enqueued */
     bool announced; /* that the stream has reached the one after */
@@ -109,7 +110,13 @@ void bw_feed_step(struct bw_feed *feed);
 /* The kernel for the step just enqueued. */
 byway_status bw_feed_task(struct bw_feed *feed, unsigned blocks);
 
-/* After the last step of a job in a graph. */
+/* After the last step of a call: holds the stream if the group has failed. */
+static inline void bw_feed_hold(struct bw_feed *feed, const byway_group *group, unsigned kind)
+{
+    bw_flag_steps_add(feed->flags, &feed->count, bw_hold_step(group, kind));
+}
+
+/* After the last step of a job in a graph, and after its hold, at which `reached` shows it. */
 void bw_feed_reset(struct bw_feed *feed);
 
 #endif

@@ -41,6 +41,7 @@ static struct bw_turn describe_turn(const struct bw_relay *relay)
         .completes = ends_call ? clerk->job.ticket : 0,
         .arithmetic = program->arithmetic,
         .ends_call = ends_call,
+        .hold = bw_job_hold(&clerk->job),
     };
 }
 

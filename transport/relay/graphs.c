@@ -112,11 +112,10 @@ static struct graph *find_graph(struct bw_relay *relay, uint64_t capture)
     return graph;
 }
 
-static byway_status tie_graph(struct bw_relay *relay, uint64_t capture, void *stream,
-                              struct graph **graph)
+byway_status bw_graphs_add(struct bw_relay *relay, uint64_t capture, void *stream)
 {
     byway_group *group = relay->source.group;
-    if ((*graph = find_graph(relay, capture)))
+    if (find_graph(relay, capture))
         return BYWAY_OK;
     struct graph *made = relay->shelf ? malloc(sizeof *made) : NULL;
     if (!made)
@@ -130,8 +129,8 @@ static byway_status tie_graph(struct bw_relay *relay, uint64_t capture, void *st
     bw_lock(&group->lock);
     made->next = relay->shelf->graphs;
     relay->shelf->graphs = made;
+    relay->capturer = pthread_self();
     bw_unlock(&group->lock);
-    *graph = made;
     return BYWAY_OK;
 }
 
@@ -173,29 +172,17 @@ static byway_status shelve(struct bw_relay *relay, struct entry entry, uint64_t 
     return bw_fail_memory();
 }
 
-byway_status bw_graphs_add(struct bw_relay *relay, uint64_t capture, void *stream)
-{
-    struct graph *graph;
-    return tie_graph(relay, capture, stream, &graph);
-}
-
 byway_status bw_graphs_add_job(struct bw_relay *relay, uint64_t capture, const struct bw_job *job,
                                uint64_t *token)
 {
-    struct graph *graph;
-    BW_TRY(tie_graph(relay, capture, relay->capture_stream, &graph));
-    bw_lock(&relay->source.group->lock);
-    relay->late = true;
-    bw_unlock(&relay->source.group->lock);
-    return job ? shelve(relay, (struct entry){graph, *job, NULL}, token) : BYWAY_OK;
+    return shelve(relay, (struct entry){find_graph(relay, capture), *job, NULL}, token);
 }
 
 byway_status bw_graphs_add_errands(struct bw_relay *relay, uint64_t capture,
                                    struct bw_errands *errands, uint64_t *token)
 {
-    struct graph *graph;
-    BW_TRY(tie_graph(relay, capture, relay->capture_stream, &graph));
-    return shelve(relay, (struct entry){.graph = graph, .errands = errands}, token);
+    return shelve(relay, (struct entry){.graph = find_graph(relay, capture), .errands = errands},
+                  token);
 }
 
 /* The entry whose replay has just come to the desk. See bw_feed_reset() for the order. */
@@ -234,11 +221,6 @@ bool bw_graphs_progress(struct bw_relay *relay)
 {
     struct bw_shelf *shelf = relay->shelf;
     byway_group *group = relay->source.group;
-    if (desk_is_in_use(relay) && !bw_failed(group) && !bw_desk_reached(&relay->replay))
-        bw_group_fail(group, bw_fail(BYWAY_ERR_ARGUMENT,
-                                     "rank %d launched two graphs that use one group at the same "
-                                     "time; make one's stream wait for the other's",
-                                     group->rank));
     if (bw_failed(group))
         shelf->running = NULL;
     sweep(relay);

@@ -14,11 +14,7 @@ struct bw_errands;
  * entered. */
 byway_status bw_graphs_add(struct bw_relay *relay, uint64_t capture, void *stream);
 
-/*
- * These two need the relay's `post_lock`, its device entered, and its `capture_stream` drawn into
- * the capture. On success the graph owns the job's program, or the errands. `job` is NULL for a
- * call that kernels run alone.
- */
+/* For a graph that has been added. On success it owns the job's program, or the errands. */
 byway_status bw_graphs_add_job(struct bw_relay *relay, uint64_t capture, const struct bw_job *job,
                                uint64_t *token);
 byway_status bw_graphs_add_errands(struct bw_relay *relay, uint64_t capture,

@@ -7,6 +7,7 @@
 #include "transport/quiet.h"
 #include "transport/relay/clerk.h"
 #include "transport/relay/graphs.h"
+#include "transport/relay/order.h"
 #include "transport/relay/record.h"
 #include "transport/wait.h"
 
@@ -16,7 +17,7 @@
 static enum bw_hands hands_for(const struct bw_program *program)
 {
     if (!bw_on_device(program))
-        return program->has_stream ? BW_BY_GATE : BW_BY_CPU;
+        return program->has_stream || program->follows_graphs ? BW_BY_GATE : BW_BY_CPU;
     return program->group->device->id.no_kernels ? BW_BY_BOUNCE : BW_BY_TASKS;
 }
 
@@ -46,7 +47,10 @@ static struct bw_job *admit(struct bw_relay *relay, struct bw_job *job, byway_re
     job->number = number_call(relay, job->program);
     job->ticket = relay->posted + 1;
     job->held = job->hands != BW_BY_CPU;
+    relay->posters[job->ticket % BW_LOG] = pthread_self();
     bw_store(&relay->posted, job->ticket);
+    if (job->program->has_stream)
+        bw_store(&relay->stream_until, job->ticket);
     if (job->held)
         bw_store(&relay->gpu_until, job->ticket);
     else
@@ -166,10 +170,13 @@ static byway_status take_detours(struct batch *batch)
     relay->clerk.aside = aside;
     for (size_t i = 0; i < batch->count; i++) {
         const struct bw_program *program = batch->programs[i];
-        const struct bw_relay *relay = program->group->relay;
-        if (program->has_stream && (aside || program->capture))
+        struct bw_relay *relay = program->group->relay;
+        if (program->capture)
+            BW_TRY(
+                bw_order_enter_capture(relay, program->capture, program->stream, &batch->detours));
+        else if (program->has_stream && aside)
             BW_TRY(bw_detours_add(&batch->detours, program->group->device, program->stream,
-                                  program->capture ? relay->capture_stream : relay->own_stream));
+                                  relay->own_stream));
     }
     return BYWAY_OK;
 }
@@ -230,10 +237,9 @@ static byway_status open_job(struct batch *batch, struct bw_relay *relay)
     clerk->job = (struct bw_job){.program = program, .hands = hands_for(program)};
     clerk->queued = NULL;
     clerk->shelved = program->capture && needs_cpu(program);
-    if (program->capture) {
-        BW_TRY(bw_graphs_add_job(relay, program->capture, clerk->shelved ? &clerk->job : NULL,
-                                 &token));
-    } else {
+    if (clerk->shelved) {
+        BW_TRY(bw_graphs_add_job(relay, program->capture, &clerk->job, &token));
+    } else if (!program->capture) {
         bw_lock(&group->lock);
         clerk->queued = admit(relay, &clerk->job, &batch->requests[clerk->index]);
         /* A caller can wait on only one group at a time, so the others' threads must get going. */
@@ -242,7 +248,12 @@ static byway_status open_job(struct batch *batch, struct bw_relay *relay)
         bw_unlock(&group->lock);
     }
     batch->programs[clerk->index] = NULL;
-    return clerk->job.hands == BW_BY_CPU ? BYWAY_OK : bw_clerk_open(relay, token);
+    if (clerk->job.hands == BW_BY_CPU)
+        return BYWAY_OK;
+    BW_TRY(bw_clerk_open(relay, token));
+    /* Either the watchdog sees that there is a stream to hold, or the call is refused. */
+    atomic_thread_fence(memory_order_seq_cst);
+    return bw_group_check(group);
 }
 
 static byway_status take_turn(struct batch *batch, struct bw_relay *relay)
@@ -339,6 +350,8 @@ byway_status bw_programs_post(struct bw_program *const *programs, size_t count,
                               byway_request *requests)
 {
     memset(requests, 0, count * sizeof *requests);
+    for (size_t i = 0; i < count; i++)
+        programs[i]->follows_graphs = bw_relay_follows_graphs(programs[i]->group);
     if (count == 1 && hands_for(programs[0]) == BW_BY_CPU)
         return post_plain(programs[0], requests);
     struct bw_program *few[8];

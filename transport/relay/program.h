@@ -74,7 +74,8 @@ struct bw_program {
     bool has_stream;
     void *stream;
     uint64_t stream_id;
-    uint64_t capture; /* of the stream; 0 if it is not capturing a graph */
+    uint64_t capture;    /* of the stream; 0 if it is not capturing a graph */
+    bool follows_graphs; /* posting sets it: only a stream can wait for a graph's launch */
 };
 
 /*

@@ -120,7 +120,6 @@ static bool settle_tasks(struct bw_relay *relay)
     for (uint64_t reached = bw_desk_reached(desk);
          desk->settled < desk->granted && desk->settled + 1 < reached;)
         bw_passage_settle(relay, &runner->passages[++desk->settled % BW_SHEETS]);
-    bw_store(&relay->tasks_out, desk->settled < desk->granted);
     return desk->settled != before;
 }
 

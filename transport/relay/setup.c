@@ -4,6 +4,7 @@
 
 #include "transport/relay/chart.h"
 #include "transport/relay/graphs.h"
+#include "transport/relay/order.h"
 #include "transport/relay/watch.h"
 
 /* One bounce buffer is for collectives, and one for the NaN check of sends. */
@@ -51,8 +52,11 @@ static byway_status open_streams(struct bw_relay *relay)
     struct bw_device *device = group->device;
     uint64_t capture;
     relay->panel = self->lane + bw_inbox_offset(self);
+    BW_EACH_PEER (peer, group)
+        if (peer->chosen == BYWAY_PATH_P2P)
+            relay->copying = bw_ledger_on_gpu(group, offsetof(struct bw_ledger, copying));
     BW_TRY(device->ops->stream_create(device, &relay->own_stream));
-    BW_TRY(device->ops->stream_create(device, &relay->capture_stream));
+    BW_TRY(bw_order_create(relay));
     return device->ops->stream_identify(device, relay->own_stream, &relay->own_stream_id, &capture);
 }
 
@@ -91,8 +95,7 @@ void bw_relay_unpin(byway_group *group)
         return;
     if (relay->own_stream)
         device->ops->stream_destroy(device, relay->own_stream);
-    if (relay->capture_stream)
-        device->ops->stream_destroy(device, relay->capture_stream);
+    bw_order_release(relay);
     if (relay->office_on_gpu)
         device->ops->unpin(device, relay->office);
 }
@@ -103,6 +106,7 @@ void bw_relay_free(byway_group *group)
     if (!relay)
         return;
     bw_graphs_free(relay);
+    bw_order_free(relay);
     for (; relay->jobs_out < relay->jobs_in; relay->jobs_out++)
         free(relay->jobs[relay->jobs_out % BW_LOG].program);
     if (relay->office)

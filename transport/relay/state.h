@@ -32,6 +32,11 @@ struct bw_job {
     bool held; /* its poster is still reading the program */
 };
 
+static inline unsigned bw_job_hold(const struct bw_job *job)
+{
+    return job->ticket ? BW_HOLD_POSTED : BW_HOLD_GRAPHS;
+}
+
 enum bw_run_phase {
     BW_ARRIVING,
     BW_SCREENING,
@@ -78,9 +83,10 @@ struct bw_relay {
     size_t office_bytes; /* crates follow it, if the rank has remote peers */
     uint64_t office_on_gpu;
     uint64_t panel;
+    uint64_t copying; /* the ledger's, on the GPU; or 0 */
     void *own_stream;
     uint64_t own_stream_id;
-    void *capture_stream; /* all that is captured goes on it, so a graph keeps the posting order */
+    void *order; /* an event: see order.h */
 
     /* Under the group's `lock`. */
     struct bw_desk eager;
@@ -91,14 +97,18 @@ struct bw_relay {
     uint64_t jobs_in;
     uint64_t jobs_out;
     uint64_t numbered; /* the latest call's number, unless `late` */
-    bool late;         /* a graph may come between calls, so they are numbered as they begin */
+    /* A graph may come between calls, so they follow `order`, and are numbered as they begin. It
+     * may be read without the lock, and orders nothing. */
+    atomic_bool late;
     struct bw_shelf *shelf;
+    pthread_t posters[BW_LOG]; /* by ticket */
+    pthread_t capturer;        /* of the latest graph */
 
     /* Stored under that lock, and read anywhere with bw_load(). */
     bw_u64 posted;        /* calls with a request */
     bw_u64 gpu_until;     /* the latest of them that is on a stream */
+    bw_u64 stream_until;  /* and that is on a caller's */
     bw_u64 cpu_stage;     /* the id of the latest stage that the CPU has begun */
-    bw_u64 tasks_out;     /* the GPU has tasks of that stage */
     bw_u64 good;          /* these succeeded; any thread may raise it */
     bw_u64 finished_well; /* the ledger's `finished` before any failure; likewise */
     bw_u64 has_lent;      /* a peer's kernel has been let at a caller's buffer */
@@ -107,6 +117,7 @@ struct bw_relay {
     /* Held while a batch or GPU work is posted, waits for room included. */
     pthread_mutex_t post_lock;
     struct bw_clerk clerk;
+    struct bw_capture_stream *capture_streams;
     uint64_t steps;         /* put on streams for the eager desk */
     uint64_t entries;       /* put on streams apart from those, */
     bw_u64 charged[BW_LOG]; /* and as that stood after each call, by ticket */
@@ -123,13 +134,6 @@ struct bw_relay {
 static inline uint64_t bw_ledger_on_gpu(const byway_group *group, size_t offset)
 {
     return group->home_on_gpu + offsetof(struct bw_home, ledger) + offset;
-}
-
-/* No call is part way through. */
-static inline bool bw_ledger_rests(const struct bw_ledger *ledger)
-{
-    uint64_t entered = bw_load(&ledger->entered);
-    return bw_load(&ledger->finished) >= BW_CALL_END(entered);
 }
 
 #endif

@@ -1,6 +1,6 @@
 /* What can be told of a rank's collectives from any thread, without a lock. */
 #include "transport/failure.h"
-#include "transport/relay/state.h"
+#include "transport/relay/graphs.h"
 #include "transport/wait.h"
 
 uint64_t bw_relay_posted(const byway_group *group)
@@ -36,16 +36,46 @@ void bw_relay_note_success(byway_group *group)
     raise_to(&relay->finished_well, finished);
 }
 
+static uint64_t successes(const struct bw_relay *relay)
+{
+    return bw_max(bw_load(&relay->good) + 1, bw_load(&relay->ledger->completed_at_failure)) - 1;
+}
+
 bool bw_relay_succeeded(byway_group *group, uint64_t count)
 {
     struct bw_relay *relay = group->relay;
-    if (bw_load(&relay->good) >= count)
+    if (successes(relay) >= count)
         return true;
     uint64_t completed = bw_load(&relay->ledger->completed);
     if (completed < count || bw_failed(group))
         return false;
     raise_to(&relay->good, completed);
     return true;
+}
+
+bool bw_relay_awaits_stream(const byway_group *group)
+{
+    return bw_load(&group->relay->stream_until) > successes(group->relay);
+}
+
+bool bw_relay_follows_graphs(const byway_group *group)
+{
+    return atomic_load_explicit(&group->relay->late, memory_order_relaxed);
+}
+
+bool bw_relay_is_replaying(const byway_group *group)
+{
+    return bw_load(&group->relay->office->replay.reached) != 0;
+}
+
+bool bw_relay_was_posted_by(const byway_group *group, pthread_t thread)
+{
+    struct bw_relay *relay = group->relay;
+    bool found = bw_graphs_exist(relay) && pthread_equal(relay->capturer, thread);
+    uint64_t oldest = bw_max(successes(relay), bw_max(relay->posted, BW_LOG) - BW_LOG);
+    for (uint64_t ticket = relay->posted; ticket > oldest && !found; ticket--)
+        found = pthread_equal(relay->posters[ticket % BW_LOG], thread);
+    return found;
 }
 
 bool bw_relay_gpu_is_idle(const byway_group *group)
@@ -57,7 +87,7 @@ bool bw_relay_gpu_is_idle(const byway_group *group)
     bool in_kernel =
         entered > bw_load(&relay->ledger->finished) && entered != bw_load(&relay->cpu_stage);
     return bw_load(&relay->ledger->completed) >= bw_load(&relay->gpu_until) && !in_kernel &&
-           !bw_load(&relay->office->replay.reached) &&
+           !bw_relay_is_replaying(group) &&
            bw_load(&relay->office->strays_over) >= bw_load(&relay->strays);
 }
 
@@ -90,7 +120,7 @@ bool bw_relay_is_quiet(const byway_group *group)
 void bw_relay_release(byway_group *group)
 {
     struct bw_relay *relay = group->relay;
-    if (!relay)
+    if (!relay || !bw_may_drain(group))
         return;
     bw_store(&relay->ledger->clean, 1);
     if (!bw_load(&relay->blanked))

@@ -17,6 +17,7 @@
 #include "transport/flood.h"
 #include "transport/probe/rounds.h"
 #include "transport/relay/record.h"
+#include "transport/watchdog.h"
 
 #define REMEMBERED 16
 #define NAMED 4
@@ -46,8 +47,8 @@ struct bw_lookout {
     uint64_t mark;
     bw_time waited;
     bw_time stalled;
-    bw_time due; /* when the roll call that this rank needs is over, by `waited`; or 0 */
-    bool warned;
+    bw_time due;    /* when the roll call that this rank needs is over, by `waited`; or 0 */
+    bw_time warned; /* `waited`, at the latest warning */
 
     uint64_t roll_number;
     bw_time roll_age;
@@ -77,13 +78,15 @@ static void compare(byway_group *group, const struct heard *heard)
 static void mind_departures(byway_group *group, const struct heard *heard)
 {
     char call[BW_CALL_TEXT];
-    BW_EACH_PEER (peer, group)
-        if (atomic_load(&peer->left) && peer->collectives < heard->call.number)
-            bw_group_fail(group, bw_fail(BYWAY_ERR_PEER,
-                                         "rank %d left the group while rank %d's collective "
-                                         "#%" PRIu64 ", %s, was waiting for it",
-                                         peer->rank, heard->origin, heard->call.number,
-                                         bw_summary_text(&heard->call.summary, call)));
+    BW_EACH_PEER (peer, group) {
+        if (!atomic_load(&peer->left) || peer->collectives >= heard->call.number)
+            continue;
+        bw_error_set("rank %d left the group while rank %d's collective #%" PRIu64
+                     ", %s, was waiting for it",
+                     peer->rank, heard->origin, heard->call.number,
+                     bw_summary_text(&heard->call.summary, call));
+        bw_group_fail_left(group);
+    }
 }
 
 static bool was_heard(const struct bw_lookout *lookout, const struct announcement *call)
@@ -170,6 +173,16 @@ static void describe_absentee(const struct absentee *absentee, char *text, size_
         bw_text_append(text, size, ": it has begun no collective.");
 }
 
+static void describe_roll(const struct bw_lookout *lookout, char *text, size_t size)
+{
+    for (unsigned i = 0; i < bw_min(lookout->absent_count, NAMED); i++)
+        describe_absentee(&lookout->absent[i], text, size);
+    if (lookout->absent_count > NAMED)
+        bw_text_append(text, size, " So it is with %u more.", lookout->absent_count - NAMED);
+    if (!lookout->absent_count)
+        bw_text_append(text, size, " Every rank that answers has begun it.");
+}
+
 static void report_late(byway_group *group, const struct announcement *call, bool fatal)
 {
     struct bw_lookout *lookout = group->relay->lookout;
@@ -178,17 +191,12 @@ static void report_late(byway_group *group, const struct announcement *call, boo
     bw_text_append(text, sizeof text, "rank %d's collective #%" PRIu64 ", %s, has waited %.1f s%s.",
                    group->rank, call->number, bw_summary_text(&call->summary, own),
                    bw_seconds(lookout->waited), fatal ? ", the `operation` deadline" : "");
-    for (unsigned i = 0; i < bw_min(lookout->absent_count, NAMED); i++)
-        describe_absentee(&lookout->absent[i], text, sizeof text);
-    if (lookout->absent_count > NAMED)
-        bw_text_append(text, sizeof text, " So it is with %u more.", lookout->absent_count - NAMED);
-    if (!lookout->absent_count)
-        bw_text_append(text, sizeof text, " Every rank that answers has begun it.");
+    describe_roll(lookout, text, sizeof text);
     if (fatal)
         bw_group_fail(group, bw_fail(BYWAY_ERR_TIMEOUT, "%s", text));
     else
         bw_log(BW_LOG_WARN, "%s", text);
-    lookout->warned = true;
+    lookout->warned = lookout->waited;
     lookout->due = 0;
 }
 
@@ -202,7 +210,7 @@ static void mind_deadlines(byway_group *group, struct announcement *call)
 {
     struct bw_lookout *lookout = group->relay->lookout;
     bw_time operation = group->config->timeouts.operation;
-    bw_time next = lookout->warned ? operation : operation / 10;
+    bw_time next = bw_earlier(bw_next_warning(group, lookout->warned), operation);
     if (lookout->due && lookout->waited >= lookout->due) {
         report_late(group, call, lookout->waited >= operation);
     } else if (!lookout->due && lookout->waited + ROLL_CALL >= next) {
@@ -213,13 +221,62 @@ static void mind_deadlines(byway_group *group, struct announcement *call)
     }
 }
 
+/* False if the rank is in no collective. */
+static bool find_open_call(const byway_group *group, struct announcement *call)
+{
+    const struct bw_ledger *ledger = &group->home->ledger;
+    call->number = BW_CALL_NUMBER(bw_load(&ledger->entered));
+    return !bw_ledger_rests(ledger) && bw_log_find(ledger, call->number, &call->summary);
+}
+
+bool bw_relay_call_roll(byway_group *group)
+{
+    struct announcement call = {.calls_roll = true};
+    if (!find_open_call(group, &call))
+        return false;
+    if (!roll_is_fresh(group->relay->lookout, call.number))
+        announce(group, &call);
+    return true;
+}
+
+static bool is_in_roll_s_call(const byway_group *group, struct announcement *call)
+{
+    return find_open_call(group, call) && call->number == group->relay->lookout->roll_number;
+}
+
+/* Answers come close together, so the first shortens the wait. */
+bool bw_relay_roll_is_over(const byway_group *group, bw_time waited)
+{
+    return bw_failed(group) || !is_in_roll_s_call(group, &(struct announcement){0}) ||
+           waited >= (group->relay->lookout->absent_count ? ROLL_CALL / 10 : ROLL_CALL);
+}
+
+void bw_relay_describe_wait(const byway_group *group, char *text, size_t size)
+{
+    struct announcement call;
+    char own[BW_CALL_TEXT];
+    if (!is_in_roll_s_call(group, &call))
+        return;
+    bw_text_append(text, size, " its collective #%" PRIu64 ", %s, was waiting.", call.number,
+                   bw_summary_text(&call.summary, own));
+    describe_roll(group->relay->lookout, text, size);
+}
+
 static uint64_t mark_of(const struct bw_ledger *ledger)
 {
     return bw_load(&ledger->entered) + bw_load(&ledger->finished) + bw_load(&ledger->progress);
 }
 
-/* Does the stage wait for nothing now but links between GPUs? Either the rank's GPU has a task and
- * does not finish it, or its kernel waits and every rank of its island has come as far. */
+/* The rank is past the stage, or all the blocks of its kernel for it are running. */
+static bool has_reached(const struct bw_ledger *ledger, uint64_t id)
+{
+    return bw_load(&ledger->started) >= id || bw_load(&ledger->finished) >= id ||
+           bw_load(&ledger->entered) > id;
+}
+
+/* Does the stage wait for nothing now but links between GPUs? Either a task's kernel is running and
+ * does not end, or a fused kernel waits and every rank of its island is awake and has come as far.
+ */
 static bool is_on_a_link(const byway_group *group, uint64_t id)
 {
     const struct bw_relay *relay = group->relay;
@@ -230,30 +287,25 @@ static bool is_on_a_link(const byway_group *group, uint64_t id)
             continue;
         const struct bw_home *home = peer->remote ? NULL : atomic_load(&peer->home);
         crosses |= peer->chosen == BYWAY_PATH_P2P;
-        all_there &=
-            home && bw_max(bw_load(&home->ledger.entered), bw_load(&home->ledger.finished)) >= id;
+        all_there &= home && bw_is_awake(peer) && has_reached(&home->ledger, id);
     }
     if (id != bw_load(&relay->cpu_stage))
         return crosses && all_there && id > bw_load(&relay->ledger->finished);
-    return crosses && bw_load(&relay->tasks_out);
+    return crosses && bw_load(&relay->ledger->copying);
 }
 
-/* Where there are several links, which one it was is not known, so they are all tried again. */
+/* Only a trial condemns a link, so the next group is made to try them all again. */
 static void report_stall(byway_group *group, const struct announcement *call)
 {
     char own[BW_CALL_TEXT];
-    unsigned mapped = 0;
-    BW_EACH_ATTACHED (peer, group)
-        mapped += peer->peer_lane && !bw_is_self(peer);
     BW_EACH_ATTACHED (peer, group)
         if (peer->chosen == BYWAY_PATH_P2P)
-            (mapped == 1 ? bw_probe_note_stall : bw_probe_forget)(peer);
+            bw_probe_forget(peer);
     bw_error_set("rank %d's collective #%" PRIu64 ", %s, over p2p has stalled: its peers are "
                  "there, and nothing has crossed to or from %s for %.1f s, the `stall` deadline. A "
-                 "new group will %s",
+                 "new group will probe that GPU's links again",
                  group->rank, call->number, bw_summary_text(&call->summary, own),
-                 group->device->id.bus_id, bw_seconds(group->relay->lookout->stalled),
-                 mapped == 1 ? "not use p2p for this pair" : "probe that GPU's links again");
+                 group->device->id.bus_id, bw_seconds(group->relay->lookout->stalled));
     bw_group_fail(group, BYWAY_ERR_TIMEOUT);
 }
 
@@ -286,8 +338,7 @@ void bw_relay_watch(byway_group *group, bw_time elapsed)
     lookout->number = call.number;
     if (!same_call || mark != lookout->mark) {
         lookout->mark = mark;
-        lookout->waited = lookout->stalled = lookout->due = 0;
-        lookout->warned = false;
+        lookout->waited = lookout->stalled = lookout->due = lookout->warned = 0;
     }
     if (!same_call || !bw_log_find(relay->ledger, call.number, &call.summary))
         return;
@@ -296,7 +347,7 @@ void bw_relay_watch(byway_group *group, bw_time elapsed)
     if (bw_ledger_rests(relay->ledger) || bw_failed(group))
         return;
     lookout->waited += elapsed;
-    lookout->stalled += is_on_a_link(group, id) ? elapsed : 0;
+    lookout->stalled = is_on_a_link(group, id) ? lookout->stalled + elapsed : 0;
     if (lookout->stalled >= group->config->timeouts.stall)
         report_stall(group, &call);
     else

@@ -9,6 +9,7 @@
 #include "base/descriptor.h"
 #include "base/file_limit.h"
 #include "transport/control.h"
+#include "transport/hold.h"
 #include "transport/relay/layout.h"
 
 /* What a rank's rings to and from its peers may come to. That leaves room under 64 MiB for the
@@ -80,6 +81,7 @@ byway_status bw_home_create(byway_group *group)
     group->home_bytes = home_bytes_for(group, group->ranks);
     BW_TRY(make_segment(group->home_bytes, &group->home_fd, &home));
     group->home = home;
+    bw_hold_init(group);
     atomic_store(&group->peers[group->rank].home, group->home);
     return BYWAY_OK;
 }

@@ -16,6 +16,7 @@ byway_status bw_gate_close_step(struct bw_end *end)
 {
     struct bw_flags flags = {.end = end};
     bw_flags_wait(&flags, &end->mine->done, end->track.job_last->number + 1);
+    bw_flags_end_job(&flags);
     return bw_flags_send(&flags);
 }
 
@@ -55,12 +56,15 @@ static byway_status copy_chunk(struct bw_flags *flags, enum bw_role role, uint64
     uint64_t signature = mapped ? bw_peer_signature(end, call->number) : 0;
     if (mapped && !signature && role == BW_SENDER)
         bw_flags_wait(flags, &end->theirs->gate, call->number + 1);
-    bw_flags_copying(flags, true);
+    bool by_kernel = mapped && !signature;
+    if (!by_kernel)
+        bw_flags_copying(flags, true);
     BW_TRY(bw_flags_send(flags));
-    bw_flags_copying(flags, false);
+    if (!by_kernel)
+        bw_flags_copying(flags, false);
     if (call->remote && role == BW_RECEIVER)
         return bw_copy_to_lender(end, own, ring, bytes);
-    if (!mapped || signature) {
+    if (!by_kernel) {
         uint64_t shared = signature & BW_SIGN_DEVICE ? lane : ring;
         return device->ops->copy(device, end->track.stream, role == BW_SENDER ? shared : own,
                                  role == BW_SENDER ? own : shared, bytes);
@@ -73,6 +77,7 @@ static byway_status copy_chunk(struct bw_flags *flags, enum bw_role role, uint64
         .signature = bw_on_gpu(end, bw_signature_at(end->channel, !role, call->number)),
         .device_to = role == BW_SENDER ? lane : own,
         .device_from = role == BW_SENDER ? own : lane,
+        .copying = bw_copying_flag(end),
     };
     /* Few blocks, since each reads two words of host memory, and those reads queue up. */
     unsigned blocks = bw_min(bytes / (256 * BW_KIB) + 1, BW_BLOCKS);
@@ -116,8 +121,10 @@ static byway_status pump_step(struct bw_end *end, bool *finished)
         bw_flags_arrive(&flags);
     BW_TRY(bw_pump_chunk(&flags, end->role, (uintptr_t)call->buffer));
     *finished = end->track.at == bw_call_end(call);
-    if (*finished)
+    if (*finished) {
+        bw_flags_end_job(&flags);
         bw_flags_write(&flags, &end->mine->done, call->number + 1);
+    }
     return bw_flags_send(&flags);
 }
 

@@ -72,6 +72,11 @@ INLINE void relax(void)
 {
 }
 
+/* OpenCL C has no trap. No kernel that waits is launched on these GPUs. */
+INLINE void trap(void)
+{
+}
+
 /* Intel's compiler makes an atomic load a read-modify-write, which host memory and PCIe
  * peers need not support. So flags are plain aligned words, with fences. */
 INLINE bw_u64 load_flag(bw_u64 address)

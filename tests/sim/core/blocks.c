@@ -131,6 +131,13 @@ static void sleep_until(bw_time time)
     bw_sim_fibre_yield();
 }
 
+void bw_sim_block_trap(void)
+{
+    fputs("simulator: a kernel has trapped\n", stderr);
+    atomic_store(&running->context->error, BW_SIM_ILLEGAL_ADDRESS);
+    sleep_until(BW_SIM_NEVER);
+}
+
 static struct bw_sim_route route_or_stop(uint64_t address, uint64_t bytes, unsigned access)
 {
     struct bw_sim_route route = {0};

@@ -7,6 +7,7 @@
 unsigned bw_sim_block_index(void);
 unsigned bw_sim_block_count(void);
 void bw_sim_block_relax(void);
+void bw_sim_block_trap(void); /* a sticky error; it does not return */
 
 /* These do not return from an illegal access, or from a link that hangs. */
 uint64_t bw_sim_block_load(uint64_t address);

@@ -280,6 +280,54 @@ int bw_sim_capture_join(struct bw_sim_context *context, void *handle, const void
     return bw_sim_unlock(join(stream, tip));
 }
 
+/* Puts a mark on the stream that `tip` stands for. Holds the lock only if it succeeds. */
+static int lock_and_mark(const void *graph, const void *tip, struct bw_sim_node **node)
+{
+    pthread_mutex_lock(&bw_sim_engine_lock);
+    const struct bw_sim_capture *capture = captures;
+    while (capture && capture->graph != graph)
+        capture = capture->next;
+    for (unsigned lane = 0; capture && lane < capture->graph->lane_count; lane++) {
+        if (capture->streams[lane] != tip)
+            continue;
+        int result = bw_sim_capture_work(capture->streams[lane], &mark, NULL, 0);
+        *node = capture->graph->last;
+        return result == BW_SIM_OK ? result : bw_sim_unlock(result);
+    }
+    return bw_sim_unlock(BW_SIM_INVALID_VALUE);
+}
+
+int bw_sim_graph_add_wait(void *graph, const void *tip, void *event)
+{
+    struct bw_sim_node *node = NULL;
+    BW_SIM_TRY(lock_and_mark(graph, tip, &node));
+    node->awaits = event;
+    return bw_sim_unlock(BW_SIM_OK);
+}
+
+int bw_sim_graph_add_record(void *graph, const void *tip, void *event, void **handle)
+{
+    struct bw_sim_node *node = NULL;
+    BW_SIM_TRY(lock_and_mark(graph, tip, &node));
+    node->records = event;
+    *handle = node;
+    return bw_sim_unlock(BW_SIM_OK);
+}
+
+/* Of a launch's records of one event, the last stands. */
+int bw_sim_graph_add_edge(void *graph, const void *tip, void *handle)
+{
+    struct bw_sim_node *node = NULL;
+    BW_SIM_TRY(lock_and_mark(graph, tip, &node));
+    const struct bw_sim_node *first = ((struct bw_sim_graph *)graph)->first;
+    while (first && first != handle)
+        first = first->next;
+    if (!first || !first->records || first->lane != node->lane)
+        return bw_sim_unlock(BW_SIM_INVALID_VALUE);
+    node->records = first->records;
+    return bw_sim_unlock(BW_SIM_OK);
+}
+
 const void *bw_sim_capture_tip(struct bw_sim_context *context, void *handle)
 {
     struct bw_sim_stream *stream = NULL;

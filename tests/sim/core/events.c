@@ -63,6 +63,25 @@ int bw_sim_event_record(struct bw_sim_context *context, void *handle, void *stre
     return bw_sim_unlock(record(*find_event(handle), stream));
 }
 
+int bw_sim_event_point(const void *handle, struct bw_sim_point *point)
+{
+    const struct event *event = *find_event(handle);
+    if (!event)
+        return BW_SIM_INVALID_HANDLE;
+    *point = event->recorded;
+    return BW_SIM_OK;
+}
+
+int bw_sim_event_set(const void *handle, struct bw_sim_point point)
+{
+    struct event *event = *find_event(handle);
+    if (!event)
+        return BW_SIM_INVALID_HANDLE;
+    event->recorded = point;
+    event->captured.capture = 0;
+    return BW_SIM_OK;
+}
+
 static int query(const struct event *event)
 {
     if (!event)

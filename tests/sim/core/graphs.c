@@ -166,9 +166,14 @@ static int add_nodes(const struct bw_sim_graph *graph, struct bw_sim_stream **la
 {
     for (struct bw_sim_node *node = graph->first; node; node = node->next) {
         struct bw_sim_stream *lane = lanes[graph->branches ? node->lane : 0];
-        BW_SIM_TRY(node->after ? follow(lane, node->after->launched)
-                               : bw_sim_engine_add(lane, &node->work, node->data, node->bytes));
+        struct bw_sim_point point = node->after ? node->after->launched : (struct bw_sim_point){0};
+        if (node->awaits)
+            BW_SIM_TRY(bw_sim_event_point(node->awaits, &point));
+        BW_SIM_TRY(point.stream ? follow(lane, point)
+                                : bw_sim_engine_add(lane, &node->work, node->data, node->bytes));
         node->launched = bw_sim_end_of(lane);
+        if (node->records)
+            BW_SIM_TRY(bw_sim_event_set(node->records, node->launched));
     }
     return BW_SIM_OK;
 }

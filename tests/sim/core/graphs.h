@@ -40,6 +40,15 @@ int bw_sim_refuse_branch(struct bw_sim_context *context, void *handle);
 const void *bw_sim_capture_tip(struct bw_sim_context *context, void *handle);
 int bw_sim_capture_join(struct bw_sim_context *context, void *handle, const void *tip);
 
+/* Nodes for events that are outside the capture. A wait goes on the stream that `tip` stands for.
+ */
+int bw_sim_graph_add_wait(void *graph, const void *tip, void *event);
+
+/* A record follows `tip`, and nothing follows it. It can be made to follow a later tip of the same
+ * stream as well. */
+int bw_sim_graph_add_record(void *graph, const void *tip, void *event, void **node);
+int bw_sim_graph_add_edge(void *graph, const void *tip, void *node);
+
 int bw_sim_graph_destroy(void *graph);
 int bw_sim_graph_instantiate(void *graph, void **instance);
 int bw_sim_instance_launch(struct bw_sim_context *context, void *instance, void *handle);

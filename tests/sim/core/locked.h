@@ -30,7 +30,9 @@ struct bw_sim_node {
     struct bw_sim_node *next;
     unsigned lane;
     const struct bw_sim_node *after; /* for a mark: the node that it waits for, if any */
-    struct bw_sim_point launched;    /* where the latest launch put it */
+    void *awaits;                 /* or the event that it waits for, as that stands at a launch */
+    void *records;                /* the event that each launch records at this node */
+    struct bw_sim_point launched; /* where the latest launch put it */
     struct bw_sim_work work;
     size_t bytes;
     max_align_t data[];
@@ -51,6 +53,10 @@ struct bw_sim_graph {
     struct bw_sim_node *last;
     struct bw_sim_reference *references;
 };
+
+/* events.c. An event that has been destroyed is BW_SIM_INVALID_HANDLE. */
+int bw_sim_event_point(const void *handle, struct bw_sim_point *point);
+int bw_sim_event_set(const void *handle, struct bw_sim_point point);
 
 /* graphs.c */
 struct bw_sim_graph *bw_sim_graph_make(void);

@@ -19,15 +19,32 @@ int cuStreamEndCapture(void *stream, void **graph)
 int cuStreamGetCaptureInfo_v2(void *stream, int *status, uint64_t *id, void **graph,
                               const void ***dependencies, size_t *dependency_count)
 {
+    static _Thread_local const void *tip;
     struct bw_sim_context *context = NULL;
     unsigned long long found = 0;
     BW_SIM_TRY(bw_sim_current(&context));
-    if (dependencies || dependency_count)
-        return BW_CUDA_ERROR_NOT_SUPPORTED;
+    tip = bw_sim_capture_tip(context, stream);
+    if (dependencies)
+        *dependencies = &tip;
+    if (dependency_count)
+        *dependency_count = tip != NULL;
     BW_SIM_TRY(bw_sim_capture_info(context, stream, status, &found, graph));
     if (id && found)
         *id = found;
     return BW_CUDA_SUCCESS;
+}
+
+int cuGraphAddEventRecordNode(void **node, void *graph, const void **dependencies, size_t count,
+                              void *event)
+{
+    return count == 1 ? bw_sim_graph_add_record(graph, *dependencies, event, node)
+                      : BW_CUDA_ERROR_NOT_SUPPORTED;
+}
+
+int cuGraphAddDependencies(void *graph, const void **from, const void **to, size_t count)
+{
+    return count == 1 ? bw_sim_graph_add_edge(graph, *from, (void *)*to)
+                      : BW_CUDA_ERROR_NOT_SUPPORTED;
 }
 
 int cuThreadExchangeStreamCaptureMode(int *mode)

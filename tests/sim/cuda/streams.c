@@ -92,5 +92,9 @@ int cuStreamWaitEvent(void *stream, void *event, unsigned flags)
 {
     struct bw_sim_context *context = NULL;
     BW_SIM_TRY(bw_sim_current(&context));
-    return flags ? BW_CUDA_ERROR_INVALID_VALUE : bw_sim_event_await(context, event, stream);
+    if (flags != BW_CU_EVENT_WAIT_EXTERNAL)
+        return flags ? BW_CUDA_ERROR_INVALID_VALUE : bw_sim_event_await(context, event, stream);
+    void *graph = NULL;
+    BW_SIM_TRY(bw_sim_capture_info(context, stream, &(int){0}, NULL, &graph));
+    return bw_sim_graph_add_wait(graph, bw_sim_capture_tip(context, stream), event);
 }

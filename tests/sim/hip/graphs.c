@@ -44,6 +44,33 @@ hipError_t hipStreamUpdateCaptureDependencies(hipStream_t stream, hipGraphNode_t
     return BW_hipSuccess;
 }
 
+/* The node is on the stream at once, so the stream's tip stands for it. */
+hipError_t hipGraphAddEventWaitNode(hipGraphNode_t *node, hipGraph_t graph,
+                                    const hipGraphNode_t *dependencies, size_t count,
+                                    hipEvent_t event)
+{
+    HIP_TRY(count == 1 ? bw_sim_graph_add_wait(graph, *dependencies, event)
+                       : BW_hipErrorNotSupported);
+    *node = *dependencies;
+    return BW_hipSuccess;
+}
+
+hipError_t hipGraphAddEventRecordNode(hipGraphNode_t *node, hipGraph_t graph,
+                                      const hipGraphNode_t *dependencies, size_t count,
+                                      hipEvent_t event)
+{
+    return bw_sim_hip_result(
+        count == 1 ? bw_sim_graph_add_record(graph, *dependencies, event, (void **)node)
+                   : BW_hipErrorNotSupported);
+}
+
+hipError_t hipGraphAddDependencies(hipGraph_t graph, const hipGraphNode_t *from,
+                                   const hipGraphNode_t *to, size_t count)
+{
+    return bw_sim_hip_result(count == 1 ? bw_sim_graph_add_edge(graph, *from, *to)
+                                        : BW_hipErrorNotSupported);
+}
+
 hipError_t hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode)
 {
     return bw_sim_hip_result(bw_sim_capture_exchange_mode((int *)mode));

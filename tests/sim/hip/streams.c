@@ -74,6 +74,11 @@ hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream)
     return bw_sim_hip_result(bw_sim_event_record(context, event, stream));
 }
 
+hipError_t hipEventQuery(hipEvent_t event)
+{
+    return bw_sim_hip_result(bw_sim_event_query(event));
+}
+
 /* A wait can make a capture's branch its own ancestor, and HIP then overflows the stack when the
  * capture ends. So here no branch may wait. */
 hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags)

@@ -20,6 +20,7 @@ typedef unsigned int vector16 __attribute__((vector_size(16), may_alias));
 #define block_count bw_sim_block_count
 #define clock_ns() ((bw_u64)bw_now())
 #define relax bw_sim_block_relax
+#define trap bw_sim_block_trap
 #define load_flag bw_sim_block_load
 #define peek_flag bw_sim_block_load
 #define fence_total fence_system
