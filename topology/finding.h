@@ -20,6 +20,7 @@ struct bw_finding {
     enum bw_severity severity;
     char why[640];
     char cure[320];
+    size_t host; /* of a file; set by the survey */
     size_t gpu_count;
     int *gpus;
 };

@@ -59,6 +59,22 @@ static byway_status check_room(size_t count, int limit, const char *what)
     return bw_fail(BYWAY_ERR_CONFIG, "there are more %s than the limit of %d", what, limit);
 }
 
+byway_status bw_machines_add(struct bw_machines *hosts, struct bw_machine **machine)
+{
+    if (hosts->count == BW_HOSTS_MAX)
+        return bw_fail(BYWAY_ERR_CONFIG, "there are more than %d hosts", BW_HOSTS_MAX);
+    *machine = BW_PUSH(hosts->items, hosts->count);
+    return *machine ? BYWAY_OK : bw_fail_memory();
+}
+
+void bw_machines_clear(struct bw_machines *hosts)
+{
+    for (size_t i = 0; i < hosts->count; i++)
+        bw_machine_clear(&hosts->items[i]);
+    free(hosts->items);
+    *hosts = (struct bw_machines){0};
+}
+
 byway_status bw_machine_add_node(struct bw_machine *machine, enum bw_node_kind kind, int parent,
                                  const char *bus_id, int *node)
 {

@@ -14,6 +14,7 @@
 #include "topology/finding.h"
 #include "topology/trial.h"
 
+#define BW_HOSTS_MAX 1024
 #define BW_GPUS_MAX 1024
 #define BW_NICS_MAX 4096
 #define BW_NODES_MAX 65536
@@ -146,6 +147,16 @@ struct bw_machine {
 };
 
 void bw_machine_clear(struct bw_machine *machine);
+
+/* The hosts of one file, in its order. */
+struct bw_machines {
+    size_t count;
+    struct bw_machine *items;
+};
+
+/* Gives a zeroed machine, which the next one may move. */
+byway_status bw_machines_add(struct bw_machines *hosts, struct bw_machine **machine);
+void bw_machines_clear(struct bw_machines *hosts);
 
 /* Each gives the position of what it added. `bus_id` may be empty. */
 byway_status bw_machine_add_node(struct bw_machine *machine, enum bw_node_kind kind, int parent,

@@ -16,9 +16,10 @@ typedef struct byway_topology_options {
     size_t size;
     const char *input;       /* a file or folder, as for `topo-show --input`; NULL: this machine */
     const char *policy_file; /* applied with the system's and the user's; or NULL */
+    size_t host;             /* which of a file's hosts the handle describes, from 0 */
 } byway_topology_options;
 
-#define BYWAY_TOPOLOGY_OPTIONS_INIT BYWAY_SIZED_(byway_topology_options, NULL, NULL)
+#define BYWAY_TOPOLOGY_OPTIONS_INIT BYWAY_SIZED_(byway_topology_options, NULL, NULL, 0)
 
 /* NULL options mean the defaults. A machine without GPUs is no error. Verdicts in the probe cache
  * are taken up. Thread-safe. */
@@ -27,6 +28,9 @@ BYWAY_API byway_status byway_topology_open(const byway_topology_options *options
 
 /* NULL is accepted. */
 BYWAY_API void byway_topology_close(byway_topology *topology);
+
+/* How many hosts the file describes; 1 for this machine. Returns -1 for NULL. */
+BYWAY_API int byway_topology_host_count(const byway_topology *topology);
 
 /* Counts GPUs and partitions, hidden ones too. Returns -1 for NULL. */
 BYWAY_API int byway_topology_gpu_count(const byway_topology *topology);

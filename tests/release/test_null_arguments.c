@@ -79,7 +79,7 @@ static void without_a_handle(void **state)
     REFUSED(byway_topology_probe(NULL, 0, 0));
     assert_true(byway_group_rank(NULL) == -1 && byway_group_size(NULL) == -1);
     assert_true(byway_group_gpu(NULL) == -1 && byway_group_lost_rank(NULL) == -1);
-    assert_true(byway_topology_gpu_count(NULL) == -1);
+    assert_true(byway_topology_gpu_count(NULL) == -1 && byway_topology_host_count(NULL) == -1);
     WORKS(byway_group_destroy(NULL));
     WORKS(byway_group_discard(NULL));
     byway_batch_destroy(NULL);

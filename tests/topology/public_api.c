@@ -1,8 +1,11 @@
 /* <byway/topology.h> through the shared library, on three simulated GPUs with 0-2 broken. */
 #include <byway/byway.h>
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "tests/topology/testing.h"
 
@@ -73,11 +76,33 @@ static void bad_arguments_are_named(void **state)
     assert_null(other);
 }
 
+static void each_host_of_a_file_can_be_opened(void **state)
+{
+    static const char text[] = "<system><cpu host_hash='1'/><cpu host_hash='2'>"
+                               "<pci busid='0000:17:00.0'><gpu/></pci></cpu></system>";
+    char path[32];
+    int fd = memfd_create("hosts", 0);
+    assert_int_equal(write(fd, text, strlen(text)), strlen(text));
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    byway_topology *topology;
+    byway_topology_options options = BYWAY_TOPOLOGY_OPTIONS_INIT;
+    for (options.input = path; options.host < 2; options.host++) {
+        assert_int_equal(byway_topology_open(&options, &topology), BYWAY_OK);
+        assert_int_equal(byway_topology_host_count(topology), 2);
+        assert_int_equal(byway_topology_gpu_count(topology), options.host);
+        byway_topology_close(topology);
+    }
+    assert_int_equal(byway_topology_open(&options, &topology), BYWAY_ERR_ARGUMENT);
+    assert_int_equal(byway_topology_host_count(*state), 1);
+    close(fd);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(is_p2p_safe_here),
         cmocka_unit_test(bad_arguments_are_named),
+        cmocka_unit_test(each_host_of_a_file_can_be_opened),
     };
     unsetenv("CUDA_VISIBLE_DEVICES");
     return cmocka_run_group_tests(tests, open_topology, close_topology);

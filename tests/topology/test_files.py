@@ -1,6 +1,7 @@
 """Reading each format, refusing damaged files, and snapshots."""
 
 import gzip
+import json
 import unittest
 from pathlib import Path
 
@@ -45,7 +46,7 @@ class Formats(TopoTest):
             text = text.replace(f'numaid="{numa}"', f'host_hash="{host}" numaid="{numa}"')
         report = self.show(self.file(text))
         self.assertEqual([gpu["numa"] for gpu in report["gpus"]], [0, 2])
-        self.assertIn("0xa is shown", findings(report, "file-has-other-hosts")[0]["why"])
+        self.assertIn("Host 0 (0xa) is shown", findings(report, "file-has-other-hosts")[0]["why"])
 
     def test_hwloc_switches_are_one_fabric(self):
         devices = [machines.nvidia_device(n) for n in range(3)]
@@ -160,6 +161,62 @@ class Snapshots(TopoTest):
         ]:
             path = self.snapshot(machines.pcie_box(), edit)
             self.assertIn(message, self.expect(2, "topo-show", "--input", path).stderr)
+
+
+class SeveralHosts(TopoTest):
+    def trays(self, *links):
+        """An NCCL dump, given the NVLinks of each GPU of each host."""
+        link = '<nvlink target="fffffff:ff:ff.0" count="{}" tclass="0x068000"/>'
+        gpus = ["".join(nccl_gpu(n, link.format(c)) for n, c in enumerate(t)) for t in links]
+        text = nccl(*gpus)
+        for host in range(len(links)):
+            text = text.replace(f'numaid="{host}"', f'host_hash="0x{host}" numaid="0"')
+        return self.file(text)
+
+    def faults(self, path, *options):
+        result = self.expect(1, "topo-show", "--input", path, "--check", "--format=json", *options)
+        found = json.loads(result.stdout)["findings"]
+        found = [(f["host"], f["code"], f["gpus"]) for f in found if f["severity"] != "note"]
+        return [fault for fault in found if fault[1] != "file-has-other-hosts"]
+
+    def test_a_fault_on_any_host_fails_the_check(self):
+        good = self.trays([18, 18], [18, 18], [18, 18])
+        said = self.expect(0, "topo-show", "--input", good, "--check").stdout
+        self.assertTrue(said.startswith("OK: 0 faults in 3 hosts\n"), said)
+        for bad in range(3):
+            for links, gpus in (([18, 17], [1]), ([0, 0], [0, 1])):
+                path = self.trays(*[links if host == bad else [18, 18] for host in range(3)])
+                self.assertEqual(self.faults(path), [(bad, "nvlink-missing", [] if bad else gpus)])
+                shown = self.faults(path, f"--host={bad}")
+                self.assertEqual(shown, [(bad, "nvlink-missing", gpus)])
+        said = self.expect(1, "topo-show", "--input", path, "--check").stdout
+        self.assertIn("Host 2 (0x2): Fewer NVLinks", said)
+
+    def test_each_host_is_compared_with_what_is_expected(self):
+        path, good = self.trays([18, 18], [18]), f"{self.folder}/good.json"
+        refused = self.expect(2, "topo-show", "--input", path, "--save", good)
+        self.assertIn("a snapshot holds one host", refused.stderr)
+        self.expect(0, "topo-show", "--input", path, "--host", "0", "--save", good)
+        self.assertEqual(self.faults(path, "--expect", good), [(1, "wiring-changed", [])])
+
+    def test_hwloc_s_machines_are_not_merged(self):
+        boxes = [machines.nvidia_box(count, host=f"n{count}") for count in (2, 0, 1)]
+        inside = "".join(box.split('"2.0">')[1].removesuffix("</topology>\n") for box in boxes)
+        for text in (inside, f'<object type="System">{inside}</object>'):
+            path = self.file(f"<topology>{text}</topology>")
+            report = self.show(path)
+            self.assertEqual((report["hosts"], len(report["gpus"])), (["n2", "n0", "n1"], 2))
+            self.assertEqual(self.faults(path), [(1, "no-usable-gpu", [])])
+
+    def test_what_cannot_be_judged_whole_is_refused(self):
+        for path, options, message in (
+            (lambda: self.trays([18], [18]), ["--host", "2"], "no host 2: the last is 1"),
+            (lambda: self.trays(*[[18] * 600] * 2), [], "more than 1024 GPUs"),
+            (lambda: self.trays(*[[]] * 1025), [], "more than 1024 hosts"),
+            (lambda: self.file(machines.pcie_box() * 2), [], "damaged"),
+        ):
+            result = self.expect(2, "topo-show", "--check", "--input", path(), *options)
+            self.assertIn(message, result.stderr)
 
 
 if __name__ == "__main__":

@@ -96,9 +96,9 @@ static json_t *finding_record(const void *context, size_t index)
     json_t *gpus = json_array();
     for (size_t i = 0; i < finding->gpu_count; i++)
         json_array_append_new(gpus, json_integer(finding->gpus[i]));
-    return json_pack("{so ss so so so}", "code", string(finding->code), "severity",
-                     bw_severity_words[finding->severity], "gpus", gpus, "why",
-                     string(finding->why), "cure", text_or_null(finding->cure));
+    return json_pack("{so ss si so so so}", "code", string(finding->code), "severity",
+                     bw_severity_words[finding->severity], "host", (int)finding->host, "gpus", gpus,
+                     "why", string(finding->why), "cure", text_or_null(finding->cure));
 }
 
 /* All that is printed of a pair, apart from which it is and its hops. */
@@ -221,6 +221,11 @@ byway_status bw_show_json(const struct bw_survey *survey, const int *only)
     const struct bw_machine *machine = &survey->machine;
     printf("{\"format\": %d", FORMAT);
     BW_TRY(put(", \"host\": ", text_or_null(machine->host)));
+    json_t *hosts = json_array();
+    for (size_t i = 0; i < bw_survey_host_count(survey); i++)
+        json_array_append_new(
+            hosts, text_or_null(survey->live ? machine->host : survey->hosts.items[i].host));
+    BW_TRY(put(", \"hosts\": ", hosts));
     BW_TRY(put(", \"source\": ", string(machine->source)));
     json_t *masks = json_object();
     for (size_t i = 0; i < BW_MASK_COUNT; i++)

@@ -25,7 +25,9 @@ struct request {
     const char *save;
     const char *expect;
     const char *explain[2];
+    size_t host;
     enum format format;
+    bool has_host;
     bool probe;
     bool check;
     bool nccl_env;
@@ -42,6 +44,7 @@ static const struct bw_cli cli = {
         "\n"
         "  --input FILE     not this machine, but hwloc XML, NCCL or RCCL topology XML, a copy\n"
         "                   of the KFD topology folder, or what --save wrote\n"
+        "  --host N         of a file of several hosts, show or save this one, from 0\n"
         "  --policy FILE    apply this policy, with the system's and the user's\n"
         "  --probe          try every pair afresh with real data; exit 1 if one fails\n"
         "  --explain A B    one pair's route, and the verdict on every path; A and B are\n"
@@ -49,7 +52,7 @@ static const struct bw_cli cli = {
         "  --format FORMAT  table (the default), json, dot or svg\n"
         "  --save FILE      write a snapshot with the probe's results, as for a bug report\n"
         "  --check          a node health check: probe, and exit 1 on a failed path, a\n"
-        "                   degraded link or no usable GPU\n"
+        "                   degraded link or no usable GPU, on any host of a file\n"
         "  --expect FILE    with --check, also exit 1 if the wiring differs from this snapshot\n"
         "  --nccl-env       probe, and print the exports that keep NCCL off failed links\n"
         "  --settings       each setting's value, and where it came from\n"
@@ -61,6 +64,7 @@ static const struct bw_cli cli = {
     .options =
         (const struct option[]){
             {"input", required_argument, NULL, 'i'},
+            {"host", required_argument, NULL, 'o'},
             {"policy", required_argument, NULL, 'p'},
             {"probe", no_argument, NULL, 'r'},
             {"explain", required_argument, NULL, 'x'},
@@ -91,6 +95,10 @@ static void take_option(int option, int argc, char **argv, struct request *reque
     switch (option) {
     case 'i':
         take_file("--input", &request->input);
+        break;
+    case 'o':
+        request->host = bw_cli_number(&cli, "--host", optarg, 0, BW_HOSTS_MAX - 1);
+        request->has_host = true;
         break;
     case 'p':
         take_file("--policy", &request->policy);
@@ -131,6 +139,8 @@ static void parse(int argc, char **argv, struct request *request)
         bw_cli_refuse(&cli, "give only one of --explain, --check, --nccl-env and --settings");
     if (request->expect && !request->check)
         bw_cli_refuse(&cli, "--expect needs --check");
+    if (request->has_host && !request->input)
+        bw_cli_refuse(&cli, "--host needs --input");
     if (request->probe && request->input)
         bw_cli_refuse(&cli, "--probe tries this machine, and cannot go with --input");
     if (request->settings && (request->probe || request->save))
@@ -193,9 +203,13 @@ static void show_check(const struct bw_survey *survey)
 {
     size_t faults = count_faults(survey), passed = bw_survey_trials_passed(survey);
     bw_print(faults ? BW_BAD : BW_GOOD, "%s", faults ? "FAILED" : "OK");
-    printf(": %zu fault%s; %zu of %zu GPUs visible; %zu of %zu %strials passed\n", faults,
-           bw_plural(faults), survey->visible_count, survey->machine.gpu_count, passed,
-           survey->machine.probed_count, survey->live ? "" : "saved ");
+    printf(": %zu fault%s", faults, bw_plural(faults));
+    if (survey->hosts.count > 1)
+        printf(" in %zu hosts\n", survey->hosts.count);
+    else
+        printf("; %zu of %zu GPUs visible; %zu of %zu %strials passed\n", survey->visible_count,
+               survey->machine.gpu_count, passed, survey->machine.probed_count,
+               survey->live ? "" : "saved ");
     bw_show_findings(survey, BW_WARNING);
     /* "OK" says nothing about links that were not tried. */
     for (size_t i = 0; i < survey->findings.count; i++)
@@ -245,6 +259,11 @@ static byway_status keep_apart(const char *save, const char *other, const char *
 static byway_status check_save(const struct request *request, const struct bw_survey *survey)
 {
     const struct bw_config *config = survey->config;
+    /* A check of the snapshot would pass for a check of them all. */
+    if (survey->hosts.count > 1 && !request->has_host)
+        return bw_fail(BYWAY_ERR_CONFIG,
+                       "a snapshot holds one host, and %s has %zu; choose with --host N",
+                       request->input, survey->hosts.count);
     if (strcmp(survey->machine.source, "snapshot") != 0)
         BW_TRY(keep_apart(request->save, request->input, "the input"));
     for (size_t i = 0; i < config->file_count; i++)
@@ -271,6 +290,8 @@ static byway_status work(const struct request *request, struct bw_survey *survey
 {
     int pair[2] = {0};
     BW_TRY(bw_survey_open(request->input, request->policy, survey));
+    if (bw_survey_choose_host(survey, request->host) != BYWAY_OK)
+        return bw_fail(BYWAY_ERR_CONFIG, "--host: %s", byway_last_error());
     if (request->save)
         BW_TRY(check_save(request, survey));
     if (request->expect)

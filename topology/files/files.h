@@ -8,9 +8,16 @@
 
 #define BW_PCI_INFINIBAND 0x0207 /* a class */
 
-/* Reads any of the formats, told apart by content, into a zeroed machine, and finishes it. Only a
- * snapshot has ordinals. The caller clears the machine, even after an error. */
+/* Reads every host of any of the formats, told apart by content, and finishes them. Only a
+ * snapshot has ordinals. The caller clears the zeroed `hosts`, even after an error. */
+byway_status bw_machines_read(const char *path, struct bw_machines *hosts);
+
+/* The first host alone, where a file stands for a kind of machine. */
 byway_status bw_machine_read(const char *path, struct bw_machine *machine);
+
+/* These take the tree apart. */
+byway_status bw_hwloc_read_hosts(struct bw_xml *root, struct bw_machines *hosts);
+byway_status bw_nccl_read_hosts(struct bw_xml *root, struct bw_machines *hosts);
 
 byway_status bw_hwloc_read(struct bw_xml *root, struct bw_machine *machine);
 byway_status bw_nccl_read(struct bw_xml *root, struct bw_machine *machine);

@@ -195,33 +195,8 @@ static byway_status read_element(struct bw_xml *element, struct bw_machine *mach
     return read_pci(element, machine);
 }
 
-/* A dump of a job on several hosts repeats the same addresses under different host hashes. */
-static void keep_first_host(struct bw_xml *root, struct bw_machine *machine)
-{
-    const char *first = "";
-    bool dropped = false;
-    for (struct bw_xml **place = &root->children; *place;) {
-        struct bw_xml *cpu = *place;
-        const char *hash = bw_xml_get(cpu, "host_hash");
-        first = *first ? first : hash;
-        if (!*hash || strcmp(first, hash) == 0) {
-            place = &cpu->next;
-            continue;
-        }
-        *place = cpu->next;
-        cpu->next = NULL;
-        bw_xml_free(cpu);
-        dropped = true;
-    }
-    if (dropped)
-        bw_findings_add(&machine->findings, BW_WARNING, "file-has-other-hosts",
-                        "To see another, move one of its <cpu> elements to the top of the file.",
-                        "This file describes several hosts; only host_hash %.40s is shown", first);
-}
-
 byway_status bw_nccl_read(struct bw_xml *root, struct bw_machine *machine)
 {
-    keep_first_host(root, machine);
     for (struct bw_xml *element = root; element; element = bw_xml_following(element))
         BW_TRY(read_element(element, machine));
     BW_TRY(bw_machine_sort(machine));

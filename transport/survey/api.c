@@ -41,6 +41,8 @@ byway_status byway_topology_open(const byway_topology_options *given, byway_topo
         return bw_fail_memory();
     byway_status status = bw_survey_open(options.input, options.policy_file, &opened->survey);
     if (status == BYWAY_OK)
+        status = bw_survey_choose_host(&opened->survey, options.host);
+    if (status == BYWAY_OK)
         status = bw_survey_recall(&opened->survey);
     if (status == BYWAY_OK)
         *topology = opened;
@@ -54,6 +56,11 @@ void byway_topology_close(byway_topology *topology)
     if (topology)
         bw_survey_clear(&topology->survey);
     free(topology);
+}
+
+int byway_topology_host_count(const byway_topology *topology)
+{
+    return topology ? (int)bw_survey_host_count(&topology->survey) : -1;
 }
 
 int byway_topology_gpu_count(const byway_topology *topology)

@@ -116,10 +116,9 @@ static void put_worst_first(struct bw_findings *findings)
     free(sorted);
 }
 
-byway_status bw_survey_assess(struct bw_survey *survey, const struct bw_machine *expected)
+static void assess_host(struct bw_survey *survey, const struct bw_machine *expected)
 {
     struct bw_findings *findings = &survey->findings;
-    bw_findings_clear(findings);
     check_mask_entries(survey);
     check_visibility(survey);
     for (size_t i = 0; i < survey->machine.findings.count; i++) {
@@ -134,6 +133,52 @@ byway_status bw_survey_assess(struct bw_survey *survey, const struct bw_machine 
         bw_assess_changes(survey, expected);
     if (survey->masks_applied)
         note_assumptions(survey);
+}
+
+static const char *name_of(const struct bw_machine *machine)
+{
+    return *machine->host ? machine->host : "no name";
+}
+
+/* The findings' `gpus` stay behind, since they are positions among that host's. */
+static byway_status add_faults_of(struct bw_survey *survey, size_t host,
+                                  const struct bw_machine *expected)
+{
+    struct bw_findings *findings = &survey->findings;
+    struct bw_survey other = *survey;
+    other.findings = (struct bw_findings){0};
+    BW_TRY(bw_survey_choose_host(&other, host));
+    assess_host(&other, expected);
+    findings->incomplete |= other.findings.incomplete;
+    for (size_t i = 0; i < other.findings.count; i++) {
+        const struct bw_finding *found = &other.findings.items[i];
+        if (!bw_finding_fails_check(found))
+            continue;
+        bw_findings_add(findings, found->severity, found->code, found->cure, "Host %zu (%s): %s",
+                        host, name_of(&other.machine), found->why);
+        if (!findings->incomplete)
+            findings->items[findings->count - 1].host = host;
+    }
+    bw_findings_clear(&other.findings);
+    return BYWAY_OK;
+}
+
+byway_status bw_survey_assess(struct bw_survey *survey, const struct bw_machine *expected)
+{
+    struct bw_findings *findings = &survey->findings;
+    bw_findings_clear(findings);
+    assess_host(survey, expected);
+    if (survey->hosts.count > 1)
+        bw_findings_add(findings, BW_WARNING, "file-has-other-hosts",
+                        "To see another, give --host N.",
+                        "This file describes %zu hosts, and all are checked. Host %zu (%s) is "
+                        "shown, and a finding that names no host is its own",
+                        survey->hosts.count, survey->host, name_of(&survey->machine));
+    for (size_t i = 0; i < findings->count; i++)
+        findings->items[i].host = survey->host;
+    for (size_t host = 0; host < survey->hosts.count; host++)
+        if (host != survey->host)
+            BW_TRY(add_faults_of(survey, host, expected));
     put_worst_first(findings);
     return findings->incomplete ? bw_fail_memory() : BYWAY_OK;
 }

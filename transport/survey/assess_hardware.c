@@ -87,6 +87,7 @@ struct nvlinks {
 
 static void count_nvlinks(const struct bw_machine *machine, struct nvlinks *totals)
 {
+    memset(totals, 0, machine->gpu_count * sizeof *totals);
     for (size_t i = 0; i < machine->edge_count; i++) {
         const struct bw_edge *edge = &machine->edges[i];
         int ends[2] = {edge->a, edge->b};
@@ -115,23 +116,44 @@ static int ports_expected(const struct bw_machine *machine, const struct bw_gpu 
     return most;
 }
 
-/* Models differ in how many of their links are wired, so a GPU is measured against its like. Direct
- * links to a GPU that is not here make no edge, so off a switch the driver's count of ports is
- * used. */
-static void check_nvlinks(const struct bw_machine *machine, struct bw_findings *findings)
+static bool exceeds(const struct nvlinks *a, const struct nvlinks *b)
 {
-    struct nvlinks totals[BW_GPUS_MAX] = {0};
-    struct bw_tally missing = {0};
-    count_nvlinks(machine, totals);
+    return a->width > b->width || a->gb_per_s > 1.01 * b->gb_per_s;
+}
+
+/* Raises each GPU's `best` to the most that one like it has to a switch on `host`. */
+static void find_best(const struct bw_machine *machine, const struct bw_machine *host,
+                      struct nvlinks *best)
+{
+    struct nvlinks totals[BW_GPUS_MAX];
+    count_nvlinks(host, totals);
     for (size_t i = 0; i < machine->gpu_count; i++) {
         const struct bw_gpu *gpu = &machine->gpus[i];
-        const struct nvlinks *best = &totals[i];
-        for (size_t j = 0; gpu->fabric_known && !gpu->mig_name[0] && j < machine->gpu_count; j++)
-            if (totals[j].switched && alike(gpu, &machine->gpus[j]) &&
-                (totals[j].width > best->width || totals[j].gb_per_s > 1.01 * best->gb_per_s))
-                best = &totals[j];
+        for (size_t j = 0; gpu->fabric_known && !gpu->mig_name[0] && j < host->gpu_count; j++)
+            if (totals[j].switched && alike(gpu, &host->gpus[j]) && exceeds(&totals[j], &best[i]))
+                best[i] = totals[j];
+    }
+}
+
+/* Models differ in how many of their links are wired, so a GPU is measured against its like, on any
+ * host of its file: a whole tray can lose its links. Direct links to a GPU that is not here make no
+ * edge, so off a switch the driver's count of ports is used. */
+static void check_nvlinks(const struct bw_machine *machine, const struct bw_machines *hosts,
+                          struct bw_findings *findings)
+{
+    struct nvlinks totals[BW_GPUS_MAX];
+    struct nvlinks bests[BW_GPUS_MAX];
+    struct bw_tally missing = {0};
+    count_nvlinks(machine, totals);
+    count_nvlinks(machine, bests);
+    find_best(machine, machine, bests);
+    for (size_t i = 0; i < hosts->count; i++)
+        find_best(machine, &hosts->items[i], bests);
+    for (size_t i = 0; i < machine->gpu_count; i++) {
+        const struct bw_gpu *gpu = &machine->gpus[i];
+        const struct nvlinks *best = &bests[i];
         int ports = gpu->id.vendor == BYWAY_VENDOR_NVIDIA ? ports_expected(machine, gpu) : 0;
-        missing.gpus[i] = best != &totals[i] || ports > gpu->ports.up;
+        missing.gpus[i] = exceeds(best, &totals[i]) || ports > gpu->ports.up;
         if (best->width > totals[i].width)
             bw_tally_add(&missing, "GPU %zu has %d of %d", i, totals[i].width, best->width);
         else if (ports > gpu->ports.up)
@@ -174,7 +196,7 @@ static void check_nics(const struct bw_machine *machine, struct bw_findings *fin
 void bw_assess_hardware(struct bw_survey *survey)
 {
     check_pcie_links(&survey->machine, &survey->findings);
-    check_nvlinks(&survey->machine, &survey->findings);
+    check_nvlinks(&survey->machine, &survey->hosts, &survey->findings);
     check_xelinks(&survey->machine, &survey->findings);
     check_redirection(&survey->machine, &survey->findings);
     check_nics(&survey->machine, &survey->findings);

@@ -12,12 +12,8 @@
 /* To the policy, no vendor means no GPU. This one equals itself, and no rule can name it. */
 #define UNKNOWN_VENDOR ((byway_vendor)31)
 
-static byway_status read_input(const char *input, struct bw_survey *survey)
+static byway_status apply_masks(struct bw_machine *machine)
 {
-    struct bw_machine *machine = &survey->machine;
-    BW_TRY(bw_machine_read(input, machine));
-    if (strcmp(machine->source, "snapshot") == 0 && !bw_masks_in_environment())
-        return BYWAY_OK;
     BW_TRY(bw_masks_from_environment(machine));
     int ordinals[BW_GPUS_MAX];
     struct bw_findings reported_later = {0};
@@ -25,7 +21,36 @@ static byway_status read_input(const char *input, struct bw_survey *survey)
     bw_findings_clear(&reported_later);
     for (size_t i = 0; i < machine->gpu_count; i++)
         machine->gpus[i].id.ordinal = ordinals[i];
-    survey->masks_applied = true;
+    return BYWAY_OK;
+}
+
+static byway_status read_input(const char *input, struct bw_survey *survey)
+{
+    struct bw_machines *hosts = &survey->hosts;
+    BW_TRY(bw_machines_read(input, hosts));
+    survey->masks_applied =
+        strcmp(hosts->items[0].source, "snapshot") != 0 || bw_masks_in_environment();
+    for (size_t i = 0; survey->masks_applied && i < hosts->count; i++)
+        BW_TRY(apply_masks(&hosts->items[i]));
+    return BYWAY_OK;
+}
+
+byway_status bw_survey_choose_host(struct bw_survey *survey, size_t host)
+{
+    size_t count = bw_survey_host_count(survey);
+    if (host >= count)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "there is no host %zu: the last is %zu", host,
+                       count - 1);
+    if (!survey->live)
+        survey->machine = survey->hosts.items[host];
+    survey->host = host;
+    survey->visible_count = 0;
+    survey->may_have_rdma = false;
+    for (size_t i = 0; i < survey->machine.gpu_count; i++)
+        if (survey->machine.gpus[i].id.ordinal >= 0)
+            survey->visible[survey->visible_count++] = (int)i;
+    for (size_t i = 0; i < survey->machine.nic_count; i++)
+        survey->may_have_rdma |= bw_nic_has_rdma(&survey->machine.nics[i]) != BW_NO;
     return BYWAY_OK;
 }
 
@@ -36,18 +61,15 @@ byway_status bw_survey_open(const char *input, const char *policy_file, struct b
     BW_TRY(bw_config_load(policy_file, &survey->config));
     BW_TRY(input ? read_input(input, survey)
                  : bw_machine_discover(survey->config, &survey->machine));
-    for (size_t i = 0; i < survey->machine.gpu_count; i++)
-        if (survey->machine.gpus[i].id.ordinal >= 0)
-            survey->visible[survey->visible_count++] = (int)i;
-    for (size_t i = 0; i < survey->machine.nic_count; i++)
-        survey->may_have_rdma |= bw_nic_has_rdma(&survey->machine.nics[i]) != BW_NO;
-    return BYWAY_OK;
+    return bw_survey_choose_host(survey, 0);
 }
 
 void bw_survey_clear(struct bw_survey *survey)
 {
     bw_config_free(survey->config);
-    bw_machine_clear(&survey->machine);
+    if (!survey->hosts.count)
+        bw_machine_clear(&survey->machine);
+    bw_machines_clear(&survey->hosts);
     bw_findings_clear(&survey->findings);
     memset(survey, 0, sizeof *survey);
 }

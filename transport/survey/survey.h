@@ -8,7 +8,9 @@
 
 struct bw_survey {
     struct bw_config *config;
-    struct bw_machine machine;
+    struct bw_machine machine; /* for a file, a read-only view of one of `hosts` */
+    struct bw_machines hosts;  /* none if it is live */
+    size_t host;
     bool live;
     bool masks_applied; /* a file's ordinals were worked out from this process's variables */
     bool probed;        /* bw_survey_probe_all() has run */
@@ -21,6 +23,14 @@ struct bw_survey {
 /* `input` is a file or folder, or NULL for this machine. Clear the survey, even after an error. */
 byway_status bw_survey_open(const char *input, const char *policy_file, struct bw_survey *survey);
 void bw_survey_clear(struct bw_survey *survey);
+
+static inline size_t bw_survey_host_count(const struct bw_survey *survey)
+{
+    return survey->live ? 1 : survey->hosts.count;
+}
+
+/* Turns from the first host of a file to another. */
+byway_status bw_survey_choose_host(struct bw_survey *survey, size_t host);
 
 /* An index, a bus id, the start of a UUID or "ordinal:N". */
 byway_status bw_survey_find(const struct bw_survey *survey, const char *name, int *index);
@@ -57,8 +67,8 @@ byway_status bw_survey_probe(struct bw_survey *survey, int a, int b);
 byway_status bw_survey_probe_all(struct bw_survey *survey,
                                  void (*progress)(size_t done, size_t count));
 
-/* Fills survey->findings, worst first. `expected` is a machine to compare the wiring with, or NULL.
- */
+/* Fills survey->findings, worst first: all of this host's, and those that fail the check on a
+ * file's other hosts. `expected` is a machine to compare each host's wiring with, or NULL. */
 byway_status bw_survey_assess(struct bw_survey *survey, const struct bw_machine *expected);
 
 /* Whether a finding makes a node unfit for jobs. */
