@@ -46,11 +46,10 @@ static const char *take_hwloc_host(struct bw_xml *root, struct bw_xml *part)
 {
     struct bw_xml *machine = machine_from(root);
     struct bw_xml **from = &machine->parent->children, **to = &part->children;
-    while (*from != machine)
+    while (*from && *from != machine)
         from = &(*from)->next;
-    do
+    while (*from && (*from == machine || !bw_xml_is(*from, "object")))
         to = move(from, part, to);
-    while (*from && !bw_xml_is(*from, "object"));
     return "";
 }
 
