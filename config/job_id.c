@@ -44,11 +44,16 @@ void bw_identify_torchrun(struct bw_launcher *launcher)
  * is random, and the server's address holds the port of this host's daemon. */
 void bw_identify_open_mpi(struct bw_launcher *launcher)
 {
-    add_variable(launcher, "PMIX_NAMESPACE", BW_SCOPE_ROOT);
-    add_variable(launcher, "OMPI_MCA_ess_base_jobid", BW_SCOPE_ROOT);
+    bool on_one_host = launcher->hosts == BW_HOSTS_ONE;
+    add_variable(launcher, "PMIX_NAMESPACE", on_one_host ? BW_SCOPE_ROOT : BW_SCOPE_NONE);
+    add_variable(launcher, "OMPI_MCA_ess_base_jobid", BW_SCOPE_NONE);
     add_variable(launcher, "OMPI_MCA_orte_precondition_transports", BW_SCOPE_ALL);
-    if (launcher->hosts == BW_HOSTS_ONE)
+    if (on_one_host)
         add_variable(launcher, "PMIX_SERVER_URI2", BW_SCOPE_ALL);
+    /* mpirun passes on only the variables that it is told to, so some hosts may lack this one. */
+    const char *root = getenv("BYWAY_ROOT");
+    if (launcher->scope == BW_SCOPE_NONE && !(root && *root))
+        add_variable(launcher, "MASTER_PORT", BW_SCOPE_ROOT);
 }
 
 /* PMI_FD is one end of a socket pair that the host's proxy made, unless the program has closed it.

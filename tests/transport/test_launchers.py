@@ -141,12 +141,26 @@ class Launchers(ToolTest):
             mpiexec,
             lambda rank, size: mpiexec(rank, size) | {"PMI_FD": "1"},
             lambda rank, size: mpiexec(rank, size, hosts=2),
+            lambda rank, size: mpirun(rank, size, 1) | {"OMPI_COMM_WORLD_LOCAL_SIZE": "1"},
             lambda rank, size: {"RANK": str(rank), "WORLD_SIZE": str(size)},
         ):
             result = self.expect(1, "ring", **launcher(1, 2), **shared)
             self.assertRegex(result.stderr, "BYWAY_ROOT is not set.* tells its job from another")
             root = {"BYWAY_ROOT": f"127.0.0.1:{self.reserve_port()}"}
             self.finish([self.start("ring", **launcher(r, 2), **shared, **root) for r in (0, 1)])
+
+    def test_mpi_on_several_hosts_may_be_known_by_its_master_s_port(self):
+        port = self.reserve_port()
+        settings = {"BYWAY_SECRET": "shared", "BYWAY_PORTS": f"{port}-{port + 99}"}
+        settings |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "1"}
+        for launcher in (
+            lambda rank: mpiexec(rank, 2, hosts=2),
+            lambda rank: mpirun(rank, 2, rank) | {"OMPI_COMM_WORLD_LOCAL_SIZE": "1"},
+        ):
+            root = self.start("ring", **launcher(0), **settings)
+            stray = self.expect(1, "ring", **launcher(1), **settings | {"MASTER_PORT": "2"})
+            self.assertIn("is somebody else", stray.stderr)
+            self.finish([root, self.start("ring", **launcher(1), **settings)])
 
     def test_a_pod_s_rank_yields_to_mpirun_s(self):
         for pod in ({"RANK": "0", "WORLD_SIZE": "1"}, {"RANK": "2", "WORLD_SIZE": "4"}):
