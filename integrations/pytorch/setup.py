@@ -121,7 +121,7 @@ setup(
             language="c++",
             define_macros=[("_GLIBCXX_USE_CXX11_ABI", str(TORCH["abi"]))],
             extra_compile_args=[
-                *("-std=c++20", "-O1", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden"),
+                *("-std=c++20", "-O2", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden"),
                 *(f"-isystem{folder}" for folder in TORCH["includes"] if folder != "/usr/include"),
             ],
             library_dirs=TORCH["libraries"],

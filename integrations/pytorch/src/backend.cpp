@@ -48,20 +48,27 @@ std::shared_ptr<Channel> Backend::connect(int key, at::Device device)
     std::lock_guard connecting(connecting_);
     if (std::shared_ptr<Channel> made = find(key))
         return made;
-    Group host = find(HOST)->group();
+    std::shared_ptr<Channel> host = find(HOST);
+    std::map<int, Group> pairs;
     Meeting meeting{*store_, "byway/gpu", rank_, size_, key != GPU, timeout_};
     if (meeting.is_pair) {
-        check(byway_group_status(host.get()));
+        check(byway_group_status(host->group().get()));
         meeting.key += c10::str("/", std::min(rank_, key), "-", std::max(rank_, key));
         meeting.rank = rank_ > key;
         meeting.ranks = 2;
     } else {
         // A dead rank is named here at once, where the meeting would wait out its deadline.
-        byway_request request;
-        check(byway_barrier(host.get(), nullptr, &request));
-        check(byway_wait(request));
+        Plan plan(rank_, size_);
+        plan.join_gpus();
+        std::shared_ptr<Operation> arrival = host->post(std::move(plan), COLLECTIVE_LANE, false);
+        arrival->wait();
+        host->report(*arrival);
+        std::lock_guard lock(mutex_);
+        for (const auto &[peer, channel] : channels_)
+            if (peer >= 0)
+                pairs[peer] = channel->group();
     }
-    std::shared_ptr<Channel> made = Channel::open(meeting, device);
+    std::shared_ptr<Channel> made = Channel::open(meeting, device, std::move(pairs));
     std::lock_guard lock(mutex_);
     return channels_[key] = made;
 }
@@ -90,7 +97,7 @@ c10::intrusive_ptr<Work> Backend::start(Call call, Plan plan)
 {
     int lane = plan.has_collective ? COLLECTIVE_LANE
                : call.peer < 0     ? BATCH_LANE
-                                   : 2 * call.peer + (call.type == c10d::OpType::RECV);
+                                   : transfer_lane(call.peer, call.type == c10d::OpType::RECV);
     collectives_ += plan.has_collective;
     auto work = c10::make_intrusive<Work>(rank_, call.type, call.title, std::move(call.results));
     std::shared_ptr<Channel> taken = channel_to(call.peer, plan.device.value_or(at::kCPU));

@@ -28,14 +28,6 @@ void check_pairs(const Tensors &outputs, const Tensors &inputs)
                       " outputs for ", inputs.size(), " inputs");
 }
 
-void check_tag(int tag)
-{
-    if (!tag)
-        return;
-    TORCH_WARN_ONCE("byway: tags are ignored, as they are by NCCL: sends and receives match in the "
-                    "order in which they are made");
-}
-
 } // namespace
 
 Backend::Handle Backend::allreduce(Tensors &tensors, const c10d::AllreduceOptions &options)
@@ -158,16 +150,14 @@ Backend::Handle Backend::scatter(Tensors &outputs, Lists &inputs,
 
 Backend::Handle Backend::send(Tensors &tensors, int peer, int tag)
 {
-    check_tag(tag);
     return submit({OpType::SEND, "byway:send", tensors, true, peer},
-                  [&](Plan &plan) { plan.send(only(tensors), peer); });
+                  [&](Plan &plan) { plan.send(only(tensors), peer, tag); });
 }
 
 Backend::Handle Backend::recv(Tensors &tensors, int peer, int tag)
 {
-    check_tag(tag);
     return submit({OpType::RECV, "byway:recv", tensors, true, peer},
-                  [&](Plan &plan) { plan.receive(only(tensors), peer); });
+                  [&](Plan &plan) { plan.receive(only(tensors), peer, tag); });
 }
 
 } // namespace byway_torch

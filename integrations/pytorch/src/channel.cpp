@@ -64,14 +64,17 @@ Group meet(const Meeting &meeting, at::Device device)
 
 } // namespace
 
-std::shared_ptr<Channel> Channel::open(const Meeting &meeting, at::Device device)
+std::shared_ptr<Channel> Channel::open(const Meeting &meeting, at::Device device,
+                                       std::map<int, Group> pairs)
 {
     Group group = meet(meeting, device);
-    // Nobody goes on to another meeting before the id has been withdrawn.
+    // Nobody goes on to another meeting before the id has been withdrawn. This is the group's
+    // first collective on every rank, so it cannot match one of the user's.
     byway_request request;
     check(byway_barrier(group.get(), nullptr, &request));
     check(byway_wait(request));
-    auto channel = std::make_shared<Channel>(std::move(group), meeting.is_pair, device);
+    auto channel = std::make_shared<Channel>(
+        Route{std::move(group), meeting.is_pair, std::move(pairs)}, device);
     std::lock_guard lock(list_mutex);
     if (list_process.exchange(getpid()) != getpid())
         channel_list.clear();
@@ -94,8 +97,10 @@ std::vector<std::shared_ptr<Channel>> Channel::all()
     return channels;
 }
 
-Channel::Channel(Group group, bool is_pair, at::Device where)
-    : device(where), is_pair_(is_pair), process_(getpid()), group_(std::move(group))
+Channel::Channel(Route route, at::Device where)
+    : device(where),
+      sequencer_(where.is_cpu() ? std::make_shared<Sequencer>(route.group.get()) : nullptr),
+      process_(getpid()), route_(std::make_shared<Route>(std::move(route)))
 {
 }
 
@@ -111,20 +116,23 @@ Channel::~Channel()
 Group Channel::group_if_open() const
 {
     std::lock_guard lock(mutex_);
-    return group_;
+    return route_ ? route_->group : nullptr;
+}
+
+std::shared_ptr<const Route> Channel::route() const
+{
+    std::lock_guard lock(mutex_);
+    TORCH_CHECK_WITH(DistBackendError, route_, "byway: the process group has been destroyed");
+    return route_;
 }
 
 Group Channel::group() const
 {
-    Group group = group_if_open();
-    TORCH_CHECK_WITH(DistBackendError, group, "byway: the process group has been destroyed");
-    return group;
+    return route()->group;
 }
 
-std::optional<Streams> Channel::streams_for(int lane, bool aside)
+Streams Channel::streams_for(int lane, bool aside)
 {
-    if (device.is_cpu())
-        return std::nullopt;
     c10::impl::VirtualGuardImpl runtime(device.type());
     c10::Stream caller = runtime.getStream(device);
     if (!aside)
@@ -136,13 +144,44 @@ std::optional<Streams> Channel::streams_for(int lane, bool aside)
     return Streams{caller, *own};
 }
 
+// Byway orders collectives across streams, but not the copies around them. Where those matter, a
+// collective for the caller's stream goes behind the earlier ones on the lane's, and is joined.
+std::shared_ptr<Operation> Channel::post_on_gpu(Plan plan, int lane, bool aside)
+{
+    bool is_collective = lane == COLLECTIVE_LANE;
+    bool unpacks = plan.any_use(&Use::unpacks);
+    std::unique_lock lock(mutex_);
+    bool follows =
+        is_collective && !aside && unjoined_ && (unjoined_unpacks_ || plan.any_use(&Use::packs));
+    lock.unlock();
+    auto operation =
+        std::make_shared<Operation>(route(), std::move(plan), streams_for(lane, aside || follows));
+    if (is_collective && (aside || follows)) {
+        std::lock_guard noting(mutex_);
+        unjoined_ = operation.get();
+        unjoined_unpacks_ |= unpacks;
+    }
+    if (follows)
+        join(*operation, operation->streams->caller);
+    return operation;
+}
+
+void Channel::join(Operation &operation, const c10::Stream &stream)
+{
+    operation.join(stream);
+    std::lock_guard lock(mutex_);
+    if (unjoined_ == &operation && stream == operation.streams->caller) {
+        unjoined_ = nullptr;
+        unjoined_unpacks_ = false;
+    }
+}
+
 std::shared_ptr<Operation> Channel::post(Plan plan, int lane, bool aside)
 {
-    Group open = group();
     std::shared_ptr<Operation> operation;
     try {
-        operation =
-            std::make_shared<Operation>(open, is_pair_, std::move(plan), streams_for(lane, aside));
+        operation = sequencer_ ? std::make_shared<Operation>(route(), sequencer_, std::move(plan))
+                               : post_on_gpu(std::move(plan), lane, aside);
     } catch (const c10::DistBackendError &) {
         reported_ = true;
         throw;
@@ -208,12 +247,15 @@ void Channel::check_exposed()
     }
     std::unique_lock lock(mutex_);
     std::exception_ptr error = exposed_error_;
-    Group group = group_;
+    std::shared_ptr<const Route> route = route_;
     lock.unlock();
     // A graph's replays have no requests, so any failure may be one of theirs.
-    if (!error && group && in_graph_) {
+    if (!error && route && in_graph_) {
         c10::impl::VirtualGuardImpl(device.type()).synchronizeDevice(device.index());
-        if (byway_status status = byway_group_status(group.get()))
+        byway_status status = byway_group_status(route->group.get());
+        for (const auto &pair : route->pairs)
+            status = status ? status : byway_group_status(pair.second.get());
+        if (status)
             error = exception_for(status);
     }
     if (error && !reported_.exchange(true))
@@ -238,7 +280,7 @@ void Channel::close()
     if (process_ != getpid())
         return;
     std::unique_lock lock(mutex_);
-    Group group = std::exchange(group_, nullptr);
+    std::shared_ptr<const Route> route = std::exchange(route_, nullptr);
     std::map<int, Lane> lanes = std::exchange(lanes_, {});
     lock.unlock();
     for (const auto &entry : lanes) {

@@ -12,11 +12,6 @@
 namespace byway_torch
 {
 
-// Operations of one lane share a stream, and end in order. Other lanes are a peer's sends, or its
-// receives.
-constexpr int COLLECTIVE_LANE = -1;
-constexpr int BATCH_LANE = -2;
-
 struct Meeting {
     c10d::Store &store;
     std::string key;
@@ -30,17 +25,21 @@ struct Meeting {
 class Channel
 {
   public:
-    // Blocks until every rank of the meeting has come.
-    static std::shared_ptr<Channel> open(const Meeting &meeting, at::Device device);
+    // Blocks until every rank of the meeting has come. `pairs` is as in Route.
+    static std::shared_ptr<Channel> open(const Meeting &meeting, at::Device device,
+                                         std::map<int, Group> pairs = {});
 
     // The channels of this process. A forked child has none.
     static std::vector<std::shared_ptr<Channel>> all();
 
-    Channel(Group group, bool is_pair, at::Device device);
+    Channel(Route route, at::Device device);
     ~Channel();
 
     // On a GPU, an operation that is `aside` runs on the lane's stream and not the caller's.
     std::shared_ptr<Operation> post(Plan plan, int lane, bool aside);
+
+    // Makes a stream wait for a GPU operation.
+    void join(Operation &operation, const c10::Stream &stream);
 
     // Throws if the channel is closed.
     Group group() const;
@@ -68,16 +67,22 @@ class Channel
         std::deque<std::shared_ptr<Operation>> operations;
     };
 
-    std::optional<Streams> streams_for(int lane, bool aside);
+    std::shared_ptr<const Route> route() const;
+    Streams streams_for(int lane, bool aside);
+    std::shared_ptr<Operation> post_on_gpu(Plan plan, int lane, bool aside);
     void keep(std::shared_ptr<Operation> operation, int lane);
     void note_failure(const Operation &operation);
 
-    const bool is_pair_;
+    const std::shared_ptr<Sequencer> sequencer_; // for the CPU
     const pid_t process_;
     std::atomic<bool> reported_{false};
     std::atomic<bool> in_graph_{false};
     mutable std::mutex mutex_;
-    Group group_;
+    std::shared_ptr<const Route> route_; // until it is closed
+    // The latest collective on the lane's stream, until its caller's stream has waited for it; and
+    // whether it, or one before it that is as yet unjoined, unpacks. The pointer is only compared.
+    const Operation *unjoined_ = nullptr;
+    bool unjoined_unpacks_ = false;
     std::map<int, Lane> lanes_;
     std::exception_ptr exposed_error_; // of an operation that has left its lane
 };

@@ -2,7 +2,6 @@
 
 #include "status.hpp"
 
-#include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/StreamGuard.h>
 
 #include <algorithm>
@@ -13,13 +12,6 @@ namespace byway_torch
 
 namespace
 {
-
-void make_copies(const std::vector<Copy> &copies)
-{
-    at::AutoDispatchBelowADInplaceOrView unrecorded;
-    for (const Copy &copy : copies)
-        copy.to.copy_(copy.from);
-}
 
 void follow(const c10::Stream &follower, const c10::Stream &leader)
 {
@@ -32,43 +24,51 @@ void follow(const c10::Stream &follower, const c10::Stream &leader)
 
 } // namespace
 
-Operation::Operation(Group group, bool is_pair, Plan plan, std::optional<Streams> where)
-    : streams(where), requests_(plan.steps.size()), group_(std::move(group))
+Operation::Operation(std::shared_ptr<const Route> route, Plan plan, Streams where)
+    : streams(where), requests_(plan.steps.size()), route_(std::move(route))
 {
-    if (streams)
-        post_on_stream(plan, is_pair);
-    else
-        post(plan, is_pair, {BYWAY_VENDOR_NONE, nullptr});
+    post_on_stream(plan);
     // As for any kernel, the allocator gives freed memory only to later work on the same stream.
-    if (streams && streams->own == streams->caller)
-        return;
-    held_ = std::move(plan.held);
-    copies_ = std::move(plan.copies);
+    if (streams->own != streams->caller)
+        held_ = std::move(plan.steps);
 }
 
-void Operation::post(Plan &plan, bool is_pair, byway_stream stream)
+Operation::Operation(std::shared_ptr<const Route> route, std::shared_ptr<Sequencer> sequencer,
+                     Plan plan)
+    : sequencer_(std::move(sequencer)), route_(std::move(route)),
+      entries_(sequencer_->post(std::move(plan.steps)))
+{
+}
+
+void Operation::post(const Plan &plan)
 {
     byway_op_options options = BYWAY_OP_OPTIONS_INIT;
-    options.stream = stream;
-    options.host_memory = !streams;
+    options.stream = {BYWAY_VENDOR_NVIDIA, streams->own.native_handle()};
     if (plan.steps.size() > 1)
         check(byway_batch_create(&options.batch));
     std::unique_ptr<byway_batch, void (*)(byway_batch *)> batch(options.batch, byway_batch_destroy);
     for (size_t i = 0; i < plan.steps.size(); i++) {
-        Site site{group_.get(), is_pair, options, &requests_[i]};
-        check(plan.steps[i](site));
+        Site site{route_->group.get(), route_->is_pair, options, &requests_[i]};
+        if (auto pair = route_->pairs.find(plan.steps[i].peer); pair != route_->pairs.end()) {
+            site.group = pair->second.get();
+            site.is_pair = true;
+        }
+        check(plan.steps[i].post(site));
     }
     if (batch)
         check(byway_batch_post(batch.get()));
 }
 
-void Operation::post_on_stream(Plan &plan, bool is_pair)
+void Operation::post_on_stream(const Plan &plan)
 {
     c10::StreamGuard guard(streams->own);
     follow(streams->own, streams->caller);
     try {
-        post(plan, is_pair, {BYWAY_VENDOR_NVIDIA, streams->own.native_handle()});
-        make_copies(plan.copies);
+        for (const Step &step : plan.steps)
+            step.pack();
+        post(plan);
+        for (const Step &step : plan.steps)
+            step.unpack();
     } catch (...) {
         // Some of the work may be on the stream, and its tensors are about to be freed.
         follow(streams->caller, streams->own);
@@ -88,11 +88,16 @@ bool Operation::is_captured() const
 bool Operation::advance(bool blocks)
 {
     std::unique_lock lock(mutex_);
-    Group group = group_;
+    std::shared_ptr<const Route> route = route_;
+    std::shared_ptr<Sequencer::Entries> entries = entries_;
     lock.unlock();
-    if (!group)
+    if (!route)
         return true;
     std::exception_ptr error;
+    if (entries && !sequencer_->advance(*entries, blocks))
+        return false;
+    for (size_t i = 0; entries && i < entries->size() && !error; i++)
+        error = (*entries)[i].error;
     for (size_t i = 0; i < requests_.size() && !error; i++) {
         bool done = true;
         byway_status status = blocks ? byway_wait(requests_[i]) : byway_test(requests_[i], &done);
@@ -101,22 +106,10 @@ bool Operation::advance(bool blocks)
         else if (!done)
             return false;
     }
-    Tensors held;
-    std::vector<Copy> copies;
     std::lock_guard ending(mutex_);
-    if (!std::exchange(group_, nullptr))
-        return true;
-    error_ = error;
-    if (streams)
-        return true;
-    held.swap(held_);
-    copies.swap(copies_);
-    try {
-        if (!error)
-            make_copies(copies);
-    } catch (...) {
-        error_ = std::current_exception();
-    }
+    if (std::exchange(route_, nullptr))
+        error_ = error;
+    entries_ = nullptr;
     return true;
 }
 
@@ -161,11 +154,9 @@ void Operation::join(const c10::Stream &stream)
     if (stream != streams->caller)
         return;
     // Keeping the tensors any longer would pin memory for as far as the host runs ahead.
-    Tensors held;
-    std::vector<Copy> copies;
+    std::vector<Step> held;
     std::lock_guard lock(mutex_);
     held.swap(held_);
-    copies.swap(copies_);
 }
 
 } // namespace byway_torch

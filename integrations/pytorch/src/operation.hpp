@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan.hpp"
+#include "sequencer.hpp"
 
 #include <c10/core/Event.h>
 #include <c10/core/Stream.h>
@@ -17,6 +18,15 @@ namespace byway_torch
 // Requests die with their group, so whoever may still use one shares it.
 using Group = std::shared_ptr<byway_group>;
 
+// The groups that carry a channel's steps.
+struct Route {
+    Group group;
+    bool is_pair; // `group` holds only this rank and the steps' peer
+    // By peer: the pairs that connected before `group` did. Each goes on carrying all its messages,
+    // which therefore match in posting order.
+    std::map<int, Group> pairs;
+};
+
 struct Streams {
     c10::Stream caller;
     c10::Stream own; // on which the operation runs; may be the caller's
@@ -26,8 +36,10 @@ struct Streams {
 class Operation
 {
   public:
-    // Posts the plan, behind the caller's stream if there is one.
-    Operation(Group group, bool is_pair, Plan plan, std::optional<Streams> streams);
+    // Posts a GPU's plan, behind the caller's stream.
+    Operation(std::shared_ptr<const Route> route, Plan plan, Streams streams);
+    // Posts the CPU's.
+    Operation(std::shared_ptr<const Route> route, std::shared_ptr<Sequencer> sequencer, Plan plan);
 
     // These say whether the operation has ended, well or not, and do not throw.
     bool test();
@@ -48,16 +60,17 @@ class Operation
     std::atomic<bool> exposed{false};
 
   private:
-    void post(Plan &plan, bool is_pair, byway_stream stream);
-    void post_on_stream(Plan &plan, bool is_pair);
+    void post(const Plan &plan);
+    void post_on_stream(const Plan &plan);
     bool advance(bool blocks);
 
+    const std::shared_ptr<Sequencer> sequencer_;
     std::vector<byway_request> requests_;
     std::optional<c10::Event> end_;
     mutable std::mutex mutex_;
-    Group group_; // until it has ended
-    Tensors held_;
-    std::vector<Copy> copies_;
+    std::shared_ptr<const Route> route_;          // until it has ended
+    std::shared_ptr<Sequencer::Entries> entries_; // likewise; they hold the CPU's tensors
+    std::vector<Step> held_;                      // a GPU's tensors
     std::exception_ptr error_;
 };
 

@@ -1,5 +1,8 @@
 #include "plan.hpp"
 
+#include "reserved.hpp"
+
+#include <ATen/MemoryOverlap.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/scalar_tensor.h>
 
@@ -106,11 +109,11 @@ struct Plan::Reduction {
     at::ScalarType scalar; // in which it is done
     Element element;
     byway_reduction op;
-    const void *factor;
+    at::Tensor factor;
 
     const byway_op_options *options(Site &site) const
     {
-        site.options.factor = factor;
+        site.options.factor = factor.defined() ? factor.const_data_ptr() : nullptr;
         return &site.options;
     }
 };
@@ -146,21 +149,24 @@ int Plan::check_rank(int64_t rank) const
     return static_cast<int>(rank);
 }
 
+void Plan::add_use(Use use)
+{
+    TORCH_CHECK_VALUE(!use.unpacks() || at::has_internal_overlap(use.tensor) != at::MemOverlap::Yes,
+                      "byway: an output's elements overlap, as an expanded tensor's do");
+    uses_.push_back(std::move(use));
+}
+
 // The tensor's elements, in order and as `type`: its own memory if that will do.
 void *Plan::place(const at::Tensor &tensor, at::ScalarType type, bool reads, bool writes)
 {
     admit(tensor, tensor);
     if (tensor.is_contiguous() && tensor.scalar_type() == type && !tensor.is_conj() &&
         !tensor.is_neg()) {
-        held.push_back(tensor);
+        add_use({tensor, {}, reads, writes});
         return writes ? tensor.mutable_data_ptr() : const_cast<void *>(tensor.const_data_ptr());
     }
     at::Tensor packed = at::empty(tensor.sizes(), tensor.options().dtype(type));
-    if (reads)
-        packed.copy_(tensor);
-    if (writes)
-        copies.push_back({tensor, packed});
-    held.push_back(packed);
+    add_use({tensor, packed, reads, writes});
     return packed.mutable_data_ptr();
 }
 
@@ -175,12 +181,8 @@ void *Plan::place_list(const Tensors &tensors, at::ScalarType type, bool writes)
     for (const at::Tensor &tensor : tensors) {
         at::Tensor block = packed.narrow(0, offset, tensor.numel()).view(tensor.sizes());
         offset += tensor.numel();
-        if (writes)
-            copies.push_back({tensor, block});
-        else
-            block.copy_(tensor);
+        add_use({tensor, block, !writes, writes});
     }
-    held.push_back(packed);
     return packed.mutable_data_ptr();
 }
 
@@ -200,9 +202,10 @@ Plan::Reduction Plan::reduction_of(const at::Tensor &tensor, const c10d::ReduceO
     if (scalar == at::kShort || scalar == at::kUInt16)
         scalar = at::kInt;
     TORCH_CHECK_VALUE(type_of(scalar), "byway: tensors of ", scalar, " cannot be reduced");
-    Reduction how{scalar, element_of(scalar),
+    Reduction how{scalar,
+                  element_of(scalar),
                   scalar == at::kBool ? reduction_for_bool(op) : reduction_for_numbers(op),
-                  nullptr};
+                  {}};
     TORCH_CHECK_VALUE(!c10::isComplexType(scalar) || how.op == BYWAY_SUM ||
                           how.op == BYWAY_AVERAGE || how.op == BYWAY_PREMULTIPLIED_SUM,
                       "byway: complex tensors reduce by SUM, AVG or PREMUL_SUM");
@@ -211,17 +214,38 @@ Plan::Reduction Plan::reduction_of(const at::Tensor &tensor, const c10d::ReduceO
     auto *given = dynamic_cast<c10d::NCCLPreMulSumSupplement *>(op.supplement_.get());
     TORCH_CHECK_VALUE(given, "byway: PREMUL_SUM needs a factor");
     at::ScalarType real = c10::toRealValueType(scalar);
-    at::Tensor factor = given->tensor_factor;
-    if (!factor.defined())
-        factor = at::scalar_tensor(given->double_factor, real);
-    held.push_back(factor.to(factor.is_cpu() ? factor.device() : tensor.device(), real));
-    how.factor = held.back().const_data_ptr();
+    const at::Tensor &factor = given->tensor_factor;
+    if (!factor.defined()) {
+        how.factor = at::scalar_tensor(given->double_factor, real);
+    } else if (tensor.is_cpu() && factor.is_cpu()) {
+        // Byway reads it during the call, so it is an input that is packed.
+        how.factor = at::empty(factor.sizes(), tensor.options().dtype(real));
+        add_use({factor, how.factor, true, false});
+    } else {
+        how.factor = factor.to(factor.is_cpu() ? factor.device() : tensor.device(), real);
+    }
     return how;
 }
 
-void Plan::add_collective(std::function<byway_status(Site &)> step)
+bool Plan::any_use(bool (Use::*is_so)() const) const
 {
-    steps.push_back(std::move(step));
+    return std::any_of(steps.begin(), steps.end(), [&](const Step &step) {
+        return std::any_of(step.uses.begin(), step.uses.end(), std::mem_fn(is_so));
+    });
+}
+
+Step &Plan::add_step(std::function<byway_status(Site &)> post)
+{
+    Step &step = steps.emplace_back();
+    step.post = std::move(post);
+    step.uses = std::move(uses_);
+    uses_.clear();
+    return step;
+}
+
+void Plan::add_collective(std::function<byway_status(Site &)> post)
+{
+    add_step(std::move(post));
     has_collective = true;
 }
 
@@ -272,9 +296,9 @@ void Plan::add_all_gather(void *to, const at::Tensor &input)
     const void *from = source(input);
     Element element = element_of(input.scalar_type());
     size_t count = input.numel() * element.count;
+    byway_type type = count ? element.type : BYWAY_UINT8; // never JOIN_TYPE
     add_collective([=](Site &site) {
-        return byway_all_gather(site.group, from, to, count, element.type, &site.options,
-                                site.request);
+        return byway_all_gather(site.group, from, to, count, type, &site.options, site.request);
     });
 }
 
@@ -455,30 +479,44 @@ void Plan::barrier()
         [](Site &site) { return byway_barrier(site.group, &site.options, site.request); });
 }
 
-void Plan::send(const at::Tensor &tensor, int peer)
+void Plan::join_gpus()
 {
-    check_rank(peer);
-    const void *data = source(tensor);
-    size_t bytes = tensor.nbytes();
-    byway_type type = element_of(tensor.scalar_type()).type;
-    steps.emplace_back([=](Site &site) {
-        site.options.type = type;
-        return byway_send(site.group, data, bytes, peer_at(site, peer), &site.options,
-                          site.request);
+    add_collective([](Site &site) {
+        return byway_all_gather(site.group, nullptr, nullptr, 0, JOIN_TYPE, &site.options,
+                                site.request);
     });
 }
 
-void Plan::receive(const at::Tensor &tensor, int peer)
+void Plan::add_transfer(const at::Tensor &tensor, int peer, int tag, bool receives)
 {
     check_rank(peer);
-    void *data = target(tensor);
+    void *data = receives ? target(tensor) : source(tensor);
+    if (tag && !tensor.is_cpu()) {
+        TORCH_WARN_ONCE("byway: the tags of CUDA tensors are ignored, as they are by NCCL: sends "
+                        "and receives match in the order in which they are made");
+    }
     size_t bytes = tensor.nbytes();
     byway_type type = element_of(tensor.scalar_type()).type;
-    steps.emplace_back([=](Site &site) {
+    Step &step = add_step([=](Site &site) {
         site.options.type = type;
-        return byway_recv(site.group, data, bytes, peer_at(site, peer), &site.options,
-                          site.request);
+        int other = peer_at(site, peer);
+        return receives ? byway_recv(site.group, data, bytes, other, &site.options, site.request)
+                        : byway_send(site.group, data, bytes, other, &site.options, site.request);
     });
+    step.peer = peer;
+    step.receives = receives;
+    step.tag = tag;
+    step.bytes = bytes;
+}
+
+void Plan::send(const at::Tensor &tensor, int peer, int tag)
+{
+    add_transfer(tensor, peer, tag, false);
+}
+
+void Plan::receive(const at::Tensor &tensor, int peer, int tag)
+{
+    add_transfer(tensor, peer, tag, true);
 }
 
 } // namespace byway_torch

@@ -1,7 +1,8 @@
 // Turns PyTorch's calls into Byway's, with the copies that tensors need before and after.
 #pragma once
 
-#include <byway/byway.h>
+#include "step.hpp"
+
 #include <torch/csrc/distributed/c10d/Types.hpp>
 
 #include <functional>
@@ -13,20 +14,7 @@ namespace byway_torch
 
 using Tensors = std::vector<at::Tensor>;
 
-// Where a step is posted.
-struct Site {
-    byway_group *group;
-    bool is_pair; // the group holds only this rank and the step's peer
-    byway_op_options options;
-    byway_request *request;
-};
-
-struct Copy {
-    at::Tensor to;
-    at::Tensor from;
-};
-
-// Calls that are posted together. Adding one checks it and packs its inputs, and posts nothing.
+// Calls that are posted together. Adding one checks it, and neither reads nor posts anything.
 class Plan
 {
   public:
@@ -48,13 +36,15 @@ class Plan
     void gather(const Tensors &outputs, const at::Tensor &input, int64_t root);
     void scatter(const at::Tensor &output, const Tensors &inputs, int64_t root);
     void barrier();
-    void send(const at::Tensor &tensor, int peer);
-    void receive(const at::Tensor &tensor, int peer);
+    void join_gpus();
+    void send(const at::Tensor &tensor, int peer, int tag);
+    void receive(const at::Tensor &tensor, int peer, int tag);
+
+    // Whether any of its tensors is so used.
+    bool any_use(bool (Use::*is_so)() const) const;
 
     std::optional<at::Device> device; // of every tensor
-    std::vector<std::function<byway_status(Site &)>> steps;
-    Tensors held;             // whatever the steps point into
-    std::vector<Copy> copies; // to make after the steps
+    std::vector<Step> steps;
     bool has_collective = false;
 
   private:
@@ -64,6 +54,7 @@ class Plan
     void admit(const at::Tensor &tensor, const at::Tensor &like);
     void admit_list(const Tensors &tensors, const at::Tensor &like);
     int check_rank(int64_t rank) const;
+    void add_use(Use use);
     void *place(const at::Tensor &tensor, at::ScalarType type, bool reads, bool writes);
     void *place_list(const Tensors &tensors, at::ScalarType type, bool writes);
     void *source(const at::Tensor &tensor);
@@ -76,10 +67,13 @@ class Plan
     void add_reduce_scatter(const void *from, const at::Tensor &output, const Reduction &how);
     void add_broadcast(const void *from, void *to, const at::Tensor &like, int root);
     void add_uneven(const void *from, Counts sent, void *to, Counts received, at::ScalarType type);
-    void add_collective(std::function<byway_status(Site &)> step);
+    Step &add_step(std::function<byway_status(Site &)> post);
+    void add_collective(std::function<byway_status(Site &)> post);
+    void add_transfer(const at::Tensor &tensor, int peer, int tag, bool receives);
 
     int rank_;
     int ranks_;
+    Uses uses_; // of the step that is being added
 };
 
 } // namespace byway_torch

@@ -1,6 +1,8 @@
 // Byway's statuses as PyTorch's exceptions.
 #pragma once
 
+#include "reserved.hpp"
+
 #include <byway/byway.h>
 #include <c10/util/Exception.h>
 
@@ -15,6 +17,8 @@ inline std::exception_ptr exception_for(byway_status status)
 {
     c10::SourceLocation here{__func__, __FILE__, __LINE__};
     std::string text = std::string("byway: ") + byway_last_error();
+    if (status == BYWAY_ERR_MISMATCH)
+        text += explain_mismatch(text);
     if (status == BYWAY_ERR_ARGUMENT)
         return std::make_exception_ptr(c10::ValueError(here, text));
     return std::make_exception_ptr(c10::DistBackendError(here, text));

@@ -7,6 +7,8 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/csrc/autograd/engine.h>
 
+#include <algorithm>
+
 namespace byway_torch
 {
 
@@ -26,6 +28,15 @@ void after_backward(std::function<void()> callback)
     torch::autograd::Engine::get_default_engine().queue_callback([callback = std::move(callback)] {
         torch::autograd::Engine::get_default_engine().queue_callback(callback);
     });
+}
+
+// A barrier fails with the collectives before it, since their outputs are then missing.
+std::exception_ptr first_error(const std::vector<std::shared_ptr<Operation>> &operations)
+{
+    for (const auto &operation : operations)
+        if (std::exception_ptr error = operation->error())
+            return error;
+    return nullptr;
 }
 
 } // namespace
@@ -94,13 +105,15 @@ bool Work::wait(std::chrono::milliseconds timeout)
         await(timeout);
     synchronize();
     channel_->report(*operation_);
+    if (std::exception_ptr error = first_error(earlier_))
+        std::rethrow_exception(error);
     return true;
 }
 
 void Work::synchronize()
 {
     if (operation_->streams)
-        operation_->join(current_stream());
+        channel_->join(*operation_, current_stream());
     expose();
     c10d::Work::synchronize();
 }
@@ -108,7 +121,8 @@ void Work::synchronize()
 // A caller may take "completed" for "good" without ever calling wait(), so this exposes it too.
 bool Work::isCompleted()
 {
-    bool over = operation_->is_over();
+    bool over = std::all_of(earlier_.begin(), earlier_.end(), std::mem_fn(&Operation::test)) &&
+                operation_->is_over();
     if (over)
         operation_->exposed = true;
     return over;
@@ -122,7 +136,8 @@ bool Work::isSuccess() const
 std::exception_ptr Work::exception() const
 {
     operation_->test();
-    return operation_->error();
+    std::exception_ptr error = operation_->error();
+    return error ? error : first_error(earlier_);
 }
 
 Tensors Work::result()
@@ -152,9 +167,12 @@ c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture()
         return future_;
     }
     channel_->notifier->run(
-        [operation = operation_, future = future_, results = results_] {
+        [operation = operation_, earlier = earlier_, future = future_, results = results_] {
+            for (const auto &each : earlier)
+                each->wait();
             operation->wait();
-            if (std::exception_ptr error = operation->error())
+            std::exception_ptr error = operation->error();
+            if (error || (error = first_error(earlier)))
                 future->setError(error);
             else
                 future->markCompleted(at::IValue(results));

@@ -24,7 +24,8 @@ class Work : public c10d::Work
     Work(int rank, c10d::OpType type, const char *title, Tensors results);
     void start(std::shared_ptr<Channel> channel, Plan plan, int lane, bool aside);
 
-    // Makes this a barrier's work: wait() blocks, for `earlier` too, and for `timeout` at most.
+    // Makes this a barrier's work: it ends after `earlier`, and wait() blocks, for `timeout` at
+    // most.
     void make_barrier(std::vector<std::shared_ptr<Operation>> earlier,
                       std::chrono::milliseconds timeout);
 

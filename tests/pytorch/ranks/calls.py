@@ -1,6 +1,8 @@
 """calls.py DEVICE [TEST]...: every rank runs these tests, in step. It needs three ranks."""
 
+import contextlib
 import os
+import random
 import sys
 import time
 import unittest
@@ -26,6 +28,7 @@ PATIENCE = timedelta(seconds=60)
 LARGE = 5 << 20  # elements: more than a ring holds
 
 on_gpu = unittest.skipUnless(DEVICE.type == "cuda", "it is about streams")
+on_cpu = unittest.skipUnless(DEVICE.type == "cpu", "CUDA tensors follow NCCL in this")
 
 
 def of(rank, *shape, dtype=torch.float32):
@@ -248,6 +251,7 @@ class Collectives(Case):
             ("BXOR of numbers", dist.all_reduce, small.int(), ReduceOp.BXOR),
             ("cannot be reduced", dist.all_reduce, small.to(torch.float8_e5m2)),
             ("no rank 3", dist.group.WORLD.broadcast, small, 3),
+            ("elements overlap", dist.all_reduce, blank(1).expand(4)),
             ("sparse", dist.all_reduce, torch.ones(3).to_sparse()),
             ("overlap", dist.reduce_scatter_tensor, (whole := blank(12))[1:5], whole),
         ):
@@ -289,6 +293,24 @@ class Transfers(Case):
             dist.all_reduce(tensor, group=group)
             equal(tensor, of(0, 9) + 2 * of(2, 9))
 
+    def test_lone_and_batched_messages_match_in_order(self):
+        group = self.group()
+        if RANK < 2:
+            (dist.recv if RANK else dist.send)(blank(1), 1 - RANK, group)
+        dist.all_reduce(blank(1), group=group)
+        tensors = [of(RANK + index, 9) for index in range(2)]
+        if RANK == 0:
+            works = [dist.isend(tensors[0], 1, group)]
+            works += dist.batch_isend_irecv(
+                [dist.P2POp(dist.isend, tensors[index], 2 - index, group) for index in range(2)]
+            )
+        else:
+            works = dist.batch_isend_irecv([dist.P2POp(dist.irecv, tensors[0], 0, group)])
+            works += [dist.irecv(tensors[1], 0, group)] if RANK == 1 else []
+        for work in works:
+            work.wait()
+        equal(tensors, [of(0, 9), of(3 if RANK == 2 else 1, 9)])
+
     def test_registration_is_asked_for_and_holds_the_memory(self):
         group = self.group()
         tensor = of(RANK, LARGE)
@@ -304,6 +326,155 @@ class Transfers(Case):
             self.assertIsNotNone(storage())
         with self.assertRaisesRegex(ValueError, "must be dense"):
             byway_torch.Registration(strided(blank(4, 3)), group)
+
+
+class Order(Case):
+    def setUp(self):
+        self.side = self.group()
+        dist.all_reduce(blank(1))
+
+    @contextlib.contextmanager
+    def rank_0_first(self):
+        """None of rank 0's collectives can end before it has posted them all."""
+        if RANK:
+            dist.barrier(self.side)
+        yield
+        if not RANK:
+            dist.barrier(self.side)
+
+    def test_a_later_end_brings_the_outputs_of_dropped_handles(self):
+        def poll(work):
+            while not work.is_completed():
+                time.sleep(0.001)
+
+        for finish in (lambda work: work.wait(), poll, lambda work: work.get_future().wait()):
+            for last in (lambda **how: dist.all_reduce(blank(1), **how), dist.barrier):
+                # A barrier comes after the CPU's collectives too.
+                device = "cpu" if last is dist.barrier else DEVICE
+                whole, tensor = blank(SIZE * 4).to(device), strided(of(RANK, 4, 3).to(device))
+                with self.rank_0_first():
+                    dist.all_gather(list(whole.chunk(SIZE)), of(RANK, 4).to(device), async_op=True)
+                    dist.all_reduce(tensor, async_op=True)
+                    work = last(async_op=True)
+                finish(work)
+                equal(whole.to(DEVICE), torch.cat([of(rank, 4) for rank in RANKS]))
+                equal(tensor.to(DEVICE), total(4, 3))
+
+    def test_a_call_that_waits_follows_one_that_does_not(self):
+        for first, second in ((torch.t, torch.detach), (torch.detach, torch.t)):
+            tensor = of(RANK, 4, 3)
+            with self.rank_0_first():
+                dist.all_reduce(first(tensor), async_op=True)
+            dist.all_reduce(second(tensor))
+            equal(tensor, total(4, 3) * SIZE)
+
+    def random_calls(self, seed, matrix):
+        """Posts calls on views of the matrix, of which many overlap, and yields their handles."""
+        choice = random.Random(seed)
+        for _ in range(40):
+            # Within one choice of axis and stride, the views do not overlap.
+            axis, stride = choice.randrange(2), choice.choice((1, 2))
+            lines = choice.sample(matrix.unbind(axis), SIZE + 1)
+            one, *rest = (line[choice.randrange(stride) :: stride] for line in lines)
+            kind = choice.randrange(6 if DEVICE.type == "cpu" else 4)
+            if kind == 0:
+                yield dist.all_reduce(one, async_op=True)
+            elif kind == 1:
+                yield dist.broadcast(one, choice.randrange(SIZE), async_op=True)
+            elif kind == 2:
+                yield dist.all_gather(rest, one, async_op=True)
+            elif kind == 3:
+                yield dist.reduce_scatter(one, rest, async_op=True)
+            else:
+                tag = kind - 4
+                yield from [dist.irecv(one, PREVIOUS, tag=tag), dist.isend(rest[0], NEXT, tag=tag)]
+
+    def test_calls_in_flight_give_what_calls_in_turn_do(self):
+        for seed in range(8):
+            expected = torch.arange(64, device=DEVICE).view(8, 8) * (RANK + 1)
+            actual = expected.clone()
+            for work in self.random_calls(seed, expected):
+                work.wait()
+            with self.rank_0_first():
+                works = list(self.random_calls(seed, actual))
+            for work in reversed(works):
+                work.wait()
+            equal(actual, expected)
+
+    @on_cpu
+    def test_a_deferred_send_goes_while_the_script_is_elsewhere(self):
+        tensor, received = strided(of(RANK, 4, 3)), blank(4, 3)
+        with self.rank_0_first():
+            dist.all_reduce(tensor, async_op=True)
+            if RANK == 0:
+                dist.isend(tensor, 1)
+        if RANK == 1:
+            dist.recv(received, 0)
+            equal(received, total(4, 3))
+        dist.barrier(self.side)
+
+    @on_cpu
+    def test_a_receive_holds_up_no_send_of_another_column(self):
+        matrix = of(RANK, 50, 4)
+        work = dist.irecv(matrix[:, 0], PREVIOUS)
+        dist.send(matrix[:, 1], NEXT)
+        work.wait()
+        equal(matrix[:, 0], of(PREVIOUS, 50, 4)[:, 1])
+
+    @on_cpu
+    def test_hundreds_of_posts_do_not_block(self):
+        tensors = [of(RANK, 3) for _ in range(300)]
+        with self.rank_0_first():
+            works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
+        works[-1].wait()
+        equal(tensors, [total(3)] * len(tensors))
+
+    @on_cpu
+    def test_a_bad_call_is_refused_though_it_would_be_deferred(self):
+        whole = of(RANK, SIZE * 4)
+        with self.rank_0_first():
+            work = dist.all_reduce(whole[::2], async_op=True)
+            with self.assertRaisesRegex(ValueError, "overlap"):
+                dist.reduce_scatter_tensor(whole[1:5], whole, async_op=True)
+        work.wait()
+        equal(whole[::2], total(SIZE * 4)[::2])
+
+
+@on_cpu
+class Tags(Case):
+    HEADER = 1021  # the size of the message that carries a tag
+
+    def test_equal_tags_match_in_order(self):
+        forms = [(tag, size) for tag in (7, 0, -1) for size in (0, 4, self.HEADER, LARGE)]
+        received = [blank(size).byte() for _, size in forms]
+        works = [
+            dist.irecv(tensor, PREVIOUS, tag=tag)
+            for tensor, (tag, _) in zip(received, forms, strict=True)
+        ]
+        for tag, size in forms:
+            dist.send(of(RANK + tag, size).byte(), NEXT, tag=tag)
+        works[-1].wait()
+        equal(received, [of(PREVIOUS + tag, size).byte() for tag, size in forms])
+
+    def test_tags_that_differ_fail_every_rank_and_deliver_nothing(self):
+        for sent, expected in (
+            ((1, 4), (2, 4)),
+            ((1, 4), (2, 8)),
+            ((0, 4), (2, 4)),
+            ((1, 4), (0, 4)),
+            ((0, self.HEADER), (2, 4)),
+            ((1, 4), (0, self.HEADER)),
+        ):
+            group = self.connected_group()
+            tensor = blank(expected[1]).byte()
+            with self.subTest(sent=sent, expected=expected):
+                with self.assertRaisesRegex(dist.DistBackendError, r"\btag\b"):
+                    if RANK == 0:
+                        dist.send(of(0, sent[1]).byte(), 1, group, tag=sent[0])
+                    if RANK == 1:
+                        dist.recv(tensor, 0, group, tag=expected[0])
+                    dist.barrier(group)
+                self.assertFalse(tensor.any())
 
 
 class Works(Case):
@@ -426,6 +597,12 @@ class Failures(Case):
                 time.sleep(0.001)
             torch.save(blank(1), os.devnull)
 
+    def test_a_barrier_fails_with_the_cpu_collective_before_it(self):
+        group = self.connected_group()
+        with self.assertRaisesRegex(dist.DistBackendError, "calls differ"):
+            dist.all_reduce(torch.zeros(5 + RANK), group=group, async_op=True)
+            dist.barrier(group)
+
     def test_the_timeout_names_the_late_rank(self):
         dist.barrier()
         group = self.connected_group(timeout=timedelta(seconds=4))
@@ -457,6 +634,17 @@ class Failures(Case):
 
 @on_gpu
 class Streams(Case):
+    def test_the_gpus_joining_matches_no_call_of_the_users(self):
+        nothing = torch.zeros(0, dtype=torch.uint64)
+        for call in (dist.barrier, lambda group: dist.all_gather([nothing] * SIZE, nothing, group)):
+            group = self.group()
+            dist.barrier()
+            with self.assertRaisesRegex(dist.DistBackendError, "first CUDA collective or batch"):
+                if RANK == 2:
+                    call(group)
+                else:
+                    dist.all_reduce(blank(1), group=group)
+
     def test_a_side_stream_does_not_hold_the_host(self):
         group = self.connected_group()
         tensor = of(RANK, 5)
