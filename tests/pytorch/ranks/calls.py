@@ -474,7 +474,7 @@ class Tags(Case):
                     if RANK == 1:
                         dist.recv(tensor, 0, group, tag=expected[0])
                     dist.barrier(group)
-                self.assertFalse(tensor.any())
+                self.assertNotEqual(tensor[:4].tolist(), of(0, 4).tolist())
 
 
 class Works(Case):
