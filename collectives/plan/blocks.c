@@ -93,6 +93,14 @@ static void write_direct(struct pattern *pattern)
                         bw_if_pushes(flow, BW_MOVE_PUSHED));
 }
 
+/* The predecessor's entry, for a block that `count` members have reduced so far. */
+static unsigned write_predecessor(const struct pattern *pattern, int count)
+{
+    const struct bw_team *team = pattern->team;
+    return bw_write_member(pattern->writer, team, position_ahead(team, -1),
+                           position_ahead(team, -count), count);
+}
+
 /* A block starts at its owner's successor and goes round to the owner; then round again. */
 static void write_ring(struct pattern *pattern)
 {
@@ -105,7 +113,8 @@ static void write_ring(struct pattern *pattern)
         if (!(move = next_move(pattern, -back)))
             continue;
         bw_reads(move, flow->from + pattern->at, flow->scale);
-        bw_receives(move, before, back > 1, bw_if_lends(flow, back == 2 ? BW_MOVE_PULL : 0));
+        bw_receives(move, back > 1 ? write_predecessor(pattern, back - 1) : before, back > 1,
+                    bw_if_lends(flow, back == 2 ? BW_MOVE_PULL : 0));
         bw_sends(move, after, 1, bw_if_lends(flow, back == 1 ? BW_MOVE_OFFER : 0));
     }
     write_turn(pattern, before, after, 1, 0);
@@ -122,10 +131,13 @@ static void write_ring(struct pattern *pattern)
 static void write_neighbours(struct bw_writer *writer, const struct bw_team *team)
 {
     bool direct = bw_goes_direct(team);
-    if (!direct)
-        bw_write_peer(writer, team->ranks[position_ahead(team, -1)]);
-    for (int ahead = 1; ahead < (direct ? team->size : 2); ahead++)
-        bw_write_peer(writer, team->ranks[position_ahead(team, ahead)]);
+    if (!direct) /* with the weight of this member's own block, which all the others have reduced */
+        bw_write_member(writer, team, position_ahead(team, -1), position_ahead(team, 1),
+                        team->size - 1);
+    for (int ahead = 1; ahead < (direct ? team->size : 2); ahead++) {
+        int position = position_ahead(team, ahead);
+        bw_write_member(writer, team, position, position, 1);
+    }
 }
 
 static void write_pattern(struct pattern *pattern)
@@ -155,8 +167,9 @@ void bw_write_lanes(struct bw_writer *writer, const struct bw_layout *layout,
     bw_write_stage(writer, layout->all.piece, block, false);
     write_neighbours(writer, &layout->near);
     int first = (int)writer->stage->peer_count;
-    for (int ahead = 1; ahead < across->size; ahead++)
-        bw_write_peer(writer, across->ranks[position_ahead(across, ahead)]);
+    for (int ahead = 1; ahead < across->size; ahead++) /* the farthest is received from first */
+        bw_write_sender(writer, across->ranks[position_ahead(across, ahead)], 1,
+                        across->size - ahead);
     write_pattern(&pattern);
     for (int ahead = 1; ahead < across->size; ahead++) {
         int to = first + ahead - 1;
@@ -169,8 +182,7 @@ void bw_write_lanes(struct bw_writer *writer, const struct bw_layout *layout,
         write_pattern(&pattern);
         if (reduces) {
             struct bw_move *move = bw_reads(bw_write_move(writer, block), flow->to, 0);
-            bw_keeps(move, flow->to, ahead == across->size - 1 ? flow->divide : 0);
-            bw_receives(move, from, 1, 0);
+            bw_receives(bw_keeps(move, flow->to, 0), from, 1, 0);
         }
     }
 }

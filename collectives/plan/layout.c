@@ -143,7 +143,8 @@ static void join_islands(const struct survey *survey, struct bw_layout *layout, 
                                       .piece = link.piece[survey->on_device],
                                       .step = SLOW_STEP,
                                       .shot = 2 * SLOW_STEP,
-                                      .even = true};
+                                      .even = true,
+                                      .starts = layout->starts};
     layout->all.self = layout->positions[layout->rank];
     layout->all.piece = bw_min(layout->all.piece, layout->across.piece);
     layout->all.step = SLOW_STEP;

@@ -15,14 +15,26 @@ enum bw_reach {
 struct bw_team {
     const int *ranks; /* in the order of their ring */
     int size;
-    int self;        /* this rank's position, or -1 */
-    uint64_t piece;  /* the largest that all its links carry */
-    uint64_t step;   /* the bytes that take about as long to move as one step's latency */
-    uint64_t shot;   /* the most that a rank may send, in all, for an all-reduce in one step */
-    bool even;       /* no link is much worse than those of the line */
-    bool open;       /* the link that closes the ring is */
-    bool fusable[3]; /* by enum bw_reach */
+    int self;          /* this rank's position, or -1 */
+    uint64_t piece;    /* the largest that all its links carry */
+    uint64_t step;     /* the bytes that take about as long to move as one step's latency */
+    uint64_t shot;     /* the most that a rank may send, in all, for an all-reduce in one step */
+    bool even;         /* no link is much worse than those of the line */
+    bool open;         /* the link that closes the ring is */
+    bool fusable[3];   /* by enum bw_reach */
+    const int *starts; /* the layout's, if each member acts for an island; or NULL */
 };
+
+/* How many ranks' inputs `count` members bring, from a position on and round the ring. */
+static inline unsigned bw_team_weight(const struct bw_team *team, int first, int count)
+{
+    const int *starts = team->starts;
+    if (!starts)
+        return count;
+    int end = first + count;
+    int wrapped = end > team->size ? end - team->size : 0;
+    return starts[end - wrapped] - starts[first] + starts[wrapped];
+}
 
 struct bw_layout {
     int rank;

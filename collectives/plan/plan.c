@@ -23,13 +23,7 @@ static bool suits_one_shot(const struct bw_team *team, uint64_t bytes)
     return (team->fusable[BW_MESH] && bytes <= BW_SMALL) || bytes * (team->size - 1) <= team->shot;
 }
 
-/* The two halves of a flow that rests in `to` between them. */
-static struct bw_flow way_in(struct bw_flow flow)
-{
-    flow.divide = 0;
-    return flow;
-}
-
+/* The second half of a flow that rests in `to` between its halves. */
 static struct bw_flow way_out(struct bw_flow flow)
 {
     return (struct bw_flow){flow.to, flow.to, flow.bytes, .pushes = flow.pushes};
@@ -71,10 +65,9 @@ static void all_reduce_by_leaders(struct bw_writer *writer, const struct bw_layo
                                   const struct bw_flow *flow)
 {
     struct bw_tree tree = bw_tree_of_team(&layout->near, 0, true);
-    struct bw_flow in = way_in(*flow);
-    struct bw_flow part = {flow->to, flow->to, flow->bytes, .divide = flow->divide};
+    struct bw_flow part = {flow->to, flow->to, flow->bytes};
     struct bw_flow out = way_out(*flow);
-    bw_write_tree(writer, &tree, &in, BW_REDUCE_UP);
+    bw_write_tree(writer, &tree, flow, BW_REDUCE_UP);
     all_reduce_across(writer, &layout->across, &part, tree.parent < 0);
     bw_write_tree(writer, &tree, &out, BW_SPREAD_DOWN);
 }
@@ -86,9 +79,8 @@ static void all_reduce_by_lanes(struct bw_writer *writer, const struct bw_layout
     const struct bw_team *near = &layout->near;
     struct bw_cut cut = bw_cut_evenly(flow->bytes, layout->lanes);
     uint64_t at = bw_block_at(near, cut, near->self);
-    struct bw_flow in = way_in(*flow);
-    struct bw_flow part = {flow->to + at, flow->to + at, bw_block_bytes(flow, cut, at),
-                           .divide = flow->divide};
+    struct bw_flow in = *flow;
+    struct bw_flow part = {flow->to + at, flow->to + at, bw_block_bytes(flow, cut, at)};
     struct bw_flow out = way_out(*flow);
     in.to = out.from = part.to;
     bw_write_blocks(writer, near, &in, cut, BW_REDUCE_BLOCKS);
@@ -142,7 +134,7 @@ static void reduce_scatter(struct bw_writer *writer, const struct bw_layout *lay
         blocks_by_rank(writer, layout, flow, block, BW_REDUCE_BLOCKS);
         return;
     }
-    struct bw_flow whole = {flow->from, scratch, flow->bytes, flow->scale, flow->divide};
+    struct bw_flow whole = {flow->from, scratch, flow->bytes, flow->scale};
     all_reduce(writer, layout, &whole);
     bw_write_stage(writer, all->piece, block, false);
     bw_write_copy(writer, scratch + layout->rank * block, flow->to, block);
@@ -167,36 +159,43 @@ static void alone(struct bw_writer *writer, const struct bw_layout *layout,
         bw_write_copy(writer, flow->from, flow->to, flow->bytes);
 }
 
-/* Sums of halves overflow early, so their average scales the inputs down first, exactly. */
-static void set_average(struct bw_arithmetic *arithmetic, int ranks, struct bw_flow *flow)
+/* Exact sums are wider than any buffer's elements, so one stage reduces and they stay on links. */
+static void average_integers(struct bw_writer *writer, const struct bw_layout *layout,
+                             const byway_call *call, struct bw_flow flow)
 {
-    const unsigned half_bias = 15;
-    const unsigned half_fraction = 10;
-    arithmetic->divisor = ranks;
-    flow->divide = BW_MOVE_DIVIDE;
-    if (arithmetic->type != BW_FLOAT16)
-        return;
-    unsigned shift = 0;
-    while (1 << shift < ranks && shift < half_bias - 1)
-        shift++;
-    arithmetic->boost = 1U << shift;
-    arithmetic->factor = (half_bias - shift) << half_fraction;
-    flow->scale = BW_MOVE_SCALE;
+    int root = call->operation == BYWAY_REDUCE ? call->root : layout->all.ranks[0];
+    struct bw_cut cut = {flow.bytes, true};
+    flow.scale = BW_MOVE_SCALE;
+    flow.divide = BW_MOVE_DIVIDE;
+    flow.lends = false;
+    if (call->operation == BYWAY_REDUCE_SCATTER) {
+        flow.bytes *= layout->all.size;
+        bw_write_blocks(writer, &layout->all, &flow, cut, BW_REDUCE_BLOCKS);
+    } else {
+        from_or_to_root(writer, layout, &flow, root, BW_REDUCE_UP);
+    }
+    struct bw_stage *stage = writer->stage;
+    stage->widening = BW_WIDENING(call->type);
+    stage->piece = stage->piece / stage->widening / 128 * 128;
+    stage->fused = false;
+    struct bw_flow out = way_out(flow);
+    if (call->operation == BYWAY_ALL_REDUCE)
+        from_or_to_root(writer, layout, &out, root, BW_SPREAD_DOWN);
 }
 
 static void set_arithmetic(struct bw_arithmetic *arithmetic, const byway_call *call, int ranks,
                            struct bw_flow *flow)
 {
-    static const unsigned char operators[BW_REDUCTION_COUNT] = {
-        [BYWAY_PRODUCT] = BW_MULTIPLY, [BYWAY_MAX] = BW_LARGER, [BYWAY_MIN] = BW_SMALLER};
-    *arithmetic = (struct bw_arithmetic){.divisor = 1, .boost = 1, .type = call->type};
+    static const unsigned char operators[BW_REDUCTION_COUNT] = {[BYWAY_PRODUCT] = BW_MULTIPLY,
+                                                                [BYWAY_MAX] = BW_LARGER,
+                                                                [BYWAY_MIN] = BW_SMALLER,
+                                                                [BYWAY_AVERAGE] = BW_AVERAGE};
+    *arithmetic = (struct bw_arithmetic){.divisor = ranks, .type = call->type};
     if (!call->reduces)
         return;
     arithmetic->combine = operators[call->reduction];
     if (call->reduction == BYWAY_PREMULTIPLIED_SUM)
         flow->scale = BW_MOVE_SCALE;
-    else if (call->reduction == BYWAY_AVERAGE && ranks > 1)
-        set_average(arithmetic, ranks, flow);
     flow->lends = !flow->scale;
 }
 
@@ -213,6 +212,9 @@ static void write_program(struct bw_writer *writer, const struct bw_layout *layo
         alone(writer, layout, &flow);
     } else if (!block) { /* the ranks still meet, and so their calls are compared */
         all_reduce(writer, layout, &(struct bw_flow){0});
+    } else if (program->arithmetic.combine == BW_AVERAGE &&
+               !BW_IS_FLOAT(program->arithmetic.type)) {
+        average_integers(writer, layout, call, flow);
     } else if (call->operation == BYWAY_ALL_REDUCE) {
         bool one_shot = all_reduce(writer, layout, &flow);
         writer->stage->one_shot = one_shot;
@@ -236,8 +238,9 @@ struct bw_program *bw_plan_collective(const struct bw_layout *layout, const bywa
 {
     size_t room = BW_PROGRAM_ROOM(layout->all.size);
     size_t ranges = call->input_counts ? layout->all.size : 1;
-    struct bw_program *program = malloc(sizeof *program + ranges * sizeof(struct bw_screen) +
-                                        room * (sizeof(struct bw_move) + sizeof(int)));
+    struct bw_program *program =
+        malloc(sizeof *program + ranges * sizeof(struct bw_screen) +
+               room * (sizeof(struct bw_move) + sizeof(int) + sizeof(struct bw_weights)));
     if (!program)
         return NULL;
     struct bw_screen *screens = (struct bw_screen *)(program + 1);
@@ -257,7 +260,11 @@ struct bw_program *bw_plan_collective(const struct bw_layout *layout, const bywa
     program->screens = screens;
     program->screen_count = 0;
     program->stage_count = 0;
-    struct bw_writer writer = {.program = program, .move = moves, .peer = (int *)(moves + room)};
+    int *peers = (int *)(moves + room);
+    struct bw_writer writer = {.program = program,
+                               .move = moves,
+                               .peer = peers,
+                               .weights = (struct bw_weights *)(peers + room)};
     write_program(&writer, layout, call, count * unit, scratch);
     return program;
 }

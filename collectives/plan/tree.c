@@ -1,27 +1,49 @@
 #include "collectives/plan/tree.h"
 
+#include "base/util.h"
+
 /* An island's leader has children of both kinds, and one move takes them all. */
 #define NEAR_FAN 4
 #define FAR_FAN (BW_FAN - 1 - NEAR_FAN)
 
-/* These two give positions, which their callers turn into ranks. */
-static struct bw_tree heap(int size, int self, int root, int fan)
+/* Each level of a subtree is a run of nodes. A chain is one run. */
+static unsigned weight_below(const struct bw_team *team, int node, int root, int fan)
 {
+    int size = team->size;
+    unsigned weight = 0;
+    if (fan == 1)
+        return bw_team_weight(team, (node + root) % size, size - node);
+    for (int width = 1; node < size; node = node * fan + 1, width *= fan)
+        weight += bw_team_weight(team, (node + root) % size, (int)bw_min(width, size - node));
+    return weight;
+}
+
+static void add_child(struct bw_tree *tree, int child, unsigned weight)
+{
+    tree->weights[tree->child_count] = weight;
+    tree->children[tree->child_count++] = child;
+}
+
+/* These two give positions, which their callers turn into ranks. */
+static struct bw_tree heap(const struct bw_team *team, int self, int root, int fan)
+{
+    int size = team->size;
     int node = (self - root + size) % size;
     struct bw_tree tree = {.parent = node ? ((node - 1) / fan + root) % size : -1};
     for (int child = node * fan + 1; child <= node * fan + fan && child < size; child++)
-        tree.children[tree.child_count++] = (child + root) % size;
+        add_child(&tree, (child + root) % size, weight_below(team, child, root, fan));
     return tree;
 }
 
 /* From the root to both ends of the line. */
-static struct bw_tree two_arms(int size, int self, int root)
+static struct bw_tree two_arms(const struct bw_team *team, int root)
 {
+    int self = team->self;
     struct bw_tree tree = {.parent = self == root ? -1 : self < root ? self + 1 : self - 1};
     if (self <= root && self > 0)
-        tree.children[tree.child_count++] = self - 1;
-    if (self >= root && self < size - 1)
-        tree.children[tree.child_count++] = self + 1;
+        add_child(&tree, self - 1, bw_team_weight(team, 0, self));
+    if (self >= root && self < team->size - 1)
+        add_child(&tree, self + 1, bw_team_weight(team, self + 1, team->size - 1 - self));
     return tree;
 }
 
@@ -30,11 +52,12 @@ static struct bw_tree team_tree(const struct bw_team *team, int root, int fan)
     /* A few fused steps are quicker than one that is not. */
     bool wide = fan > 1 && team->fusable[BW_MESH] == team->fusable[BW_LINE];
     enum bw_reach reach = wide ? BW_MESH : fan > 1 || team->open ? BW_LINE : BW_RING;
-    struct bw_tree tree = reach == BW_LINE ? two_arms(team->size, team->self, root)
-                                           : heap(team->size, team->self, root, fan);
+    struct bw_tree tree =
+        reach == BW_LINE ? two_arms(team, root) : heap(team, team->self, root, fan);
     tree.parent = tree.parent < 0 ? -1 : team->ranks[tree.parent];
     for (unsigned k = 0; k < tree.child_count; k++)
         tree.children[k] = team->ranks[tree.children[k]];
+    tree.own_weight = bw_team_weight(team, team->self, 1);
     tree.piece = team->piece;
     tree.fused = team->fusable[reach];
     return tree;
@@ -67,11 +90,11 @@ struct bw_tree bw_tree_of_group(const struct bw_layout *layout, int root, bool w
     tree.fused = false;
     if (tree.parent >= 0)
         return tree;
-    struct bw_tree far = heap(layout->islands, layout->island, home, wide ? FAR_FAN : 1);
+    struct bw_tree far = heap(&layout->across, layout->island, home, wide ? FAR_FAN : 1);
     if (far.parent >= 0)
         tree.parent = far.parent == home ? root : order[layout->starts[far.parent]];
     for (unsigned k = 0; k < far.child_count; k++)
-        tree.children[tree.child_count++] = order[layout->starts[far.children[k]]];
+        add_child(&tree, order[layout->starts[far.children[k]]], far.weights[k]);
     return tree;
 }
 
@@ -82,7 +105,7 @@ void bw_write_tree(struct bw_writer *writer, const struct bw_tree *tree, const s
     unsigned onward = halves & BW_SPREAD_DOWN ? tree->child_count : 0;
     bw_write_stage(writer, tree->piece, flow->bytes, tree->fused);
     for (unsigned k = 0; k < tree->child_count; k++)
-        bw_write_peer(writer, tree->children[k]);
+        bw_write_sender(writer, tree->children[k], tree->weights[k], tree->own_weight);
     if (tree->parent < 0) {
         struct bw_move *move = bw_write_move(writer, flow->bytes);
         bw_receives(bw_reads(move, flow->from, flow->scale), 0, below, 0);
@@ -109,19 +132,24 @@ void bw_write_one_shot(struct bw_writer *writer, const struct bw_team *team,
     bw_write_stage(writer, team->piece, flow->bytes, team->fusable[BW_MESH]);
     /* All combine in the order of the ranks, and so get the same bits. */
     int *peers = writer->peer;
+    struct bw_weights *weights = writer->weights;
     unsigned lower = 0;
     for (int position = 0; position < team->size; position++) {
         int rank = team->ranks[position];
         if (position == team->self)
             continue;
-        unsigned at = bw_write_peer(writer, rank);
-        for (; at && peers[at - 1] > rank; at--)
+        unsigned at = bw_write_member(writer, team, position, position, 1);
+        struct bw_weights weight = weights[at];
+        for (; at && peers[at - 1] > rank; at--) {
             peers[at] = peers[at - 1];
+            weights[at] = weights[at - 1];
+        }
         peers[at] = rank;
+        weights[at] = weight;
         lower += rank < team->ranks[team->self];
     }
     unsigned others = team->size - 1;
     bw_sends(bw_reads(bw_write_move(writer, flow->bytes), flow->from, flow->scale), 0, others, 0);
     struct bw_move *move = bw_reads(bw_write_move(writer, flow->bytes), flow->from, flow->scale);
-    bw_receives(bw_keeps(move, flow->to, flow->divide), 0, others, 0)->own_at = lower;
+    bw_receives(bw_keeps(move, flow->to, 0), 0, others, 0)->own_at = lower;
 }

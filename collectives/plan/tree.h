@@ -8,6 +8,8 @@
 struct bw_tree {
     int parent; /* -1 at the root */
     int children[BW_FAN - 1];
+    unsigned weights[BW_FAN - 1]; /* how many ranks' inputs come up through each child */
+    unsigned own_weight;
     unsigned child_count;
     uint64_t piece;
     bool fused;

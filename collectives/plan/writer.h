@@ -13,6 +13,7 @@ struct bw_writer {
     struct bw_stage *stage;
     struct bw_move *move; /* the next free one */
     int *peer;
+    struct bw_weights *weights; /* those of `peer` */
 };
 
 /* Where a pattern's data comes from and goes to, and the flags that its moves may have. */
@@ -20,25 +21,46 @@ struct bw_flow {
     uint64_t from;
     uint64_t to;
     uint64_t bytes;
-    unsigned char scale; /* BW_MOVE_SCALE, or 0 */
-    unsigned char divide;
-    bool lends;  /* `from` is the input, and its parts may be read in place */
-    bool pushes; /* `to` is the output, and its parts may be written in place */
+    unsigned char scale;  /* BW_MOVE_SCALE, or 0 */
+    unsigned char divide; /* BW_MOVE_DIVIDE, or 0 */
+    bool lends;           /* `from` is the input, and its parts may be read in place */
+    bool pushes;          /* `to` is the output, and its parts may be written in place */
 };
 
 static inline void bw_write_stage(struct bw_writer *writer, uint64_t piece, uint64_t span,
                                   bool fused)
 {
     writer->stage = &writer->program->stages[writer->program->stage_count++];
-    *writer->stage = (struct bw_stage){
-        .moves = writer->move, .peers = writer->peer, .piece = piece, .span = span, .fused = fused};
+    *writer->stage = (struct bw_stage){.moves = writer->move,
+                                       .peers = writer->peer,
+                                       .weights = writer->weights,
+                                       .widening = 1,
+                                       .piece = piece,
+                                       .span = span,
+                                       .fused = fused};
 }
 
-/* Returns its place in the stage's `peers`. */
-static inline unsigned bw_write_peer(struct bw_writer *writer, int rank)
+/* These two return its place in the stage's `peers`. The first is for a peer whose pieces are
+ * combined with an own operand. */
+static inline unsigned bw_write_sender(struct bw_writer *writer, int rank, unsigned theirs,
+                                       unsigned own)
 {
     *writer->peer++ = rank;
+    *writer->weights++ = (struct bw_weights){theirs, own};
     return writer->stage->peer_count++;
+}
+
+static inline unsigned bw_write_peer(struct bw_writer *writer, int rank)
+{
+    return bw_write_sender(writer, rank, 0, 0);
+}
+
+/* A member that brings the inputs of `count` members, from `first` on. */
+static inline unsigned bw_write_member(struct bw_writer *writer, const struct bw_team *team,
+                                       int position, int first, int count)
+{
+    return bw_write_sender(writer, team->ranks[position], bw_team_weight(team, first, count),
+                           bw_team_weight(team, team->self, 1));
 }
 
 static inline struct bw_move *bw_write_move(struct bw_writer *writer, uint64_t bytes)

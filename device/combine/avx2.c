@@ -20,4 +20,14 @@ INLINE vector narrow_half(struct wide wide)
     return (vector)_mm256_set_m128i(_mm256_cvtps_ph(wide.part[1], _MM_FROUND_TO_NEAREST_INT),
                                     _mm256_cvtps_ph(wide.part[0], _MM_FROUND_TO_NEAREST_INT));
 }
+
+INLINE vector choose(vector mask, vector yes, vector no)
+{
+    return (vector)_mm256_blendv_epi8((__m256i)no, (__m256i)yes, (__m256i)mask);
+}
+
+INLINE bool any(vector mask)
+{
+    return _mm256_movemask_epi8((__m256i)mask);
+}
 #endif

@@ -136,18 +136,49 @@ static void combine_rest(const struct bw_loops *loops, const struct bw_task *tas
     part.operand_count = task->operand_count;
     part.result_count = 1;
     part.scaled = task->scaled;
-    part.divides = task->divides;
     part.arithmetic = task->arithmetic;
+    memcpy(part.weights, task->weights, sizeof part.weights);
     part.results[0] = (uintptr_t)&padded[0];
     loops->combine(&part);
     for (unsigned k = 0; k < task->result_count; k++)
         bw_copy_short(pointer(task->results[k] + at), padded[0].bytes, bytes);
 }
 
+static __int128 load_integer(uint64_t address, unsigned bytes, bool is_signed)
+{
+    unsigned __int128 bits = 0;
+    unsigned spare = 128 - 8 * bytes;
+    bw_copy_short(&bits, pointer(address), bytes);
+    return is_signed ? (__int128)(bits << spare) >> spare : (__int128)bits;
+}
+
+static void average_integers(const struct bw_task *task)
+{
+    unsigned type = task->arithmetic.type;
+    unsigned size = BW_TYPE_BYTES(type);
+    unsigned wide = size * BW_WIDENING(type);
+    unsigned kept = task->divides ? size : wide;
+    for (uint64_t i = 0; i < task->bytes / size; i++) {
+        __int128 sum = 0;
+        for (unsigned k = 0; k < task->operand_count; k++)
+            sum += task->scaled == k + 1
+                       ? load_integer(task->operands[k] + i * size, size, type % 2 == 0)
+                       : load_integer(task->operands[k] + i * wide, wide, true);
+        if (task->divides)
+            sum /= task->arithmetic.divisor;
+        for (unsigned k = 0; k < task->result_count; k++)
+            bw_copy_short(pointer(task->results[k] + i * kept), &sum, kept);
+    }
+}
+
 void bw_combine(const struct bw_task *task)
 {
-    if (task->operand_count == 1 && !task->scaled && !task->divides) {
+    if (task->operand_count == 1 && !task->scaled) {
         copy(task);
+        return;
+    }
+    if (task->arithmetic.combine == BW_AVERAGE && task->scaled) {
+        average_integers(task);
         return;
     }
     const struct bw_loops *loops = loops_for(task->arithmetic.type);

@@ -1,7 +1,7 @@
 /*
  * The loops behind combine.h, compiled once for each instruction set. The file that includes this
  * first defines VECTOR, a size in bytes; TARGET, the attribute of every function; and LOOPS, the
- * name of its table. Then it defines widen_half() and narrow_half().
+ * name of its table. Then it defines widen_half(), narrow_half(), choose() and any().
  *
  * `type` is a constant wherever these functions are inlined, so the switches on it fold.
  */
@@ -12,7 +12,6 @@
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define VECTOR_OF(element) element __attribute__((vector_size(VECTOR)))
-#define LANES(element) (VECTOR / sizeof(element))
 #define STRIP 4 /* vectors in hand at once */
 
 typedef VECTOR_OF(int8_t) i8s;
@@ -34,10 +33,9 @@ struct wide {
 INLINE struct wide widen_half(vector halves);
 INLINE vector narrow_half(struct wide wide);
 
-INLINE vector choose(vector mask, vector yes, vector no)
-{
-    return (mask & yes) | (~mask & no);
-}
+/* Each element of a mask is all ones or all zeros. */
+INLINE vector choose(vector mask, vector yes, vector no);
+INLINE bool any(vector mask);
 
 INLINE struct wide widen(enum bw_type type, vector v)
 {
@@ -130,44 +128,6 @@ INLINE vector operate(enum bw_type type, enum bw_operator combine, vector a, vec
     return narrow(type, x);
 }
 
-/* The divisor may not fit the element, so each is widened. */
-#define DIVIDE_LANES(lanes, wider)                          \
-    do {                                                    \
-        lanes each = (lanes)v;                              \
-        for (unsigned i = 0; i < LANES(each[0]); i++)       \
-            each[i] = (wider)each[i] / (wider)how->divisor; \
-        return (vector)each;                                \
-    } while (0)
-
-INLINE vector divide(enum bw_type type, const struct bw_arithmetic *how, vector v)
-{
-    switch (type) {
-    case BW_INT8:
-        DIVIDE_LANES(i8s, int32_t);
-    case BW_UINT8:
-        DIVIDE_LANES(u8s, uint32_t);
-    case BW_INT32:
-        DIVIDE_LANES(i32s, int32_t);
-    case BW_UINT32:
-        return v / how->divisor;
-    case BW_INT64:
-        DIVIDE_LANES(i64s, int64_t);
-    case BW_UINT64:
-        DIVIDE_LANES(u64s, uint64_t);
-    case BW_FLOAT32:
-        return (vector)((f32s)v / (float)how->divisor);
-    case BW_FLOAT64:
-        return (vector)((f64s)v / (double)how->divisor);
-    default:
-        break;
-    }
-    struct wide wide = widen(type, v);
-    float boost = type == BW_FLOAT16 ? (float)how->boost : 1;
-    wide.part[0] = wide.part[0] * boost / (float)how->divisor;
-    wide.part[1] = wide.part[1] * boost / (float)how->divisor;
-    return narrow(type, wide);
-}
-
 INLINE vector spread_factor(enum bw_type type, const struct bw_arithmetic *how)
 {
     uint64_t word = how->factor;
@@ -222,27 +182,178 @@ INLINE void fetch(enum bw_type type, const struct bw_task *task, unsigned operan
             strip[i] = operate(type, BW_MULTIPLY, strip[i], factor);
 }
 
+/* In these two, only 16-bit floats need the second part. */
+#define BY_SCALAR(sum, operator, scalar)                                         \
+    (type == BW_FLOAT64                                                          \
+         ? (struct wide){{(f32s)((f64s)(sum).part[0] operator(double)(scalar))}} \
+         : (struct wide){{(sum).part[0] operator(scalar), (sum).part[1] operator(scalar)}})
+
+INLINE struct wide add_terms(enum bw_type type, struct wide a, struct wide b)
+{
+    if (type == BW_FLOAT64)
+        return (struct wide){{(f32s)((f64s)a.part[0] + (f64s)b.part[0])}};
+    return (struct wide){{a.part[0] + b.part[0], a.part[1] + b.part[1]}};
+}
+
+/* The weights as an average multiplies by them. */
+struct weights {
+    float each[BW_FAN];
+    float total;
+    float reciprocal;
+    bool multiplies; /* the total is a power of two, so the reciprocal is exact */
+};
+
+INLINE struct weights weights_of(const struct bw_task *task, float scale)
+{
+    struct weights weights = {0};
+    unsigned total = 0;
+    for (unsigned k = 0; k < task->operand_count; k++) {
+        weights.each[k] = (float)task->weights[k] * scale;
+        total += task->weights[k];
+    }
+    weights.total = (float)total * scale;
+    weights.reciprocal = 1 / weights.total;
+    weights.multiplies = !(total & (total - 1));
+    return weights;
+}
+
+INLINE void add_short_floats(enum bw_type type, const struct bw_task *task, uint64_t at,
+                             vector factor, vector *held)
+{
+    struct wide sums[STRIP];
+    fetch(type, task, 0, at, factor, held);
+    UNROLLED (i, STRIP)
+        sums[i] = widen(type, held[i]);
+    for (unsigned k = 1; k < task->operand_count; k++) {
+        fetch(type, task, k, at, factor, held);
+        UNROLLED (i, STRIP)
+            sums[i] = add_terms(type, sums[i], widen(type, held[i]));
+    }
+    UNROLLED (i, STRIP)
+        held[i] = narrow(type, sums[i]);
+}
+
+/* Without `weighs`, every weight is 1. */
+INLINE struct wide weigh(enum bw_type type, bool weighs, vector v, float weight)
+{
+    struct wide terms = is_short_float(type) ? widen(type, v) : (struct wide){{(f32s)v}};
+    return weighs ? BY_SCALAR(terms, *, weight) : terms;
+}
+
+INLINE vector same_bits(enum bw_type type, vector a, vector b)
+{
+    return type == BW_FLOAT64 ? (vector)((u64s)a == (u64s)b) : (vector)(a == b);
+}
+
+INLINE void average_once(enum bw_type type, bool weighs, const struct bw_task *task, uint64_t at,
+                         const struct weights *weights, vector *held)
+{
+    struct wide sums[STRIP];
+    vector equal[STRIP];
+    UNROLLED (i, STRIP) {
+        vector next = load(task->operands[1] + at + i * VECTOR);
+        held[i] = load(task->operands[0] + at + i * VECTOR);
+        sums[i] = add_terms(type, weigh(type, weighs, held[i], weights->each[0]),
+                            weigh(type, weighs, next, weights->each[1]));
+        equal[i] = same_bits(type, held[i], next);
+    }
+    for (unsigned k = 2; k < task->operand_count; k++) {
+        UNROLLED (i, STRIP) {
+            vector next = load(task->operands[k] + at + i * VECTOR);
+            sums[i] = add_terms(type, sums[i], weigh(type, weighs, next, weights->each[k]));
+            equal[i] &= same_bits(type, held[i], next);
+        }
+    }
+    if (is_short_float(type) || weights->multiplies)
+        UNROLLED (i, STRIP)
+            sums[i] = BY_SCALAR(sums[i], *, weights->reciprocal);
+    else
+        UNROLLED (i, STRIP)
+            sums[i] = BY_SCALAR(sums[i], /, weights->total);
+    UNROLLED (i, STRIP)
+        held[i] = is_short_float(type) ? narrow(type, sums[i])
+                                       : choose(equal[i], held[i], (vector)sums[i].part[0]);
+}
+
+/* All ones in each element of 32 or 64 bits that is infinite or a NaN. */
+INLINE vector not_finite(enum bw_type type, vector v)
+{
+    const int64_t exponent = 0x7ff0000000000000;
+    if (type == BW_FLOAT64)
+        return (vector)(((i64s)v & exponent) == exponent);
+    return (vector)((v & 0x7f800000) == 0x7f800000);
+}
+
+/* One test of the strip's sum is cheaper than one of each vector. */
+INLINE bool may_not_be_finite(enum bw_type type, const vector *held)
+{
+    vector sum = held[0];
+    UNROLLED (i, STRIP - 1)
+        sum = operate_plainly(type, BW_ADD, sum, held[i + 1]);
+    return any(not_finite(type, sum));
+}
+
+INLINE void store_strip(const struct bw_task *task, uint64_t at, const vector *held)
+{
+    for (unsigned k = 0; k < task->result_count; k++) {
+        uint64_t result = task->results[k] + at;
+        UNROLLED (i, STRIP)
+            store(result + i * VECTOR, held[i]);
+    }
+}
+
+INLINE void average_strips(enum bw_type type, bool weighs, const struct bw_task *task)
+{
+    const struct weights usual = weights_of(task, is_short_float(type) ? BW_SHRINK : 1);
+    for (uint64_t at = 0; at < task->bytes; at += STRIP * VECTOR) {
+        vector held[STRIP], again[STRIP];
+        average_once(type, weighs, task, at, &usual, held);
+        if (is_short_float(type)) {
+            UNROLLED (i, STRIP)
+                held[i] = one_nan(type, held[i]);
+        } else if (may_not_be_finite(type, held)) {
+            const struct weights shrunk = weights_of(task, BW_SHRINK);
+            average_once(type, true, task, at, &shrunk, again);
+            UNROLLED (i, STRIP)
+                held[i] = choose(not_finite(type, held[i]), one_nan(type, again[i]), held[i]);
+        }
+        store_strip(task, at, held);
+    }
+}
+
+INLINE void average_floats(enum bw_type type, const struct bw_task *task)
+{
+    bool weighs = is_short_float(type);
+    for (unsigned k = 0; k < task->operand_count; k++)
+        weighs |= task->weights[k] != 1;
+    if (weighs)
+        average_strips(type, true, task);
+    else
+        average_strips(type, false, task);
+}
+
 /* All of a strip's operands are read before any of its results is written. */
 INLINE void combine_type(enum bw_type type, const struct bw_task *task)
 {
+    if (BW_IS_FLOAT(type) && task->arithmetic.combine == BW_AVERAGE) {
+        average_floats(type, task);
+        return;
+    }
     vector factor = task->scaled ? spread_factor(type, &task->arithmetic) : (vector){0};
     for (uint64_t at = 0; at < task->bytes; at += STRIP * VECTOR) {
         vector held[STRIP], next[STRIP];
-        fetch(type, task, 0, at, factor, held);
-        for (unsigned k = 1; k < task->operand_count; k++) {
-            fetch(type, task, k, at, factor, next);
-            fold_by(type, task->arithmetic.combine, held, next);
+        if (is_short_float(type) && task->arithmetic.combine == BW_ADD) {
+            add_short_floats(type, task, at, factor, held);
+        } else {
+            fetch(type, task, 0, at, factor, held);
+            for (unsigned k = 1; k < task->operand_count; k++) {
+                fetch(type, task, k, at, factor, next);
+                fold_by(type, task->arithmetic.combine, held, next);
+            }
         }
-        if (task->divides)
-            UNROLLED (i, STRIP)
-                held[i] = divide(type, &task->arithmetic, held[i]);
         UNROLLED (i, STRIP)
             held[i] = one_nan(type, held[i]);
-        for (unsigned k = 0; k < task->result_count; k++) {
-            uint64_t result = task->results[k] + at;
-            UNROLLED (i, STRIP)
-                store(result + i * VECTOR, held[i]);
-        }
+        store_strip(task, at, held);
     }
 }
 
@@ -251,13 +362,10 @@ INLINE uint64_t skim_type(enum bw_type type, uint64_t address, uint64_t bytes)
 {
     uint64_t at = 0;
     for (; at + STRIP * VECTOR <= bytes; at += STRIP * VECTOR) {
-        u64s found = {0};
+        vector found = {0};
         UNROLLED (i, STRIP)
-            found |= (u64s)nans(type, load(address + at + i * VECTOR));
-        uint64_t any = 0;
-        UNROLLED (i, LANES(uint64_t))
-            any |= found[i];
-        if (any)
+            found |= nans(type, load(address + at + i * VECTOR));
+        if (any(found))
             break;
     }
     return at;

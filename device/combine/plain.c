@@ -31,3 +31,13 @@ INLINE vector narrow_half(struct wide wide)
 {
     return narrow_lanes(wide.part[0]) | narrow_lanes(wide.part[1]) << 16;
 }
+
+INLINE vector choose(vector mask, vector yes, vector no)
+{
+    return (mask & yes) | (~mask & no);
+}
+
+INLINE bool any(vector mask)
+{
+    return ((u64s)mask)[0] | ((u64s)mask)[1];
+}

@@ -181,7 +181,8 @@ struct bw_stage_args {
     unsigned piece;
     unsigned char move_count;
     unsigned char tie_count;
-    unsigned char peers[BW_FUSED_PEERS]; /* as indices of `ties` */
+    unsigned char peers[BW_FUSED_PEERS];   /* as indices of `ties` */
+    unsigned char weights[BW_FUSED_PEERS]; /* of what each sends; an own operand's is 1 */
     int ranks[BW_FUSED_RANKS - 1];
     struct bw_tie ties[BW_FUSED_RANKS - 1];
     struct bw_move moves[BW_FUSED_MOVES];
@@ -195,7 +196,7 @@ struct bw_one_shot_args {
     unsigned bytes;
     unsigned char peer_count;
     unsigned char own_at;
-    unsigned char flags;   /* BW_MOVE_SCALE and BW_MOVE_DIVIDE */
+    unsigned char flags;   /* BW_MOVE_SCALE */
     unsigned char managed; /* as in struct bw_run */
     bw_u64 near[BW_FAN - 1];
     bw_u64 far[BW_FAN - 1];

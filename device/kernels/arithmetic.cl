@@ -59,21 +59,26 @@ INLINE unsigned short narrow_half(float value)
 }
 #endif
 
-INLINE float widen(unsigned type, unsigned short bits)
+/* These two take floats of up to 32 bits. */
+INLINE float widen(unsigned type, unsigned bits)
 {
-    return type == BW_FLOAT16 ? widen_half(bits) : float_of((unsigned)bits << 16);
+    return type == BW_FLOAT16 ? widen_half(bits) : float_of(type == BW_FLOAT32 ? bits : bits << 16);
 }
 
 INLINE unsigned narrow(unsigned type, float value)
 {
-    if (type == BW_FLOAT16)
-        return narrow_half(value);
     const unsigned bits = float_bits(value);
+    if (type == BW_FLOAT32)
+        return value != value ? 0x7FFFFFFF : bits;
+    if (type == BW_FLOAT16)
+        return value != value ? 0x7FFF : narrow_half(value);
     return value != value ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
 }
 
-/* Beyond enum bw_operator. Its second operand is the divisor, and for halves the boost above it. */
-#define DIVIDE 4
+INLINE bw_u64 narrow_double(double value)
+{
+    return value != value ? ~0UL >> 1 : double_bits(value);
+}
 
 #define DEFINE_OPERATE(name, type)                           \
     INLINE type name(unsigned how, type a, type b)           \
@@ -82,8 +87,6 @@ INLINE unsigned narrow(unsigned type, float value)
             return a + b;                                    \
         if (how == BW_MULTIPLY)                              \
             return a * b;                                    \
-        if (how == DIVIDE)                                   \
-            return a / b;                                    \
         const int keep = how == BW_LARGER ? a >= b : a <= b; \
         return keep || a != a ? a : b; /* NOLINT: a NaN */   \
     }
@@ -99,22 +102,17 @@ INLINE bw_u64 operate_integer(unsigned how, int is_signed, unsigned bits, bw_u64
     const unsigned spare = 64 - bits;
     if (!is_signed || how <= BW_MULTIPLY)
         return operate_unsigned(how, a, b) << spare >> spare;
-    const long other = how == DIVIDE ? (long)b : (long)(b << spare) >> spare;
+    const long other = (long)(b << spare) >> spare;
     return (bw_u64)operate_signed(how, (long)(a << spare) >> spare, other) << spare >> spare;
 }
 
 /* One element of any type, in the low bits. */
 INLINE bw_u64 operate(unsigned type, unsigned how, bw_u64 a, bw_u64 b)
 {
-    const int divides = how == DIVIDE;
     if (type == BW_FLOAT64)
-        return double_bits(operate_double(how, double_of(a), divides ? (double)b : double_of(b)));
-    if (type == BW_FLOAT32)
-        return float_bits(operate_float(how, float_of(a), divides ? (float)b : float_of(b)));
-    if (type != BW_FLOAT16 && type != BW_BFLOAT16)
+        return narrow_double(operate_double(how, double_of(a), double_of(b)));
+    if (!BW_IS_FLOAT(type))
         return operate_integer(how, type % 2 == 0, 8 * BW_TYPE_BYTES(type), a, b);
-    if (divides)
-        return narrow(type, widen(type, a) * (float)(b >> 32) / (float)(unsigned)b);
     return narrow(type, operate_float(how, widen(type, a), widen(type, b)));
 }
 
@@ -159,28 +157,9 @@ OUTLINE vector16 operate_any(unsigned type, unsigned how, vector16 a, vector16 b
     return operate_vector(type, how, a, b, uniform);
 }
 
-INLINE vector16 combined(unsigned type, unsigned how, vector16 a, vector16 b)
-{
-    if (how == BW_ADD && type == BW_FLOAT32)
-        return operate_vector(BW_FLOAT32, BW_ADD, a, b, 0);
-    if (how == BW_ADD && type == BW_BFLOAT16)
-        return operate_vector(BW_BFLOAT16, BW_ADD, a, b, 0);
-    if (how == BW_ADD && type == BW_FLOAT16)
-        return operate_vector(BW_FLOAT16, BW_ADD, a, b, 0);
-    return operate_any(type, how, a, b, 0);
-}
-
 INLINE vector16 scaled(unsigned type, vector16 a, bw_u64 factor)
 {
     return operate_any(type, BW_MULTIPLY, a, vector_of(factor, factor), 1);
-}
-
-INLINE vector16 divided(unsigned type, vector16 a, unsigned divisor, unsigned boost)
-{
-    bw_u64 by = divisor;
-    if (type == BW_FLOAT16 || type == BW_BFLOAT16)
-        by |= (bw_u64)(type == BW_FLOAT16 && boost ? boost : 1) << 32;
-    return operate_any(type, DIVIDE, a, vector_of(by, by), 1);
 }
 
 /* Up to sixteen bytes at any address. Those that are left out read as 0. */

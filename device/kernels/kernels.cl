@@ -22,6 +22,7 @@
 #include "hold.cl"
 #include "spin.cl"
 #include "arithmetic.cl"
+#include "sums.cl"
 #include "tagged.cl"
 #include "job.cl"
 #include "letter.cl"

@@ -80,7 +80,8 @@ KERNEL void byway_one_shot(const struct bw_one_shot_args args)
         failed = failed || !catch_check(&shot, args.near[peer], check);
     for (unsigned first = 0; first < vectors; first += thread_count()) {
         const unsigned vector = first + thread_index();
-        vector16 held = own;
+        struct operands operands;
+        operands.count = args.peer_count + 1;
         if (vector < vectors && vectors > thread_count())
             own = own_share(args.input, args.bytes, vector, scales, arithmetic);
         for (unsigned i = 0; i <= args.peer_count && vector < vectors && !failed; i++) {
@@ -89,15 +90,15 @@ KERNEL void byway_one_shot(const struct bw_one_shot_args args)
                 failed =
                     !await_tagged(&shot.patience, shot_in(&shot, args.near[i - (i > args.own_at)]),
                                   vector, &next);
-            held = i ? combined(arithmetic.type, arithmetic.combine, held, next) : next;
+            operands.vectors[i] = next;
+            operands.weights[i] = 1;
         }
         failed = block_any(failed);
         if (failed)
             break;
         if (vector >= vectors)
             continue;
-        if (args.flags & BW_MOVE_DIVIDE)
-            held = divided(arithmetic.type, held, arithmetic.divisor, arithmetic.boost);
+        const vector16 held = combined(arithmetic.type, arithmetic.combine, &operands);
         const unsigned some = lesser(args.bytes - 16 * vector, 16);
         store_some(writable(args.output + 16 * vector, some), some, held);
         written(args.output + 16 * vector, some);

@@ -6,7 +6,7 @@
 
 #define BW_FUSED_RANKS 16 /* the most that a fused stage may join, directly or not */
 #define BW_FUSED_MOVES 32
-#define BW_FUSED_PEERS 64 /* entries of a stage's `peers` */
+#define BW_FUSED_PEERS 32 /* entries of a stage's `peers` */
 
 /* Collectives are numbered from 1, in the order in which they run. A stage's id is the same on
  * every rank, and grows. */
@@ -54,7 +54,7 @@ struct bw_ledger {
 struct bw_order_sheet {
     struct {
         struct bw_task task;
-        bw_u64 pad[10];
+        bw_u64 pad[9];
     } copies[BW_TASK_COPIES];
 };
 

@@ -6,10 +6,9 @@
 
 #define ROUNDS_PER_REPORT 16
 
-#define ARITHMETIC_OF(given)                                                             \
-    {                                                                                    \
-        (given).factor, (given).factor_at, (given).divisor, (given).boost, (given).type, \
-            (given).combine                                                              \
+#define ARITHMETIC_OF(given)                                                              \
+    {                                                                                     \
+        (given).factor, (given).factor_at, (given).divisor, (given).type, (given).combine \
     }
 
 INLINE bw_u64 id_of(bw_u64 id, bw_u64 panel)
@@ -60,6 +59,7 @@ struct floor {
     struct bond bonds[BW_FUSED_RANKS - 1];
     struct bw_move moves[BW_FUSED_MOVES];
     unsigned char peers[BW_FUSED_PEERS];
+    unsigned char weights[BW_FUSED_PEERS];
 };
 
 struct stage {
@@ -172,8 +172,7 @@ INLINE void describe_own(SHARED struct floor *floor, const SHARED struct bw_move
 {
     SHARED struct bw_task *task = &floor->task;
     const int owns = move->flags & BW_MOVE_OWN;
-    const int computes =
-        move->flags & (BW_MOVE_SCALE | BW_MOVE_DIVIDE) || (owns && move->from_count);
+    const int computes = move->flags & BW_MOVE_SCALE || (owns && move->from_count);
     int keeps = (move->flags & BW_MOVE_KEEP) != 0;
     if (!computes && owns && move->own == move->kept)
         keeps = 0;
@@ -182,7 +181,9 @@ INLINE void describe_own(SHARED struct floor *floor, const SHARED struct bw_move
     task->operand_count = move->from_count + owns;
     task->result_count = move->to_count + keeps;
     task->scaled = move->flags & BW_MOVE_SCALE ? move->own_at + 1 : 0;
-    task->divides = (move->flags & BW_MOVE_DIVIDE) != 0;
+    for (unsigned i = 0; task->arithmetic.combine == BW_AVERAGE && i < task->operand_count; i++)
+        task->weights[i] =
+            i == move->own_at ? 1 : floor->weights[move->from + i - (i > move->own_at)];
     if (owns)
         task->operands[move->own_at] = move->own + at;
     if (keeps)
@@ -358,8 +359,10 @@ KERNEL void byway_stage(const struct bw_stage_args args)
             args.moves[i].to_count, args.moves[i].own_at, args.moves[i].flags};
         floor.moves[i] = move;
     }
-    EACH_THREAD (i, BW_FUSED_PEERS)
+    EACH_THREAD (i, BW_FUSED_PEERS) {
         floor.peers[i] = args.peers[i];
+        floor.weights[i] = args.weights[i];
+    }
     if (thread_index() == 0) {
         const struct bw_arithmetic arithmetic = ARITHMETIC_OF(args.turn.arithmetic);
         floor.task.arithmetic = arithmetic;

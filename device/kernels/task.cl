@@ -20,7 +20,7 @@ struct places {
         EACH_HELD (k, depth)                                             \
     ((GLOBAL vector16 *)(places)->results[result] + (i))[k * thread_count()] = (held)[k]
 
-/* These two return how many of the vectors they have done. */
+/* Returns how many of the vectors it has done. */
 INLINE unsigned spread_tiles(const struct places *places, unsigned count)
 {
     const unsigned tile = TILE_DEPTH * thread_count();
@@ -31,42 +31,6 @@ INLINE unsigned spread_tiles(const struct places *places, unsigned count)
         STORE_TILE(held, TILE_DEPTH, places, i);
     }
     return whole;
-}
-
-INLINE unsigned add_tiles(unsigned type, unsigned operands, const struct places *places,
-                          unsigned count)
-{
-    const unsigned tile = TILE_DEPTH / 2 * thread_count();
-    const unsigned whole = count / tile * tile;
-    for (unsigned i = thread_index(); i < whole; i += tile) {
-        vector16 held[TILE_DEPTH / 2];
-        vector16 next[TILE_DEPTH / 2];
-        LOAD_TILE(held, TILE_DEPTH / 2, places->operands[0], i);
-        for (unsigned operand = 1; operand < operands; operand++) {
-            LOAD_TILE(next, TILE_DEPTH / 2, places->operands[operand], i);
-            EACH_HELD (k, TILE_DEPTH / 2)
-                held[k] = operate_vector(type, BW_ADD, held[k], next[k], 0);
-        }
-        STORE_TILE(held, TILE_DEPTH / 2, places, i);
-    }
-    return whole;
-}
-
-INLINE unsigned perform_tiles(const SHARED struct bw_task *task, const struct places *places,
-                              unsigned count)
-{
-    const unsigned operands = task->operand_count;
-    if (task->scaled || task->divides)
-        return 0;
-    if (operands == 1)
-        return spread_tiles(places, count);
-    if (task->arithmetic.combine != BW_ADD)
-        return 0;
-    if (task->arithmetic.type == BW_FLOAT32)
-        return add_tiles(BW_FLOAT32, operands, places, count);
-    if (task->arithmetic.type == BW_BFLOAT16)
-        return add_tiles(BW_BFLOAT16, operands, places, count);
-    return 0;
 }
 
 INLINE void load_held(vector16 *held, unsigned depth, const GLOBAL unsigned char *from, unsigned i,
@@ -88,51 +52,138 @@ INLINE void store_held(const vector16 *held, unsigned depth, const struct places
     }
 }
 
+INLINE void load_scaled(vector16 *held, const SHARED struct bw_task *task,
+                        const struct places *places, unsigned operand, bw_u64 factor, unsigned i,
+                        unsigned count)
+{
+    load_held(held, DEPTH, places->operands[operand], i, count);
+    if (task->scaled == operand + 1)
+        EACH_HELD (k, DEPTH)
+            held[k] = scaled(task->arithmetic.type, held[k], factor);
+}
+
+/* Any task, on up to sixteen bytes at any address. */
+INLINE void combine_some(const SHARED struct bw_task *task, const struct places *places,
+                         bw_u64 factor, unsigned at, unsigned bytes)
+{
+    const unsigned type = task->arithmetic.type;
+    struct operands operands;
+    operands.count = task->operand_count;
+    for (unsigned k = 0; k < operands.count; k++) {
+        const vector16 next = load_some(places->operands[k] + at, bytes);
+        operands.vectors[k] = task->scaled == k + 1 ? scaled(type, next, factor) : next;
+        operands.weights[k] = task->weights[k];
+    }
+    const vector16 held = combined(type, task->arithmetic.combine, &operands);
+    for (unsigned result = 0; result < places->result_count; result++)
+        store_some(places->results[result] + at, bytes, held);
+}
+
+#define SUM_DEPTH (TILE_DEPTH / 2)
+
+INLINE void load_terms(vector16 *held, int averages, unsigned depth,
+                       const SHARED struct bw_task *task, const struct places *places,
+                       unsigned operand, bw_u64 factor, unsigned i, unsigned count)
+{
+    if (depth == SUM_DEPTH)
+        LOAD_TILE(held, SUM_DEPTH, places->operands[operand], i);
+    else if (averages)
+        load_held(held, DEPTH, places->operands[operand], i, count);
+    else
+        load_scaled(held, task, places, operand, factor, i, count);
+}
+
+/* Sums or averages vectors `first` to `count` of at least two operands, the first two of which are
+ * in flight together. `depth` is DEPTH, or SUM_DEPTH for whole tiles that are not scaled. */
+INLINE void sum_vectors(unsigned type, int averages, unsigned depth,
+                        const SHARED struct bw_task *task, const struct places *places,
+                        bw_u64 factor, unsigned first, unsigned count)
+{
+    const unsigned operands = task->operand_count;
+    for (unsigned i = first + thread_index(); i < count; i += depth * thread_count()) {
+        vector16 held[SUM_DEPTH];
+        vector16 next[SUM_DEPTH];
+        struct sum sums[SUM_DEPTH];
+        load_terms(held, averages, depth, task, places, 0, factor, i, count);
+        load_terms(next, averages, depth, task, places, 1, factor, i, count);
+        float total = task->weights[0] * usual_scale(type);
+        EACH_BELOW (k, depth)
+            add_to_sum(type, averages, &sums[k], held[k], total, 1);
+        for (unsigned operand = 1; operand < operands; operand++) {
+            if (operand > 1)
+                load_terms(next, averages, depth, task, places, operand, factor, i, count);
+            const float weight = task->weights[operand] * usual_scale(type);
+            EACH_BELOW (k, depth)
+                add_to_sum(type, averages, &sums[k], next[k], weight, 0);
+            total += weight;
+        }
+        int redo = 0;
+        EACH_BELOW (k, depth)
+            held[k] = end_sum(type, averages, &sums[k], total, &redo);
+        if (redo)
+            for (unsigned k = i; k < lesser(i + depth * thread_count(), count); k += thread_count())
+                combine_some(task, places, factor, 16 * k, 16);
+        else if (depth == SUM_DEPTH)
+            STORE_TILE(held, SUM_DEPTH, places, i);
+        else
+            store_held(held, DEPTH, places, i, count);
+    }
+}
+
+/* Only the types that training uses most get tiles. Averages of float32 need too many registers. */
+INLINE void sum_type(unsigned type, int averages, const SHARED struct bw_task *task,
+                     const struct places *places, bw_u64 factor, unsigned count)
+{
+    const unsigned tile = SUM_DEPTH * thread_count();
+    const int in_tiles = type == BW_BFLOAT16 || (type == BW_FLOAT32 && !averages);
+    const unsigned whole = in_tiles && !task->scaled ? count / tile * tile : 0;
+    sum_vectors(type, averages, SUM_DEPTH, task, places, factor, 0, whole);
+    sum_vectors(type, averages, DEPTH, task, places, factor, whole, count);
+}
+
+INLINE void sum_or_average(unsigned type, const SHARED struct bw_task *task,
+                           const struct places *places, bw_u64 factor, unsigned count)
+{
+    if (task->arithmetic.combine == BW_AVERAGE)
+        sum_type(type, 1, task, places, factor, count);
+    else
+        sum_type(type, 0, task, places, factor, count);
+}
+
+INLINE void sum_floats(const SHARED struct bw_task *task, const struct places *places,
+                       bw_u64 factor, unsigned count)
+{
+    if (task->arithmetic.type == BW_FLOAT32)
+        sum_or_average(BW_FLOAT32, task, places, factor, count);
+    else if (task->arithmetic.type == BW_BFLOAT16)
+        sum_or_average(BW_BFLOAT16, task, places, factor, count);
+    else if (task->arithmetic.type == BW_FLOAT16)
+        sum_or_average(BW_FLOAT16, task, places, factor, count);
+    else
+        sum_or_average(BW_FLOAT64, task, places, factor, count);
+}
+
 INLINE void combine_vectors(const SHARED struct bw_task *task, const struct places *places,
-                            bw_u64 factor, unsigned first, unsigned count)
+                            bw_u64 factor, unsigned count)
 {
     const unsigned type = task->arithmetic.type;
     const unsigned how = task->arithmetic.combine;
     const unsigned operands = task->operand_count;
+    if (operands > 1 && sums_floats(type, how)) {
+        sum_floats(task, places, factor, count);
+        return;
+    }
+    const unsigned first = operands == 1 && !task->scaled ? spread_tiles(places, count) : 0;
     for (unsigned i = first + thread_index(); i < count; i += DEPTH * thread_count()) {
         vector16 held[DEPTH];
         vector16 next[DEPTH];
-        load_held(held, DEPTH, places->operands[0], i, count);
-        if (task->scaled == 1)
-            EACH_HELD (k, DEPTH)
-                held[k] = scaled(type, held[k], factor);
+        load_scaled(held, task, places, 0, factor, i, count);
         for (unsigned operand = 1; operand < operands; operand++) {
-            load_held(next, DEPTH, places->operands[operand], i, count);
-            if (task->scaled == operand + 1)
-                EACH_HELD (k, DEPTH)
-                    next[k] = scaled(type, next[k], factor);
+            load_scaled(next, task, places, operand, factor, i, count);
             EACH_HELD (k, DEPTH)
-                held[k] = combined(type, how, held[k], next[k]);
+                held[k] = operate_any(type, how, held[k], next[k], 0);
         }
-        if (task->divides)
-            EACH_HELD (k, DEPTH)
-                held[k] = divided(type, held[k], task->arithmetic.divisor, task->arithmetic.boost);
         store_held(held, DEPTH, places, i, count);
-    }
-}
-
-INLINE void combine_ragged(const SHARED struct bw_task *task, const struct places *places,
-                           bw_u64 factor, unsigned start, unsigned end)
-{
-    const unsigned type = task->arithmetic.type;
-    for (unsigned at = start + 16 * thread_index(); at < end; at += 16 * thread_count()) {
-        const unsigned bytes = lesser(end - at, 16);
-        vector16 held = {0, 0, 0, 0};
-        for (unsigned operand = 0; operand < task->operand_count; operand++) {
-            vector16 next = load_some(places->operands[operand] + at, bytes);
-            if (task->scaled == operand + 1)
-                next = scaled(type, next, factor);
-            held = operand ? operate_any(type, task->arithmetic.combine, held, next, 0) : next;
-        }
-        if (task->divides)
-            held = divided(type, held, task->arithmetic.divisor, task->arithmetic.boost);
-        for (unsigned result = 0; result < places->result_count; result++)
-            store_some(places->results[result] + at, bytes, held);
     }
 }
 
@@ -157,12 +208,68 @@ INLINE int block_perform(const SHARED struct bw_task *task, bw_u64 start, unsign
                                                    task->arithmetic.factor_at)
                                        : 0;
     const unsigned vectors = addresses & 15 ? 0 : bytes / 16;
-    combine_vectors(task, &places, factor, perform_tiles(task, &places, vectors), vectors);
-    combine_ragged(task, &places, factor, 16 * vectors, bytes);
+    combine_vectors(task, &places, factor, vectors);
+    for (unsigned at = 16 * (vectors + thread_index()); at < bytes; at += 16 * thread_count())
+        combine_some(task, &places, factor, at, lesser(bytes - at, 16));
     for (unsigned i = 0; i < task->result_count; i++)
         if (task->results[i])
             written(task->results[i] + start, bytes);
     return 1;
+}
+
+/* Adds an integer of up to 16 bytes to a sum of 128 bits. */
+INLINE vector16 add_integer(vector16 sum, vector16 term, unsigned bytes, int is_signed)
+{
+    bw_u64 low = half_of_vector(term, 0);
+    bw_u64 high = half_of_vector(term, 1);
+    if (is_signed && bytes <= 8 && low >> (8 * bytes - 1)) {
+        low |= ~0UL << (8 * bytes - 1);
+        high = ~0UL;
+    }
+    const bw_u64 added = half_of_vector(sum, 0) + low;
+    return vector_of(added, half_of_vector(sum, 1) + high + (added < low));
+}
+
+/* Long division of the sum's magnitude, 32 bits at a time. The quotient fits in 64. */
+INLINE vector16 divide_integer(vector16 sum, unsigned divisor)
+{
+    const int negative = sum[3] >> 31 != 0;
+    const vector16 size = negative ? add_integer(~sum, vector_of(1, 0), 16, 0) : sum;
+    const bw_u64 upper = (bw_u64)size[2] << 32 | size[1];
+    const bw_u64 quotient = upper / divisor << 32 | (upper % divisor << 32 | size[0]) / divisor;
+    return vector_of(negative ? -quotient : quotient, 0);
+}
+
+/* A task of an average of integers, which no fused stage has. */
+INLINE void block_average_integers(const SHARED struct bw_task *task, bw_u64 start, unsigned bytes)
+{
+    const unsigned type = task->arithmetic.type;
+    const unsigned size = BW_TYPE_BYTES(type);
+    const unsigned wide = size * BW_WIDENING(type);
+    const unsigned kept = task->divides ? size : wide;
+    const bw_u64 first = start / size;
+    const bw_u64 count = bytes / size;
+    struct places places;
+    for (unsigned k = 0; k < task->operand_count; k++) {
+        const unsigned width = task->scaled == k + 1 ? size : wide;
+        places.operands[k] = readable(task->operands[k] + first * width, count * width);
+    }
+    for (unsigned k = 0; k < task->result_count; k++)
+        places.results[k] = writable(task->results[k] + first * kept, count * kept);
+    EACH_THREAD (i, count) {
+        vector16 sum = {0, 0, 0, 0};
+        for (unsigned k = 0; k < task->operand_count; k++) {
+            const unsigned width = task->scaled == k + 1 ? size : wide;
+            sum = add_integer(sum, load_some(places.operands[k] + (bw_u64)i * width, width), width,
+                              width == wide || type % 2 == 0);
+        }
+        if (task->divides)
+            sum = divide_integer(sum, task->arithmetic.divisor);
+        for (unsigned k = 0; k < task->result_count; k++)
+            store_some(places.results[k] + (bw_u64)i * kept, kept, sum);
+    }
+    for (unsigned k = 0; k < task->result_count; k++)
+        written(task->results[k] + first * kept, count * kept);
 }
 
 KERNEL void byway_task(const struct bw_task_args args)
@@ -180,8 +287,11 @@ KERNEL void byway_task(const struct bw_task_args args)
     block_any(0);
     const bw_u64 share = BW_SPAN((own.task.bytes + block_count() - 1) / block_count());
     const bw_u64 start = share * block_index();
+    const unsigned bytes = start < own.task.bytes ? lesser(share, own.task.bytes - start) : 0;
     begin_copying(args.copying);
-    if (start < own.task.bytes)
-        block_perform(&own.task, start, lesser(share, own.task.bytes - start));
+    if (bytes && own.task.arithmetic.combine == BW_AVERAGE && own.task.scaled)
+        block_average_integers(&own.task, start, bytes);
+    else
+        block_perform(&own.task, start, bytes);
     end_copying(args.copying);
 }

@@ -25,20 +25,41 @@ enum bw_type {
 
 #define BW_TYPE_BYTES(type) ((unsigned)(0x2842884411UL >> 4 * (type)) & 15)
 
-/* Integers wrap. The larger or the smaller of a NaN and anything is a NaN. */
+#define BW_IS_FLOAT(type) ((type) >= BW_FLOAT16)
+
+/* A sum of up to 65,536 integers, in two's complement, is this many times the size of one. */
+#define BW_WIDENING(type) (BW_TYPE_BYTES(type) == 1 ? 4U : 2U)
+
+/* Weights that add up to at most 65,536, times this, cannot make a sum overflow. */
+#define BW_SHRINK 0x1p-16F
+
+/*
+ * Integers wrap. Floats round to nearest even, and a NaN that a task makes has every bit set but
+ * the sign. The larger or the smaller of a NaN and anything is a NaN. 16-bit floats are summed in
+ * 32 bits, and rounded to their type once in a task.
+ *
+ * An average of floats passes averages from task to task, since a sum could overflow, and would
+ * round equal inputs. A task sums each operand times its weight, and divides by the total weight.
+ * - For 16 bits the weights are shrunk, and the division is a product with the reciprocal. That
+ *   errs too little to move the average of equal operands to another element.
+ * - For 32 and 64 bits, operands that are all equal are the result. If the result is not finite,
+ *   the task computes it again with shrunk weights.
+ *
+ * An average of integers passes exact sums, of BW_WIDENING() times the element's size. Only the
+ * scaled operand and a divided result are elements, and the task's `bytes` are theirs.
+ */
 enum bw_operator {
     BW_ADD,
     BW_MULTIPLY,
     BW_LARGER,
     BW_SMALLER,
+    BW_AVERAGE,
 };
 
-/* Every operation rounds to the type, to nearest even. 16-bit floats are worked on as 32-bit. */
 struct bw_arithmetic {
     bw_u64 factor;    /* an element, in the low bytes, by which a scaled operand is multiplied */
     bw_u64 factor_at; /* if set, it is read from here instead, in memory of the operands' kind */
-    unsigned divisor; /* a divided result is result / divisor; integers round towards zero */
-    unsigned boost;   /* for BW_FLOAT16 it is result * boost / divisor, rounded once */
+    unsigned divisor; /* of a sum of integers; the quotient rounds towards zero */
     unsigned char type;
     unsigned char combine; /* an enum bw_operator */
 };
@@ -54,6 +75,7 @@ struct bw_task {
     unsigned char divides;
     unsigned char for_peers; /* a hint: a bit for each result that another core has just read */
     struct bw_arithmetic arithmetic;
+    unsigned short weights[BW_FAN]; /* of floats: how many inputs each operand is the average of */
     bw_u64 operands[BW_FAN];
     bw_u64 results[BW_FAN];
 };
@@ -78,8 +100,8 @@ struct bw_move {
 enum {
     BW_MOVE_OWN = 1,
     BW_MOVE_KEEP = 2,
-    BW_MOVE_SCALE = 4, /* its own operand */
-    BW_MOVE_DIVIDE = 8,
+    BW_MOVE_SCALE = 4,  /* its own operand is multiplied, or for an average of integers, widened */
+    BW_MOVE_DIVIDE = 8, /* it ends an average of integers */
     /* The rest let registered buffers be used in place. They come in pairs, on the moves at the two
      * ends of a transfer, and hold for all of a move's senders or all of its receivers. */
     BW_MOVE_OFFER = 16,   /* it only sends a part of the input, which stays as it is until taken */

@@ -20,8 +20,10 @@
 
 #include <byway/transfer.h>
 
-/* Integers wrap, and their average rounds towards zero. Every step on floating-point numbers rounds
- * to their type. The maximum or minimum of a NaN and anything is a NaN. */
+/* Sums and products of integers wrap. Their average is the exact sum divided, rounded towards zero.
+ * Floats are rounded to their type at each step of an algorithm, within which 16-bit ones are
+ * summed in 32 bits. The average of equal inputs is that input, and that of finite inputs is
+ * finite. The maximum or minimum of a NaN and anything is a NaN. */
 typedef enum byway_reduction {
     BYWAY_SUM = 0,
     BYWAY_PRODUCT = 1,

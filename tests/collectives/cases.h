@@ -10,7 +10,9 @@
     X(every_collective_at_length, false)         \
     X(every_type_and_reduction, false)           \
     X(the_same_bits_everywhere_and_again, false) \
-    X(an_average_of_large_halves, false)         \
+    X(averages_of_every_type, false)             \
+    X(averages_of_nans, false)                   \
+    X(short_floats_are_summed_in_32_bits, false) \
     X(many_in_flight, false)                     \
     X(a_batch_with_sends_and_receives, false)    \
     X(a_barrier_waits_for_the_last, false)       \
@@ -19,6 +21,7 @@
     X(ordered_on_the_stream, true)               \
     X(a_factor_in_device_memory, true)           \
     X(registered_buffers, true)                  \
+    X(averages_in_a_graph, true)                 \
     X(graphs_replay, true)                       \
     X(captured_calls_match_uncaptured_ones, true)
 

@@ -105,8 +105,9 @@ static void check_stage(const struct play *play, int rank, const struct bw_stage
     for (unsigned k = 0; k < stage->peer_count; k++) {
         HOLDS(stage->peers[k] >= 0 && stage->peers[k] < group->ranks && stage->peers[k] != rank);
         struct bw_hop link = bw_map_link(group, rank, stage->peers[k]);
-        HOLDS(stage->piece <= link.piece[group->on_device]);
-        HOLDS(!stage->fused || link.fusable);
+        HOLDS(stage->piece * stage->widening <= link.piece[group->on_device]);
+        HOLDS(!stage->fused ||
+              (link.fusable && stage->widening == 1 && stage->weights[k].own <= 1));
     }
     for (const struct bw_move *move = stage->moves; move < stage->moves + stage->move_count;
          move++) {
@@ -218,7 +219,7 @@ static uint64_t accept(const struct play *play, const struct player *player, int
     const struct bw_program *sender = play->players[from].program;
     const struct bw_move *sent = piece->move;
     HOLDS(piece->stage_index == player->stage && piece->at == player->at);
-    HOLDS(sent->bytes == move->bytes);
+    HOLDS(sent->bytes == move->bytes && piece->stage->widening == stage->widening);
     HOLDS(piece->stage->piece == stage->piece && piece->stage->span == stage->span);
     HOLDS(piece->stage->fused == stage->fused && piece->stage->one_shot == stage->one_shot);
     HOLDS(!(sent->flags & BW_MOVE_OFFER) == !(move->flags & BW_MOVE_PULL));
@@ -267,7 +268,7 @@ static void make_move(struct play *play, int rank, const struct bw_stage *stage,
 {
     struct player *player = &play->players[rank];
     uint64_t bytes = bw_min(move->bytes - player->at, piece_of(stage));
-    struct piece *made = malloc(sizeof *made + bytes);
+    struct piece *made = malloc(sizeof *made + bytes * stage->widening);
     HOLDS(made);
     struct bw_task task = {.bytes = bytes,
                            .result_count = 1,
@@ -286,13 +287,14 @@ static void make_move(struct play *play, int rank, const struct bw_stage *stage,
     }
     if (move->flags & BW_MOVE_KEEP)
         task.results[task.result_count++] = move->kept + player->at;
+    bw_weigh_operands(stage, move, &task);
     bw_combine(&task);
     for (unsigned k = 0; k < move->from_count; k++)
         take(play, stage->peers[move->from + k], rank);
     *made =
         (struct piece){stage, move, player->stage, player->at, move->to_count, player->steps + 1};
     for (unsigned k = 0; k < move->to_count; k++)
-        give(play, rank, stage->peers[move->to + k], made, bytes);
+        give(play, rank, stage->peers[move->to + k], made, bytes * stage->widening);
     player->unreceived += move->to_count != 0;
     if (!move->to_count)
         free(made);
@@ -365,9 +367,9 @@ struct tally model_run(byway_group *group, const struct trial *trial)
     return play.tally;
 }
 
-void model_run_inexact(byway_group *group, size_t count)
+void model_run_inexact(byway_group *group, size_t count, byway_reduction how)
 {
-    struct trial trial = {BYWAY_ALL_REDUCE, group->ranks, count, BYWAY_FLOAT32, .seed = count};
+    struct trial trial = {BYWAY_ALL_REDUCE, group->ranks, count, BYWAY_FLOAT32, how, .seed = count};
     struct play play = begin(group, &trial);
     for (int rank = 0; rank < group->ranks; rank++) {
         float *input = (float *)(uintptr_t)play.players[rank].program->input;

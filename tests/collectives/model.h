@@ -40,6 +40,6 @@ void model_set_link(byway_group *group, int a, int b, double gb_per_s, bool fusa
 struct tally model_run(byway_group *group, const struct trial *trial);
 
 /* An all-reduce of numbers whose sum depends on its order. All ranks must get the same bits. */
-void model_run_inexact(byway_group *group, size_t count);
+void model_run_inexact(byway_group *group, size_t count, byway_reduction how);
 
 #endif

@@ -157,6 +157,31 @@ void graphs_replay(struct rank *rank)
     buffer_free(&buffer);
 }
 
+void averages_in_a_graph(struct rank *rank)
+{
+    if (!has_graphs(rank))
+        return;
+    struct troupe troupe = troupe_make(rank, DEVICE, 12000, 1);
+    troupe.count = BW_TYPE_COUNT;
+    EACH_TYPE (type) {
+        struct trial trial = trial_drawn(BYWAY_ALL_REDUCE, rank->ranks, 0, next_seed(rank));
+        trial.type = type;
+        trial.how = BYWAY_AVERAGE;
+        trial.count = 1500;
+        act_prepare(&troupe.acts[type], &trial, &troupe.buffer, type * troupe.room);
+    }
+    act_ready(rank);
+    void *graph = capture(rank, &troupe);
+    for (int round = 0; round < 2; round++) {
+        renew(rank, &troupe);
+        graph_replay(rank, graph);
+        troupe_check(&troupe);
+    }
+    rank_barrier(rank);
+    graph_destroy(rank, graph);
+    troupe_free(&troupe);
+}
+
 void captured_calls_match_uncaptured_ones(struct rank *rank)
 {
     if (!has_graphs(rank))

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/util.h"
+
 bool is_float(byway_type type)
 {
     return type == BYWAY_FLOAT16 || type == BYWAY_BFLOAT16 || type == BYWAY_FLOAT32 ||
@@ -132,12 +134,53 @@ uint64_t element_combine(byway_type type, byway_reduction how, uint64_t a, uint6
     return wrap(type, how == BYWAY_PRODUCT ? a * b : a + b);
 }
 
-uint64_t element_divide(byway_type type, uint64_t element, unsigned boost, unsigned divisor)
+static uint64_t sign_bit(byway_type type)
+{
+    return UINT64_C(1) << (63 - spare_bits(type));
+}
+
+static uint64_t largest(byway_type type)
 {
     if (is_float(type))
-        return element_of(type, value_of(type, element) * boost / divisor);
-    return is_signed(type) ? wrap(type, with_sign(type, element) / (int64_t)divisor)
-                           : element / divisor;
+        return element_of(type, INFINITY) - 1;
+    return is_signed(type) ? sign_bit(type) - 1 : wrap(type, UINT64_MAX);
+}
+
+static bool is_average_of_floats(byway_type type, uint64_t result, long double exact, uint64_t size,
+                                 double roundings)
+{
+    if (!isfinite(exact))
+        return result == element_of(type, (double)exact);
+    size -= size == largest(type);
+    double unit = value_of(type, size + 1) - value_of(type, size);
+    return fabsl(value_of(type, result) - exact) <= (long double)roundings * unit;
+}
+
+/* A long double has the range for the sum, and 11 bits more than any type. */
+bool is_average(byway_type type, uint64_t result, const uint64_t *elements,
+                const unsigned short *weights, int count, double roundings)
+{
+    __int128 integers = 0;
+    long double floats = 0;
+    uint64_t size = 0; /* of the largest float, whose bits are ordered as its values are */
+    bool equal = true;
+    int total = 0;
+    for (int k = 0; k < count; k++) {
+        int weight = weights ? weights[k] : 1;
+        integers += weight * (is_signed(type) ? (__int128)with_sign(type, elements[k])
+                                              : (__int128)elements[k]);
+        floats += weight * (long double)value_of(type, elements[k]);
+        size = bw_max(size, elements[k] & ~sign_bit(type));
+        equal &= elements[k] == elements[0];
+        total += weight;
+    }
+    if (!total)
+        return false;
+    if (equal && !isnan(floats))
+        return result == elements[0];
+    if (is_float(type))
+        return is_average_of_floats(type, result, floats / total, size, roundings);
+    return result == wrap(type, (uint64_t)(integers / total));
 }
 
 uint64_t scramble(uint64_t number)
@@ -149,9 +192,34 @@ uint64_t scramble(uint64_t number)
     return number;
 }
 
+/* `bits` are the rank's own, and `shared` are the same on all ranks. */
+static uint64_t sample_to_average(byway_type type, uint64_t bits, uint64_t shared, size_t index)
+{
+    uint64_t most = largest(type);
+    uint64_t endless = most + is_float(type);
+    uint64_t sizes[] = {
+        shared % most,                 /* the first four are equal on all ranks */
+        shared % 4,                    /* zero, or subnormal */
+        most - shared % 4,             /* whose sum overflows */
+        endless,                       /* infinite */
+        bits % most,                   /* of any size */
+        bits % 200,                    /* subnormal */
+        most - bits % 200,             /* whose sum overflows */
+        bits % 4 ? bits % 9 : endless, /* infinite on some ranks */
+        element_of(type, (double)(bits % 1000) / 8),
+    };
+    size_t kind = index % BW_COUNT(sizes);
+    bool negative = (kind < 4 || shared >> 62 & 1 ? shared : bits) >> 63;
+    if (is_float(type))
+        return sizes[kind] | (negative ? sign_bit(type) : 0);
+    return wrap(type, negative ? ~sizes[kind] : sizes[kind]);
+}
+
 uint64_t sample(byway_type type, byway_reduction how, uint64_t seed, int rank, size_t index)
 {
     uint64_t bits = scramble(scramble(seed * 1024 + rank) + index);
+    if (how == BYWAY_AVERAGE)
+        return sample_to_average(type, bits, scramble(scramble(~seed) + index), index);
     if (!is_float(type))
         return wrap(type, how == BYWAY_PRODUCT ? bits | 1 : bits);
     double sign = bits & 1 ? -1 : 1;
@@ -168,15 +236,20 @@ uint64_t sample_factor(byway_type type, int rank)
     return element_of(type, is_float(type) ? floats[rank % 3] : 3 + rank);
 }
 
-uint64_t samples_reduced(byway_type type, byway_reduction how, uint64_t seed, int ranks,
-                         size_t index)
+bool is_reduction_of_samples(uint64_t result, byway_type type, byway_reduction how, uint64_t seed,
+                             int ranks, size_t index)
 {
-    uint64_t result = 0;
+    uint64_t inputs[TRIAL_RANKS];
+    for (int rank = 0; rank < ranks; rank++)
+        inputs[rank] = sample(type, how, seed, rank, index);
+    if (how == BYWAY_AVERAGE)
+        return is_average(type, result, inputs, NULL, ranks, ranks / 2.0);
+    uint64_t wanted = 0;
     for (int rank = 0; rank < ranks; rank++) {
-        uint64_t next = sample(type, how, seed, rank, index);
+        uint64_t next = inputs[rank];
         if (how == BYWAY_PREMULTIPLIED_SUM)
             next = element_combine(type, BYWAY_PRODUCT, next, sample_factor(type, rank));
-        result = rank ? element_combine(type, how, result, next) : next;
+        wanted = rank ? element_combine(type, how, wanted, next) : next;
     }
-    return how == BYWAY_AVERAGE ? element_divide(type, result, 1, ranks) : result;
+    return result == wanted;
 }

@@ -7,6 +7,8 @@
 
 #include "base/status.h"
 
+#define TRIAL_RANKS 256
+
 #define EACH_TYPE(type) for (byway_type type = 0; (type) < BW_TYPE_COUNT; (type)++)
 #define EACH_REDUCTION(how) for (byway_reduction how = 0; (how) < BW_REDUCTION_COUNT; (how)++)
 
@@ -21,18 +23,26 @@ double value_of(byway_type type, uint64_t element);
 
 /* One step of a sum, a product, a maximum or a minimum. */
 uint64_t element_combine(byway_type type, byway_reduction how, uint64_t a, uint64_t b);
-uint64_t element_divide(byway_type type, uint64_t element, unsigned boost, unsigned divisor);
+
+/*
+ * Whether `result` will do as the average of the elements, each counted `weights` times, or once if
+ * that is NULL. It must be exact for integers, for equal elements and where one is not finite.
+ * Otherwise it may differ by `roundings` units in the last place of the largest element.
+ */
+bool is_average(byway_type type, uint64_t result, const uint64_t *elements,
+                const unsigned short *weights, int count, double roundings);
 
 /* Well-mixed bits for a number. */
 uint64_t scramble(uint64_t number);
 
 /*
  * Element `index` of a rank's input to a reduction, and the rank's factor. Floats are chosen so
- * that no order of the steps rounds, for up to 32 ranks; integers are any bits at all.
+ * that no order of the steps rounds, for up to 32 ranks; integers are any bits at all. An average
+ * has equal inputs, extremes, subnormals and infinities, but no NaN.
  */
 uint64_t sample(byway_type type, byway_reduction how, uint64_t seed, int rank, size_t index);
 uint64_t sample_factor(byway_type type, int rank);
-uint64_t samples_reduced(byway_type type, byway_reduction how, uint64_t seed, int ranks,
-                         size_t index);
+bool is_reduction_of_samples(uint64_t result, byway_type type, byway_reduction how, uint64_t seed,
+                             int ranks, size_t index);
 
 #endif

@@ -1,4 +1,5 @@
 /* Cases about what each collective computes. */
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -68,8 +69,9 @@ static float inexact(int rank, size_t index)
     return 1.0F / (float)(1 + scramble(index * JOB_RANKS + rank) % 1000);
 }
 
-/* The sums depend on their order, so they are right only roughly; but they must not differ. */
-void the_same_bits_everywhere_and_again(struct rank *rank)
+/* The results depend on the order of the steps, so they are right only roughly; but they must not
+ * differ. */
+static void check_same_bits(struct rank *rank, byway_reduction how)
 {
     enum {
         MOST = 60000
@@ -81,7 +83,7 @@ void the_same_bits_everywhere_and_again(struct rank *rank)
         for (int round = 0; round < 2; round++) {
             for (size_t i = 0; i < count; i++)
                 sums[round][i] = inexact(rank->rank, i);
-            sum_floats(&buffer, count, BYWAY_FLOAT32, BYWAY_SUM, sums[round]);
+            sum_floats(&buffer, count, BYWAY_FLOAT32, how, sums[round]);
         }
         CHECK(!memcmp((void *)sums[0], (void *)sums[1], count * sizeof(float)));
         byway_request request;
@@ -92,21 +94,89 @@ void the_same_bits_everywhere_and_again(struct rank *rank)
         double wanted = 0;
         for (int other = 0; other < rank->ranks; other++)
             wanted += inexact(other, count - 1);
+        wanted /= how == BYWAY_AVERAGE ? rank->ranks : 1;
         CHECK(sums[0][count - 1] > wanted * 0.99999 && sums[0][count - 1] < wanted * 1.00001);
     }
     free(sums);
     buffer_free(&buffer);
 }
 
-/* Their sum is beyond the type, and their average is not. */
-void an_average_of_large_halves(struct rank *rank)
+void the_same_bits_everywhere_and_again(struct rank *rank)
 {
-    uint16_t large = element_of(BYWAY_FLOAT16, 49152);
-    uint16_t elements[] = {large, large, large};
+    check_same_bits(rank, BYWAY_SUM);
+    check_same_bits(rank, BYWAY_AVERAGE);
+}
+
+/* The sizes reach the brief path, one shot, trees, and blocks or rings. */
+void averages_of_every_type(struct rank *rank)
+{
+    static const struct {
+        byway_operation operation;
+        size_t bytes;
+    } ways[] = {{BYWAY_ALL_REDUCE, 16},        {BYWAY_ALL_REDUCE, 2000}, {BYWAY_REDUCE, 2000},
+                {BYWAY_REDUCE_SCATTER, 2000},  {BYWAY_REDUCE, 90000},    {BYWAY_ALL_REDUCE, 600000},
+                {BYWAY_REDUCE_SCATTER, 600000}};
+    struct buffer buffer = buffer_make(rank, best_memory(rank), ARENA_FOR(600000), 0);
+    EACH_TYPE (type) {
+        for (size_t k = 0; k < BW_COUNT(ways); k++) {
+            struct trial trial = trial_drawn(ways[k].operation, rank->ranks, 0, next_seed(rank));
+            /* Integers take the same way at any size, and slowly. */
+            size_t bytes = is_float(type) ? ways[k].bytes : bw_min(ways[k].bytes, 20000);
+            trial.type = type;
+            trial.how = BYWAY_AVERAGE;
+            trial.count = bytes / byway_type_bytes(type) /
+                          (trial.operation == BYWAY_REDUCE_SCATTER ? rank->ranks : 1);
+            act_out(&trial, &buffer, rank->on_stream);
+        }
+    }
+    buffer_free(&buffer);
+}
+
+/* One rank has a NaN with a payload of its own in every other element. All get the same NaN. */
+void averages_of_nans(struct rank *rank)
+{
+    enum {
+        COUNT = 1500
+    };
+    uint64_t elements[COUNT];
     struct buffer buffer = buffer_make(rank, best_memory(rank), sizeof elements, 0);
-    sum_floats(&buffer, BW_COUNT(elements), BYWAY_FLOAT16, BYWAY_AVERAGE, elements);
-    for (size_t i = 0; i < BW_COUNT(elements); i++)
-        CHECK(elements[i] == large);
+    for (byway_type type = BYWAY_FLOAT16; type <= BYWAY_BFLOAT16 && rank->ranks > 1; type++) {
+        uint64_t number = element_of(type, 0.1);
+        for (int i = 0; i < COUNT; i++)
+            element_set(elements, type, i,
+                        i % 2 && i / 2 % rank->ranks == rank->rank
+                            ? element_of(type, -INFINITY) + 1 + rank->rank
+                            : number);
+        sum_floats(&buffer, COUNT, type, BYWAY_AVERAGE, elements);
+        for (int i = 0; i < COUNT; i++)
+            CHECK(element_get(elements, type, i) == (i % 2 ? element_of(type, NAN) : number));
+    }
+    buffer_free(&buffer);
+}
+
+/* One rank has a number so large that adding 1 to it in its own type changes nothing. Where all
+ * pairs have the same path, up to 8 ranks sum this little in one step. */
+void short_floats_are_summed_in_32_bits(struct rank *rank)
+{
+    static const struct {
+        byway_type type;
+        double large;
+    } ways[] = {{BYWAY_FLOAT16, 2048}, {BYWAY_BFLOAT16, 256}};
+    uint16_t elements[1000];
+    struct buffer buffer = buffer_make(rank, best_memory(rank), sizeof elements, 0);
+    int32_t several_steps = rank->ranks > 8;
+    for (int peer = 0; peer < rank->ranks; peer++)
+        several_steps |= peer != rank->rank &&
+                         path_to(rank, peer) != path_to(rank, (rank->rank + 1) % rank->ranks);
+    sum_floats(&buffer, 1, BYWAY_INT32, BYWAY_MAX, &several_steps);
+    for (size_t k = 0; k < BW_COUNT(ways) && !several_steps; k++) {
+        for (size_t i = 0; i < BW_COUNT(elements); i++)
+            elements[i] =
+                element_of(ways[k].type, (int)i % rank->ranks == rank->rank ? ways[k].large : 1);
+        sum_floats(&buffer, BW_COUNT(elements), ways[k].type, BYWAY_SUM, elements);
+        for (size_t i = 0; i < BW_COUNT(elements); i++)
+            CHECK(elements[i] == element_of(ways[k].type, ways[k].large + rank->ranks - 1));
+    }
     buffer_free(&buffer);
 }
 

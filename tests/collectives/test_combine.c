@@ -48,15 +48,10 @@ static struct bw_task draw_task(byway_type type, size_t bytes)
         .bytes = bytes,
         .operand_count = 1 + draw(draw(2) ? 3 : BW_FAN),
         .result_count = 1 + draw(BW_FAN),
-        .divides = !draw(3),
         .for_peers = draw(2) ? draw(256) : 0,
-        .arithmetic = {.factor = draw_element(type),
-                       .divisor = 1 + draw(300),
-                       .type = type,
-                       .combine = draw(4)},
+        .arithmetic = {.factor = draw_element(type), .type = type, .combine = draw(4)},
     };
     task.scaled = draw(2) ? 0 : 1 + draw(task.operand_count);
-    task.arithmetic.boost = type == BYWAY_FLOAT16 ? 1 << draw(5) : 1;
     memset(results, UNTOUCHED, sizeof results);
     for (unsigned k = 0; k < BW_FAN; k++) {
         char *operand = operands[k] + draw(2) * size;
@@ -71,14 +66,20 @@ static struct bw_task draw_task(byway_type type, size_t bytes)
 static uint64_t expected(const struct bw_task *task, size_t index)
 {
     const struct bw_arithmetic *how = &task->arithmetic;
+    bool widens = is_float(how->type) && byway_type_bytes(how->type) == 2 && how->combine == BW_ADD;
+    byway_type held = widens ? BYWAY_FLOAT32 : how->type;
     uint64_t result = 0;
     for (unsigned k = 0; k < task->operand_count; k++) {
         uint64_t next = element_get((void *)(uintptr_t)task->operands[k], how->type, index);
         if (task->scaled == k + 1)
             next = element_combine(how->type, BYWAY_PRODUCT, next, how->factor);
-        result = k ? element_combine(how->type, how->combine, result, next) : next;
+        if (widens)
+            next = element_of(held, value_of(how->type, next));
+        result = k ? element_combine(held, how->combine, result, next) : next;
     }
-    return task->divides ? element_divide(how->type, result, how->boost, how->divisor) : result;
+    if (task->operand_count == 1 && !task->scaled) /* a copy keeps a NaN's bits */
+        return element_get((void *)(uintptr_t)task->operands[0], how->type, index);
+    return widens ? element_of(how->type, value_of(held, result)) : result;
 }
 
 static void check_task(struct bw_task task, void (*combine)(const struct bw_task *))
@@ -124,8 +125,51 @@ static void so_do_the_plain_loops(void **state)
     EACH_TYPE (type) {
         for (int i = 0; i < 300; i++) {
             struct bw_task task = draw_task(type, ROOM);
-            task.divides |= task.operand_count == 1;
+            task.scaled |= task.operand_count == 1;
             check_task(task, bw_plain_loops[type].combine);
+        }
+    }
+}
+
+/* Operands that are often all equal, with weights that are often all 1. */
+static struct bw_task draw_average(byway_type type)
+{
+    struct bw_task task = {.bytes = ROOM,
+                           .operand_count = 2 + draw(BW_FAN - 1),
+                           .result_count = 1,
+                           .arithmetic = {.type = type, .combine = BW_AVERAGE},
+                           .results = {(uintptr_t)results[0]}};
+    unsigned heaviest = draw(2) ? 1 : 65536 / task.operand_count;
+    uint64_t seed = draw(1000);
+    for (unsigned k = 0; k < task.operand_count; k++) {
+        task.operands[k] = (uintptr_t)operands[k];
+        task.weights[k] = 1 + draw(heaviest);
+        for (size_t i = 0; i < ROOM / byway_type_bytes(type); i++)
+            element_set(operands[k], type, i,
+                        draw(50) ? sample(type, BYWAY_AVERAGE, seed, (int)k, i)
+                                 : draw_element(type));
+    }
+    return task;
+}
+
+static void averages_of_floats_are_right_and_alike_in_every_set(void **state)
+{
+    (void)state;
+    EACH_TYPE (type) {
+        for (int round = 0; round < 300 && is_float(type); round++) {
+            struct bw_task task = draw_average(type);
+            double roundings = byway_type_bytes(type) == 2 ? 0.501 : task.operand_count / 2.0 + 1;
+            bw_combine(&task);
+            for (size_t i = 0; i < ROOM / byway_type_bytes(type); i++) {
+                uint64_t elements[BW_FAN];
+                for (unsigned k = 0; k < task.operand_count; k++)
+                    elements[k] = element_get(operands[k], type, i);
+                assert_true(is_average(type, element_get(results[0], type, i), elements,
+                                       task.weights, task.operand_count, roundings));
+            }
+            task.results[0] = (uintptr_t)results[1];
+            bw_plain_loops[type].combine(&task);
+            assert_memory_equal(results[0], results[1], ROOM);
         }
     }
 }
@@ -173,6 +217,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(agrees_with_the_reference),
         cmocka_unit_test(so_do_the_plain_loops),
+        cmocka_unit_test(averages_of_floats_are_right_and_alike_in_every_set),
         cmocka_unit_test(the_callers_mode_changes_nothing_and_is_kept),
         cmocka_unit_test(finds_the_first_nan_and_nothing_else),
     };

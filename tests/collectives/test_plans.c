@@ -13,6 +13,17 @@
 
 static uint64_t seed;
 
+/* Each algorithm weighs its operands in its own way, and a wrong weight shows best in float32. */
+static void try_averages(byway_group *group, byway_operation operation, size_t bytes)
+{
+    struct trial trial = trial_drawn(operation, group->ranks, bytes, ++seed);
+    trial.how = BYWAY_AVERAGE;
+    model_run(group, &trial);
+    trial.count = trial.count * byway_type_bytes(trial.type) / sizeof(float) + 9;
+    trial.type = BYWAY_FLOAT32;
+    model_run(group, &trial);
+}
+
 /* Every collective at sizes on both sides of each choice. The rest of a trial is drawn by lot. */
 static void sweep(byway_group *group, size_t most)
 {
@@ -21,10 +32,14 @@ static void sweep(byway_group *group, size_t most)
         for (size_t k = 0; k < BW_COUNT(sizes) && sizes[k] <= most; k++) {
             struct trial trial = trial_drawn(operation, group->ranks, sizes[k], ++seed);
             model_run(group, &trial);
+            if (reduces(operation) && sizes[k] > 1)
+                try_averages(group, operation, sizes[k]);
         }
     }
-    for (size_t count = 100; count * 4 <= most && count <= LARGE; count *= 20)
-        model_run_inexact(group, count);
+    for (size_t count = 100; count * 4 <= most && count <= LARGE; count *= 20) {
+        model_run_inexact(group, count, BYWAY_SUM);
+        model_run_inexact(group, count, BYWAY_AVERAGE);
+    }
 }
 
 static struct tally run(byway_group *group, byway_operation operation, size_t count, int root)
@@ -79,6 +94,20 @@ static void islands_of_equal_and_unequal_sizes(void **state)
             model_free(group);
         }
     }
+}
+
+/* More islands than one step can join, so that rings and trees carry unequal weights. */
+static void many_islands_of_unequal_sizes(void **state)
+{
+    (void)state;
+    byway_group *group = model_make(33, false);
+    for (int rank = 1; rank < group->ranks; rank++)
+        group->islands[rank] = rank % 7 % 3 || rank % 7 == 6 ? group->islands[rank - 1] : rank;
+    for (size_t bytes = 3000; bytes < BW_MIB; bytes *= 200)
+        EACH_COLLECTIVE (operation)
+            if (reduces(operation))
+                try_averages(group, operation, bytes);
+    model_free(group);
 }
 
 static void links_of_random_quality(void **state)
@@ -192,7 +221,7 @@ static void blocks_cross_between_equal_islands_once_and_on_every_lane(void **sta
         for (size_t k = 0; k < 4; k++) {
             struct trial trial = trial_drawn(k % 2 ? BYWAY_ALL_GATHER : BYWAY_REDUCE_SCATTER,
                                              group->ranks, 600000, ++seed);
-            trial.how = k ? BYWAY_AVERAGE : BYWAY_PREMULTIPLIED_SUM;
+            trial.how = k && is_float(trial.type) ? BYWAY_AVERAGE : BYWAY_PREMULTIPLIED_SUM;
             uint64_t block = trial.count * byway_type_bytes(trial.type);
             struct tally tally = model_run(group, &trial);
             assert_int_equal(tally.far_bytes, group->ranks * (islands - 1) * block);
@@ -241,6 +270,7 @@ int main(void)
         cmocka_unit_test(one_island_of_any_size),
         cmocka_unit_test(every_type_and_reduction),
         cmocka_unit_test(islands_of_equal_and_unequal_sizes),
+        cmocka_unit_test(many_islands_of_unequal_sizes),
         cmocka_unit_test(links_of_random_quality),
         cmocka_unit_test(ranks_without_a_gpu_plan_alike),
         cmocka_unit_test(a_demoted_pair_carries_nothing_and_the_rest_stay_fused),

@@ -7,7 +7,6 @@
 #define GUARD 128
 #define UNTOUCHED 0xff /* a NaN in every floating-point type, which only an input must not hold */
 #define PERIOD 251     /* of the data: a prime, so that a misplaced line or piece shows */
-#define REDUCED (-1)
 
 bool reduces(byway_operation operation)
 {
@@ -98,21 +97,38 @@ void scene_set(struct scene *scene, const struct trial *trial, int rank)
     scene->bytes = (ends[0] > ends[1] ? ends[0] : ends[1]) + GUARD;
 }
 
-/* Writes `count` elements of a rank's input, or of the reduction of all, from its element `first`.
- */
+/* Writes `count` elements of a rank's input, from its element `first`. */
 static void put(const struct trial *trial, char *to, int rank, size_t first, size_t count)
 {
     size_t unit = byway_type_bytes(trial->type);
     byway_reduction how = reduces(trial->operation) ? trial->how : BYWAY_MAX;
-    for (size_t i = 0; i < count && i < PERIOD; i++) {
-        size_t index = (first + i) % PERIOD;
+    for (size_t i = 0; i < count && i < PERIOD; i++)
         element_set(to, trial->type, i,
-                    rank == REDUCED
-                        ? samples_reduced(trial->type, how, trial->seed, trial->ranks, index)
-                        : sample(trial->type, how, trial->seed, rank, index));
-    }
+                    sample(trial->type, how, trial->seed, rank, (first + i) % PERIOD));
     for (size_t done = PERIOD; done < count; done *= 2)
         memcpy(to + done * unit, to, (count - done < done ? count - done : done) * unit);
+}
+
+/* An average's last bits depend on the order of its steps, so the reference judges each element
+ * that was found. It keeps those that are right, and changes the others. */
+static void put_reduced(const struct trial *trial, char *to, const char *found, size_t first,
+                        size_t count)
+{
+    size_t period = PERIOD * byway_type_bytes(trial->type);
+    size_t bytes = count * byway_type_bytes(trial->type);
+    memcpy(to, found, bytes);
+    for (size_t at = 0; at < bytes; at += period) {
+        size_t some = bytes - at < period ? bytes - at : period;
+        if (at && !memcmp(found + at, found + at - period, some))
+            continue;
+        for (size_t i = 0; i < some / byway_type_bytes(trial->type); i++) {
+            uint64_t element = element_get(found + at, trial->type, i);
+            bool judged = at && element == element_get(found + at - period, trial->type, i);
+            if (!judged && !is_reduction_of_samples(element, trial->type, trial->how, trial->seed,
+                                                    trial->ranks, (first + i) % PERIOD))
+                element_set(to + at, trial->type, i, ~element);
+        }
+    }
 }
 
 /* An uneven block is numbered for its receiver, so that neither end needs the other's offsets. */
@@ -133,7 +149,7 @@ void scene_before(const struct scene *scene, char *arena)
         put(scene->trial, arena + scene->input_at, scene->rank, 0, scene->input_count);
 }
 
-static void scene_after(const struct scene *scene, char *arena)
+static void scene_after(const struct scene *scene, char *arena, const char *found)
 {
     const struct trial *trial = scene->trial;
     byway_operation operation = trial->operation;
@@ -148,7 +164,7 @@ static void scene_after(const struct scene *scene, char *arena)
     else if (operation == BYWAY_RECV)
         put(trial, output, (scene->rank + trial->ranks - 1) % trial->ranks, 0, count);
     else if (reduces(operation))
-        put(trial, output, REDUCED, first, scene->output_count);
+        put_reduced(trial, output, found + scene->output_at, first, scene->output_count);
     else if (operation == BYWAY_BROADCAST || operation == BYWAY_SCATTER)
         put(trial, output, trial->root, first, count);
     else
@@ -166,7 +182,8 @@ struct trial trial_drawn(byway_operation operation, int ranks, size_t bytes, uin
                           .root = (int)((lot >> 16) % ranks),
                           .placing = (lot >> 32) % 3,
                           .seed = seed};
-    if (ranks > 32 && is_float(trial.type)) /* the reference's floats would not be exact */
+    /* The reference's sums of floats would not be exact. */
+    if (ranks > 32 && is_float(trial.type) && trial.how != BYWAY_AVERAGE)
         trial.type = BYWAY_INT32;
     size_t block = operation <= BYWAY_BROADCAST ? bytes : bytes / ranks;
     trial.count = block / byway_type_bytes(trial.type) + (bytes != 0);
@@ -186,7 +203,7 @@ bool scene_is_right(const struct scene *scene, const char *arena)
     char *wanted = malloc(scene->bytes);
     if (!wanted)
         return false;
-    scene_after(scene, wanted);
+    scene_after(scene, wanted, arena);
     bool right = !memcmp(arena, wanted, scene->bytes);
     size_t at = 0;
     while (!right && arena[at] == wanted[at])

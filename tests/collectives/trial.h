@@ -4,8 +4,6 @@
 
 #include "tests/collectives/reference.h"
 
-#define TRIAL_RANKS 256
-
 #define EACH_COLLECTIVE(operation)                                                       \
     for (byway_operation operation = BYWAY_ALL_REDUCE; (operation) < BW_OPERATION_COUNT; \
          (operation)++)

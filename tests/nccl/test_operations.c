@@ -35,8 +35,8 @@ static void check_reduced(const struct buffer *buffer, byway_type type, byway_re
     finish(buffer->rank, comm);
     buffer_read(buffer, elements, COUNT * byway_type_bytes(type));
     for (size_t i = 0; i < COUNT; i++)
-        CHECK(element_get(elements, type, i) ==
-              samples_reduced(type, how, 1, buffer->rank->ranks, first + i));
+        CHECK(is_reduction_of_samples(element_get(elements, type, i), type, how, 1,
+                                      buffer->rank->ranks, first + i));
 }
 
 static void reduce_each_way(struct rank *rank)
@@ -75,7 +75,7 @@ static void reduce_each_way(struct rank *rank)
 static void every_type_is_reduced_in_every_way(void **state)
 {
     (void)state;
-    program_run(2, "", reduce_each_way, false);
+    program_run(3, "", reduce_each_way, false);
 }
 
 /* Block b of rank r's input has the pattern 100 * r + b. */

@@ -19,7 +19,7 @@
 #include "base/util.h"
 #include "device/device.h"
 
-#define JOB_RANKS 16
+#define JOB_RANKS 20
 #define EVERY_RANK (-1)
 
 /* Settings for a job's environment, whichever vendor's GPUs it has. */

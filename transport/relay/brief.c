@@ -37,8 +37,9 @@ bool bw_brief_receive(struct bw_relay *relay)
     task.result_count = 1;
     task.for_peers = 0;
     task.scaled = 0;
-    task.divides = (move->flags & BW_MOVE_DIVIDE) != 0;
+    task.divides = 0;
     task.arithmetic = job->program->arithmetic;
+    bw_weigh_operands(stage, move, &task);
     task.operands[move->own_at] = move->own;
     task.results[0] = move->kept;
     bw_combine(&task);

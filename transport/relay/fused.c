@@ -98,8 +98,10 @@ static unsigned describe_moves(const struct bw_relay *relay, const struct bw_sta
                                struct bw_stage_args *args)
 {
     unsigned flags = 0;
-    for (unsigned i = 0; i < stage->peer_count; i++)
+    for (unsigned i = 0; i < stage->peer_count; i++) {
         args->peers[i] = tie_to(relay, stage->peers[i], args);
+        args->weights[i] = stage->weights[i].theirs;
+    }
     for (const struct bw_move *move = stage->moves; move < stage->moves + stage->move_count;
          move++) {
         args->moves[args->move_count++] = *move;

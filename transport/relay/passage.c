@@ -65,7 +65,7 @@ static void describe_own(const struct bw_relay *relay, const struct bw_move *mov
     task->divides = (move->flags & BW_MOVE_DIVIDE) != 0;
     if (owns)
         task->operands[move->own_at] = own;
-    bool is_there = owns && own == kept && !move->from_count && !task->scaled && !task->divides;
+    bool is_there = owns && own == kept && !move->from_count && !task->scaled;
     if (move->flags & BW_MOVE_KEEP && !is_there)
         task->results[task->result_count++] = kept;
 }
@@ -76,13 +76,15 @@ bool bw_passage_claim(struct bw_relay *relay, struct bw_passage *passage, struct
     const struct bw_stage *stage = &runner->job->program->stages[runner->stage];
     const struct bw_move *move = bw_cursor_move(&runner->cursor, stage);
     bool by_gpu = runner->job->hands == BW_BY_TASKS;
-    uint64_t bytes = bw_cursor_bytes(&runner->cursor, stage);
+    uint64_t own_bytes = bw_cursor_bytes(&runner->cursor, stage);
+    uint64_t bytes = own_bytes * stage->widening;
     if (!is_ready(relay, stage, move, bytes, by_gpu))
         return false;
     passage->move = move;
     passage->crate_count = 0;
-    task->bytes = bytes;
+    task->bytes = own_bytes;
     describe_own(relay, move, task);
+    bw_weigh_operands(stage, move, task);
     for (unsigned i = 0; i < move->from_count; i++) {
         struct bw_line *line = &relay->lines[stage->peers[move->from + i]];
         uint64_t address = line->peer->remote

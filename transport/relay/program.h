@@ -18,12 +18,23 @@
 
 #define BW_STAGES 4
 
-/* All the ranks that a stage joins give it the same index, `piece`, `span` and flags. */
+/* How many inputs two operands of an average of floats stand for. */
+struct bw_weights {
+    unsigned short theirs; /* a piece from this entry of `peers` */
+    unsigned short own;    /* the operand that it is combined with; 1 in a fused stage */
+};
+
+/* All the ranks that a stage joins give it the same index, `piece`, `span`, `widening` and flags.
+ */
 struct bw_stage {
     const struct bw_move *moves;
-    unsigned move_count; /* 0 for a stage that this rank sits out */
-    const int *peers;    /* never this rank */
+    unsigned move_count;              /* 0 for a stage that this rank sits out */
+    const int *peers;                 /* never this rank */
+    const struct bw_weights *weights; /* by entry of `peers` */
     unsigned peer_count;
+    /* A link carries this many times a piece's bytes. It is 1, except for the exact sums of an
+     * average of integers, which are never fused. */
+    unsigned widening;
     uint64_t piece; /* a multiple of 128, and at most the `piece` of any link that any rank uses */
     uint64_t span;  /* the largest move of any rank, or 0 if that is not known */
     /* One kernel on each GPU does it all. Only for device memory, if every link is `fusable`. */
@@ -32,6 +43,16 @@ struct bw_stage {
      * then combines all the inputs in the order of the ranks. */
     bool one_shot;
 };
+
+/* Gives the task the weights of a move's operands. */
+static inline void bw_weigh_operands(const struct bw_stage *stage, const struct bw_move *move,
+                                     struct bw_task *task)
+{
+    for (unsigned i = 0; task->arithmetic.combine == BW_AVERAGE && i < move->from_count; i++) {
+        task->weights[i + (i >= move->own_at)] = stage->weights[move->from + i].theirs;
+        task->weights[move->own_at] = stage->weights[move->from + i].own;
+    }
+}
 
 /* What all ranks must agree on about a call. */
 struct bw_summary {

@@ -119,6 +119,20 @@ class Collectives(Case):
             dist.all_reduce(tensor, dist._make_nccl_premul_sum(factor))
             equal(tensor.float(), total(9) / 2)
 
+    def test_the_average_of_equal_inputs_is_that_input(self):
+        for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
+            limits = torch.finfo(dtype)
+            values = [2e-7, 0.1, limits.tiny * limits.eps, limits.max, limits.min, torch.inf]
+            self.check_average_of_equal(torch.tensor(values, dtype=dtype))
+        for dtype in (torch.int8, torch.uint8, torch.int32, torch.int64):
+            limits = torch.iinfo(dtype)
+            self.check_average_of_equal(torch.tensor([100, limits.max, limits.min], dtype=dtype))
+
+    def check_average_of_equal(self, values):
+        tensor = values.to(DEVICE, copy=True)
+        dist.all_reduce(tensor, ReduceOp.AVG)
+        equal(tensor.cpu(), values)
+
     def test_bool_stays_bool(self):
         for op, expected in ((ReduceOp.SUM, [1, 1, 0]), (ReduceOp.BAND, [1, 0, 0])):
             tensor = torch.tensor([True, RANK == 1, False], device=DEVICE)
