@@ -23,6 +23,8 @@ struct bw_gpu_id {
     uint8_t no_spin;    /* a kernel must not wait for a flag, or there are no kernels */
     uint8_t serial;     /* a kernel that waits may hold up those of the process's other streams */
     uint8_t incoherent; /* none of its memory stays coherent while another GPU writes to it */
+    uint8_t coarse_grained; /* applications' buffers are coherent with peers only between kernels */
+    uint8_t needs_hdp_flush; /* what PCIe devices read and write in its memory may be cached */
 };
 
 enum bw_memory_kind {

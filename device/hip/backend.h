@@ -20,6 +20,7 @@ struct bw_hip_gpu {
     void *kernels[BW_KERNEL_COUNT];
     void *flags_kernel; /* NULL if no kernel loads */
     unsigned coherent;  /* how to allocate what peers write; hipDeviceMallocDefault if no way is */
+    bool bypasses_hdp;  /* false if no code object fits, since the target is then unknown */
 };
 
 struct bw_hip_device {
@@ -42,8 +43,8 @@ static inline void *bw_hip_pointer(uint64_t address)
 /* load.c: adds the masks that are in force to the last error. */
 void bw_hip_blame_masks(void);
 
-/* devices.c: loads the code object that fits the current device. */
-byway_status bw_hip_load_module(void **module);
+/* devices.c: loads the code object that fits the current device, and names its target. */
+byway_status bw_hip_load_module(void **module, const char **target);
 
 /* identity.c */
 byway_status bw_hip_count(int *count);

@@ -1,5 +1,6 @@
 /* Opening GPUs, and the table of verbs. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/status.h"
 #include "base/text.h"
@@ -43,11 +44,12 @@ static void hip_leave(struct bw_device *device)
 
 /* The runtime refuses a code object for another target, so each is offered in turn. A bundle of
  * them all would make ROCm 5 abort on a GPU that it lacks. */
-byway_status bw_hip_load_module(void **module)
+byway_status bw_hip_load_module(void **module, const char **target)
 {
     char targets[256] = "";
     for (const struct bw_hip_image *each = bw_hip_images; each->image; each++) {
         byway_status status = BW_HIP(hipModuleLoadData, module, each->image);
+        *target = each->target;
         if (status != BYWAY_ERR_DEVICE)
             return status;
         bw_text_append(targets, sizeof targets, "%s%s", *targets ? ", " : "", each->target);
@@ -58,10 +60,19 @@ byway_status bw_hip_load_module(void **module)
                    *targets ? targets : "no AMD GPU");
 }
 
+/* On other GPUs, PCIe traffic passes through the host data path's cache. Only a write to a register
+ * flushes that, which Byway's kernels and NICs do not make. */
+static bool bypasses_hdp(const char *target)
+{
+    return !strcmp(target, "gfx90a") || !strncmp(target, "gfx94", 5) || !strcmp(target, "gfx950");
+}
+
 static byway_status find_kernels(struct bw_hip_gpu *gpu)
 {
     void *module = NULL;
-    BW_TRY(bw_hip_load_module(&module));
+    const char *target = NULL;
+    BW_TRY(bw_hip_load_module(&module, &target));
+    gpu->bypasses_hdp = bypasses_hdp(target);
     for (size_t i = 0; i < BW_KERNEL_COUNT; i++)
         BW_TRY(BW_HIP(hipModuleGetFunction, &gpu->kernels[i], module, bw_kernel_names[i]));
     return BW_HIP(hipModuleGetFunction, &gpu->flags_kernel, module, "byway_flags");
@@ -100,7 +111,9 @@ static byway_status prepare_entered(struct bw_hip_device *hip)
                        byway_last_error());
     id->no_kernels = !hip->gpu.flags_kernel;
     id->incoherent = hip->gpu.coherent == BW_hipDeviceMallocDefault;
-    id->no_spin = id->no_kernels || id->incoherent;
+    id->coarse_grained = true;
+    id->needs_hdp_flush = !hip->gpu.bypasses_hdp;
+    id->no_spin = id->no_kernels || id->incoherent || id->needs_hdp_flush;
     id->serial = true;
     return BYWAY_OK;
 }

@@ -112,7 +112,7 @@ static byway_status run_new_kernel(struct bw_device *device, void *stream)
     void *module = NULL;
     void *kernel = NULL;
     struct bw_copy_args args = {0};
-    BW_TRY(bw_hip_load_module(&module));
+    BW_TRY(bw_hip_load_module(&module, &(const char *){NULL}));
     BW_TRY(BW_HIP(hipModuleGetFunction, &kernel, module, "byway_copy"));
     BW_TRY(BW_HIP(hipModuleLaunchKernel, kernel, 1, 1, 1, BW_KERNEL_THREADS, 1, 1, 0, stream,
                   (void *[]){&args}, NULL));

@@ -68,6 +68,13 @@ foreach name, run : collectives_runs
   endif
 endforeach
 
+# The simulator refuses a fused kernel on these GPUs, so their CPUs must lead.
+if 'gfx908' in amd_targets
+  test('collectives, simulated amd, p2p with a host data path', simulate, depends: collectives_needs,
+    args: [simulate_build, '--gpus', 'amd:2', '--fault', 'hdp:0-0', '--fault', 'hdp:1-1', '--',
+      collectives, 'gpu', 'processes', '2', 'p2p'], suite: ['collectives', 'amd'], timeout: 600)
+endif
+
 test('collectives past 4 GiB, host', collectives, suite: 'large', timeout: 900, is_parallel: false,
   args: ['host', 'processes', '2', 'staged', 'past_4_gib'])
 foreach way : ['processes', 'threads']

@@ -34,7 +34,7 @@ static const struct {
     {"exclusive", BW_SIM_EXCLUSIVE, SELF},   {"no-kernels", BW_SIM_NO_KERNELS, SELF},
     {"incoherent", BW_SIM_INCOHERENT, SELF}, {"no-memory", BW_SIM_NO_MEMORY, SELF},
     {"no-pinning", BW_SIM_NO_PINNING, SELF}, {"all-peers", BW_SIM_ALL_PEERS, SELF},
-    {"time-limit", BW_SIM_TIME_LIMIT, SELF},
+    {"time-limit", BW_SIM_TIME_LIMIT, SELF}, {"hdp", BW_SIM_HDP, SELF},
 };
 
 /* Reads a number below `limit` and steps past it. Returns -1 if there is none. */

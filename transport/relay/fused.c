@@ -115,13 +115,14 @@ static unsigned describe_moves(const struct bw_relay *relay, const struct bw_sta
     return flags;
 }
 
-/* Not in a graph, which can outlive a registration. */
+/* Not in a graph, which can outlive a registration; nor where a fence in a running kernel does not
+ * make the buffers coherent. */
 static void lend_buffers(struct bw_relay *relay, unsigned flags, struct bw_stage_args *args)
 {
     byway_group *group = relay->source.group;
     const struct bw_job *job = &relay->clerk.job;
     const struct bw_program *program = job->program;
-    if (!job->ticket || args->longest < IN_PLACE)
+    if (!job->ticket || args->longest < IN_PLACE || group->device->id.coarse_grained)
         return;
     pthread_mutex_lock(&group->registry.lock);
     for (unsigned i = 0; i < args->tie_count; i++) {

@@ -19,6 +19,7 @@ struct bw_sim_block {
     bool moved;
     bool ended;
     bool read_damage; /* it read over a corrupting link, which shows in what it writes next */
+    bool used_cache;  /* it has read or written another GPU's cached memory */
 };
 
 static _Thread_local struct bw_sim_block *running;
@@ -146,15 +147,24 @@ static struct bw_sim_route route_or_stop(uint64_t address, uint64_t bytes, unsig
     return route;
 }
 
+static void refuse(const char *what)
+{
+    fprintf(stderr, "simulator: a kernel %s\n", what);
+    atomic_store(&running->context->error, BW_SIM_ILLEGAL_ADDRESS);
+    sleep_until(BW_SIM_NEVER);
+}
+
 /* A flag takes no time on a slow link. It pairs with whoever else uses it, as on a GPU. */
 static _Atomic uint64_t *flag_at(uint64_t address, unsigned access)
 {
     struct bw_sim_route route = route_or_stop(address, sizeof(uint64_t), access);
-    if (route.cached && route.owner != running->context->gpu) {
-        fputs("simulator: a kernel uses a flag in another GPU's cached memory\n", stderr);
-        atomic_store(&running->context->error, BW_SIM_ILLEGAL_ADDRESS);
-        sleep_until(BW_SIM_NEVER);
-    }
+    bool far = route.owner >= 0 && route.owner != running->context->gpu;
+    if (far && route.cached)
+        refuse("uses a flag in another GPU's cached memory");
+    if (far && bw_sim_machine()->faults[route.owner][route.owner] & BW_SIM_HDP)
+        refuse("uses a flag in another GPU's memory, and does not flush its host data path");
+    if (access == BW_SIM_WRITE && running->used_cache)
+        refuse("signals after using another GPU's cached memory, which is not coherent yet");
     if (bw_sim_cross(running->context, &route, 0) == BW_SIM_NEVER)
         sleep_until(BW_SIM_NEVER);
     return route.memory;
@@ -178,6 +188,7 @@ static void *data_at(uint64_t address, uint64_t bytes, unsigned access)
         return (void *)(uintptr_t)address;
     struct bw_sim_route route = route_or_stop(address, bytes, access);
     sleep_until(bw_sim_cross(running->context, &route, bytes));
+    running->used_cache |= route.cached && route.owner != running->context->gpu;
     if (access == BW_SIM_READ && (route.faults & BW_SIM_CORRUPT))
         running->read_damage = true;
     return route.memory;

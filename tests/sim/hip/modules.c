@@ -1,4 +1,4 @@
-/* Modules and launches. A code object must be for the simulated GPU, a gfx90a, and have the
+/* Modules and launches. A code object must be for the simulated GPU's target, and have the
  * kernel's descriptor. The code that runs is the same source, compiled for the host. */
 #include <elf.h>
 #include <stdio.h>
@@ -10,6 +10,7 @@
 #include "tests/sim/hip/runtime.h"
 
 #define MACHINE_MASK 0xff
+#define MACHINE_GFX908 0x30
 #define MACHINE_GFX90A 0x3f
 #define OS_AMDHSA 64
 #define MOST_FUNCTIONS 32
@@ -32,8 +33,9 @@ static int check_image(int gpu, const Elf64_Ehdr *header)
         header->e_machine != EM_AMDGPU || header->e_ident[EI_OSABI] != OS_AMDHSA ||
         header->e_type != ET_DYN)
         return BW_hipErrorInvalidImage;
-    if ((header->e_flags & MACHINE_MASK) != MACHINE_GFX90A ||
-        bw_sim_machine()->faults[gpu][gpu] & BW_SIM_NO_KERNELS)
+    unsigned faults = bw_sim_machine()->faults[gpu][gpu];
+    unsigned target = faults & BW_SIM_HDP ? MACHINE_GFX908 : MACHINE_GFX90A;
+    if ((header->e_flags & MACHINE_MASK) != target || faults & BW_SIM_NO_KERNELS)
         return BW_hipErrorSharedObjectInitFailed;
     return BW_hipSuccess;
 }
