@@ -63,6 +63,7 @@ struct bw_config {
     int gid_index;
     int service_level;             /* NCCL_IB_SL */
     int traffic_class;             /* NCCL_IB_TC */
+    bool strict_ordering;          /* NCCL_IB_PCI_RELAXED_ORDERING=0 */
     enum bw_level gpudirect_level; /* NCCL_NET_GDR_LEVEL */
 
     char *policy_file;        /* BYWAY_POLICY */

@@ -212,6 +212,16 @@ static byway_status store_gid_index(struct bw_config *config, const struct bw_se
     return config->has_gid_index ? parse_nccl_number(text, 255, &config->gid_index) : BYWAY_OK;
 }
 
+static byway_status store_ordering(struct bw_config *config, const struct bw_setting *setting,
+                                   char *text)
+{
+    (void)setting;
+    int mode;
+    BW_TRY(parse_nccl_number(text, 2, &mode));
+    config->strict_ordering = mode == 0;
+    return BYWAY_OK;
+}
+
 static byway_status store_service_level(struct bw_config *config, const struct bw_setting *setting,
                                         char *text)
 {
@@ -308,6 +318,9 @@ const struct bw_setting bw_settings[] = {
     {"NCCL_IB_SL", NULL, "0", "The service level of RDMA traffic", store_service_level},
     {"NCCL_IB_TC", NULL, "0", "Its traffic class, which on RoCE selects the lossless queue",
      store_traffic_class},
+    {"NCCL_IB_PCI_RELAXED_ORDERING", NULL, "2",
+     "`0` keeps a NIC's PCIe writes in order; `1` and `2` relax that where the NIC can",
+     store_ordering},
     {"NCCL_NET_GDR_LEVEL", NULL, "PXB",
      "Try GPUDirect if a NIC is known to be within `PIX`, `PXB` or `PHB` of the GPU; `SYS` always "
      "does, `LOC` never",

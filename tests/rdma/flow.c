@@ -66,12 +66,12 @@ static void open_queue(struct rank *rank, struct queue *queue, size_t bytes)
                               queue->registered, bytes, &queue->region));
 }
 
+/* The memory is kept, since flushes use it. */
 static void try_gpu(struct rank *rank)
 {
     uint64_t address;
-    CHECK_OK(rank->device->ops->allocate(rank->device, BW_GPU_TRIAL_BYTES, &address));
+    CHECK_OK(rank->device->ops->allocate(rank->device, (size_t)2 * BW_GPU_TRIAL_BYTES, &address));
     here.reaches_gpu = bw_nics_try_gpu(here.nics, rank->stream, address);
-    rank->device->ops->release(rank->device, address);
 }
 
 static void open_nics(struct rank *rank)

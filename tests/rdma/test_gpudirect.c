@@ -64,6 +64,32 @@ static void the_peer_memory_module_comes_second(void **state)
     assert_int_equal(job_said(job, FALLBACK), 0);
 }
 
+static void a_flush_waits_for_writes_with_relaxed_ordering(void **state)
+{
+    (void)state;
+    struct job *job = start("dmabuf,reordering", "SYS", expect_direct);
+    flow_run(job, BW_MIB);
+    pair_end(job);
+    assert_int_equal(job_said(job, "by dma-buf: proved"), 4);
+}
+
+static void relaxed_ordering_can_be_turned_off(void **state)
+{
+    (void)state;
+    struct job *job =
+        start("dmabuf,unrelaxed NCCL_IB_PCI_RELAXED_ORDERING=0", "SYS", expect_direct);
+    flow_run(job, BW_MIB);
+    pair_end(job);
+}
+
+static void a_gpu_with_a_host_data_path_is_not_tried(void **state)
+{
+    (void)state;
+    struct job *job = start("dmabuf,peermem", "SYS", expect_bounce);
+    pair_end(job);
+    assert_int_equal(job_said(job, "stale data from this GPU's host data path"), 2);
+}
+
 static void a_way_that_loses_writes_warns_once_on_each_rank(void **state)
 {
     (void)state;
@@ -137,10 +163,16 @@ static void a_groups_device_buffers_bypass_host_memory(void **state)
     assert_int_equal(job_said(job, "byway:"), 0);
 }
 
-int main(void)
+/* With `hdp`, the simulated GPU has that fault. */
+int main(int argc, char **argv)
 {
+    const struct CMUnitTest hdp[] = {RAILS_TEST(a_gpu_with_a_host_data_path_is_not_tried)};
+    if (argc > 1 && !strcmp(argv[1], "hdp"))
+        return cmocka_run_group_tests(hdp, NULL, NULL) != 0;
     const struct CMUnitTest tests[] = {
         RAILS_TEST(the_peer_memory_module_comes_second),
+        RAILS_TEST(a_flush_waits_for_writes_with_relaxed_ordering),
+        RAILS_TEST(relaxed_ordering_can_be_turned_off),
         RAILS_TEST(a_way_that_loses_writes_warns_once_on_each_rank),
         RAILS_TEST(having_neither_way_is_no_warning),
         RAILS_TEST(a_nic_that_is_not_known_to_be_near_is_not_tried),

@@ -56,6 +56,7 @@ void bw_direct_release(byway_group *group)
                 device->ops->release(device, flow->lane);
         }
     }
+    bw_nics_leave_gpu(net->nics);
     device->ops->release(device, net->trial_memory);
 }
 

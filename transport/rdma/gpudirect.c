@@ -14,6 +14,7 @@ struct bw_loop {
     pthread_mutex_t lock;
     struct bw_rail rail;
     struct bw_region *scratch;
+    struct bw_region fence; /* device memory that only flushes use, in strict PCIe order */
 };
 
 static bool is_over(void *argument)
@@ -25,22 +26,29 @@ static bool is_over(void *argument)
     return rail->fault || rail->completed == rail->posted;
 }
 
-/* Under the loop's lock. */
+/* These two are under the loop's lock. */
+static void post(const struct bw_port *port, enum ibv_wr_opcode opcode,
+                 const struct bw_piece *local, const struct bw_piece *remote, bool signal)
+{
+    bw_rail_post(&port->loop->rail, &(struct bw_write){
+                                        .opcode = opcode,
+                                        .local = local->address,
+                                        .bytes = local->bytes,
+                                        .local_key = local->region->keys[port->index]->lkey,
+                                        .remote = (uintptr_t)remote->address,
+                                        .remote_key = remote->region->keys[port->index]->rkey,
+                                        .in_place = true,
+                                        .signal = signal,
+                                    });
+}
+
+/* Posts one more request, and waits for all. */
 static byway_status run(const struct bw_port *port, enum ibv_wr_opcode opcode,
                         const struct bw_piece *local, const struct bw_piece *remote)
 {
     struct bw_rail *rail = &port->loop->rail;
     if (rail->live) {
-        bw_rail_post(rail, &(struct bw_write){
-                               .opcode = opcode,
-                               .local = local->address,
-                               .bytes = local->bytes,
-                               .local_key = local->region->keys[port->index]->lkey,
-                               .remote = (uintptr_t)remote->address,
-                               .remote_key = remote->region->keys[port->index]->rkey,
-                               .in_place = true,
-                               .signal = true,
-                           });
+        post(port, opcode, local, remote, true);
         if (!bw_wait_until(is_over, rail, bw_after(BW_SILENCE)))
             bw_rail_blame(rail, BW_FAULT_SILENT);
         if (rail->fault)
@@ -72,11 +80,25 @@ static byway_status read_by(const struct bw_port *port, void *to, const struct b
     return status;
 }
 
+/* NVIDIA's library reads the data back. AMD's found that this can pass writes with relaxed
+ * ordering, and writes and reads strictly ordered memory instead. Each GPU gets both, in one wait.
+ */
 byway_status bw_loop_flush(const struct bw_port *port, const struct bw_piece *written)
 {
     if (!written->region->needs_flush)
         return BYWAY_OK;
-    return read_by(port, &(char){0}, &(struct bw_piece){written->address, 1, written->region});
+    struct bw_loop *loop = port->loop;
+    struct bw_piece scratch = {loop->scratch->address, 1, loop->scratch};
+    struct bw_piece fence = {loop->fence.address, 1, &loop->fence};
+    struct bw_piece data = {written->address, 1, written->region};
+    pthread_mutex_lock(&loop->lock);
+    if (loop->rail.live) {
+        post(port, IBV_WR_RDMA_WRITE, &scratch, &fence, false);
+        post(port, IBV_WR_RDMA_READ, &scratch, &fence, false);
+    }
+    byway_status status = run(port, IBV_WR_RDMA_READ, &scratch, &data);
+    pthread_mutex_unlock(&loop->lock);
+    return status;
 }
 
 byway_status bw_nics_read_gpu(struct bw_nics *nics, void *to, const struct bw_piece *from)
@@ -100,6 +122,8 @@ void bw_loop_close(struct bw_loop *loop)
         return;
     bw_rail_close(&loop->rail);
     bw_region_destroy(loop->scratch);
+    for (unsigned port = 0; port < BW_PORTS_MAX; port++)
+        bw_region_drop_port(&loop->fence, port);
     free(loop);
 }
 
@@ -124,8 +148,9 @@ static byway_status add_by_dmabuf(struct bw_device *gpu, const struct bw_port *p
     bw_fd_reserve_standard();
     BW_TRY(gpu->ops->export_dmabuf(gpu, address, region->bytes, &dmabuf));
     region->needs_flush = dmabuf.needs_flush;
-    region->keys[port->index] = ibv_reg_dmabuf_mr(port->domain, dmabuf.offset, region->bytes,
-                                                  address, dmabuf.fd, BW_DEVICE_ACCESS);
+    region->keys[port->index] =
+        ibv_reg_dmabuf_mr(port->domain, dmabuf.offset, region->bytes, address, dmabuf.fd,
+                          (int)bw_region_access(region, port));
     byway_status status = region->keys[port->index]
                               ? BYWAY_OK
                               : bw_fail_errno("%s takes no dma-buf", port->facts.name);
@@ -194,6 +219,15 @@ static byway_status cross(struct gpu_trial *trial, const struct bw_port *port,
     return BYWAY_OK;
 }
 
+static byway_status add_fence(const struct gpu_trial *trial, const struct bw_port *port)
+{
+    port->loop->fence = (struct bw_region){.address = (char *)trial->address + BW_GPU_TRIAL_BYTES,
+                                           .bytes = BW_GPU_TRIAL_BYTES,
+                                           .on_device = true,
+                                           .strict_ordering = true};
+    return add_port(trial->nics, port, &port->loop->fence);
+}
+
 /* A way that cannot even register the memory is absent, and has not failed. */
 static enum bw_trial_result try_way(struct gpu_trial *trial, struct bw_port *port, bool by_dmabuf)
 {
@@ -204,7 +238,8 @@ static enum bw_trial_result try_way(struct gpu_trial *trial, struct bw_port *por
     port->by_dmabuf = by_dmabuf;
     if (add_port(trial->nics, port, &region) != BYWAY_OK)
         return BW_TRIAL_NONE;
-    bool passed = open_loop(port) == BYWAY_OK && cross(trial, port, &region) == BYWAY_OK;
+    bool passed = open_loop(port) == BYWAY_OK && add_fence(trial, port) == BYWAY_OK &&
+                  cross(trial, port, &region) == BYWAY_OK;
     if (!passed) {
         bw_loop_close(port->loop);
         port->loop = NULL;
@@ -249,6 +284,12 @@ bool bw_nics_try_gpu(struct bw_nics *nics, void *stream, uint64_t address)
     struct gpu_trial trial = {nics, stream, (void *)address, nics->config->timeouts.probe};
     char failure[BW_WHY_MAX] = "";
     bool any = false;
+    if (nics->gpu->id.needs_hdp_flush) {
+        bw_log(BW_LOG_INFO,
+               "rank %d: no GPUDirect: a NIC could read stale data from this GPU's host data path",
+               nics->rank);
+        return false;
+    }
     for (struct bw_port *port = nics->ports; port < nics->ports + nics->count; port++) {
         try_port(&trial, port, failure);
         any |= port->loop != NULL;
@@ -259,4 +300,12 @@ bool bw_nics_try_gpu(struct bw_nics *nics, void *stream, uint64_t address)
                "and IOMMU settings that can break it.",
                nics->rank, failure);
     return any;
+}
+
+void bw_nics_leave_gpu(struct bw_nics *nics)
+{
+    for (struct bw_port *port = nics->ports; port < nics->ports + nics->count; port++) {
+        bw_loop_close(port->loop);
+        port->loop = NULL;
+    }
 }

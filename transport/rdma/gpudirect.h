@@ -12,8 +12,8 @@ byway_status bw_gpudirect_register(const struct bw_nics *nics, struct bw_region 
 byway_status bw_loop_write(const struct bw_port *port, const struct bw_piece *to,
                            const struct bw_piece *from);
 
-/* A completion can reach the CPU before the data has reached the GPU. A read cannot pass the port's
- * earlier writes, so after this one the GPU sees them. */
+/* A completion can reach the CPU before the data has reached the GPU. After this, the GPU sees the
+ * port's earlier writes. */
 byway_status bw_loop_flush(const struct bw_port *port, const struct bw_piece *written);
 
 /* For device memory that no rail is left to reach. */

@@ -105,6 +105,7 @@ byway_status bw_port_open(const struct bw_config *config, struct ibv_device *dev
     *port = (struct bw_port){.number = number,
                              .service_level = config->service_level,
                              .traffic_class = config->traffic_class,
+                             .strict_ordering = config->strict_ordering,
                              .context = ibv_open_device(device)};
     bw_text_copy_printable(port->facts.name, sizeof port->facts.name, device->name);
     if (number > 1)

@@ -44,6 +44,7 @@ struct bw_port {
     uint8_t number;
     uint8_t service_level;
     uint8_t traffic_class;
+    bool strict_ordering; /* no memory is registered for relaxed ordering */
     uint32_t message_max;
     char bus_id[20];   /* empty if it is not a PCI device */
     enum bw_pcie pcie; /* from the rank's GPU */

@@ -44,10 +44,11 @@ bool bw_rdma_lost(struct bw_nics *nics, int peer, struct bw_trial *trial);
 /* Is GPUDirect worth trying? */
 bool bw_nics_are_near_gpu(const struct bw_nics *nics);
 
-/* Tries it on each port, on BW_GPU_TRIAL_BYTES of the entered GPU's memory, before any
- * conduit is made. True if some port passed. */
+/* Tries it on each port, before any conduit is made. True if some port passed. It takes twice
+ * BW_GPU_TRIAL_BYTES of the entered GPU's memory, which flushes use until bw_nics_leave_gpu(). */
 #define BW_GPU_TRIAL_BYTES 4096
 bool bw_nics_try_gpu(struct bw_nics *nics, void *stream, uint64_t address);
+void bw_nics_leave_gpu(struct bw_nics *nics);
 
 /* Has a NIC copy at most BW_GPU_TRIAL_BYTES from a region of device memory, and waits for that. */
 byway_status bw_nics_read_gpu(struct bw_nics *nics, void *to, const struct bw_piece *from);

@@ -21,12 +21,22 @@ byway_status bw_block_create(size_t bytes, struct bw_region **block)
     return BYWAY_OK;
 }
 
+/* Relaxed ordering is safe because nothing is read before its completion has come and, in device
+ * memory, been flushed. Only a loop reads remotely. */
+unsigned bw_region_access(const struct bw_region *region, const struct bw_port *port)
+{
+    bool strict = region->strict_ordering || port->strict_ordering;
+    return IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+           (region->on_device ? IBV_ACCESS_REMOTE_READ : 0) |
+           (strict ? 0 : IBV_ACCESS_RELAXED_ORDERING);
+}
+
 byway_status bw_region_add_port(struct bw_region *region, const struct bw_port *port)
 {
     struct ibv_mr **key = &region->keys[port->index];
     if (!*key)
         *key = ibv_reg_mr(port->domain, region->address, region->bytes,
-                          region->on_device ? BW_DEVICE_ACCESS : BW_HOST_ACCESS);
+                          bw_region_access(region, port));
     return *key ? BYWAY_OK : bw_fail_pinning(port, "register memory");
 }
 
