@@ -180,8 +180,11 @@ struct bw_layout *bw_layout_make(const byway_group *group, int rank, int ranks, 
 
     /* A rank without a GPU cannot know what the others use, so then all plan for host memory. */
     struct survey survey = {group, on_device};
-    for (int other = 0; other < ranks; other++)
-        survey.on_device &= bw_map_member(group, other).vendor != BYWAY_VENDOR_NONE;
+    for (int other = 0; other < ranks; other++) {
+        struct bw_member member = bw_map_member(group, other);
+        survey.on_device &= member.vendor != BYWAY_VENDOR_NONE;
+        layout->lacks_scratch |= member.lacks_scratch;
+    }
     sort_ranks(group, layout, order, ranks);
     if (!survey_islands(&survey, layout, order)) {
         free(layout);

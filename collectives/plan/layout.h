@@ -42,12 +42,13 @@ struct bw_layout {
     struct bw_team near;   /* this rank's island */
     struct bw_team across; /* the ranks that have this one's position in each island */
     int islands;
-    int island;       /* this rank's, counted from 0 */
-    int lanes;        /* the size of the smallest island; later positions have no `across` */
-    int *starts;      /* where each island begins in `all`, and where the last ends */
-    int *positions;   /* of each rank in `all` */
-    bool *fusable;    /* by rank: a fused stage can join it to this one */
-    bool any_fusable; /* that holds for some pair of the group */
+    int island;         /* this rank's, counted from 0 */
+    int lanes;          /* the size of the smallest island; later positions have no `across` */
+    int *starts;        /* where each island begins in `all`, and where the last ends */
+    int *positions;     /* of each rank in `all` */
+    bool *fusable;      /* by rank: a fused stage can join it to this one */
+    bool any_fusable;   /* that holds for some pair of the group */
+    bool lacks_scratch; /* some rank has none, so no plan uses it, for either kind of memory */
 };
 
 /* One block from malloc(), or NULL. */

@@ -130,7 +130,7 @@ static void reduce_scatter(struct bw_writer *writer, const struct bw_layout *lay
                            const struct bw_flow *flow, uint64_t block, uint64_t scratch)
 {
     const struct bw_team *all = &layout->all;
-    if (!wants_few_steps(all, flow->bytes) || flow->bytes > BW_SCRATCH) {
+    if (!wants_few_steps(all, flow->bytes) || flow->bytes > BW_SCRATCH || layout->lacks_scratch) {
         blocks_by_rank(writer, layout, flow, block, BW_REDUCE_BLOCKS);
         return;
     }

@@ -44,6 +44,8 @@ collectives_runs = {
   'p2p, one queue': [9, [], one_queue, ['gpu', 'processes', '2', 'p2p', brief]],
   'a demoted pair': [9, demoted, [], ['gpu', 'processes', '4', 'p2p,staged']],
   'a demoted pair of three': [9, demoted, [], ['gpu', 'processes', '3', 'p2p,staged', brief]],
+  'averages without kernels': [9, ['--fault', 'no-kernels:1-1'], [],
+    ['gpu', 'processes', '3,9', 'p2p,staged', 'averages_of_*']],
   'ranks without a GPU': [9, [], [], ['mixed', 'processes', '3', 'p2p,staged']],
   'hosts of 2': [9, [], ['TEST_HOST_SIZE=2'], ['gpu', 'processes', '4', 'p2p,tcp']],
 }

@@ -121,7 +121,8 @@ uint64_t bw_map_scratch(const byway_group *group, bool on_device)
 
 struct bw_member bw_map_member(const byway_group *group, int rank)
 {
-    return (struct bw_member){group->peers[rank].island, group->cards[rank].gpu.vendor};
+    return (struct bw_member){group->peers[rank].island, group->cards[rank].gpu.vendor,
+                              group->cards[rank].gpu.no_kernels};
 }
 
 struct bw_hop bw_map_link(const byway_group *group, int a, int b)

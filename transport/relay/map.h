@@ -7,6 +7,7 @@
 struct bw_member {
     int island;          /* ranks that can share memory have the same one: the lowest's rank */
     byway_vendor vendor; /* of its GPU */
+    bool lacks_scratch;  /* in device memory, since its GPU has no kernels */
 };
 
 /* Both are by the kind of memory: host, then device. Where a rank has no GPU it cannot know which
