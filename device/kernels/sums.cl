@@ -1,8 +1,6 @@
-/* Sums and averages of floats, and a task's arithmetic on one vector. task.h says how they round.
- */
+/* Sums and averages of floats, and a task's arithmetic on one vector. See task.h for rounding. */
 
-/* A vector's elements so far. `type` is a constant in each caller, so unused fields cost nothing.
- */
+/* A vector's elements so far. `type` is a constant, so unused fields cost nothing. */
 struct sum {
     float singles[8];
     double doubles[2];

@@ -72,7 +72,8 @@ endforeach
 
 # The simulator refuses a fused kernel on these GPUs, so their CPUs must lead.
 if 'gfx908' in amd_targets
-  test('collectives, simulated amd, p2p with a host data path', simulate, depends: collectives_needs,
+  test('collectives, simulated amd, p2p with a host data path', simulate,
+    depends: collectives_needs,
     args: [simulate_build, '--gpus', 'amd:2', '--fault', 'hdp:0-0', '--fault', 'hdp:1-1', '--',
       collectives, 'gpu', 'processes', '2', 'p2p'], suite: ['collectives', 'amd'], timeout: 600)
 endif
