@@ -24,6 +24,12 @@ def family_of(ancestor):
     return family
 
 
+def is_of_rank(pid, rank):
+    with contextlib.suppress(OSError):
+        return b"BYWAY_RANK=%d" % rank in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
+    return False
+
+
 def signal_all(pids, number):
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
@@ -49,6 +55,19 @@ class HungCopy(P2pTest):
             time.sleep(0.05)
         _, said = job.communicate(timeout=PATIENCE)
         self.assertEqual(job.returncode, 0, said)
+        self.assert_only_staged(self.job(2, *cache)[0])
+
+    def test_one_rank_that_is_suspended_in_its_trial_condemns_no_link(self):
+        cache = ("--cache", self.new_folder())
+        job = self.start(*self.command(2, *cache), BYWAY_TIMEOUT_PROBE="1s", BYWAY_LOG="debug")
+        next(line for line in job.stderr if "rank 1 is trying p2p" in line)
+        family = [pid for pid in family_of(job.pid) if is_of_rank(pid, 1)]
+        signal_all(family, signal.SIGSTOP)
+        time.sleep(2)
+        signal_all(family, signal.SIGCONT)
+        _, said = job.communicate(timeout=PATIENCE)
+        self.assertEqual(job.returncode, 0, said)
+        self.assertTrue(family)
         self.assert_only_staged(self.job(2, *cache)[0])
 
     def test_the_verdict_is_cached_until_the_probe_is_asked_for(self):

@@ -18,6 +18,9 @@
 /* Short enough for one thread to keep the timers of two helpers. */
 #define MOMENT (BW_TIMER_GAP / 4)
 
+/* For a helper whose trial is overdue to say that its GPU is not the cause. */
+#define LAST_WORD (250 * BW_MS)
+
 /* Paths are relative, so that an installation can be moved. */
 static byway_status find_program(char path[PATH_MAX])
 {
@@ -60,6 +63,7 @@ static byway_status launch(struct bw_helper *helper)
         return status;
     }
     helper->pid = pid;
+    helper->partner = -1;
     helper->wire = BW_WIRE(sockets[0]);
     return bw_wire_send(&helper->wire, &BW_PARCEL(HELLO, &helper->gpu), helper->deadline);
 }
@@ -106,10 +110,19 @@ void bw_helper_order(struct bw_helper *helper, const struct bw_config *config,
                      const struct bw_order *order, int socket)
 {
     helper->order = *order;
+    helper->partner = socket;
     helper->timer = bw_timer_for(config->timeouts.probe);
     struct bw_parcel parcel = {BW_STEP_HELPER, order, sizeof *order, &socket, 1};
     /* If this fails the helper is gone, which the wait for its answer finds. */
     bw_wire_send(&helper->wire, &parcel, bw_after(config->timeouts.probe));
+}
+
+/* Both helpers see the end of their socket, even if one of them cannot close it. */
+static void part(struct bw_helper *helper)
+{
+    if (helper->partner >= 0)
+        shutdown(helper->partner, SHUT_RDWR);
+    bw_socket_close(&helper->partner);
 }
 
 bool bw_helper_finished(struct bw_helper *helper, struct bw_trial *trial)
@@ -121,6 +134,13 @@ bool bw_helper_finished(struct bw_helper *helper, struct bw_trial *trial)
                                          bw_after(bw_earlier(left, MOMENT)));
     if (status == BYWAY_ERR_TIMEOUT && left)
         return false;
+    /* A helper that only waits for its partner, which may be paused, has seen no hang. */
+    if (status == BYWAY_ERR_TIMEOUT && helper->partner >= 0) {
+        part(helper);
+        helper->timer = bw_timer_for(LAST_WORD);
+        return false;
+    }
+    bw_socket_close(&helper->partner);
     if (status == BYWAY_ERR_TIMEOUT)
         bw_trial_set(trial, BW_TRIAL_FAILED, "hang",
                      "a trial copy between %s and %s hung: it had not finished by the `probe` "
@@ -150,6 +170,7 @@ void bw_helper_stop(struct bw_helper *helper)
         /* One that is stuck in the driver may never die, and is abandoned. */
         bw_wait_until(reaped, &helper->pid, bw_after(2 * BW_SECOND));
     }
+    part(helper);
     bw_wire_close(&helper->wire);
     helper->pid = 0;
 }

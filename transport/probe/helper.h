@@ -27,7 +27,8 @@ struct bw_helper {
     struct bw_trial start; /* BW_TRIAL_NONE while it is starting, then whether it did */
     bw_time deadline;      /* for that */
     struct bw_order order;
-    struct bw_timer timer; /* of the trial, which a pause of the whole job stops too */
+    struct bw_timer timer; /* of the trial, which a pause of this rank stops too */
+    int partner;           /* its socket to the other helper, or -1 once the trial is overdue */
 };
 
 /* Starts the process if there is none, without waiting. One that could not start stays that way. */
@@ -37,7 +38,7 @@ void bw_helper_start(struct bw_helper *helper, const struct bw_config *config);
 bool bw_helper_started(struct bw_helper *helper);
 bool bw_helper_finished(struct bw_helper *helper, struct bw_trial *trial);
 
-/* Begins a trial, and its deadline. The caller still closes `socket`. */
+/* Begins a trial, and its deadline. It takes `socket` over. */
 void bw_helper_order(struct bw_helper *helper, const struct bw_config *config,
                      const struct bw_order *order, int socket);
 

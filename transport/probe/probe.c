@@ -45,10 +45,8 @@ static byway_status try_pair(const struct bw_config *config, struct bw_helper *h
     int sockets[2];
     struct bw_trial sides[2];
     BW_TRY(bw_socket_pair(sockets));
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < 2; i++)
         bw_helper_order(helpers[i], config, &(struct bw_order){pair->gpus[!i], i == 0}, sockets[i]);
-        bw_socket_close(&sockets[i]);
-    }
     for (bool over[2] = {false, false}; !over[0] || !over[1];)
         for (int i = 0; i < 2; i++)
             over[i] = over[i] || bw_helper_finished(helpers[i], &sides[i]);

@@ -59,7 +59,7 @@ static byway_status order_trial(struct bw_peer *peer, struct bw_helper *helper)
         BW_TRY(bw_control_expect(peer, BW_STEP_HELPER, NULL, 0, &message));
         byway_status status = BYWAY_OK;
         if (message->fd_count == 1)
-            bw_helper_order(helper, config, &order, message->fds[0]);
+            bw_helper_order(helper, config, &order, message->fds[--message->fd_count]);
         else
             status =
                 bw_fail(BYWAY_ERR_SYSTEM, "the probe's socket did not arrive: raise `ulimit -n`");
@@ -72,7 +72,8 @@ static byway_status order_trial(struct bw_peer *peer, struct bw_helper *helper)
         bw_control_send(peer, &(struct bw_parcel){BW_STEP_HELPER, NULL, 0, &sockets[1], 1});
     if (status == BYWAY_OK)
         bw_helper_order(helper, config, &order, sockets[0]);
-    bw_socket_close(&sockets[0]);
+    else
+        bw_socket_close(&sockets[0]);
     bw_socket_close(&sockets[1]);
     return status;
 }
