@@ -7,15 +7,16 @@
 #define BW_KERNEL_THREADS 512
 
 /* X(kernel, its argument), in the order of enum bw_kernel. */
-#define BW_KERNELS(X)                           \
-    X(byway_copy, struct bw_copy_args)          \
-    X(byway_bulk, struct bw_bulk_args)          \
-    X(byway_exchange, struct bw_exchange_args)  \
-    X(byway_exchange_pair, struct bw_pair_args) \
-    X(byway_task, struct bw_task_args)          \
-    X(byway_screen, struct bw_screen_args)      \
-    X(byway_number, struct bw_number_args)      \
-    X(byway_stage, struct bw_stage_args)        \
+#define BW_KERNELS(X)                            \
+    X(byway_copy, struct bw_copy_args)           \
+    X(byway_bulk, struct bw_bulk_args)           \
+    X(byway_exchange, struct bw_exchange_args)   \
+    X(byway_exchange_pair, struct bw_pair_args)  \
+    X(byway_task, struct bw_task_args)           \
+    X(byway_screen, struct bw_screen_args)       \
+    X(byway_number, struct bw_number_args)       \
+    X(byway_stage, struct bw_stage_args)         \
+    X(byway_stage_average, struct bw_stage_args) \
     X(byway_one_shot, struct bw_one_shot_args)
 
 /* A copy that never waits. */
@@ -73,9 +74,9 @@ struct bw_run {
  * An operation on a stream ends by waiting while its hold's state is BW_STREAMS_HELD. A rank that
  * fails sets that state, for itself and for every peer whose memory it maps, before anything else.
  *
- * A stream's own wait reads the state at the end. A kernel reads it at its start, and trusts that
- * for BW_LEASE_NS. So a failing rank lets its streams drain, which can put garbage where a peer's
- * kernel reads, only after BW_DRAIN_DELAY_NS.
+ * A stream's own wait reads the state. A kernel trusts a reading for BW_LEASE_NS. So a failing rank
+ * lets its streams drain, which can put garbage where a peer's kernel reads, only after
+ * BW_DRAIN_DELAY_NS.
  */
 enum {
     BW_STREAMS_HELD,
@@ -83,7 +84,7 @@ enum {
     BW_STREAMS_RELEASED, /* the group has failed, and the program knows */
 };
 
-#define BW_LEASE_NS 200000L
+#define BW_LEASE_NS 500000L
 #define BW_DRAIN_DELAY_NS 5000000L
 
 /* The host knows of every posted operation, but not of a graph's launches. So each has a hold. */
@@ -181,6 +182,7 @@ struct bw_stage_args {
     unsigned piece;
     unsigned char move_count;
     unsigned char tie_count;
+    unsigned char wary; /* the rank shares no memory with some rank of its island */
     unsigned char peers[BW_FUSED_PEERS];   /* as indices of `ties` */
     unsigned char weights[BW_FUSED_PEERS]; /* of what each sends; an own operand's is 1 */
     int ranks[BW_FUSED_RANKS - 1];

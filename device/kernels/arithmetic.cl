@@ -113,6 +113,10 @@ INLINE bw_u64 operate(unsigned type, unsigned how, bw_u64 a, bw_u64 b)
         return narrow_double(operate_double(how, double_of(a), double_of(b)));
     if (!BW_IS_FLOAT(type))
         return operate_integer(how, type % 2 == 0, 8 * BW_TYPE_BYTES(type), a, b);
+#ifdef SUMS_MAKE_ONE_NAN
+    if (type == BW_FLOAT32 && how == BW_ADD)
+        return float_bits(float_of(a) + float_of(b));
+#endif
     return narrow(type, operate_float(how, widen(type, a), widen(type, b)));
 }
 

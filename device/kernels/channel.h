@@ -146,6 +146,7 @@ struct bw_lane_flags {
     bw_u64 peer_is_device;
     bw_u64 briefed; /* the message that those are about, plus one */
     bw_u64 stop;
+    bw_u64 lease;               /* see hold_if_failed() */
     bw_u64 finished[BW_BLOCKS]; /* the messages that each other block is through with */
 };
 

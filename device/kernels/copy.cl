@@ -45,12 +45,17 @@ OUTLINE void block_copy(bw_u64 to, bw_u64 from, bw_u64 bytes)
     copy_bytes(to + wide, from + wide, bytes - wide);
 }
 
+/* A store on whose strength nobody reads data. A target need not tell it from any other. */
+#ifndef show_progress
+#define show_progress store_flag
+#endif
+
 /* These two show the watchdog that a kernel is running, and not waiting for a multiprocessor. The
  * last block does that, since it is the last to get one. */
 INLINE void begin_copying(bw_u64 flag)
 {
     if (flag && block_index() == block_count() - 1 && thread_index() == 0)
-        store_flag(flag, 1);
+        show_progress(flag, 1);
 }
 
 INLINE void end_copying(bw_u64 flag)
@@ -61,7 +66,7 @@ INLINE void end_copying(bw_u64 flag)
     if (thread_index() != 0)
         return;
     fence_system();
-    store_flag(flag, 0);
+    show_progress(flag, 0);
 }
 
 KERNEL void byway_copy(const struct bw_copy_args args)

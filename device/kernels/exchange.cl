@@ -178,42 +178,43 @@ INLINE void give_up(const struct job *job)
 }
 
 /* False after a failure. */
-INLINE int perform(struct job *job, struct bw_exchange exchange)
+INLINE int move_all(struct job *job)
+{
+    /* Once a launch has failed, the leaders of later ones no longer wait for their other blocks. */
+    if (job->block != 0 && block_any(thread_index() == 0 && load_flag(job->patience.stop)))
+        return 0;
+    for (; job->number < job->run.number + job->run.count; job->number++) {
+        if (thread_index() == 0)
+            report_start(job);
+        if (!brief(job) || !move(job) || !meet(job))
+            return 0;
+        job->position += BW_SPAN(job->work.bytes);
+    }
+    return 1;
+}
+
+INLINE void perform(struct job *job, struct bw_exchange exchange)
 {
     job->patience.poison = exchange.poison;
     job->patience.ns = exchange.patience_ns;
     job->patience.stop =
         job->block == 0 ? job->patience.poison : FIELD(job->flags, bw_lane_flags, stop);
-    /* Once a launch has failed, the leaders of later ones no longer wait for their other blocks. */
-    if (job->block != 0 && block_any(thread_index() == 0 && load_flag(job->patience.stop))) {
+    const int failed = !move_all(job);
+    if (failed)
         give_up(job);
-        return 0;
-    }
-    for (; job->number < job->run.number + job->run.count; job->number++) {
-        if (thread_index() == 0)
-            report_start(job);
-        if (!brief(job) || !move(job) || !meet(job)) {
-            give_up(job);
-            return 0;
-        }
-        job->position += BW_SPAN(job->work.bytes);
-    }
-    return 1;
+    if (job->block == 0 && failed)
+        hold_stream(exchange.poison, BW_HOLD_POSTED);
+    else if (job->block == 0)
+        hold_if_failed(exchange.poison, BW_HOLD_POSTED, FIELD(job->flags, bw_lane_flags, lease));
 }
 
 /* A macro, since taking the address of a kernel's argument would copy all of it. */
 #define DEFINE_EXCHANGE(name, type)                                                 \
     KERNEL void name(const type args)                                               \
     {                                                                               \
-        const bw_u64 poison = args.exchange.poison;                                 \
-        struct lease lease = {BW_STREAMS_RUN, 0};                                   \
-        if (args.exchange.letters) {                                                \
-            lease = take_lease(poison, BW_HOLD_POSTED);                             \
-            if (pass_promptly(args.runs[block_index()])) {                          \
-                hold_if_failed(poison, BW_HOLD_POSTED, lease, 0);                   \
-                return;                                                             \
-            }                                                                       \
-        }                                                                           \
+        if (args.exchange.letters &&                                                \
+            pass_promptly(args.runs[block_index()], args.exchange.poison))          \
+            return;                                                                 \
         struct job job;                                                             \
         job.block = block_index();                                                  \
         unsigned index = 0;                                                         \
@@ -221,12 +222,8 @@ INLINE int perform(struct job *job, struct bw_exchange exchange)
             job.block -= args.runs[index++].blocks;                                 \
         if (index == args.exchange.count)                                           \
             return;                                                                 \
-        if (job.block == 0 && !args.exchange.letters)                               \
-            lease = take_lease(poison, BW_HOLD_POSTED);                             \
         open_job(&job, args.runs[index]);                                           \
-        const int failed = !perform(&job, args.exchange);                           \
-        if (job.block == 0)                                                         \
-            hold_if_failed(poison, BW_HOLD_POSTED, lease, failed);                  \
+        perform(&job, args.exchange);                                               \
     }
 
 DEFINE_EXCHANGE(byway_exchange, struct bw_exchange_args)

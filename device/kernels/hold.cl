@@ -3,13 +3,6 @@
  * later work sees its output. args.h has the protocol.
  */
 
-/* A read of the hold's state, which is in host memory. It is issued when the kernel starts, and
- * needed only at the end, so its latency is hidden. */
-struct lease {
-    bw_u64 state;
-    bw_u64 since;
-};
-
 /* One thread of the leading block holds. It is in a warp that has no flags to poll. */
 INLINE int is_holding_thread(void)
 {
@@ -22,16 +15,6 @@ INLINE bw_u64 hold_at(bw_u64 poison, unsigned kind)
     return FIELD(poison, bw_failure_flags, holds) + kind * sizeof(struct bw_hold);
 }
 
-INLINE struct lease take_lease(bw_u64 poison, unsigned kind)
-{
-    struct lease lease = {BW_STREAMS_RUN, 0};
-    if (is_holding_thread()) {
-        lease.since = clock_ns();
-        lease.state = peek_flag(hold_at(poison, kind));
-    }
-    return lease;
-}
-
 /* Fails the group from a kernel. The streams are held first, since the host may be slow to look. */
 INLINE void poison_group(bw_u64 poison, bw_u64 cause)
 {
@@ -42,17 +25,14 @@ INLINE void poison_group(bw_u64 poison, bw_u64 cause)
     store_flag(poison, cause);
 }
 
-/* The last thing that a leading block does, after a barrier that follows all its reads of data. */
-INLINE void hold_if_failed(bw_u64 poison, unsigned kind, struct lease lease, int failed)
+/* One of these two is the last thing that a leading block does, after a barrier that follows all
+ * its reads of data. */
+INLINE void hold_stream(bw_u64 poison, unsigned kind)
 {
     if (!is_holding_thread())
         return;
     const bw_u64 hold = hold_at(poison, kind);
     const bw_u64 since = clock_ns();
-    if (since - lease.since > BW_LEASE_NS)
-        lease.state = load_flag(hold);
-    if (!failed && lease.state != BW_STREAMS_HELD)
-        return;
     store_flag(FIELD(hold, bw_hold, in_kernel), 1);
     const bw_u64 limit = load_flag(FIELD(poison, bw_failure_flags, hold_limit_ns));
     while (load_flag(hold) != BW_STREAMS_RELEASED) {
@@ -60,4 +40,20 @@ INLINE void hold_if_failed(bw_u64 poison, unsigned kind, struct lease lease, int
             trap();
         relax();
     }
+}
+
+/* A read of host memory would cost a short kernel a tenth of its time. So `lease`, in device
+ * memory, has the time at which an earlier kernel last found the group healthy. */
+INLINE void hold_if_failed(bw_u64 poison, unsigned kind, bw_u64 lease)
+{
+    if (!is_holding_thread())
+        return;
+    const bw_u64 now = clock_ns();
+    if (now - peek_flag(lease) <= BW_LEASE_NS)
+        return;
+    const bw_u64 state = load_flag(hold_at(poison, kind));
+    if (state == BW_STREAMS_RUN)
+        store_flag(lease, now);
+    else if (state == BW_STREAMS_HELD)
+        hold_stream(poison, kind);
 }

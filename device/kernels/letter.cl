@@ -113,7 +113,7 @@ INLINE int take_promptly(const struct job *job)
 
 /* Passes one letter without reading host memory, if the other end is a kernel that is not far
  * behind. If not, it returns 0, having done nothing that may not be done again. */
-INLINE int pass_promptly(struct bw_run run)
+INLINE int pass_promptly(struct bw_run run, bw_u64 poison)
 {
     struct job job;
     job.block = 0;
@@ -126,5 +126,6 @@ INLINE int pass_promptly(struct bw_run run)
         fence_device();
         report_end(&job);
     }
+    hold_if_failed(poison, BW_HOLD_POSTED, FIELD(job.flags, bw_lane_flags, lease));
     return 1;
 }

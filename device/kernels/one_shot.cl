@@ -50,11 +50,11 @@ KERNEL void byway_one_shot(const struct bw_one_shot_args args)
 {
     if (!args.turn.ledger)
         return;
-    const struct lease lease = take_lease(args.turn.poison, args.turn.hold);
     const struct bw_arithmetic arithmetic = ARITHMETIC_OF(args.turn.arithmetic);
     const unsigned vectors = (args.bytes + 15) / 16;
     const unsigned from_last = thread_count() - 1 - thread_index();
     const int scales = args.flags & BW_MOVE_SCALE;
+    const int averages = BW_AVERAGES_FLOATS(arithmetic) && args.peer_count;
     const bw_u64 shots = peek_flag(FIELD(args.turn.panel, bw_panel, shots));
     const bw_u64 stopped = peek_flag(FIELD(args.turn.panel, bw_panel, stop));
     const bw_u64 id = id_of(args.turn.id, args.turn.panel);
@@ -80,8 +80,10 @@ KERNEL void byway_one_shot(const struct bw_one_shot_args args)
         failed = failed || !catch_check(&shot, args.near[peer], check);
     for (unsigned first = 0; first < vectors; first += thread_count()) {
         const unsigned vector = first + thread_index();
+        struct fold fold = {0};
         struct operands operands;
-        operands.count = args.peer_count + 1;
+        if (averages)
+            operands.count = args.peer_count + 1;
         if (vector < vectors && vectors > thread_count())
             own = own_share(args.input, args.bytes, vector, scales, arithmetic);
         for (unsigned i = 0; i <= args.peer_count && vector < vectors && !failed; i++) {
@@ -90,6 +92,10 @@ KERNEL void byway_one_shot(const struct bw_one_shot_args args)
                 failed =
                     !await_tagged(&shot.patience, shot_in(&shot, args.near[i - (i > args.own_at)]),
                                   vector, &next);
+            if (!averages) {
+                fold_in(arithmetic.type, arithmetic.combine, &fold, next, !i);
+                continue;
+            }
             operands.vectors[i] = next;
             operands.weights[i] = 1;
         }
@@ -98,7 +104,9 @@ KERNEL void byway_one_shot(const struct bw_one_shot_args args)
             break;
         if (vector >= vectors)
             continue;
-        const vector16 held = combined(arithmetic.type, arithmetic.combine, &operands);
+        const vector16 held =
+            averages ? averaged(arithmetic.type, &operands)
+                     : fold_out(arithmetic.type, arithmetic.combine, &fold, args.peer_count + 1);
         const unsigned some = lesser(args.bytes - 16 * vector, 16);
         store_some(writable(args.output + 16 * vector, some), some, held);
         written(args.output + 16 * vector, some);
@@ -117,5 +125,8 @@ KERNEL void byway_one_shot(const struct bw_one_shot_args args)
             fence_device();
         close_turn(args.turn.ledger, id, args.turn.ends_call, args.turn.completes);
     }
-    hold_if_failed(args.turn.poison, args.turn.hold, lease, failed);
+    if (failed)
+        hold_stream(args.turn.poison, args.turn.hold);
+    else
+        hold_if_failed(args.turn.poison, args.turn.hold, FIELD(args.turn.panel, bw_panel, lease));
 }

@@ -64,7 +64,8 @@ struct bw_panel {
     bw_u64 begun; /* the stage that the leading block has entered */
     bw_u64 stop;  /* a kernel has failed, so later ones do nothing */
     bw_u64 shots; /* how many one-shot kernels have run */
-    bw_u64 pad[12];
+    bw_u64 lease; /* see hold_if_failed() */
+    bw_u64 pad[11];
     bw_u64 finished[BW_BLOCKS]; /* the stage that each other block is through with */
 };
 

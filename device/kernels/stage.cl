@@ -68,7 +68,9 @@ struct stage {
     bw_u64 check;
     bw_u64 ledger;
     bw_u64 panel;
-    bw_u64 hold;
+    unsigned hold;
+    int wary;
+    int averages; /* a constant of the kernel */
     bw_u64 input;
     bw_u64 output;
     unsigned piece;
@@ -168,7 +170,8 @@ INLINE SHARED struct bond *bond_at(SHARED struct floor *floor, const SHARED stru
 }
 
 /* The parts of the task that are this rank's own. The kept result comes after the receivers'. */
-INLINE void describe_own(SHARED struct floor *floor, const SHARED struct bw_move *move, bw_u64 at)
+INLINE void describe_own(int averages, SHARED struct floor *floor,
+                         const SHARED struct bw_move *move, bw_u64 at)
 {
     SHARED struct bw_task *task = &floor->task;
     const int owns = move->flags & BW_MOVE_OWN;
@@ -181,7 +184,7 @@ INLINE void describe_own(SHARED struct floor *floor, const SHARED struct bw_move
     task->operand_count = move->from_count + owns;
     task->result_count = move->to_count + keeps;
     task->scaled = move->flags & BW_MOVE_SCALE ? move->own_at + 1 : 0;
-    for (unsigned i = 0; task->arithmetic.combine == BW_AVERAGE && i < task->operand_count; i++)
+    for (unsigned i = 0; averages && i < task->operand_count; i++)
         task->weights[i] =
             i == move->own_at ? 1 : floor->weights[move->from + i - (i > move->own_at)];
     if (owns)
@@ -205,7 +208,7 @@ INLINE int make_move(const struct stage *stage, SHARED struct floor *floor,
                           : find_result(stage, bond, move, at, &floor->task.results[i - senders]));
     }
     if (thread_index() == thread_count() - 1)
-        describe_own(floor, move, at);
+        describe_own(stage->averages, floor, move, at);
     if (block_any(failed))
         return 0;
     /* Counting here, between two barriers, lets any thread take a bond in the next move. */
@@ -217,7 +220,8 @@ INLINE int make_move(const struct stage *stage, SHARED struct floor *floor,
         else
             bond->sent++;
     }
-    const int moved = block_perform(&floor->task, 0, lesser(move->bytes - at, stage->piece));
+    const int moved =
+        block_perform(stage->averages, &floor->task, 0, lesser(move->bytes - at, stage->piece));
     block_any(0);
     /* The last threads signal, so that the first can be waiting for the next move meanwhile. */
     for (unsigned i = thread_count() - 1 - thread_index(); i < peers; i += thread_count()) {
@@ -237,8 +241,8 @@ INLINE int make_move(const struct stage *stage, SHARED struct floor *floor,
 /* The fence also puts `entered` before any look at a peer's greeting. A failing peer takes its
  * greeting back and then reads `entered`, so it knows whether its buffers can still be touched.
  *
- * After a failure the inputs may be garbage, which a peer would pass on to ranks that have yet to
- * hear of it. So nobody is greeted then. */
+ * After a failure the inputs may be garbage, which a peer would pass on to ranks whose holds this
+ * one cannot set. If there are any, nobody is greeted then. */
 INLINE int begin_stage(const struct stage *stage, const SHARED struct floor *floor)
 {
     if (block_index() == block_count() - 1 && thread_index() == thread_count() - 1)
@@ -248,7 +252,8 @@ INLINE int begin_stage(const struct stage *stage, const SHARED struct floor *flo
     EACH_THREAD (i, stage->tie_count + 1) {
         const bw_u64 greeting =
             i < stage->tie_count ? FIELD(floor->bonds[i].tie.far, bw_inbox, greeting) : 0;
-        const bw_u64 state = peek_flag(stage->hold);
+        const bw_u64 state =
+            stage->wary ? peek_flag(hold_at(stage->patience.poison, stage->hold)) : BW_STREAMS_RUN;
         if (greeting) {
             store_flag(FIELD(greeting, bw_greeting, input), floor->bonds[i].tie.input);
             store_flag(FIELD(greeting, bw_greeting, output), floor->bonds[i].tie.output);
@@ -319,61 +324,73 @@ INLINE int end_stage(const struct stage *stage, const SHARED struct floor *floor
     return await_blocks(&stage->patience, finished, block_count(), stage->id);
 }
 
-KERNEL void byway_stage(const struct bw_stage_args args)
+INLINE void run_stage(const struct stage *stage, SHARED struct floor *floor, unsigned move_count,
+                      bw_u64 longest, int ends_call, bw_u64 completes)
 {
-    SHARED struct floor floor;
-    if (!args.turn.ledger)
-        return;
-    struct lease lease = {BW_STREAMS_RUN, 0};
-    if (block_index() == 0)
-        lease = take_lease(args.turn.poison, args.turn.hold);
-    struct stage stage;
-    stage.patience.poison = args.turn.poison;
-    stage.patience.stop = block_index() ? FIELD(args.turn.panel, bw_panel, stop) : args.turn.poison;
-    stage.patience.ns = args.turn.patience_ns;
-    stage.id = id_of(args.turn.id, args.turn.panel);
-    stage.check = BW_CHECK(args.turn.seal, stage.id);
-    stage.ledger = args.turn.ledger;
-    stage.panel = args.turn.panel;
-    stage.hold = hold_at(args.turn.poison, args.turn.hold);
-    stage.input = args.input;
-    stage.output = args.output;
-    stage.piece = args.piece;
-    stage.tie_count = args.tie_count;
-    /* Field by field, since copying a struct out of an argument would first copy all of it. */
-    EACH_THREAD (i, args.tie_count) {
-        const struct bond bond = {{args.ties[i].near, args.ties[i].far, args.ties[i].input,
-                                   args.ties[i].output, args.ties[i].sends, args.ties[i].receives},
-                                  0,
-                                  0,
-                                  0,
-                                  0,
-                                  args.ranks[i],
-                                  0};
-        floor.bonds[i] = bond;
-    }
-    EACH_THREAD (i, args.move_count) {
-        const struct bw_move move = {
-            args.moves[i].own,      args.moves[i].kept,   args.moves[i].bytes,
-            args.moves[i].from,     args.moves[i].to,     args.moves[i].from_count,
-            args.moves[i].to_count, args.moves[i].own_at, args.moves[i].flags};
-        floor.moves[i] = move;
-    }
-    EACH_THREAD (i, BW_FUSED_PEERS) {
-        floor.peers[i] = args.peers[i];
-        floor.weights[i] = args.weights[i];
-    }
-    if (thread_index() == 0) {
-        const struct bw_arithmetic arithmetic = ARITHMETIC_OF(args.turn.arithmetic);
-        floor.task.arithmetic = arithmetic;
-    }
     const int stopped =
-        block_any(thread_index() == 0 && peek_flag(FIELD(stage.panel, bw_panel, stop)));
-    const int good = !stopped && begin_stage(&stage, &floor) &&
-                     run_rounds(&stage, &floor, args.move_count, args.longest);
-    const int failed = !join_blocks(&stage, good);
-    if (end_stage(&stage, &floor, failed))
-        close_turn(stage.ledger, stage.id, args.turn.ends_call, args.turn.completes);
-    if (block_index() == 0)
-        hold_if_failed(args.turn.poison, args.turn.hold, lease, failed);
+        block_any(thread_index() == 0 && peek_flag(FIELD(stage->panel, bw_panel, stop)));
+    const int good =
+        !stopped && begin_stage(stage, floor) && run_rounds(stage, floor, move_count, longest);
+    const int failed = !join_blocks(stage, good);
+    if (end_stage(stage, floor, failed))
+        close_turn(stage->ledger, stage->id, ends_call, completes);
+    if (block_index() == 0 && failed)
+        hold_stream(stage->patience.poison, stage->hold);
+    else if (block_index() == 0)
+        hold_if_failed(stage->patience.poison, stage->hold, FIELD(stage->panel, bw_panel, lease));
 }
+
+/* Field by field, since copying a struct out of an argument would first copy all of it. */
+#define FILL_FLOOR(floor, args)                                                           \
+    EACH_THREAD (i, (args).tie_count) {                                                   \
+        const struct bond bond = {.tie = {(args).ties[i].near, (args).ties[i].far,        \
+                                          (args).ties[i].input, (args).ties[i].output,    \
+                                          (args).ties[i].sends, (args).ties[i].receives}, \
+                                  .rank = (args).ranks[i]};                               \
+        (floor).bonds[i] = bond;                                                          \
+    }                                                                                     \
+    EACH_THREAD (i, (args).move_count) {                                                  \
+        const struct bw_move move = {                                                     \
+            (args).moves[i].own,      (args).moves[i].kept,   (args).moves[i].bytes,      \
+            (args).moves[i].from,     (args).moves[i].to,     (args).moves[i].from_count, \
+            (args).moves[i].to_count, (args).moves[i].own_at, (args).moves[i].flags};     \
+        (floor).moves[i] = move;                                                          \
+    }                                                                                     \
+    EACH_THREAD (i, BW_FUSED_PEERS) {                                                     \
+        (floor).peers[i] = (args).peers[i];                                               \
+        (floor).weights[i] = (args).weights[i];                                           \
+    }                                                                                     \
+    if (thread_index() == 0) {                                                            \
+        const struct bw_arithmetic arithmetic = ARITHMETIC_OF((args).turn.arithmetic);    \
+        (floor).task.arithmetic = arithmetic;                                             \
+    }
+
+#define DEFINE_STAGE(name, of_averages)                                                          \
+    KERNEL void name(const struct bw_stage_args args)                                            \
+    {                                                                                            \
+        SHARED struct floor floor;                                                               \
+        if (!args.turn.ledger)                                                                   \
+            return;                                                                              \
+        const bw_u64 id = id_of(args.turn.id, args.turn.panel);                                  \
+        const bw_u64 stop =                                                                      \
+            block_index() ? FIELD(args.turn.panel, bw_panel, stop) : args.turn.poison;           \
+        const struct stage stage = {.patience = {args.turn.poison, stop, args.turn.patience_ns}, \
+                                    .id = id,                                                    \
+                                    .check = BW_CHECK(args.turn.seal, id),                       \
+                                    .ledger = args.turn.ledger,                                  \
+                                    .panel = args.turn.panel,                                    \
+                                    .hold = args.turn.hold,                                      \
+                                    .wary = args.wary,                                           \
+                                    .averages = (of_averages),                                   \
+                                    .input = args.input,                                         \
+                                    .output = args.output,                                       \
+                                    .piece = args.piece,                                         \
+                                    .tie_count = args.tie_count};                                \
+        FILL_FLOOR(floor, args)                                                                  \
+        run_stage(&stage, &floor, args.move_count, args.longest, args.turn.ends_call,            \
+                  args.turn.completes);                                                          \
+    }
+
+/* Averages have a kernel of their own, since their registers and their code would slow the sums. */
+DEFINE_STAGE(byway_stage, 0)
+DEFINE_STAGE(byway_stage_average, 1)

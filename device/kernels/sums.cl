@@ -12,11 +12,6 @@ struct sum {
 #define EACH_BELOW(i, count) UNROLL for (unsigned(i) = 0; (i) < 8; (i)++) if ((i) < (count))
 #define EACH_ELEMENT(i, type) EACH_BELOW (i, 16 / BW_TYPE_BYTES(type))
 
-INLINE int sums_floats(unsigned type, unsigned how)
-{
-    return BW_IS_FLOAT(type) && (how == BW_ADD || how == BW_AVERAGE);
-}
-
 INLINE bw_u64 element_in(unsigned type, vector16 vector, unsigned i)
 {
     if (type == BW_FLOAT64)
@@ -102,34 +97,63 @@ INLINE vector16 end_sum(unsigned type, int averages, struct sum *sum, float tota
     return result;
 }
 
-/* The same vector of each of a task's operands, scaled already. */
+/* One vector's result so far, for any operator but an average. It stays in registers. */
+struct fold {
+    struct sum sum; /* of 16-bit floats */
+    vector16 held;
+};
+
+INLINE void fold_in(unsigned type, unsigned how, struct fold *fold, vector16 next, int is_first)
+{
+    if (is_first)
+        fold->held = next;
+    if (how == BW_ADD && type == BW_BFLOAT16)
+        add_to_sum(BW_BFLOAT16, 0, &fold->sum, next, 1, is_first);
+    else if (how == BW_ADD && type == BW_FLOAT16)
+        add_to_sum(BW_FLOAT16, 0, &fold->sum, next, 1, is_first);
+    else if (how == BW_ADD && type == BW_FLOAT32 && !is_first)
+        fold->held = operate_vector(BW_FLOAT32, BW_ADD, fold->held, next, 0);
+    else if (!is_first)
+        fold->held = operate_any(type, how, fold->held, next, 0);
+}
+
+INLINE vector16 fold_out(unsigned type, unsigned how, struct fold *fold, unsigned operands)
+{
+    int redo = 0;
+    if (how == BW_ADD && type == BW_BFLOAT16 && operands > 1)
+        return end_sum(BW_BFLOAT16, 0, &fold->sum, 1, &redo);
+    if (how == BW_ADD && type == BW_FLOAT16 && operands > 1)
+        return end_sum(BW_FLOAT16, 0, &fold->sum, 1, &redo);
+    return fold->held;
+}
+
+/* The same vector of each of an average's operands, scaled already. */
 struct operands {
     vector16 vectors[BW_FAN];
     float weights[BW_FAN];
     unsigned count;
 };
 
-INLINE vector16 sum_once(unsigned type, int averages, const struct operands *operands, float scale,
-                         int *redo)
+INLINE vector16 average_once(unsigned type, const struct operands *operands, float scale, int *redo)
 {
     struct sum sum;
     float total = operands->weights[0] * scale;
-    add_to_sum(type, averages, &sum, operands->vectors[0], total, 1);
+    add_to_sum(type, 1, &sum, operands->vectors[0], total, 1);
     for (unsigned k = 1; k < operands->count; k++) {
         const float weight = operands->weights[k] * scale;
-        add_to_sum(type, averages, &sum, operands->vectors[k], weight, 0);
+        add_to_sum(type, 1, &sum, operands->vectors[k], weight, 0);
         total += weight;
     }
-    return end_sum(type, averages, &sum, total, redo);
+    return end_sum(type, 1, &sum, total, redo);
 }
 
-INLINE vector16 sum_of(unsigned type, int averages, const struct operands *operands)
+INLINE vector16 average_of(unsigned type, const struct operands *operands)
 {
     int redo = 0;
-    const vector16 usual = sum_once(type, averages, operands, usual_scale(type), &redo);
+    const vector16 usual = average_once(type, operands, usual_scale(type), &redo);
     if (!redo)
         return usual;
-    const vector16 shrunk = sum_once(type, 1, operands, BW_SHRINK, &redo);
+    const vector16 shrunk = average_once(type, operands, BW_SHRINK, &redo);
     vector16 result = {0, 0, 0, 0};
     EACH_ELEMENT (i, type) {
         const bw_u64 element = element_in(type, usual, i);
@@ -139,20 +163,13 @@ INLINE vector16 sum_of(unsigned type, int averages, const struct operands *opera
     return result;
 }
 
-/* For any operator but the average of integers. */
-OUTLINE vector16 combined(unsigned type, unsigned how, const struct operands *operands)
+OUTLINE vector16 averaged(unsigned type, const struct operands *operands)
 {
-    if (operands->count > 1 && sums_floats(type, how)) {
-        if (type == BW_FLOAT32)
-            return sum_of(BW_FLOAT32, how == BW_AVERAGE, operands);
-        if (type == BW_BFLOAT16)
-            return sum_of(BW_BFLOAT16, how == BW_AVERAGE, operands);
-        if (type == BW_FLOAT16)
-            return sum_of(BW_FLOAT16, how == BW_AVERAGE, operands);
-        return sum_of(BW_FLOAT64, how == BW_AVERAGE, operands);
-    }
-    vector16 held = operands->vectors[0];
-    for (unsigned k = 1; k < operands->count; k++)
-        held = operate_any(type, how, held, operands->vectors[k], 0);
-    return held;
+    if (type == BW_FLOAT32)
+        return average_of(BW_FLOAT32, operands);
+    if (type == BW_BFLOAT16)
+        return average_of(BW_BFLOAT16, operands);
+    if (type == BW_FLOAT16)
+        return average_of(BW_FLOAT16, operands);
+    return average_of(BW_FLOAT64, operands);
 }

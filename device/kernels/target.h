@@ -18,6 +18,9 @@
 #define OUTLINE static __attribute__((noinline))
 #define UNROLL _Pragma("unroll")
 
+/* A sum of two floats that is a NaN has the bits 0x7FFFFFFF, whatever its operands. */
+#define SUMS_MAKE_ONE_NAN
+
 typedef unsigned int vector16 __attribute__((ext_vector_type(4)));
 
 INLINE unsigned thread_index(void)
@@ -70,6 +73,9 @@ INLINE bw_u64 clock_ns(void)
     __asm__ volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
     return now;
 }
+
+/* For whole warps. Without it the assembler may delay each load until its value is needed. */
+#define keep_loads_together() __asm__ volatile("bar.warp.sync -1;" ::: "memory")
 
 /* Called once in every turn of a spin. */
 INLINE void relax(void)

@@ -11,6 +11,10 @@ struct places {
  * sums, go in tiles that fill its registers, with no call and no check in the loop. */
 #define TILE_DEPTH 16
 
+#ifndef keep_loads_together
+#define keep_loads_together() ((void)0)
+#endif
+
 #define LOAD_TILE(held, depth, from, i) \
     EACH_HELD (k, depth)                \
     (held)[k] = ((const GLOBAL vector16 *)(from) + (i))[k * thread_count()]
@@ -62,115 +66,144 @@ INLINE void load_scaled(vector16 *held, const SHARED struct bw_task *task,
             held[k] = scaled(task->arithmetic.type, held[k], factor);
 }
 
-/* Any task, on up to sixteen bytes at any address. */
+INLINE vector16 load_operand(const SHARED struct bw_task *task, const struct places *places,
+                             bw_u64 factor, unsigned operand, unsigned at, unsigned bytes)
+{
+    const vector16 value = load_some(places->operands[operand] + at, bytes);
+    return task->scaled == operand + 1 ? scaled(task->arithmetic.type, value, factor) : value;
+}
+
+INLINE void store_results(const struct places *places, unsigned at, unsigned bytes, vector16 value)
+{
+    for (unsigned result = 0; result < places->result_count; result++)
+        store_some(places->results[result] + at, bytes, value);
+}
+
+/* These two take up to sixteen bytes at any address. */
 INLINE void combine_some(const SHARED struct bw_task *task, const struct places *places,
                          bw_u64 factor, unsigned at, unsigned bytes)
 {
     const unsigned type = task->arithmetic.type;
+    const unsigned how = task->arithmetic.combine;
+    struct fold fold = {0};
+    for (unsigned k = 0; k < task->operand_count; k++)
+        fold_in(type, how, &fold, load_operand(task, places, factor, k, at, bytes), !k);
+    store_results(places, at, bytes, fold_out(type, how, &fold, task->operand_count));
+}
+
+OUTLINE void average_some(const SHARED struct bw_task *task, const struct places *places,
+                          bw_u64 factor, unsigned at, unsigned bytes)
+{
     struct operands operands;
     operands.count = task->operand_count;
     for (unsigned k = 0; k < operands.count; k++) {
-        const vector16 next = load_some(places->operands[k] + at, bytes);
-        operands.vectors[k] = task->scaled == k + 1 ? scaled(type, next, factor) : next;
+        operands.vectors[k] = load_operand(task, places, factor, k, at, bytes);
         operands.weights[k] = task->weights[k];
     }
-    const vector16 held = combined(type, task->arithmetic.combine, &operands);
-    for (unsigned result = 0; result < places->result_count; result++)
-        store_some(places->results[result] + at, bytes, held);
+    store_results(places, at, bytes, averaged(task->arithmetic.type, &operands));
 }
 
-#define SUM_DEPTH (TILE_DEPTH / 2)
-
-INLINE void load_terms(vector16 *held, int averages, unsigned depth,
-                       const SHARED struct bw_task *task, const struct places *places,
-                       unsigned operand, bw_u64 factor, unsigned i, unsigned count)
+/* For sums that may be rounded after each operand. */
+INLINE unsigned add_tiles(unsigned type, unsigned operands, const struct places *places,
+                          unsigned count)
 {
-    if (depth == SUM_DEPTH)
-        LOAD_TILE(held, SUM_DEPTH, places->operands[operand], i);
-    else if (averages)
-        load_held(held, DEPTH, places->operands[operand], i, count);
-    else
-        load_scaled(held, task, places, operand, factor, i, count);
+    const unsigned tile = TILE_DEPTH / 2 * thread_count();
+    const unsigned whole = count / tile * tile;
+    for (unsigned i = thread_index(); i < whole; i += tile) {
+        vector16 held[TILE_DEPTH / 2];
+        vector16 next[TILE_DEPTH / 2];
+        LOAD_TILE(held, TILE_DEPTH / 2, places->operands[0], i);
+        for (unsigned operand = 1; operand < operands; operand++) {
+            LOAD_TILE(next, TILE_DEPTH / 2, places->operands[operand], i);
+            if (type != BW_FLOAT32) /* whose loads stay together unasked, and faster */
+                keep_loads_together();
+            EACH_HELD (k, TILE_DEPTH / 2)
+                held[k] = operate_vector(type, BW_ADD, held[k], next[k], 0);
+        }
+        STORE_TILE(held, TILE_DEPTH / 2, places, i);
+    }
+    return whole;
 }
 
-/* Sums or averages vectors `first` to `count` of at least two operands, the first two of which are
- * in flight together. `depth` is DEPTH, or SUM_DEPTH for whole tiles that are not scaled. */
-INLINE void sum_vectors(unsigned type, int averages, unsigned depth,
-                        const SHARED struct bw_task *task, const struct places *places,
-                        bw_u64 factor, unsigned first, unsigned count)
+/* Adds operands `operand` and, if there is one, the next, which are in flight together. */
+INLINE void add_pair(unsigned type, int averages, const SHARED struct bw_task *task,
+                     const struct places *places, bw_u64 factor, unsigned operand, unsigned i,
+                     unsigned count, struct sum *sums, float *total)
+{
+    const int paired = operand == 0 || operand + 1 < task->operand_count;
+    vector16 terms[2][DEPTH] = {0};
+    load_held(terms[0], DEPTH, places->operands[operand], i, count);
+    if (paired)
+        load_held(terms[1], DEPTH, places->operands[operand + 1], i, count);
+    EACH_HELD (which, 2) {
+        if (which && !paired)
+            break;
+        if (!averages && task->scaled == operand + which + 1)
+            EACH_HELD (k, DEPTH)
+                terms[which][k] = operate_vector(type, BW_MULTIPLY, terms[which][k],
+                                                 vector_of(factor, factor), 1);
+        const float weight = averages ? task->weights[operand + which] * usual_scale(type) : 1;
+        EACH_HELD (k, DEPTH)
+            add_to_sum(type, averages, &sums[k], terms[which][k], weight, !operand && !which);
+        *total += weight;
+    }
+}
+
+/* Sums or averages the vectors of at least two operands, and rounds once. */
+INLINE void sum_type(unsigned type, int averages, const SHARED struct bw_task *task,
+                     const struct places *places, bw_u64 factor, unsigned count)
 {
     const unsigned operands = task->operand_count;
-    for (unsigned i = first + thread_index(); i < count; i += depth * thread_count()) {
-        vector16 held[SUM_DEPTH];
-        vector16 next[SUM_DEPTH];
-        struct sum sums[SUM_DEPTH];
-        load_terms(held, averages, depth, task, places, 0, factor, i, count);
-        load_terms(next, averages, depth, task, places, 1, factor, i, count);
-        float total = task->weights[0] * usual_scale(type);
-        EACH_BELOW (k, depth)
-            add_to_sum(type, averages, &sums[k], held[k], total, 1);
-        for (unsigned operand = 1; operand < operands; operand++) {
-            if (operand > 1)
-                load_terms(next, averages, depth, task, places, operand, factor, i, count);
-            const float weight = task->weights[operand] * usual_scale(type);
-            EACH_BELOW (k, depth)
-                add_to_sum(type, averages, &sums[k], next[k], weight, 0);
-            total += weight;
-        }
+    const int in_tiles = type == BW_FLOAT32 || (type == BW_BFLOAT16 && operands == 2);
+    const unsigned first =
+        in_tiles && !averages && !task->scaled ? add_tiles(type, operands, places, count) : 0;
+    for (unsigned i = first + thread_index(); i < count; i += DEPTH * thread_count()) {
+        struct sum sums[DEPTH];
+        float total = 0;
+        add_pair(type, averages, task, places, factor, 0, i, count, sums, &total);
+        for (unsigned operand = 2; operand < operands; operand += 2)
+            add_pair(type, averages, task, places, factor, operand, i, count, sums, &total);
+        vector16 held[DEPTH];
         int redo = 0;
-        EACH_BELOW (k, depth)
+        EACH_HELD (k, DEPTH)
             held[k] = end_sum(type, averages, &sums[k], total, &redo);
         if (redo)
-            for (unsigned k = i; k < lesser(i + depth * thread_count(), count); k += thread_count())
-                combine_some(task, places, factor, 16 * k, 16);
-        else if (depth == SUM_DEPTH)
-            STORE_TILE(held, SUM_DEPTH, places, i);
+            for (unsigned k = i; k < lesser(i + DEPTH * thread_count(), count); k += thread_count())
+                average_some(task, places, factor, 16 * k, 16);
         else
             store_held(held, DEPTH, places, i, count);
     }
 }
 
-/* Only the types that training uses most get tiles. Averages of float32 need too many registers. */
-INLINE void sum_type(unsigned type, int averages, const SHARED struct bw_task *task,
-                     const struct places *places, bw_u64 factor, unsigned count)
-{
-    const unsigned tile = SUM_DEPTH * thread_count();
-    const int in_tiles = type == BW_BFLOAT16 || (type == BW_FLOAT32 && !averages);
-    const unsigned whole = in_tiles && !task->scaled ? count / tile * tile : 0;
-    sum_vectors(type, averages, SUM_DEPTH, task, places, factor, 0, whole);
-    sum_vectors(type, averages, DEPTH, task, places, factor, whole, count);
-}
-
-INLINE void sum_or_average(unsigned type, const SHARED struct bw_task *task,
-                           const struct places *places, bw_u64 factor, unsigned count)
-{
-    if (task->arithmetic.combine == BW_AVERAGE)
-        sum_type(type, 1, task, places, factor, count);
-    else
-        sum_type(type, 0, task, places, factor, count);
-}
-
-INLINE void sum_floats(const SHARED struct bw_task *task, const struct places *places,
+INLINE void sum_floats(int averages, const SHARED struct bw_task *task, const struct places *places,
                        bw_u64 factor, unsigned count)
 {
     if (task->arithmetic.type == BW_FLOAT32)
-        sum_or_average(BW_FLOAT32, task, places, factor, count);
+        sum_type(BW_FLOAT32, averages, task, places, factor, count);
     else if (task->arithmetic.type == BW_BFLOAT16)
-        sum_or_average(BW_BFLOAT16, task, places, factor, count);
+        sum_type(BW_BFLOAT16, averages, task, places, factor, count);
     else if (task->arithmetic.type == BW_FLOAT16)
-        sum_or_average(BW_FLOAT16, task, places, factor, count);
-    else
-        sum_or_average(BW_FLOAT64, task, places, factor, count);
+        sum_type(BW_FLOAT16, averages, task, places, factor, count);
+    else if (averages)
+        sum_type(BW_FLOAT64, 1, task, places, factor, count);
 }
 
-INLINE void combine_vectors(const SHARED struct bw_task *task, const struct places *places,
-                            bw_u64 factor, unsigned count)
+INLINE void average_floats(const SHARED struct bw_task *task, const struct places *places,
+                           bw_u64 factor, unsigned vectors, unsigned bytes)
+{
+    sum_floats(1, task, places, factor, vectors);
+    for (unsigned at = 16 * (vectors + thread_index()); at < bytes; at += 16 * thread_count())
+        average_some(task, places, factor, at, lesser(bytes - at, 16));
+}
+
+INLINE void combine_vectors(int averages, const SHARED struct bw_task *task,
+                            const struct places *places, bw_u64 factor, unsigned count)
 {
     const unsigned type = task->arithmetic.type;
     const unsigned how = task->arithmetic.combine;
     const unsigned operands = task->operand_count;
-    if (operands > 1 && sums_floats(type, how)) {
-        sum_floats(task, places, factor, count);
+    if (!averages && operands > 1 && how == BW_ADD && BW_IS_FLOAT(type) && type != BW_FLOAT64) {
+        sum_floats(0, task, places, factor, count);
         return;
     }
     const unsigned first = operands == 1 && !task->scaled ? spread_tiles(places, count) : 0;
@@ -187,8 +220,10 @@ INLINE void combine_vectors(const SHARED struct bw_task *task, const struct plac
     }
 }
 
-/* `start` is a multiple of 16. False if the task has no result. */
-INLINE int block_perform(const SHARED struct bw_task *task, bw_u64 start, unsigned bytes)
+/* `averages` says whether its arithmetic is an average of floats, and `start` is a multiple of 16.
+ * False if the task has no result. */
+INLINE int block_perform(int averages, const SHARED struct bw_task *task, bw_u64 start,
+                         unsigned bytes)
 {
     struct places places;
     bw_u64 addresses = 0;
@@ -208,9 +243,13 @@ INLINE int block_perform(const SHARED struct bw_task *task, bw_u64 start, unsign
                                                    task->arithmetic.factor_at)
                                        : 0;
     const unsigned vectors = addresses & 15 ? 0 : bytes / 16;
-    combine_vectors(task, &places, factor, vectors);
-    for (unsigned at = 16 * (vectors + thread_index()); at < bytes; at += 16 * thread_count())
-        combine_some(task, &places, factor, at, lesser(bytes - at, 16));
+    if (averages && task->operand_count > 1) {
+        average_floats(task, &places, factor, vectors, bytes);
+    } else {
+        combine_vectors(averages, task, &places, factor, vectors);
+        for (unsigned at = 16 * (vectors + thread_index()); at < bytes; at += 16 * thread_count())
+            combine_some(task, &places, factor, at, lesser(bytes - at, 16));
+    }
     for (unsigned i = 0; i < task->result_count; i++)
         if (task->results[i])
             written(task->results[i] + start, bytes);
@@ -292,6 +331,6 @@ KERNEL void byway_task(const struct bw_task_args args)
     if (bytes && own.task.arithmetic.combine == BW_AVERAGE && own.task.scaled)
         block_average_integers(&own.task, start, bytes);
     else
-        block_perform(&own.task, start, bytes);
+        block_perform(BW_AVERAGES_FLOATS(own.task.arithmetic), &own.task, start, bytes);
     end_copying(args.copying);
 }

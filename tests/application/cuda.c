@@ -92,7 +92,12 @@ static byway_status capture_end(void *stream, void **instance)
 {
     void *graph = NULL;
     BW_TRY(BW_CU_EXTRA(cuStreamEndCapture, stream, &graph));
-    BW_TRY(BW_CU_EXTRA(cuGraphInstantiateWithFlags, instance, graph, 0));
+    /* Otherwise another capture of this thread's forbids it. */
+    int mode = BW_CU_STREAM_CAPTURE_MODE_RELAXED;
+    BW_TRY(BW_CU(cuThreadExchangeStreamCaptureMode, &mode));
+    byway_status status = BW_CU_EXTRA(cuGraphInstantiateWithFlags, instance, graph, 0);
+    BW_TRY(BW_CU(cuThreadExchangeStreamCaptureMode, &mode));
+    BW_TRY(status);
     return BW_CU_EXTRA(cuGraphDestroy, graph);
 }
 

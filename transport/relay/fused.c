@@ -154,10 +154,15 @@ static byway_status launch_stage(struct bw_relay *relay, const struct bw_stage *
         piece = bw_min(piece, bw_max(share, SMALLEST_PIECE));
         blocks = bw_min(blocks, (stage->span - 1) / piece + 1);
     }
-    struct bw_stage_args args = {
-        .turn = *turn, .input = program->input, .output = program->output, .piece = piece};
+    struct bw_stage_args args = {.turn = *turn,
+                                 .input = program->input,
+                                 .output = program->output,
+                                 .piece = piece,
+                                 .wary = relay->wary};
     lend_buffers(relay, describe_moves(relay, stage, &args), &args);
-    return bw_feed_launch(&relay->clerk.feed, BW_KERNEL_STAGE, blocks, &args);
+    bool averages = BW_AVERAGES_FLOATS(turn->arithmetic);
+    return bw_feed_launch(&relay->clerk.feed, averages ? BW_KERNEL_STAGE_AVERAGE : BW_KERNEL_STAGE,
+                          blocks, &args);
 }
 
 byway_status bw_fused_launch(struct bw_relay *relay)

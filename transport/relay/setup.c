@@ -52,9 +52,11 @@ static byway_status open_streams(struct bw_relay *relay)
     struct bw_device *device = group->device;
     uint64_t capture;
     relay->panel = self->lane + bw_inbox_offset(self);
-    BW_EACH_PEER (peer, group)
+    BW_EACH_PEER (peer, group) {
         if (peer->chosen == BYWAY_PATH_P2P)
             relay->copying = bw_ledger_on_gpu(group, offsetof(struct bw_ledger, copying));
+        relay->wary |= peer->island == self->island && !atomic_load(&peer->home);
+    }
     BW_TRY(device->ops->stream_create(device, &relay->own_stream));
     BW_TRY(bw_order_create(relay));
     return device->ops->stream_identify(device, relay->own_stream, &relay->own_stream_id, &capture);

@@ -163,8 +163,6 @@ static _Atomic uint64_t *flag_at(uint64_t address, unsigned access)
         refuse("uses a flag in another GPU's cached memory");
     if (far && bw_sim_machine()->faults[route.owner][route.owner] & BW_SIM_HDP)
         refuse("uses a flag in another GPU's memory, and does not flush its host data path");
-    if (access == BW_SIM_WRITE && running->used_cache)
-        refuse("signals after using another GPU's cached memory, which is not coherent yet");
     if (bw_sim_cross(running->context, &route, 0) == BW_SIM_NEVER)
         sleep_until(BW_SIM_NEVER);
     return route.memory;
@@ -176,10 +174,17 @@ uint64_t bw_sim_block_load(uint64_t address)
 }
 
 /* Storing what is there already is not progress, so a spin that does it still backs off. */
-void bw_sim_block_store(uint64_t address, uint64_t value)
+void bw_sim_block_show(uint64_t address, uint64_t value)
 {
     if (atomic_exchange(flag_at(address, BW_SIM_WRITE), value) != value)
         running->moved = true;
+}
+
+void bw_sim_block_store(uint64_t address, uint64_t value)
+{
+    if (running->used_cache)
+        refuse("signals after using another GPU's cached memory, which is not coherent yet");
+    bw_sim_block_show(address, value);
 }
 
 static void *data_at(uint64_t address, uint64_t bytes, unsigned access)

@@ -55,6 +55,7 @@ int cuThreadExchangeStreamCaptureMode(int *mode)
 
 int cuGraphInstantiateWithFlags(void **instance, void *graph, unsigned long long flags)
 {
+    BW_SIM_TRY(bw_sim_unsafe_call());
     return flags ? BW_CUDA_ERROR_NOT_SUPPORTED : bw_sim_graph_instantiate(graph, instance);
 }
 

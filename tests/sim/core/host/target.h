@@ -25,6 +25,7 @@ typedef unsigned int vector16 __attribute__((vector_size(16), may_alias));
 #define peek_flag bw_sim_block_load
 #define fence_total fence_system
 #define store_flag bw_sim_block_store
+#define show_progress bw_sim_block_show
 #define readable bw_sim_block_readable
 #define writable bw_sim_block_writable
 #define written bw_sim_block_written
