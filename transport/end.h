@@ -105,7 +105,8 @@ struct bw_track {
     bool guarded;         /* see bw_copy_to_lender() */
     bool guard_fetched;
     bool rides;
-    bool leads; /* it never waits, so it goes first and leaves the stream free */
+    bool leads;      /* it never waits, so it goes first and leaves the stream free */
+    bool held_later; /* another track's hold will follow it on its stream */
 };
 
 /* An end's steps that are on a stream and not yet over. */

@@ -79,7 +79,7 @@ void bw_flags_end_job(struct bw_flags *flags)
     const struct bw_call *next = track->job_last->next;
     while (next && !next->method)
         next = next->next;
-    if (!track->forked && !next)
+    if (!track->forked && !next && !track->held_later)
         bw_flags_hold(flags);
 }
 
@@ -117,8 +117,9 @@ void bw_flags_borrow(struct bw_flags *flags, bool writes)
         atomic_thread_fence(memory_order_seq_cst);
         track->guarded = bw_failed(end->source.group);
     }
+    if (track->guarded && !end->peer->same_process)
+        bw_flags_write(flags, &end->mine->started, count);
     bw_flags_wait(flags, &end->theirs->arrived, count);
-    bw_flags_write(flags, &end->mine->started, count);
 }
 
 byway_status bw_copy_to_lender(struct bw_end *end, uint64_t to, uint64_t from, uint64_t bytes)

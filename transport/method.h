@@ -65,7 +65,8 @@ void bw_flags_arrive(struct bw_flags *flags);
 void bw_flags_copying(struct bw_flags *flags, bool copying);
 /* Holds a caller's stream if the group has failed. */
 void bw_flags_hold(struct bw_flags *flags);
-/* The same, if this job is the last that the track puts on a caller's stream. */
+/* The same, if this job is the last that the wave puts on a caller's stream. It follows `done`,
+ * which gives buffers back. */
 void bw_flags_end_job(struct bw_flags *flags);
 byway_status bw_flags_send(struct bw_flags *flags);
 

@@ -121,6 +121,18 @@ static byway_status choose_stream(struct bw_end *wave, struct bw_end *end, bool 
     return follow_caller(end);
 }
 
+/* On a stream, the tracks that lead come first, and the joins of forked ones last. */
+static bool is_held_later(struct bw_end *wave, const struct bw_end *end)
+{
+    EACH_END (other, wave) {
+        const struct bw_track *track = &other->track;
+        if (track->job && (track->forked || (end->track.leads && !track->leads)) &&
+            other->source.group == end->source.group && bw_same_stream(track->job, end->track.job))
+            return true;
+    }
+    return false;
+}
+
 static int64_t turn_of(const struct bw_track *track)
 {
     return track->leads ? -2 : (int64_t)(track->at - track->first->position) * 4 + track->phase;
@@ -216,6 +228,8 @@ static byway_status enqueue(struct bw_end *wave, bool alone, struct bw_device **
         EACH_END (other, wave)
             end->track.rank_tracks += other->track.job && other->source.group == end->source.group;
     }
+    EACH_END (end, wave)
+        end->track.held_later = end->track.job && !end->track.forked && is_held_later(wave, end);
     for (struct bw_end *end; (end = next_in_turn(wave));) {
         BW_TRY(await_room(wave, end, &end));
         BW_TRY(bw_device_switch(entered, end->source.group->device));

@@ -16,8 +16,8 @@ static byway_status lend_step(struct bw_end *end, bool *finished)
     *finished = track->stage > 0;
     if (*finished) {
         bw_flags_wait(&flags, &end->mine->position, track->at);
-        bw_flags_end_job(&flags);
         bw_flags_write(&flags, &end->mine->done, track->job_last->number + 1);
+        bw_flags_end_job(&flags);
     } else {
         bw_flags_arrive(&flags);
         bw_track_to_finish(track);
@@ -73,7 +73,7 @@ static byway_status direct_step(struct bw_end *end, bool *finished)
     bw_flags_write(&flags, &end->theirs->position, bw_call_end(track->job_last));
     bw_flags_write(&flags, &end->mine->position, bw_call_end(track->job_last));
     bw_flags_write(&flags, &end->mine->done, count);
-    bw_flags_end_job(&flags); /* after `done`, which gives the peer its buffer back */
+    bw_flags_end_job(&flags);
     *finished = true;
     return bw_flags_send(&flags);
 }

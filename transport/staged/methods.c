@@ -113,17 +113,28 @@ byway_status bw_pump_chunk(struct bw_flags *flags, enum bw_role role, uint64_t b
     return BYWAY_OK;
 }
 
+/* A whole message that waits for nothing can say that it has begun when it has ended, which saves
+ * a call and a fence. A link that may stall needs it sooner, and so does a network's thread. */
+static bool arrives_late(const struct bw_end *end)
+{
+    return end->peer->chosen != BYWAY_PATH_P2P && !end->peer->remote &&
+           chunk_end(end) == bw_call_end(end->track.job) && bw_pump_is_ready(end);
+}
+
 static byway_status pump_step(struct bw_end *end, bool *finished)
 {
     const struct bw_call *call = end->track.job;
     struct bw_flags flags = {.end = end};
-    if (end->track.stage == 0)
+    bool late = end->track.stage == 0 && arrives_late(end);
+    if (end->track.stage == 0 && !late)
         bw_flags_arrive(&flags);
     BW_TRY(bw_pump_chunk(&flags, end->role, (uintptr_t)call->buffer));
+    if (late)
+        bw_flags_arrive(&flags);
     *finished = end->track.at == bw_call_end(call);
     if (*finished) {
-        bw_flags_end_job(&flags);
         bw_flags_write(&flags, &end->mine->done, call->number + 1);
+        bw_flags_end_job(&flags);
     }
     return bw_flags_send(&flags);
 }
