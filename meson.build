@@ -11,6 +11,9 @@ add_project_arguments(
   cc.get_supported_arguments('-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wvla',
                              '-Wno-format-truncation', '-Wno-missing-field-initializers'),
   language: 'c')
+if get_option('b_sanitize') == 'thread' # it ignores fences, which here order other processes' work
+  add_project_arguments(cc.get_supported_arguments('-Wno-tsan'), language: 'c')
+endif
 
 # The header has the version too, so that it can be used straight from a checkout.
 header_version = []

@@ -48,7 +48,8 @@ byway_status byway_group_test(byway_group *group, bool *done)
 static bool can_leave(void *group)
 {
     bool done = false;
-    return byway_group_test(group, &done) != BYWAY_OK || (done && bw_group_is_flushed(group));
+    return byway_group_test(group, &done) != BYWAY_OK ||
+           (done && bw_relay_launches_are_over(group) && bw_group_is_flushed(group));
 }
 
 byway_status byway_group_discard(byway_group *group)
@@ -58,8 +59,7 @@ byway_status byway_group_discard(byway_group *group)
     const struct bw_tenant *tenant = atomic_load(&group->tenant);
     if (tenant)
         BW_TRY(tenant->may_close(tenant));
-    /* There is no telling whether a graph has been launched. */
-    bool idle = !bw_relay_has_graphs(group) && bw_wait_until(can_leave, group, bw_after(GRACE));
+    bool idle = bw_wait_until(can_leave, group, bw_after(GRACE));
     struct bw_notice outcome;
     bw_notice_fill(&outcome, idle && !bw_failed(group) ? BYWAY_OK : byway_group_abort(group));
     byway_group_destroy(group);

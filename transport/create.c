@@ -67,8 +67,7 @@ static byway_status open_gpu(byway_group *group, int gpu, int local_rank, void *
         group->classifier = bw_classifier_for(NULL);
         return BYWAY_OK;
     }
-    /* Setting up takes driver calls that wait for every stream. */
-    BW_TRY(bw_hold_check_process(true));
+    BW_TRY(bw_hold_refuse_setup());
     if (gpu == BYWAY_GPU_AUTO) {
         int count;
         BW_TRY(bw_gpu_count(&count));

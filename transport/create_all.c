@@ -4,6 +4,7 @@
 
 #include "transport/bootstrap/id.h"
 #include "transport/create.h"
+#include "transport/hold.h"
 
 struct local_rank {
     byway_group_options options;
@@ -58,6 +59,8 @@ byway_status byway_group_create_all(const byway_group_options *given, int ranks,
     if (!groups)
         return bw_fail(BYWAY_ERR_ARGUMENT, "byway_group_create_all: `groups` is NULL");
     BW_TRY(bw_venue_check(0, ranks));
+    if (gpus || options.gpu != BYWAY_GPU_NONE) /* here, since the answer is for this thread */
+        BW_TRY(bw_hold_refuse_setup());
     BW_TRY(create_local_id(&options, &door, &id));
     struct local_rank *locals = calloc(ranks, sizeof *locals);
     if (!locals) {

@@ -198,6 +198,7 @@ byway_status byway_group_shrink(byway_group *parent, const int *excluded, int co
         venue.former ? list_survivors(parent, excluded, count, &venue) : bw_fail_memory();
     if (status == BYWAY_OK) {
         bw_hold_suspend(parent);
+        bw_hold_note_recovery(parent);
         status = derive(parent, &options, &venue, group);
         bw_hold_resume(parent);
     }

@@ -169,6 +169,10 @@ void bw_group_dispose(byway_group *group)
     bw_hold_lift(group);
     stop_connecting(group);
     bw_net_close(group);
+    /* Without a watchdog it has mapped nothing, and only this tells the peers that it has gone. */
+    if (!group->thread_count)
+        BW_EACH_LINKED (peer, group)
+            shutdown(peer->wire.fd, SHUT_WR);
     /* Until the streams have drained, the watchdog must go on releasing their flags. */
     if (bw_gpu_is_idle(group) && (!group->device || is_finished_with(group)))
         stop_threads(group);
@@ -195,13 +199,14 @@ static bool has_gone_quiet(void *argument)
 static byway_status await_quiet(byway_group *group)
 {
     byway_status status = BYWAY_OK;
-    for (bw_time left = group->config->timeouts.stall; status == BYWAY_OK;) {
-        bw_time turn = bw_earlier(left, BW_BEHIND_HOLD);
+    const bw_time patience = group->config->timeouts.stall;
+    for (bw_time waited = 0; status == BYWAY_OK;) {
+        bw_time turn = bw_earlier(patience - waited, BW_BEHIND_HOLD);
         if (bw_wait_until(has_gone_quiet, group, bw_after(turn)))
             break;
-        status = bw_hold_check_process(true);
-        left -= turn;
-        if (status == BYWAY_OK && !left)
+        waited += turn;
+        status = bw_hold_check_process(waited, true);
+        if (status == BYWAY_OK && waited == patience)
             status = bw_fail(
                 BYWAY_ERR_TIMEOUT,
                 "rank %d has aborted, but GPU work on its buffers had not ended by the `stall` "
@@ -266,7 +271,8 @@ static bool has_sent_all(void *group)
 
 void bw_group_leave_if_finished(byway_group *group)
 {
-    if (bw_failed(group) || atomic_load(&group->ending) || !bw_is_quiet(group) ||
+    if (bw_failed(group) || atomic_load(&group->ending) ||
+        !bw_wait_until(has_gone_quiet, group, bw_after(LAST_WORDS)) ||
         !bw_ledger_rests(&group->home->ledger) ||
         !bw_wait_until(has_sent_all, group, bw_after(group->config->timeouts.operation)) ||
         bw_net_flush(group) != BYWAY_OK)
@@ -290,10 +296,10 @@ byway_status byway_group_destroy(byway_group *group)
     struct bw_notice outcome;
     bw_hold_suspend(group); /* for good */
     bw_notice_fill(&outcome, drain(group));
-    if (outcome.status != BYWAY_OK)
-        byway_group_acknowledge(group);
+    bw_hold_note_ending(group);
     if (!atomic_load(&group->gave_up))
         await_quiet(group);
+    bw_live_remove(group); /* or another thread's exit() could use what goes next */
     if (tenant)
         BW_TRY(tenant->close(tenant));
     stop_connecting(group);

@@ -23,6 +23,10 @@ const char *bw_describe(const struct bw_end *end, uint64_t number, char text[BW_
 static void release_end(struct bw_end *end)
 {
     uint64_t done = bw_load(&end->mine->done);
+    /* A host buffer's stream waits for the position of the message before, which the CPU has left.
+     */
+    if (bw_load(&end->mine->arrived) < bw_load(&end->gated_until))
+        bw_store(&end->mine->position, BW_RELEASED);
     if (done >= bw_load(&end->gpu_until))
         return;
     bw_store(&end->theirs->position, BW_RELEASED);

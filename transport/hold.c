@@ -106,6 +106,15 @@ static void recall_loss(byway_group *group)
     pthread_mutex_unlock(&known_loss.lock);
 }
 
+/* Raises the awareness of each failed group that has `at_least`. */
+static void spread(enum bw_awareness awareness, enum bw_awareness at_least)
+{
+    for (byway_group *group = bw_live_lock(); group; group = group->next_live)
+        if (bw_failed(group) && atomic_load(&group->awareness) >= at_least)
+            raise_awareness(group, awareness);
+    bw_live_unlock();
+}
+
 /* Knowing is for the whole process. But a program's own abort tells it nothing of other groups. */
 static void learn(byway_group *group, enum bw_awareness awareness)
 {
@@ -115,10 +124,21 @@ static void learn(byway_group *group, enum bw_awareness awareness)
         return;
     if (is_news)
         remember_loss(group, awareness);
-    for (byway_group *other = bw_live_lock(); other; other = other->next_live)
-        if (bw_failed(other))
-            raise_awareness(other, awareness);
-    bw_live_unlock();
+    spread(awareness, BW_UNAWARE);
+}
+
+/* Ending a group whose failure is old news says nothing of later ones. Nor does a library's ending
+ * it, since that may report nothing. */
+static void learn_by_ending(byway_group *group)
+{
+    if (atomic_load(&group->awareness) == BW_ACKNOWLEDGED)
+        return;
+    if (!group->lineage.options.manual_acknowledge) {
+        learn(group, BW_ACKNOWLEDGED);
+        return;
+    }
+    raise_awareness(group, BW_ACKNOWLEDGED);
+    spread(BW_ACKNOWLEDGED, BW_TOLD);
 }
 
 static void release(byway_group *group, unsigned kind)
@@ -175,24 +195,47 @@ void bw_hold_note_answer(byway_group *group, byway_status status, bool own_work_
         acknowledge(group);
 }
 
+void bw_hold_note_ending(byway_group *group)
+{
+    if (!atomic_load(&group->has_failed))
+        return;
+    learn_by_ending(group);
+    bw_hold_lift(group);
+}
+
 void bw_hold_suspend(byway_group *group)
 {
     atomic_fetch_add(&group->ending, 1);
     if (bw_group_check(group) != BYWAY_OK)
-        acknowledge(group);
+        bw_hold_note_ending(group);
 }
 
 void bw_hold_resume(byway_group *group)
 {
-    if (atomic_load(&group->has_failed))
-        acknowledge(group);
+    bw_hold_note_ending(group);
     atomic_fetch_sub(&group->ending, 1);
 }
 
-byway_status bw_hold_check_process(bool answers)
+void bw_hold_note_recovery(byway_group *parent)
 {
+    if (bw_failed(parent))
+        spread(BW_ACKNOWLEDGED, BW_UNAWARE);
+}
+
+/* Another thread's failed work may be on an unrelated stream, and that thread may yet ask. */
+static bool is_likely_ahead(const byway_group *holder, bw_time waited)
+{
+    return holds_streams(holder) &&
+           (holder->lineage.options.manual_acknowledge ||
+            waited >= holder->config->timeouts.stall || thread_has_failed_work());
+}
+
+byway_status bw_hold_check_process(bw_time waited, bool answers)
+{
+    if (waited < BW_BEHIND_HOLD)
+        return BYWAY_OK;
     byway_group *group = bw_live_lock();
-    while (group && !holds_streams(group))
+    while (group && !is_likely_ahead(group, waited))
         group = group->next_live;
     byway_status status = BYWAY_OK;
     if (group)
@@ -224,7 +267,7 @@ void bw_hold_watch(byway_group *group, bw_time *held_for, bw_time elapsed)
         return;
     recall_loss(group);
     if (atomic_load(&group->ending) && !atomic_load(&group->leaving))
-        learn(group, BW_ACKNOWLEDGED);
+        learn_by_ending(group);
     bool known = !atomic_load(&group->open) || atomic_load(&group->ending) ||
                  atomic_load(&group->awareness) == BW_ACKNOWLEDGED;
     /* A stream may also be at a hold after an operation that has succeeded. */

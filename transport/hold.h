@@ -39,16 +39,28 @@ static inline byway_status bw_hold_answer_query(byway_group *group, byway_status
 void bw_hold_suspend(byway_group *group);
 void bw_hold_resume(byway_group *group);
 
-/* Releases the group's streams for good. It comes before the watchdog stops, since a peer that fails
- * later would set a hold that nobody lifts. */
+/* Between those: if the group has failed, its streams are released now. */
+void bw_hold_note_ending(byway_group *group);
+
+/* A program that shrinks a failed group knows, and no group can be made behind a held stream. */
+void bw_hold_note_recovery(byway_group *parent);
+
+/* Releases the group's streams for good. It comes before the watchdog stops, since a peer that
+ * fails later would set a hold that nobody lifts. */
 void bw_hold_lift(byway_group *group);
 
 /* How long GPU work may fail to begin before it is taken to be behind another group's hold. */
 #define BW_BEHIND_HOLD BW_SECOND
 
-/* For a call that may be waiting behind a held stream: the failure of a group that holds one, or
- * BYWAY_OK. With `answers`, the caller returns it to the program, as a query would. */
-byway_status bw_hold_check_process(bool answers);
+/* For a call that has `waited`, perhaps behind a held stream: the failure of a group that holds
+ * one, or BYWAY_OK. With `answers`, the caller returns it to the program, as a query would. */
+byway_status bw_hold_check_process(bw_time waited, bool answers);
+
+/* For a call that is sure to wait for every stream. */
+static inline byway_status bw_hold_refuse_setup(void)
+{
+    return bw_hold_check_process(INT64_MAX, true);
+}
 
 /* For the watchdog of a failed group, again and again. *held_for starts as 0. */
 void bw_hold_watch(byway_group *group, bw_time *held_for, bw_time elapsed);

@@ -40,8 +40,8 @@ static byway_status check_end(struct bw_end *end, struct bw_patience *patience, 
     patience->mark = mark;
     if (done < bw_load(&end->gpu_until))
         BW_TRY(check_context(group));
-    if (pending && patience->waited >= BW_BEHIND_HOLD)
-        BW_TRY(bw_hold_check_process(false));
+    if (pending)
+        BW_TRY(bw_hold_check_process(patience->waited, false));
     if (left && !pending && patience->waited) {
         bw_error_set("rank %d left the group without taking rank %d's messages", end->peer->rank,
                      group->rank);
@@ -66,7 +66,7 @@ static byway_status check_relay(byway_group *group, struct bw_patience *patience
     if (!bw_relay_gpu_is_idle(group))
         BW_TRY(check_context(group));
     BW_TRY(bw_relay_check_patience(group, patience, elapsed));
-    return patience->waited >= BW_BEHIND_HOLD ? bw_hold_check_process(false) : BYWAY_OK;
+    return bw_hold_check_process(patience->waited, false);
 }
 
 static void mind_patience(struct bw_source *source, struct bw_patience *patience, bw_time now)
@@ -150,14 +150,26 @@ static bool gpu_wait_is_over(void *argument)
     return over || wait->status != BYWAY_OK || bw_failed(wait->group);
 }
 
+/* It changes whenever one of the rank's operations ends. */
+static uint64_t group_mark(const byway_group *group)
+{
+    uint64_t mark = bw_load(&group->home->ledger.finished);
+    BW_EACH_ATTACHED (peer, group)
+        for (const struct bw_end *end = peer->ends; end < peer->ends + 2; end++)
+            mark += bw_load(&end->mine->done);
+    return mark;
+}
+
 static byway_status await_gpu(struct gpu_wait *wait, const char *what)
 {
     byway_group *group = wait->group;
     bw_time patience = group->config->timeouts.operation;
-    for (bw_time left = patience, turn; left; left -= turn) {
-        turn = bw_earlier(left, BW_BEHIND_HOLD);
+    for (bw_time waited = 0; waited < patience;) {
+        uint64_t mark = group_mark(group);
+        bw_time turn = bw_earlier(patience - waited, BW_BEHIND_HOLD);
         bool over = bw_wait_until(gpu_wait_is_over, wait, bw_after(turn));
-        byway_status status = over ? wait->status : bw_hold_check_process(false);
+        waited = group_mark(group) == mark ? waited + turn : 0;
+        byway_status status = over ? wait->status : bw_hold_check_process(waited, false);
         if (status != BYWAY_OK)
             return bw_group_fail(group, status);
         if (over)
@@ -175,14 +187,27 @@ byway_status bw_await_stream(byway_group *group, void *stream)
                      "earlier work on the stream of a send or a receive");
 }
 
+/* A destructor may call these after the driver has shut down, when nothing is running. */
 byway_status bw_await_launches(byway_group *group, void *event)
 {
     struct bw_device *device = group->device;
-    BW_TRY(device->ops->enter(device));
+    if (device->ops->enter(device) != BYWAY_OK)
+        return BYWAY_OK;
     byway_status status = await_gpu(&(struct gpu_wait){group, device->ops->event_passed, event},
                                     "a graph that it has launched");
     device->ops->leave(device);
     return status;
+}
+
+bool bw_launches_are_over(byway_group *group, void *event)
+{
+    struct bw_device *device = group->device;
+    if (device->ops->enter(device) != BYWAY_OK)
+        return true;
+    bool over = false;
+    device->ops->event_passed(device, event, &over);
+    device->ops->leave(device);
+    return over;
 }
 
 static bool has_succeeded(void *subject, uint64_t count)

@@ -16,6 +16,7 @@ byway_status bw_await_stream(byway_group *group, void *stream);
 
 /* The same, for an event that graphs record. It enters the device itself. */
 byway_status bw_await_launches(byway_group *group, void *event);
+bool bw_launches_are_over(byway_group *group, void *event);
 
 /* Waits until the first `count` collectives with a request have succeeded. */
 byway_status bw_await_collectives(byway_group *group, uint64_t count);

@@ -73,9 +73,9 @@ typedef struct byway_group_options {
      * kernels there, so it must not be destroyed before the process exits. NULL means the driver's
      * default context, or Byway's own if it has none. For other vendors it must be NULL. */
     void *gpu_context;
-    /* For a library between Byway and the program. A call that returns the group's failure then
-     * releases no stream: the library calls byway_group_acknowledge() once the program has it. */
-    bool manual_acknowledge;
+    /* For a library between Byway and the program. If it is not 0, a call that returns the group's
+     * failure releases no stream: the library calls byway_group_acknowledge() for the program. */
+    uint64_t manual_acknowledge;
     /* As `timeouts`, but these replace only Byway's defaults, so a policy file overrides them. */
     struct {
         double operation;
@@ -85,7 +85,7 @@ typedef struct byway_group_options {
 
 #define BYWAY_GROUP_OPTIONS_INIT                                                                 \
     BYWAY_SIZED_(byway_group_options, NULL, -1, -1, BYWAY_GPU_NONE, NULL, NULL, {0, 0, 0, 0, 0}, \
-                 NULL, false, {0, 0})
+                 NULL, 0, {0, 0})
 
 /*
  * Joins a group: meets the other ranks, probes and maps every pair, and agrees on the paths. Every
@@ -153,7 +153,7 @@ BYWAY_API byway_status byway_group_grow_id(byway_group *group, byway_id *id);
 BYWAY_API byway_status byway_group_destroy(byway_group *group);
 
 /*
- * If this rank's operations end within a quarter of a second, and no graph holds one, this is
+ * If this rank's operations and launched graphs end within a quarter of a second, this is
  * byway_group_destroy(), and the other ranks are spared. Otherwise it aborts first. BYWAY_OK means
  * that the buffers are free, as after an abort, and not that the operations succeeded. NULL is
  * accepted.

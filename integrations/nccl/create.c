@@ -27,7 +27,7 @@ static byway_status join(const struct task *task, byway_group **group)
     options.timeouts.connect = CONNECT_SECONDS;
     options.default_timeouts.operation = OPERATION_SECONDS;
     options.default_timeouts.unnoticed = UNNOTICED_SECONDS;
-    options.manual_acknowledge = true; /* an error may reach only a watchdog thread */
+    options.manual_acknowledge = 1; /* an error may reach only a watchdog thread */
     return byway_group_create(&options, group);
 }
 

@@ -31,6 +31,8 @@ static void finish(struct task *task, ncclResult_t result, const char *text)
     /* The caller of a non-blocking split watches the parent. */
     if (result != ncclSuccess && task->parent && !task->parent->blocking)
         set_back(task->parent, result, text);
+    if (task->parent)
+        comm_tell(task->parent, result);
     leave(task->child);
     leave(task->parent);
     free(task);

@@ -65,8 +65,9 @@ foreach name, run : collectives_runs
     endif
   endforeach
   if run[0] == 1
-    test('collectives, real GPU, ' + name, collectives, args: run[3], env: run[2] + one_real_gpu,
-      suite: 'gpu', timeout: 600, is_parallel: false)
+    queues = run[3][1] == 'threads' ? ['CUDA_DEVICE_MAX_CONNECTIONS=32'] : []
+    test('collectives, real GPU, ' + name, collectives, args: run[3],
+      env: run[2] + one_real_gpu + queues, suite: 'gpu', timeout: 600, is_parallel: false)
   endif
 endforeach
 

@@ -11,6 +11,7 @@ foreach name : ['holding', 'releasing', 'order']
         suite: ['hold'] + (name == 'releasing' ? variant_suites[vendor] : [vendor]))
     endif
   endforeach
-  test(name + ', real GPU', program, env: one_real_gpu, suite: 'gpu', timeout: 600,
-    is_parallel: false)
+  # A real driver may give two threads' streams one hardware queue, which a slow stream then blocks.
+  test(name + ', real GPU', program, args: name == 'order' ? ['threads'] : [], env: one_real_gpu,
+    suite: 'gpu', timeout: 600, is_parallel: false)
 endforeach

@@ -8,13 +8,12 @@
 #define LARGE (20 * BW_MIB) /* more than a ring */
 
 static _Thread_local struct buffer device;
-static _Thread_local struct buffer host;
+static _Thread_local int host[25];
 static _Thread_local struct marker marker;
 
 static void prepare(struct rank *rank)
 {
     device = buffer_make(rank, DEVICE, 2 * LARGE, 0);
-    host = buffer_make(rank, HOST, LARGE, 0);
     marker = marker_make(rank);
     rank_barrier(rank);
 }
@@ -31,7 +30,7 @@ static void receive_large(struct rank *rank)
 
 static void receive_on_host(struct rank *rank)
 {
-    CHECK_OK(byway_recv(rank->group, host.data, 100, 1, &rank->on_stream, NULL));
+    CHECK_OK(byway_recv(rank->group, host, sizeof host, 1, &rank->on_stream, NULL));
 }
 
 static void exchange_in_a_batch(struct rank *rank)
@@ -60,7 +59,7 @@ static void sum_large(struct rank *rank)
 
 static void sum_on_host(struct rank *rank)
 {
-    sum(rank, host.data, 10);
+    sum(rank, (char *)host, 10);
 }
 
 static void barrier(struct rank *rank)

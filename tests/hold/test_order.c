@@ -149,6 +149,7 @@ static void a_collective_on_no_stream_follows_a_graph(struct rank *rank)
     speed_up(&pair);
     finish(&pair, 2, 200);
     graph_destroy(rank, graph);
+    buffer_free(&pair.buffers[1]);
 }
 
 static void *speed_up_later(void *pair)
@@ -232,6 +233,25 @@ static void destroying_waits_for_a_launch(struct rank *rank)
     graph_destroy(rank, graph);
 }
 
+/* As a program that exits by aborting its communicator does. */
+static void discarding_with_an_idle_graph_fails_nobody(struct rank *rank)
+{
+    struct rank other = *rank;
+    CHECK_OK(byway_group_split(rank->group, 0, 0, NULL, &other.group));
+    struct pair pair = pair_make(&other, DEVICE);
+    void *graph = captured(&pair, sum, 0);
+    rank_barrier(rank);
+    graph_replay(rank, graph);
+    finish(&pair, 2, 100);
+    if (rank->rank == 0)
+        CHECK_OK(byway_group_discard(other.group));
+    rank_barrier(rank);
+    if (rank->rank == 1)
+        CHECK_OK(byway_group_destroy(other.group));
+    rank_barrier(rank);
+    graph_destroy(rank, graph);
+}
+
 static void run_cases(void **state)
 {
     step_fn *const cases[] = {
@@ -243,6 +263,7 @@ static void run_cases(void **state)
         messages_of_one_pair_keep_their_order,
         a_send_does_not_wait_for_a_graph_of_collectives,
         captures_may_be_open_at_once,
+        discarding_with_an_idle_graph_fails_nobody,
         destroying_waits_for_a_launch,
     };
     struct job *job = job_join(*state);
@@ -257,7 +278,8 @@ static void run_cases(void **state)
 /* A slow stream must have its hardware queue to itself. */
 #define QUEUES "CUDA_DEVICE_MAX_CONNECTIONS=32 GPU_MAX_HW_QUEUES=16 "
 
-int main(void)
+/* An argument names runs to leave out. */
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         JOB_TEST_WITH("p2p", run_cases, 2, false, true, QUEUES),
@@ -265,5 +287,7 @@ int main(void)
         JOB_TEST_WITH("tcp", run_cases, 2, false, true, QUEUES "BYWAY_PATHS=tcp"),
         JOB_TEST_WITH("threads", run_cases, 2, true, true, QUEUES),
     };
+    if (argc > 1)
+        cmocka_set_skip_filter(argv[1]);
     return machine_has_gpu() ? cmocka_run_group_tests(tests, NULL, NULL) : SKIPPED;
 }

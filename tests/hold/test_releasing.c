@@ -177,7 +177,7 @@ static void nothing_else_releases(void **state)
 
 static void join_as_a_library(struct rank *rank)
 {
-    rank->options.manual_acknowledge = true;
+    rank->options.manual_acknowledge = 1;
     rank_join(rank);
 }
 
@@ -360,12 +360,78 @@ static void ending_another_group_neither_waits_nor_releases(void **state)
     job_end(job);
 }
 
+static void destroy_the_second(struct rank *rank)
+{
+    (void)rank;
+    CHECK(monitor_failure(second) == BYWAY_ERR_PEER);
+    CHECK(byway_group_destroy(second) == BYWAY_ERR_PEER);
+}
+
+static void a_library_that_ends_one_failed_group_has_told_nobody(void **state)
+{
+    (void)state;
+    struct job *job = start(join_as_a_library, "");
+    job_run(job, EVERY_RANK, split_off_a_second);
+    job_run(job, 0, post_a_sum);
+    job_signal(job, 1, SIGKILL);
+    job_run(job, 0, find_it_held);
+    job_run(job, 0, destroy_the_second);
+    job_run(job, 0, find_it_held);
+    job_end(job);
+}
+
+static void abort_and_rebuild_the_second(struct rank *rank)
+{
+    byway_group *rebuilt;
+    if (!rank->rank)
+        CHECK_OK(byway_group_abort(second));
+    monitor_failure(second);
+    CHECK_OK(byway_group_shrink(second, NULL, 0, NULL, &rebuilt));
+    CHECK_OK(byway_group_destroy(rebuilt));
+    byway_group_destroy(second);
+}
+
+static void a_program_that_recovers_is_not_stopped_by_another_hold(void **state)
+{
+    (void)state;
+    struct job *job = start(join_as_a_library, "");
+    job_run(job, EVERY_RANK, split_off_a_second);
+    job_run(job, 0, post_a_sum);
+    job_run(job, 1, abort_group);
+    job_run(job, 0, find_it_held);
+    job_run(job, EVERY_RANK, abort_and_rebuild_the_second);
+    job_run(job, 0, find_it_released);
+    job_end(job);
+}
+
+/* The second waits on the stream for the first, which is too long for the ring. */
+static void post_two_host_sends(struct rank *rank)
+{
+    static char host[32 * BW_MIB];
+    for (int i = 0; i < 2; i++)
+        CHECK_OK(byway_send(rank->group, host, sizeof host, 1, &rank->on_stream, NULL));
+    marker_put(&marker, rank);
+}
+
+static void a_stream_is_released_from_behind_host_messages(void **state)
+{
+    (void)state;
+    struct job *job = start(rank_join, "BYWAY_PATHS=staged");
+    job_run(job, 0, post_two_host_sends);
+    job_run(job, 1, abort_group);
+    job_run(job, 0, find_it_held);
+    job_run(job, 0, abort_group);
+    job_run(job, 0, find_it_released);
+    job_end(job);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         JOB_TEST(asking_or_ending_releases),
         JOB_TEST(no_new_group_is_made_behind_a_held_stream),
         JOB_TEST(nothing_else_releases),
+        JOB_TEST(a_stream_is_released_from_behind_host_messages),
         JOB_TEST(a_library_acknowledges_for_its_program),
         JOB_TEST(a_program_that_never_asks_is_ended),
         JOB_TEST(a_failure_that_holds_nothing_ends_no_process),
@@ -373,6 +439,8 @@ int main(int argc, char **argv)
         JOB_TEST(knowing_is_for_the_whole_process),
         JOB_TEST(no_wait_stays_behind_a_held_stream),
         JOB_TEST(ending_another_group_neither_waits_nor_releases),
+        JOB_TEST(a_library_that_ends_one_failed_group_has_told_nobody),
+        JOB_TEST(a_program_that_recovers_is_not_stopped_by_another_hold),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

@@ -32,7 +32,7 @@ threads_runs = {
   'collectives, tcp': [over_tcp, [collectives, 'gpu', 'threads', '2', 'tcp', calls]],
 }
 borrowed = [['transport', 'endings'], ['transport', 'remote'], ['transport', 'derive'],
-            ['relay', 'endings'], ['collectives', 'hooks']]
+            ['relay', 'endings'], ['collectives', 'hooks'], ['hold', 'releasing']]
 if real_nccl != ''
   borrowed += [['nccl', 'communicators'], ['nccl', 'endings']]
 endif

@@ -272,12 +272,12 @@ static void wait_in_vain(struct rank *rank)
 
 static void be_released(struct rank *rank)
 {
-    stream_drain(rank, rank->stream);
     CHECK_FAILS(byway_wait(request), BYWAY_ERR_PEER, "rank 1 on ");
+    stream_drain(rank, rank->stream);
     CHECK_OK(byway_group_abort(rank->group));
 }
 
-static void a_death_releases_a_parked_stream(void **state)
+static void a_death_ends_a_wait_on_a_stream(void **state)
 {
     (void)state;
     struct job *job = join(2, true, TCP PATIENT);
@@ -428,7 +428,7 @@ int main(void)
         JOB_TEST(a_first_call_to_a_rank_that_has_left_fails),
         JOB_TEST(a_quick_rank_does_not_fail_the_slower_ones),
         JOB_TEST(every_wait_ends_with_its_cause),
-        JOB_TEST(a_death_releases_a_parked_stream),
+        JOB_TEST(a_death_ends_a_wait_on_a_stream),
         JOB_TEST(one_rank_s_rule_binds_both_ends),
         JOB_TEST(a_broken_link_falls_to_tcp_if_staged_is_denied),
         JOB_TEST(strangers_do_not_hold_up_a_running_job),

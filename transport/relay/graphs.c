@@ -153,6 +153,8 @@ static byway_status shelve(struct bw_relay *relay, struct entry entry, uint64_t 
 {
     byway_group *group = relay->source.group;
     struct bw_shelf *shelf = relay->shelf;
+    if (!entry.graph)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "the stream's capture has ended");
     struct entry *kept = malloc(sizeof *kept);
     bw_lock(&group->lock);
     bool has_place = kept && find_vacancy(shelf);

@@ -167,3 +167,8 @@ byway_status bw_relay_await_launches(byway_group *group)
 {
     return bw_relay_has_graphs(group) ? bw_await_launches(group, group->relay->order) : BYWAY_OK;
 }
+
+bool bw_relay_launches_are_over(byway_group *group)
+{
+    return !bw_relay_has_graphs(group) || bw_launches_are_over(group, group->relay->order);
+}

@@ -351,7 +351,8 @@ byway_status bw_programs_post(struct bw_program *const *programs, size_t count,
 {
     memset(requests, 0, count * sizeof *requests);
     for (size_t i = 0; i < count; i++)
-        programs[i]->follows_graphs = bw_relay_follows_graphs(programs[i]->group);
+        programs[i]->follows_graphs =
+            bw_relay_follows_graphs(programs[i]->group) && bw_relay_has_graphs(programs[i]->group);
     if (count == 1 && hands_for(programs[0]) == BW_BY_CPU)
         return post_plain(programs[0], requests);
     struct bw_program *few[8];

@@ -90,7 +90,8 @@ byway_status bw_relay_capture(struct bw_call *calls, size_t count);
 /* Before a send or a receive is numbered: waits for the launched graphs that use its end. */
 byway_status bw_relay_let_replays_pass(const struct bw_call *call);
 
-/* Waits for the group's work in every graph that has been launched. */
+/* These wait for, and ask after, the group's work in every graph that has been launched. */
 byway_status bw_relay_await_launches(byway_group *group);
+bool bw_relay_launches_are_over(byway_group *group);
 
 #endif
