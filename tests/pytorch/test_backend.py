@@ -3,13 +3,16 @@
 TEST_DEVICE=cuda uses a GPU. With TEST_BACKEND=nccl, training goes through `byway-run --nccl`.
 """
 
+import contextlib
 import functools
+import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import unittest
+import zipfile
 from pathlib import Path
 
 DEVICE = os.environ.get("TEST_DEVICE", "cpu")
@@ -54,6 +57,7 @@ def losses_of_one_process():
 class Backend(unittest.TestCase):
     device = DEVICE
     launcher = ("byway-run", "--nccl", "--") if BACKEND == "nccl" else ()
+    may_block = BACKEND == "nccl"  # on a held stream, before any call has raised the failure
 
     def setUp(self):
         folder = tempfile.TemporaryDirectory()
@@ -95,17 +99,26 @@ class Backend(unittest.TestCase):
             if way in ways:
                 self.assertGreater(carried[operation], gradients)
 
+    def torchrun_with_log(self, *arguments):
+        with contextlib.redirect_stderr(io.StringIO()) as log:
+            status, output = self.torchrun(*arguments)
+        print(log.getvalue(), end="", file=sys.stderr)
+        return status, output, log.getvalue()
+
     def expect_kill_is_named(self, way):
-        status, output = self.torchrun(2, "killed.py", self.device, BACKEND, way, self.folder)
+        arguments = (self.device, BACKEND, way, self.folder)
+        status, output, log = self.torchrun_with_log(2, "killed.py", *arguments)
         self.assertNotEqual(status, 0)
-        result = result_in(output)
-        print(f"{way}: after {result['seconds']:.3f} s: {result['error']}")
-        self.assertIn("rank 1", result["error"])
-        self.assertLess(result["seconds"], 2)
+        if self.may_block and not output:
+            self.assertRegex(log, "rank 0 ends its process with status 70.* rank 1 on")
+        else:
+            result = result_in(output)
+            print(f"{way}: after {result['seconds']:.3f} s: {result['error']}")
+            self.assertIn("rank 1", result["error"])
+            self.assertLess(result["seconds"], 2)
         # Rank 1 dies in step 3, perhaps before rank 0 has all the data of step 2.
-        if BACKEND == "byway":
-            saved = [path.name for path in self.folder.glob("step-*")]
-            self.assertIn(max(saved), ("step-1", "step-2"))
+        saved = [path for path in self.folder.glob("step-*") if zipfile.is_zipfile(path)]
+        self.assertIn(max(saved).name, ("step-1", "step-2"))
 
     def test_a_rank_killed_in_ddp_is_named(self):
         self.expect_kill_is_named("ddp")
@@ -115,12 +128,21 @@ class Backend(unittest.TestCase):
             self.skipTest("FSDP differs from DDP only in its use of streams")
         self.expect_kill_is_named("fsdp")
 
+    def test_a_server_that_never_asks_is_ended_before_a_wrong_answer(self):
+        if self.device == "cpu" or BACKEND != "byway":
+            self.skipTest("it replays a graph of the backend's")
+        status, output, log = self.torchrun_with_log(2, "serve.py")
+        self.assertNotEqual(status, 0)
+        self.assertEqual(output.split(), ["2.0", "4.0"])
+        self.assertRegex(log, r"ends its process with status 70.* held for 1\d\.\d s")
+
 
 @unittest.skipUnless("TEST_SIMULATED_DEVICE" in os.environ, "simulated/device.cpp is not built")
 class Simulated(Backend):
     """The same for CUDA tensors, with a CPU build of PyTorch on one simulated GPU."""
 
     device = "cuda"
+    may_block = True  # its operators wait for their stream
     launcher = (
         *(HERE.parents[1] / "scripts/simulate", "--gpus", "nvidia:1", "--"),
         *("env", f"PYTHONPATH={HERE / 'simulated'}"),

@@ -21,8 +21,8 @@ _plugin.install()
 def check() -> None:
     """Waits for every GPU operation whose results a stream has been allowed to use.
 
-    Raises `DistBackendError` if one failed and nothing has said so yet. `torch.save()` and
-    `destroy_process_group()` do this themselves.
+    Raises `DistBackendError` if one failed, until its process group is destroyed. `torch.save()`
+    does this itself. After a graph's replay, it waits for the current stream.
     """
     _plugin.load().check()
 

@@ -17,15 +17,25 @@ if TYPE_CHECKING:
 
 NAME = "byway"
 
-# Ahead of PyTorch's own taggers, which start at 10. No two may have the same priority.
-TAGGER_PRIORITY = -8297
-
 
 def install() -> None:
     import torch.distributed as dist
 
     if dist.is_available() and NAME not in dist.Backend.backend_list:
         dist.Backend.register_backend(NAME, create, devices=["cpu", "cuda"])
+
+
+def guard_saving(native: ModuleType) -> None:
+    """Hooks the check that torch.save() makes before it opens, and so empties, its file."""
+    import torch
+
+    check_file = torch.serialization._check_save_filelike
+
+    def check(file: object) -> None:
+        native.check()
+        check_file(file)
+
+    torch.serialization._check_save_filelike = check
 
 
 @functools.cache
@@ -41,10 +51,7 @@ def load() -> ModuleType:
     native = importlib.import_module("byway_torch._C")
     if os.environ.get("TORCH_NCCL_BLOCKING_WAIT") == "1":
         native.set_blocking_wait(True)
-    # torch.save() asks each tagger where a storage lives, before it reads the storage.
-    torch.serialization.register_package(
-        TAGGER_PRIORITY, lambda storage: native.check(), lambda storage, location: None
-    )
+    guard_saving(native)
     atexit.register(lambda: native.leave(hasattr(sys, "last_value")))
     return native
 

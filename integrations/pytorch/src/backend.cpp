@@ -1,7 +1,7 @@
 // A process group's channels: which there are, and which one a call takes.
 #include "backend.hpp"
 
-#include "status.hpp"
+#include "failure.hpp"
 
 #include <algorithm>
 
@@ -20,7 +20,8 @@ Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size,
                  std::chrono::milliseconds timeout, bool has_cuda)
     : c10d::Backend(rank, size), store_(std::move(store)), timeout_(timeout), has_cuda_(has_cuda)
 {
-    channels_[HOST] = Channel::open({*store_, "byway/host", rank, size, false, timeout}, at::kCPU);
+    Meeting meeting{*store_, "byway/host", rank, size, false, timeout};
+    channels_[HOST] = telling([&] { return Channel::open(meeting, at::kCPU); });
     init();
 }
 
@@ -82,7 +83,7 @@ std::shared_ptr<Channel> Backend::channel_to(int peer, at::Device device)
     int key = is_pair ? peer : GPU;
     std::shared_ptr<Channel> found = find(key);
     if (!found)
-        found = connect(key, device);
+        found = telling([&] { return connect(key, device); });
     TORCH_CHECK_VALUE(found->device == device, "byway: a tensor is on ", device, ", but rank ",
                       rank_, " uses ", found->device, " in this process group");
     return found;
@@ -101,7 +102,7 @@ c10::intrusive_ptr<Work> Backend::start(Call call, Plan plan)
     collectives_ += plan.has_collective;
     auto work = c10::make_intrusive<Work>(rank_, call.type, call.title, std::move(call.results));
     std::shared_ptr<Channel> taken = channel_to(call.peer, plan.device.value_or(at::kCPU));
-    work->start(std::move(taken), std::move(plan), lane, call.is_async);
+    telling([&] { work->start(std::move(taken), std::move(plan), lane, call.is_async); });
     return work;
 }
 
@@ -227,10 +228,13 @@ void Backend::abort()
 
 void Backend::shutdown()
 {
-    for (const auto &each : channels())
-        each->check_exposed();
-    for (const auto &each : channels())
+    auto unreported = channels();
+    std::erase_if(unreported, std::mem_fn(&Channel::has_reported));
+    check_results(unreported);
+    for (const auto &each : channels()) {
+        each->dismiss_failure();
         each->close();
+    }
 }
 
 } // namespace byway_torch

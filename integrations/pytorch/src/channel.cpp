@@ -15,6 +15,8 @@ namespace byway_torch
 namespace
 {
 
+constexpr double UNNOTICED_SECONDS = 10;
+
 std::mutex list_mutex;
 std::vector<std::weak_ptr<Channel>> channel_list;
 std::atomic<pid_t> list_process{0}; // a fork may have caught the mutex locked
@@ -57,6 +59,8 @@ Group meet(const Meeting &meeting, at::Device device)
     options.gpu = device.is_cpu() ? BYWAY_GPU_NONE : device.index();
     options.timeouts.connect = std::chrono::duration<double>(meeting.timeout).count();
     options.timeouts.operation = options.timeouts.connect;
+    options.default_timeouts.unnoticed = UNNOTICED_SECONDS;
+    options.manual_acknowledge = 1;
     byway_group *group;
     check(byway_group_create(&options, &group));
     return Group(group, byway_group_destroy);
@@ -227,17 +231,21 @@ std::vector<std::shared_ptr<Operation>> Channel::in_flight(std::optional<int> la
     return found;
 }
 
+void Channel::fail(std::exception_ptr error)
+{
+    reported_ = true;
+    std::rethrow_exception(std::move(error));
+}
+
 void Channel::report(const Operation &operation)
 {
-    if (std::exception_ptr error = operation.error()) {
-        reported_ = true;
-        std::rethrow_exception(error);
-    }
+    if (std::exception_ptr error = operation.error())
+        fail(error);
 }
 
 void Channel::check_exposed()
 {
-    if (reported_)
+    if (dismissed_)
         return;
     for (const auto &operation : in_flight()) {
         if (!operation->exposed)
@@ -245,21 +253,36 @@ void Channel::check_exposed()
         operation->wait();
         report(*operation);
     }
+    std::lock_guard lock(mutex_);
+    if (exposed_error_)
+        fail(exposed_error_);
+}
+
+// A graph's replays have no requests, so any failure may be one of theirs.
+bool Channel::test_replays()
+{
     std::unique_lock lock(mutex_);
-    std::exception_ptr error = exposed_error_;
     std::shared_ptr<const Route> route = route_;
     lock.unlock();
-    // A graph's replays have no requests, so any failure may be one of theirs.
-    if (!error && route && in_graph_) {
-        c10::impl::VirtualGuardImpl(device.type()).synchronizeDevice(device.index());
-        byway_status status = byway_group_status(route->group.get());
-        for (const auto &pair : route->pairs)
-            status = status ? status : byway_group_status(pair.second.get());
-        if (status)
-            error = exception_for(status);
-    }
-    if (error && !reported_.exchange(true))
-        std::rethrow_exception(error);
+    if (!route || !in_graph_)
+        return true;
+    bool idle = c10::impl::VirtualGuardImpl(device.type()).getStream(device).query();
+    byway_status status = byway_group_status(route->group.get());
+    for (const auto &pair : route->pairs)
+        status = status ? status : byway_group_status(pair.second.get());
+    if (status)
+        fail(exception_for(status));
+    return idle;
+}
+
+bool Channel::has_reported() const
+{
+    return reported_;
+}
+
+void Channel::dismiss_failure()
+{
+    dismissed_ = true;
 }
 
 void Channel::abort()

@@ -51,8 +51,15 @@ class Channel
     // Throws the operation's error, if it has one.
     void report(const Operation &operation);
 
-    // Waits for the exposed operations. Throws if one failed, unless a failure has been thrown.
+    // Waits for the exposed operations, and throws if one failed.
     void check_exposed();
+    // Whether the current stream is past its replays of the channel's graphs. Throws if they may
+    // have failed.
+    bool test_replays();
+    // The script has been given a failure of this channel's.
+    bool has_reported() const;
+    // The script has ended the process group, so its failure no longer bars saving.
+    void dismiss_failure();
 
     void abort();
     // Waits for what is in flight, and leaves the group.
@@ -72,10 +79,12 @@ class Channel
     std::shared_ptr<Operation> post_on_gpu(Plan plan, int lane, bool aside);
     void keep(std::shared_ptr<Operation> operation, int lane);
     void note_failure(const Operation &operation);
+    [[noreturn]] void fail(std::exception_ptr error);
 
     const std::shared_ptr<Sequencer> sequencer_; // for the CPU
     const pid_t process_;
     std::atomic<bool> reported_{false};
+    std::atomic<bool> dismissed_{false};
     std::atomic<bool> in_graph_{false};
     mutable std::mutex mutex_;
     std::shared_ptr<const Route> route_; // until it is closed

@@ -1,6 +1,6 @@
 // The Python module byway_torch._C.
 #include "backend.hpp"
-#include "status.hpp"
+#include "failure.hpp"
 
 #include <pybind11/chrono.h>
 #include <torch/csrc/Exceptions.h>
@@ -22,8 +22,10 @@ class Registration
                               tensor.is_non_overlapping_and_dense() && tensor.numel(),
                           "byway: a tensor to be registered must be dense, and not empty");
         Group group = backend.channel(tensor.device())->group();
-        check(byway_memory_register(group.get(), tensor.data_ptr(), tensor.nbytes(), &memory_,
-                                    nullptr));
+        telling([&] {
+            check(byway_memory_register(group.get(), tensor.data_ptr(), tensor.nbytes(), &memory_,
+                                        nullptr));
+        });
         group_ = group;
         storage_ = tensor.storage();
     }
@@ -51,8 +53,7 @@ class Registration
 
 void check_all()
 {
-    for (const auto &channel : Channel::all())
-        channel->check_exposed();
+    check_results(Channel::all());
 }
 
 // Ranks that leave without a goodbye would be taken for dead.

@@ -1,11 +1,11 @@
 #include "operation.hpp"
 
+#include "poll.hpp"
 #include "status.hpp"
 
 #include <c10/core/StreamGuard.h>
 
 #include <algorithm>
-#include <thread>
 
 namespace byway_torch
 {
@@ -125,15 +125,7 @@ void Operation::wait()
 
 bool Operation::wait_for(std::chrono::milliseconds timeout)
 {
-    using Clock = std::chrono::steady_clock;
-    for (Clock::time_point start = Clock::now(); !test();) {
-        Clock::duration waited = Clock::now() - start;
-        if (std::chrono::duration_cast<std::chrono::milliseconds>(waited) >= timeout)
-            return false;
-        std::this_thread::sleep_for(
-            std::min<Clock::duration>(waited / 64, std::chrono::milliseconds(1)));
-    }
-    return true;
+    return poll_until([this] { return test(); }, timeout);
 }
 
 std::exception_ptr Operation::error() const

@@ -12,6 +12,11 @@
 namespace byway_torch
 {
 
+// It reaches the script through telling(), in failure.hpp.
+struct GroupFailure : c10::DistBackendError {
+    using DistBackendError::DistBackendError;
+};
+
 // For the call that has just failed on this thread.
 inline std::exception_ptr exception_for(byway_status status)
 {
@@ -21,7 +26,9 @@ inline std::exception_ptr exception_for(byway_status status)
         text += explain_mismatch(text);
     if (status == BYWAY_ERR_ARGUMENT)
         return std::make_exception_ptr(c10::ValueError(here, text));
-    return std::make_exception_ptr(c10::DistBackendError(here, text));
+    if (status == BYWAY_ERR_UNSUPPORTED)
+        return std::make_exception_ptr(c10::DistBackendError(here, text));
+    return std::make_exception_ptr(GroupFailure(here, text));
 }
 
 inline void check(byway_status status)

@@ -1,7 +1,9 @@
-// A failure releases the GPU's streams, which then compute on undefined data. So the host sees how
-// each operation ended before it can save anything made from it: in wait(), at the end of the
-// backward pass, or failing those in Channel::check_exposed().
+// A failure holds the GPU's streams, and a host that then waits for one is ended. So the host sees
+// how each operation ended before it is likely to: in wait(), at the end of the backward pass, or
+// failing those in Channel::check_exposed().
 #include "work.hpp"
+
+#include "failure.hpp"
 
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
@@ -52,6 +54,7 @@ void Work::start(std::shared_ptr<Channel> channel, Plan plan, int lane, bool asi
     is_collective_ = lane == COLLECTIVE_LANE;
     operation_ = channel_->post(std::move(plan), lane, aside);
     finish();
+    follows_post_ = !aside;
     if (!aside)
         expose();
 }
@@ -82,7 +85,7 @@ void Work::expose()
         return;
     after_backward([channel = channel_, operation = operation_] {
         operation->wait();
-        channel->report(*operation);
+        telling([&] { channel->report(*operation); });
     });
 }
 
@@ -101,12 +104,19 @@ void Work::await(std::chrono::milliseconds timeout)
 bool Work::wait(std::chrono::milliseconds timeout)
 {
     timeout = timeout > kNoTimeout ? timeout : timeout_;
+    bool follows_post = follows_post_.exchange(false);
     if (timeout > kNoTimeout || blocks())
         await(timeout);
+    bool was_exposed = operation_->exposed && !follows_post;
     synchronize();
-    channel_->report(*operation_);
-    if (std::exception_ptr error = first_error(earlier_))
-        std::rethrow_exception(error);
+    // The script gets this failure before it can use the output.
+    if (operation_->error())
+        operation_->exposed = was_exposed;
+    telling([&] {
+        channel_->report(*operation_);
+        if (std::exception_ptr error = first_error(earlier_))
+            std::rethrow_exception(error);
+    });
     return true;
 }
 
@@ -118,14 +128,17 @@ void Work::synchronize()
     c10d::Work::synchronize();
 }
 
-// A caller may take "completed" for "good" without ever calling wait(), so this exposes it too.
+// A caller may take "completed" for "good" without ever calling wait(). So this exposes the
+// operation too, and holds the caller's stream behind one that has failed.
 bool Work::isCompleted()
 {
-    bool over = std::all_of(earlier_.begin(), earlier_.end(), std::mem_fn(&Operation::test)) &&
-                operation_->is_over();
-    if (over)
-        operation_->exposed = true;
-    return over;
+    if (!std::all_of(earlier_.begin(), earlier_.end(), std::mem_fn(&Operation::test)) ||
+        !(operation_->is_over() || operation_->error()))
+        return false;
+    if (operation_->streams && operation_->error())
+        channel_->join(*operation_, current_stream());
+    operation_->exposed = true;
+    return true;
 }
 
 bool Work::isSuccess() const

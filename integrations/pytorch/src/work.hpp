@@ -48,6 +48,8 @@ class Work : public c10d::Work
     std::shared_ptr<Channel> channel_;
     std::shared_ptr<Operation> operation_;
     bool is_collective_ = false;
+    // It is on the caller's stream, and PyTorch has yet to call wait(), as it does straight away.
+    std::atomic<bool> follows_post_{false};
     std::vector<std::shared_ptr<Operation>> earlier_;
     std::chrono::milliseconds timeout_ = kNoTimeout;
     c10::intrusive_ptr<c10::ivalue::Future> future_;

@@ -1,9 +1,12 @@
 """calls.py DEVICE [TEST]...: every rank runs these tests, in step. It needs three ranks."""
 
 import contextlib
+import functools
+import io
 import os
 import random
 import sys
+import tempfile
 import time
 import unittest
 import warnings
@@ -601,7 +604,14 @@ class Failures(Case):
         with self.assertRaisesRegex(RuntimeError, "calls differ"):
             work = dist.all_reduce(blank(5 + RANK), group=group, async_op=True)
             torch.save(work.get_future().wait(), os.devnull)
-        torch.save(blank(1), os.devnull)
+
+    def test_a_handler_can_save_after_a_failure_that_nothing_used(self):
+        group = self.connected_group()
+        with self.assertRaisesRegex(dist.DistBackendError, "calls differ"):
+            dist.all_reduce(blank(5 + RANK), group=group)
+        file = io.BytesIO()
+        torch.save([RANK], file)
+        self.assertEqual(torch.load(io.BytesIO(file.getvalue())), [RANK])
 
     def test_polling_does_not_hide_a_failure(self):
         group = self.connected_group()
@@ -609,13 +619,20 @@ class Failures(Case):
             work = dist.all_reduce(blank(5 + RANK), group=group, async_op=True)
             while not work.is_completed():
                 time.sleep(0.001)
-            torch.save(blank(1), os.devnull)
+            torch.save([], os.devnull)
 
     def test_a_barrier_fails_with_the_cpu_collective_before_it(self):
         group = self.connected_group()
-        with self.assertRaisesRegex(dist.DistBackendError, "calls differ"):
-            dist.all_reduce(torch.zeros(5 + RANK), group=group, async_op=True)
-            dist.barrier(group)
+        if RANK != 1:
+            dist.all_reduce(torch.zeros(5), group=group, async_op=True)
+        dist.all_reduce(torch.zeros(1))
+        if RANK != 1:
+            with self.assertRaisesRegex(dist.DistBackendError, "calls differ"):
+                dist.barrier(group)
+            return
+        for call in (functools.partial(dist.all_reduce, torch.zeros(6)), dist.barrier):
+            with contextlib.suppress(dist.DistBackendError):
+                call(group=group)
 
     def test_the_timeout_names_the_late_rank(self):
         dist.barrier()
@@ -674,12 +691,63 @@ class Streams(Case):
         stream.synchronize()
         equal(tensor, total(5))
 
-    def test_what_a_side_stream_made_of_a_failure_is_not_saved(self):
+    def fails_after(self, group, post):
+        """Rank 1 aborts the group once the others have posted. They get what `post` gave."""
+        posted = None if RANK == 1 else post()
+        dist.all_reduce(torch.zeros(1))
+        if RANK == 1:
+            group.abort()
+        return posted
+
+    def expect_held(self, stream):
+        time.sleep(0.5)
+        self.assertFalse(stream.query())
+
+    def expect_abort(self):
+        return self.assertRaisesRegex(dist.DistBackendError, "(?s)rank 1 aborted.*undefined data")
+
+    def test_a_failure_holds_its_stream_until_it_is_raised(self):
         group = self.connected_group()
-        with self.assertRaisesRegex(dist.DistBackendError, "calls differ"), torch.Stream(DEVICE):
-            tensor = blank(5 + RANK)
+        tensor = blank(5)
+        with torch.Stream(DEVICE) as stream:
+            post = functools.partial(dist.all_reduce, tensor, group=group, async_op=True)
+            if work := self.fails_after(group, post):
+                while not work.is_completed():
+                    time.sleep(0.001)
+                self.expect_held(stream)
+                with self.expect_abort():
+                    work.wait()
+        stream.synchronize()
+
+    def test_what_was_made_of_a_failure_replaces_no_checkpoint(self):
+        group = self.connected_group()
+        tensor = blank(5)
+        with tempfile.NamedTemporaryFile() as file:
+            torch.save(["good"], file.name)
+            with torch.Stream(DEVICE):
+                self.fails_after(group, lambda: dist.all_reduce(tensor, group=group))
+            for _ in range(0 if RANK == 1 else 2):
+                with self.expect_abort():
+                    torch.save(tensor, file.name)
+            self.assertEqual(torch.load(file.name), ["good"])
+            self.doCleanups()
+            torch.save(["the group has ended"], file.name)
+            self.assertEqual(torch.load(file.name), ["the group has ended"])
+
+    def test_a_replay_that_fails_holds_its_stream(self):
+        group = self.connected_group()
+        tensor = blank(5)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
             dist.all_reduce(tensor, group=group)
-            torch.save(tensor, os.devnull)
+        self.fails_after(group, graph.replay)
+        if RANK != 1:
+            self.expect_held(torch.accelerator.current_stream())
+            with self.expect_abort():
+                byway_torch.check()
+            self.assertRaises(dist.DistBackendError, torch.save, [], os.devnull)
+        torch.accelerator.synchronize()
+        graph.reset()
 
     def test_a_backward_pass_ends_with_its_failure(self):
         group = self.connected_group()
