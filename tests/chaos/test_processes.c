@@ -167,12 +167,14 @@ static void exit_now(struct rank *rank)
     exit(0);
 }
 
+/* Rank 1 has nothing in flight, so its exit is a departure in good order. */
 static void hear_of_the_exit(struct rank *rank)
 {
-    CHECK(await_failure(rank->group) == BYWAY_ERR_PEER && error_says("exited or was killed"));
-    CHECK(byway_group_lost_rank(rank->group) == rank->peer);
+    const char *cause = rank->rank ? "exited or was killed" : "rank 1 left the group";
+    CHECK(await_failure(rank->group) == BYWAY_ERR_PEER && error_says(cause));
+    CHECK(byway_group_lost_rank(rank->group) == (rank->rank ? 0 : -1));
     if (!rank->rank)
-        CHECK_FAILS(byway_wait(request), BYWAY_ERR_PEER, "exited or was killed");
+        CHECK_FAILS(byway_wait(request), BYWAY_ERR_PEER, cause);
     CHECK_OK(byway_group_abort(rank->group));
     stream_drain(rank, rank->stream);
     exit(0);
