@@ -1,8 +1,9 @@
 /*
- * Usage: chaos [--rdma] [--jobs N] FIRST [LAST]
+ * Usage: chaos [--rdma] [--nccl] [--jobs N] FIRST [LAST]
  *
  * Runs the plot of each seed, several at a time, and shows the output of those that fail, or of a
- * single seed. A seed fixes the plot but not the timing. --rdma needs scripts/softroce-vm.
+ * single seed. A seed fixes the plot but not the timing. --rdma needs scripts/softroce-vm,
+ * and --nccl a build with the option `nccl`.
  */
 #include <fcntl.h>
 #include <getopt.h>
@@ -32,6 +33,7 @@ static struct run {
 
 static char folder[PATH_MAX]; /* of this program */
 static bool rdma;
+static bool nccl;
 static bool show_all;
 static unsigned right, named, skipped, failed;
 
@@ -43,13 +45,13 @@ static _Noreturn void become_seed(const struct run *run)
     char *words[32] = {SIMULATE, "--build", build, "--cache", (char *)run->folder};
     char seed[24];
     size_t count = 5;
-    plot_draw(&plot, run->seed, rdma);
+    plot_draw(&plot, run->seed, rdma, nccl);
     for (char *rest = plot.machine, *word; (word = strtok_r(rest, " ", &rest));)
         words[count++] = word;
     char **command = plot.job.gpu ? words : words + count;
     snprintf(seed, sizeof seed, "%" PRIu64, run->seed);
     snprintf(build, sizeof build, "%s/../..", folder);
-    snprintf(program, sizeof program, "%s/one_seed", folder);
+    snprintf(program, sizeof program, "%s/one_seed%s", folder, nccl ? "_nccl" : "");
     words[count++] = program;
     words[count++] = seed;
     words[count] = rdma ? "rdma" : NULL;
@@ -89,8 +91,8 @@ static void finish(struct run *run, int status)
     if (status || show_all)
         fputs(text, stdout);
     if (fails)
-        printf("FAILED: seed %" PRIu64 ". To run it again: chaos %s%" PRIu64 "\n\n", run->seed,
-               rdma ? "--rdma " : "", run->seed);
+        printf("FAILED: seed %" PRIu64 ". To run it again: chaos %s%s%" PRIu64 "\n\n", run->seed,
+               rdma ? "--rdma " : "", nccl ? "--nccl " : "", run->seed);
     close(run->output);
     remove_folder(run->folder, 0);
     run->pid = 0;
@@ -114,7 +116,7 @@ static void run_seeds(uint64_t next, uint64_t last, unsigned long jobs)
 
 static int bad_usage(void)
 {
-    fputs("usage: chaos [--rdma] [--jobs N] FIRST [LAST]\n", stderr);
+    fputs("usage: chaos [--rdma] [--nccl] [--jobs N] FIRST [LAST]\n", stderr);
     return 2;
 }
 
@@ -127,13 +129,15 @@ static bool read_number(const char *text, unsigned long *number)
 
 int main(int argc, char **argv)
 {
-    static const struct option options[] = {{"rdma", 0, NULL, 'r'}, {"jobs", 1, NULL, 'j'}, {0}};
+    static const struct option options[] = {
+        {"rdma", 0, NULL, 'r'}, {"nccl", 0, NULL, 'n'}, {"jobs", 1, NULL, 'j'}, {0}};
     unsigned long jobs = 4;
     unsigned long first = 0;
     unsigned long last = 0;
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         rdma |= option == 'r';
-        if (option != 'r' && (option != 'j' || !read_number(optarg, &jobs)))
+        nccl |= option == 'n';
+        if (option != 'r' && option != 'n' && (option != 'j' || !read_number(optarg, &jobs)))
             return bad_usage();
     }
     if (optind == argc || argc - optind > 2 || !read_number(argv[optind], &first) ||

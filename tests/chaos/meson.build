@@ -9,9 +9,13 @@ foreach name : ['malloc', 'calloc', 'realloc', 'reallocarray', 'aligned_alloc', 
   wraps += '-Wl,--wrap=' + name
 endforeach
 
+# The player calls one of two libraries, which each program supplies.
+player_dep = declare_dependency(dependencies: [plot_dep, rails_dep], link_args: wraps,
+  link_whole: static_library('player', 'one_seed.c', 'player.c', 'requests.c', 'steps.c',
+    'trouble.c', 'witness.c', dependencies: plot_dep))
+
 chaos_needs = [sim_targets,
-  executable('one_seed', 'one_seed.c', 'player.c', 'requests.c', 'steps.c', 'trouble.c',
-    dependencies: [plot_dep, rails_dep], link_args: wraps),
+  executable('one_seed', 'library_byway.c', dependencies: player_dep),
   custom_target('chaos-probe', input: byway_probe, output: 'byway-probe', command: copy_command,
     build_by_default: true)]
 chaos = executable('chaos', 'main.c', dependencies: plot_dep,
@@ -38,3 +42,15 @@ test('chaos, 1,000 seeds', chaos, args: ['1', '1000'], depends: chaos_needs,
   suite: ['chaos', 'large'], timeout: 3600)
 test('chaos over rdma', with_verbs, args: ['--guest', chaos, '--rdma', '1', '2'],
   depends: chaos_needs, suite: ['chaos'] + in_guest_suites, timeout: 900)
+test('chaos over rdma, 20 seeds', with_verbs, args: ['--guest', chaos, '--rdma', '1', '20'],
+  depends: chaos_needs, suite: ['chaos', 'large'], timeout: 900)
+
+# The NCCL library is linked in, so that its requests to the system can be refused too.
+if real_nccl != ''
+  chaos_needs += executable('one_seed_nccl', 'library_nccl.c',
+    objects: libnccl.extract_objects(nccl_sources), dependencies: [player_dep, nccl_header_dep])
+  test('chaos through nccl', chaos, args: ['--nccl', '1', '24'], depends: chaos_needs,
+    suite: chaos_suites + 'nccl', timeout: 600)
+  test('chaos through nccl, 300 seeds', chaos, args: ['--nccl', '1', '300'], depends: chaos_needs,
+    suite: ['chaos', 'large'], timeout: 3600)
+endif

@@ -1,6 +1,7 @@
 /* Usage: one_seed SEED [rdma]   (the second half of `chaos`, which sets up the plot's machine)
  *
- * Runs the plot's job, and does the mischief that must come from outside it. */
+ * Runs the plot's job, and does the mischief that must come from outside it. one_seed_nccl is the
+ * same, through the NCCL library. */
 #include <dirent.h>
 #include <errno.h>
 #include <signal.h>
@@ -11,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/chaos/player.h"
+#include "tests/chaos/library.h"
 #include "tests/rdma/rails.h"
 #include "tests/support/hosts.h"
 #include "tests/support/regroup.h"
@@ -123,7 +124,7 @@ int main(int argc, char **argv)
     cache = getenv("BYWAY_CACHE_DIR");
     if (argc < 2 || !cache)
         return 2;
-    plot_draw(&plot, strtoull(argv[1], NULL, 10), argc > 2);
+    plot_draw(&plot, strtoull(argv[1], NULL, 10), argc > 2, library_is_nccl);
     plot_print(&plot);
     stage = shared_memory(sizeof *stage);
     /* The helpers of a killed rank become this process's children. */
@@ -132,7 +133,7 @@ int main(int argc, char **argv)
         return SKIPPED;
     if (plot.socket_folder)
         setenv("BYWAY_SOCKET_DIR", cache, 1);
-    plot.job.before = argc > 2 ? take_rail_ends : NULL;
+    plot.job.before = plot.rdma ? take_rail_ends : NULL;
     if (plot.host_size)
         plot.job.before = hosts_enter;
     return cmocka_run_group_tests((const struct CMUnitTest[]){RAILS_TEST(run_plot)}, NULL, NULL);

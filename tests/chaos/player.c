@@ -5,9 +5,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "tests/chaos/library.h"
 #include "tests/chaos/requests.h"
 #include "tests/chaos/steps.h"
 #include "tests/chaos/trouble.h"
+#include "tests/chaos/witness.h"
 
 /* In seconds: far above the plot's short deadlines, and below its long ones, which nothing should
  * have to wait for. */
@@ -32,6 +34,7 @@ void call_begin(struct player *player, const char *call)
 {
     player->call = call;
     alarm(CALL_LIMIT);
+    witness_call_begins();
     requests_are_the_test_s = false;
 }
 
@@ -60,6 +63,9 @@ static bool is_explained(byway_status status)
 bool call_end(struct player *player, byway_status status)
 {
     requests_are_the_test_s = true;
+    if (status != BYWAY_OK && !plot.nccl) /* there, an error alone releases nothing */
+        witness_release();
+    witness_call_ends();
     if (status == BYWAY_OK)
         return true;
     fprintf(stderr, "chaos: rank %d, step %d, %.30s: %s: %s\n", player->rank->rank, player->step,
@@ -84,36 +90,44 @@ bool meet(struct player *player)
     return !stage->ended;
 }
 
-static const char *open_call(const byway_call *call, void *player)
+bool role_take(struct player *player, struct role *role, void *handle)
 {
-    (void)call;
-    ((struct player *)player)->hooks_open++;
-    return NULL;
-}
-
-static void close_call(const byway_call *call, byway_status status, void *player)
-{
-    (void)call, (void)status;
-    ((struct player *)player)->hooks_open--;
-}
-
-bool role_take(struct player *player, struct role *role, byway_group *group)
-{
-    byway_hook_options hook = {sizeof hook, "chaos", open_call, close_call, player};
-    *role = (struct role){*player->rank};
-    role->view.group = group;
-    role->view.rank = byway_group_rank(group);
-    role->view.ranks = byway_group_size(group);
-    return !group || !plot.hooks || WORKS(player, byway_hook_add(group, &hook, NULL));
+    *role = (struct role){*player->rank, handle, .abort_lock = PTHREAD_MUTEX_INITIALIZER};
+    return !handle || WORKS(player, library_adopt(player, role));
 }
 
 /* Its status is that of the group, which a rank that has finished first can have failed. */
 void role_drop(struct player *player, struct role *role)
 {
-    call_begin(player, "byway_group_destroy");
-    byway_status status = byway_group_destroy(role->view.group);
+    if (!role->handle)
+        return;
+    call_begin(player, "library_destroy");
+    byway_status status = library_destroy(role);
+    if (status != BYWAY_OK)
+        witness_release();
     call_end(player, stage->recovering && plot.mischief >= KILL ? BYWAY_OK : status);
-    role->view.group = NULL;
+    role->handle = NULL;
+}
+
+static struct buffer allocate(struct rank *rank, enum memory memory, size_t bytes)
+{
+    uint64_t address = 0;
+    if (memory != HOST)
+        CHECK_OK(
+            application_of(rank)->allocate(rank->device, rank->stream, memory, bytes, &address));
+    char *data = address ? (char *)(uintptr_t)address : aligned_alloc(256, bytes);
+    CHECK(data);
+    return (struct buffer){rank, memory, .data = data, .bytes = bytes};
+}
+
+static void release(const struct buffer *buffer)
+{
+    struct rank *rank = buffer->rank;
+    if (buffer->memory == HOST)
+        free(buffer->data);
+    else
+        CHECK_OK(application_of(rank)->release(rank->device, rank->stream, buffer->memory,
+                                               (uintptr_t)buffer->data, buffer->bytes));
 }
 
 void player_prepare(struct rank *rank)
@@ -123,18 +137,13 @@ void player_prepare(struct rank *rank)
     signal(SIGALRM, report_hang);
     player->rank = rank;
     rank->options.timeouts = plot.options.timeouts;
-    for (int best = 0; best < 2; best++) {
-        struct buffer *buffer = &player->buffers[best];
-        *buffer = (struct buffer){rank, HOST, .bytes = BW_COUNT(player->acts) * ACT_ROOM};
-        uint64_t address = 0;
-        if (best && rank->device) {
-            buffer->memory = DEVICE;
-            CHECK_OK(application_of(rank)->allocate(rank->device, rank->stream, DEVICE,
-                                                    buffer->bytes, &address));
-        }
-        buffer->data = address ? (char *)(uintptr_t)address : aligned_alloc(256, buffer->bytes);
-        CHECK(buffer->data);
-    }
+    player->buffers[0] = allocate(rank, HOST, plot.room);
+    player->buffers[1] = allocate(rank, best_memory(rank), plot.room);
+    if (rank->device)
+        player->pinned = allocate(rank, PINNED, plot.room + sizeof(uint64_t[PLAYER_ACTS]));
+    player->streams[0] = player->streams[1] = rank->stream;
+    if (has_graphs(rank))
+        CHECK_OK(application_stream(rank->device, &player->streams[1]));
     rank_barrier(rank);
     if (!rank->threads || !rank->rank)
         player->before = holdings_now();
@@ -142,7 +151,8 @@ void player_prepare(struct rank *rank)
 
 static void abort_role(struct player *player, struct role *role)
 {
-    if (!role->view.group || WORKS(player, byway_group_abort(role->view.group)))
+    witness_release();
+    if (!role->handle || WORKS(player, library_abort(role)))
         return;
     /* A peer that is stopped may still be about to copy. */
     CHECK(plot.mischief == LATE_HANG || plot.mischief == STOP_THEN_KILL ||
@@ -158,12 +168,23 @@ static bool any_is_wedged(void)
     return false;
 }
 
+/* A rank whose error is its own must abort, or the others would wait for it. */
+static bool may_stay_held(struct player *player)
+{
+    return plot.ending == SHRINK_AT_ONCE && !stage->recovering && player->first.handle &&
+           !player->derived.handle && library_status(&player->first) != BYWAY_OK;
+}
+
 /* After an abort the buffers are the rank's again, so what it writes there now must stay. */
 static void give_up(struct player *player)
 {
     struct rank *rank = player->rank;
     stage->ranks[rank->rank].failed = true;
     stage->ended = true;
+    player->is_held = may_stay_held(player);
+    if (player->is_held)
+        return;
+    witness_linger(player);
     abort_role(player, &player->derived);
     abort_role(player, &player->first);
     byway_batch_destroy(rank->batch);
@@ -176,89 +197,127 @@ static void give_up(struct player *player)
     }
 }
 
+void graphs_destroy(struct player *player)
+{
+    for (int k = 0; k < 2; k++) {
+        if (player->graphs[k])
+            graph_destroy(player->rank, player->graphs[k]);
+        player->graphs[k] = NULL;
+    }
+}
+
 static void check_silence(struct player *player)
 {
-    struct rank *rank = player->rank;
     for (struct act *act = player->acts; act < player->acts + player->act_count; act++)
         buffer_check_part(&act->arena, 0, act->scene.bytes, plot.seed);
     player->act_count = 0;
-    if (player->graph && !any_is_wedged()) {
-        stream_drain(rank, rank->stream);
-        graph_destroy(rank, player->graph);
-    }
-    player->graph = NULL;
+    if (any_is_wedged())
+        return;
+    for (int k = 0; k < 2; k++)
+        stream_drain(player->rank, player->streams[k]);
+    graphs_destroy(player);
 }
 
 static bool join(struct player *player)
 {
-    byway_group *group = NULL;
-    return WORKS(player, byway_group_create(&player->rank->options, &group)) &&
-           role_take(player, &player->first, group);
+    void *handle = NULL;
+    return WORKS(player, library_join(&player->rank->options, &handle)) &&
+           role_take(player, &player->first, handle);
+}
+
+bool suffer(struct player *player)
+{
+    trouble_begin(player);
+    if (plot.mischief != LEAVE)
+        return true;
+    stage->ended = true;
+    role_drop(player, &player->derived);
+    role_drop(player, &player->first);
+    player->act_count = 0;
+    return false;
 }
 
 static bool play_step(struct player *player)
 {
-    if (player->rank->rank == plot.victim && player->step == plot.step) {
-        trouble_begin(player);
-        if (plot.mischief == LEAVE) {
-            stage->ended = true;
-            role_drop(player, &player->derived);
-            role_drop(player, &player->first);
-            player->act_count = 0;
-            return false;
-        }
-    }
+    if (player->rank->rank == plot.victim && player->step == plot.step && !plot.in_flight &&
+        !suffer(player))
+        return false;
     return player->step ? step_take(player, &plot.steps[player->step]) : join(player);
 }
 
 void player_play(struct rank *rank)
 {
     struct player *player = &players[rank->rank];
-    while (player->step < PLOT_STEPS && play_step(player))
+    while (player->step < plot.length && play_step(player))
         player->step++;
-    if (player->step < PLOT_STEPS)
+    if (player->step < plot.length)
         give_up(player);
     else
         player->act_count = 0;
     alarm(0);
     if (rank->rank == plot.victim)
         trouble_end(player);
-    stage->ranks[rank->rank].member = player->first.view.group;
+    stage->ranks[rank->rank].member = player->first.handle;
 }
 
 /* A guest may first hear how a shrink with the same list has failed without it. */
-static byway_status shrink(byway_group *parent, const int *excluded, int count,
-                           const byway_group_options *options, byway_group **group)
+static byway_status shrink(struct role *parent, void **made)
 {
-    byway_status status = byway_group_shrink(parent, excluded, count, options, group);
+    int excluded[PLOT_RANKS];
+    int count = 0;
+    for (int other = 0; other < plot.job.ranks; other++)
+        if (!stage->ranks[other].member)
+            excluded[count++] = other;
+    byway_status status = library_shrink(parent, excluded, count, made);
     if (status == BYWAY_OK || !stage->shrink_failed)
         return status;
-    return byway_group_shrink(parent, excluded, count, options, group);
+    return library_shrink(parent, excluded, count, made);
+}
+
+static byway_status join_afresh(const struct rank *rank, void **made)
+{
+    byway_group_options options = {.id = &stage->id};
+    for (int other = 0; other < plot.job.ranks; other++) {
+        options.rank += stage->ranks[other].member && other < rank->rank;
+        options.ranks += stage->ranks[other].member;
+    }
+    if (!options.rank) {
+        BW_TRY(byway_id_create(&stage->id));
+        bw_wake_word(&stage->has_id);
+    }
+    while (!stage->has_id)
+        bw_wait_word(&stage->has_id, 0, bw_after(BW_SECOND));
+    return library_join(&options, made);
+}
+
+static bool form_again(struct player *player)
+{
+    void *handle = NULL;
+    if (!WORKS(player, plot.ending == ABORT_AND_JOIN ? join_afresh(player->rank, &handle)
+                                                     : shrink(&player->first, &handle)))
+        return false;
+    if (player->is_held)
+        check_silence(player);
+    return role_take(player, &player->derived, handle);
 }
 
 void player_recover(struct rank *rank)
 {
     struct player *player = &players[rank->rank];
-    byway_group_options options = BYWAY_GROUP_OPTIONS_INIT;
-    byway_group *group = NULL;
-    int excluded[PLOT_RANKS];
-    int count = 0;
-    check_silence(player);
+    witness_end(player);
+    if (player->is_held)
+        player->act_count = 0;
+    else
+        check_silence(player);
     if (!stage->ranks[rank->rank].member || any_is_wedged())
         return;
-    for (int other = 0; other < plot.job.ranks; other++)
-        if (!stage->ranks[other].member)
-            excluded[count++] = other;
     if (plot.mischief < REFUSE_DEVICE)
-        options.timeouts.connect = options.timeouts.stall = options.timeouts.peer =
-            options.timeouts.operation = CALL_LIMIT - 5;
+        library_set_deadlines(CALL_LIMIT - 5);
     player->meetings = 0;
     player->step = PLOT_STEPS;
     role_drop(player, &player->derived);
     player->has_derived = true;
-    bool well =
-        WORKS(player, shrink(player->first.view.group, excluded, count, &options, &group)) &&
-        role_take(player, &player->derived, group);
+    bool well = form_again(player);
     for (; well && player->step < PLOT_STEPS + RECOVERY_STEPS; player->step += well)
         well = step_take(player, &plot.steps[player->step]);
     if (well)
@@ -288,12 +347,9 @@ void player_count(struct rank *rank)
     byway_group *group = NULL;
     if (rank->device && byway_group_create_all(&rank->options, 1, NULL, &group) == BYWAY_OK)
         CHECK_OK(byway_group_destroy(group));
-    for (struct buffer *buffer = player->buffers; buffer < player->buffers + 2; buffer++)
-        if (buffer->memory == HOST)
-            free(buffer->data);
-        else
-            CHECK_OK(application_of(rank)->release(rank->device, rank->stream, DEVICE,
-                                                   (uintptr_t)buffer->data, buffer->bytes));
+    release(&player->buffers[0]);
+    release(&player->buffers[1]);
+    release(&player->pinned);
     if (rank->threads)
         rank_barrier(rank);
     CHECK((rank->threads && rank->rank) || holdings_are_within(player->before));

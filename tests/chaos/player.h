@@ -3,6 +3,8 @@
 #ifndef BW_TESTS_CHAOS_PLAYER_H
 #define BW_TESTS_CHAOS_PLAYER_H
 
+#include <pthread.h>
+
 #include "tests/chaos/plot.h"
 #include "tests/collectives/act.h"
 #include "tests/support/holdings.h"
@@ -11,7 +13,10 @@
 struct stage {
     _Atomic uint32_t cue;      /* the victim has reached the plot's step */
     _Atomic uint32_t arrivals; /* of thread ranks at their meetings */
-    atomic_bool ended;         /* some rank has met an error, or left */
+    _Atomic uint32_t posts;    /* the other ranks that have posted what the mischief strikes */
+    _Atomic uint32_t has_id;
+    byway_id id;       /* for the ranks that join afresh */
+    atomic_bool ended; /* some rank has met an error, or left */
     atomic_bool shrink_failed;
     bool recovering;
     struct {
@@ -27,9 +32,16 @@ extern struct stage *stage;
 
 /* A rank, as a member of one group. */
 struct role {
-    struct rank view; /* its group is NULL where the rank is left out */
-    byway_memory *memory;
+    struct rank view;
+    void *handle; /* NULL where the rank is left out */
+    void *registration;
+    /* These three are for NCCL. */
+    atomic_bool aborted;
+    pthread_mutex_t abort_lock;
+    int abort_result;
 };
+
+#define PLAYER_ACTS (2 * STEP_ACTS)
 
 struct player {
     struct rank *rank;
@@ -37,9 +49,13 @@ struct player {
     struct role derived;
     bool has_derived;
     struct buffer buffers[2]; /* host memory, and the rank's best */
-    struct act acts[2 * STEP_ACTS];
+    struct buffer pinned;     /* for the witness: plot.room bytes, and then a marker for each act */
+    struct act acts[PLAYER_ACTS];
+    bool expected[PLAYER_ACTS]; /* the act's marker */
     int act_count;
-    void *graph;
+    void *streams[2]; /* the second is the first again if the vendor has no graphs */
+    void *graphs[2];  /* one for each stream */
+    bool is_held;     /* it has left the release of its streams to the recovery */
     int step;
     const char *call;
     uint32_t meetings;
@@ -56,9 +72,14 @@ bool call_end(struct player *player, byway_status status);
 /* Thread ranks meet, as they must if they share a GPU. False once any rank has stopped playing. */
 bool meet(struct player *player);
 
-/* Makes `group` the role's. */
-bool role_take(struct player *player, struct role *role, byway_group *group);
+/* For the victim, at the plot's moment. False if the mischief is that it leaves. */
+bool suffer(struct player *player);
+
+/* Makes `handle` the role's. */
+bool role_take(struct player *player, struct role *role, void *handle);
 void role_drop(struct player *player, struct role *role);
+
+void graphs_destroy(struct player *player);
 
 /* Steps of the job, in this order. */
 void player_prepare(struct rank *rank);

@@ -4,9 +4,8 @@
 
 #include "tests/support/job.h"
 
-#define PLOT_RANKS 7
+#define PLOT_RANKS JOB_RANKS
 #define STEP_ACTS 4
-#define ACT_BYTES (2 * BW_MIB)
 /* A rank's first group is made in step 0, and the steps from PLOT_STEPS on follow the recovery. */
 #define PLOT_STEPS 12
 #define RECOVERY_STEPS 2
@@ -30,6 +29,13 @@ enum mischief {
     LATE_HANG,
 };
 
+/* What the ranks do after an error. Only NCCL's plots have the last two. */
+enum ending {
+    ABORT_AND_SHRINK, /* NCCL's word for this abort is revoke */
+    SHRINK_AT_ONCE,   /* with NCCL_SHRINK_ABORT, so the streams stay held until the recovery */
+    ABORT_AND_JOIN,   /* ncclCommAbort(), and a new id */
+};
+
 enum step_kind {
     PLAIN,
     BATCH,
@@ -44,6 +50,7 @@ struct step {
     enum step_kind kind;
     bool derived; /* on the latest derived group, if there is one */
     bool on_device;
+    bool beside; /* the last act of a graph's step is a collective on a second stream */
     int acts;
     byway_operation operations[STEP_ACTS]; /* a send stands for its receive too */
     size_t bytes[STEP_ACTS];
@@ -52,8 +59,10 @@ struct step {
 
 struct plot {
     uint64_t seed;
+    bool rdma;
+    bool nccl;
     char machine[256]; /* the options of scripts/simulate; empty for host memory alone */
-    char environment[256];
+    char environment[512];
     struct job_options job;
     int host_size; /* 0 for one host */
     bool socket_folder;
@@ -65,13 +74,21 @@ struct plot {
     enum mischief mischief;
     int victim;
     int step;          /* in which it strikes */
+    bool in_flight;    /* the victim awaits the others' posts, and that is the step's start */
     bw_time delay;     /* from that step's start; or if 0, */
     unsigned requests; /* at this request to the system */
     unsigned amount;   /* of refusals, or of spare descriptors */
+    enum ending ending;
+
+    int length;  /* the steps from here up to PLOT_STEPS are left out */
+    size_t room; /* for the acts of any one step */
     struct step steps[PLOT_STEPS + RECOVERY_STEPS];
 };
 
-void plot_draw(struct plot *plot, uint64_t seed, bool rdma);
+/* For the memory of one act. */
+size_t act_room(byway_operation operation, size_t bytes);
+
+void plot_draw(struct plot *plot, uint64_t seed, bool rdma, bool nccl);
 void plot_print(const struct plot *plot);
 
 #endif

@@ -1,16 +1,33 @@
 #include "tests/chaos/steps.h"
 
+#include "tests/chaos/library.h"
+#include "tests/chaos/witness.h"
+
+/* The victim does not wait longer for the others' posts, since a long one can wait for it. */
+#define POSTING (2 * BW_SECOND)
+
+/* The acts of a step that go on one of the player's streams. */
+struct part {
+    struct act *first;
+    struct act *end;
+    byway_op_options options;
+    bool batched;
+    bool witnessed;
+    bool captured;
+    bool witnessed_in_graph;
+};
+
 static bool lot_says(const struct step *step, int question, int rank)
 {
     return scramble(step->lot + (uint64_t)question * JOB_RANKS + rank) % 2;
 }
 
 static void add_act(struct player *player, struct rank *view, const struct step *step, int k,
-                    byway_operation operation)
+                    byway_operation operation, size_t *at)
 {
     int index = player->act_count++;
     /* The two ends of a message need not have the same kind of memory. */
-    bool odd_one = operation <= BYWAY_RECV && lot_says(step, index, view->rank) &&
+    bool odd_one = operation <= BYWAY_RECV && !plot.nccl && lot_says(step, index, view->rank) &&
                    lot_says(step, index + 8, view->rank);
     bool on_device = step->on_device != odd_one;
     /* In a graph, only a kernel can check a send. */
@@ -18,148 +35,212 @@ static void add_act(struct player *player, struct rank *view, const struct step 
     struct buffer buffer = player->buffers[on_device];
     struct trial trial = trial_drawn(operation, view->ranks, step->bytes[k], (step->lot >> 24) + k);
     buffer.rank = view;
-    act_prepare(&player->acts[index], &trial, &buffer, index * ACT_ROOM);
+    buffer.bytes = *at + act_room(operation, step->bytes[k]);
+    act_prepare(&player->acts[index], &trial, &buffer, *at);
+    *at = buffer.bytes;
+}
+
+static struct part draw_part(struct player *player, const struct rank *view,
+                             const struct step *step, int stream)
+{
+    struct act *end = player->acts + player->act_count;
+    struct act *divide = end - (step->beside && player->act_count);
+    struct part part = {stream ? divide : player->acts, stream ? end : divide, view->on_stream};
+    int rank = view->rank;
+    bool graph = step->kind == GRAPH;
+    part.options.stream.handle = player->streams[stream];
+    if (!graph && !plot.nccl && lot_says(step, 17, rank) && lot_says(step, 18, rank))
+        part.options = (byway_op_options)BYWAY_OP_OPTIONS_INIT;
+    part.batched = step->kind == BATCH || (graph && lot_says(step, 16, 0));
+    part.captured = graph && has_graphs(view) && part.first < part.end &&
+                    (stream ? lot_says(step, 21, rank) && lot_says(step, 22, 0)
+                            : lot_says(step, 19, rank) || lot_says(step, 20, 0));
+    /* The other ranks meet a failure in their waits. */
+    part.witnessed =
+        part.options.stream.vendor && (lot_says(step, 23, rank) || lot_says(step, 24, rank));
+    part.witnessed_in_graph = part.witnessed && part.captured && lot_says(step, 25, rank);
+    return part;
 }
 
 /* A send and its receive always share a batch. */
-static bool post_acts(struct player *player, const struct rank *view, const struct step *step)
+static bool post_acts(struct player *player, struct role *role, const struct part *part)
 {
-    bool batched = step->kind == BATCH || (step->kind == GRAPH && lot_says(step, 16, 0));
-    byway_op_options options = view->on_stream;
-    if (step->kind != GRAPH && lot_says(step, 17, view->rank) && lot_says(step, 18, view->rank))
-        options = (byway_op_options)BYWAY_OP_OPTIONS_INIT;
-    for (struct act *act = player->acts; act < player->acts + player->act_count; act++) {
-        byway_operation operation = act->trial.operation;
-        options.batch = batched || operation <= BYWAY_RECV ? view->batch : NULL;
-        byway_op_options own = options;
-        if (operation == BYWAY_ALL_TO_ALL_UNEVEN) /* its blocks may all be empty */
-            own.stream = view->on_stream.stream;
-        if (!WORKS(player, act_post(act, own)))
+    for (struct act *act = part->first, *next; act < part->end; act = next) {
+        bool sends = act->trial.operation == BYWAY_SEND;
+        next = part->batched ? part->end : act + 1 + sends;
+        witness_look(player); /* before a post that may release the streams */
+        if (!WORKS(player, library_post(role, act, next, part->options, part->batched || sends)))
             return false;
-        if (operation == BYWAY_RECV && !batched && !WORKS(player, byway_batch_post(view->batch)))
-            return false;
+        if (part->captured ? part->witnessed_in_graph : part->witnessed)
+            witness_follow(player, part->options.stream.handle, act, next);
+        if (part->witnessed && !part->captured)
+            witness_expect(player, act, next);
     }
-    return !batched || WORKS(player, byway_batch_post(view->batch));
+    return true;
 }
+
+static bool capture(struct player *player, struct role *role, const struct part *part, void **graph)
+{
+    struct rank view = role->view;
+    view.stream = part->options.stream.handle;
+    capture_begin(&view);
+    if (!post_acts(player, role, part)) {
+        /* The failure may have spoilt the capture. */
+        application_of(&view)->capture_end(view.stream, graph);
+        return false;
+    }
+    *graph = capture_end(&view);
+    return true;
+}
+
+static bool launch(struct player *player, struct role *role, const struct part *part, void *graph)
+{
+    void *stream = part->options.stream.handle;
+    if (!part->captured)
+        return post_acts(player, role, part);
+    CHECK_OK(application_of(&role->view)->graph_replay(graph, stream));
+    if (part->witnessed && !part->witnessed_in_graph)
+        witness_follow(player, stream, part->first, part->end);
+    if (part->witnessed)
+        witness_expect(player, part->first, part->end);
+    return true;
+}
+
+struct draining {
+    struct player *player;
+    struct role *role;
+};
 
 static bool has_drained_or_failed(void *argument)
 {
-    const struct rank *view = argument;
-    bool idle = false;
-    CHECK_OK(view->device->ops->stream_idle(view->device, view->stream, &idle));
-    return idle || byway_group_status(view->group) != BYWAY_OK;
+    const struct draining *draining = argument;
+    struct bw_device *device = draining->role->view.device;
+    bool idle = true;
+    for (int k = 0; k < 2 && idle; k++)
+        CHECK_OK(device->ops->stream_idle(device, draining->player->streams[k], &idle));
+    return idle || library_status(draining->role) != BYWAY_OK;
 }
 
-static byway_status await_stream(struct rank *view)
+static byway_status await_streams(struct player *player, struct role *role)
 {
-    if (view->device)
-        CHECK(bw_wait_until(has_drained_or_failed, view, bw_after(600 * BW_SECOND)));
-    return byway_group_status(view->group);
+    struct draining draining = {player, role};
+    if (role->view.device)
+        CHECK(bw_wait_until(has_drained_or_failed, &draining, bw_after(600 * BW_SECOND)));
+    return library_status(role);
 }
 
 /* Host memory is checked as soon as its own request is done, whatever becomes of the later ones. */
-static bool finish_acts(struct player *player, struct rank *view)
+static bool finish_acts(struct player *player, struct role *role)
 {
+    bool replayed = player->graphs[0] || player->graphs[1];
+    witness_watch(player, role);
     for (struct act *act = player->acts; act < player->acts + player->act_count; act++) {
-        if (!WORKS(player, byway_wait(act->request)))
+        if (!WORKS(player, library_wait(act)))
             return false;
-        if (!player->graph && act->arena.memory == HOST)
+        if (!replayed && act->arena.memory == HOST)
             act_check(act);
     }
-    if (player->act_count && !WORKS(player, await_stream(view)))
+    if (player->act_count && !WORKS(player, await_streams(player, role)))
         return false;
+    CHECK(witness_look(player));
     if (!meet(player))
         return false;
     for (struct act *act = player->acts; act < player->acts + player->act_count; act++)
-        if (player->graph || act->arena.memory != HOST)
+        if (replayed || act->arena.memory != HOST)
             act_check(act);
     return true;
 }
 
-static bool capture(struct player *player, struct rank *view, const struct step *step)
+static bool others_have_posted(void *unused)
 {
-    capture_begin(view);
-    if (!post_acts(player, view, step)) {
-        /* The failure may have spoilt the capture. */
-        application_of(view)->capture_end(view->stream, &player->graph);
-        return false;
-    }
-    player->graph = capture_end(view);
-    return true;
+    (void)unused;
+    return stage->ended || stage->posts == (uint32_t)plot.job.ranks - 1;
 }
 
-static bool operate(struct player *player, struct rank *view, const struct step *step)
+/* Every rank launches the parts in the same order. Where the plot strikes operations in flight, the
+ * victim comes last, so none can be over before the mischief's delay begins. */
+static bool play_round(struct player *player, struct role *role, const struct step *step,
+                       const struct part parts[2], bool is_struck)
 {
-    for (int k = 0; view->group && k < step->acts; k++) {
-        add_act(player, view, step, k, step->operations[k]);
-        if (step->operations[k] == BYWAY_SEND)
-            add_act(player, view, step, k, BYWAY_RECV);
-    }
-    bool captures = view->group && step->kind == GRAPH && has_graphs(view) &&
-                    (lot_says(step, 19, view->rank) || lot_says(step, 20, 0));
-    if (captures && !capture(player, view, step))
+    bool is_victim = player->rank->rank == plot.victim;
+    if (!meet(player))
         return false;
-    for (int round = 0; round < 1 + (step->kind == GRAPH); round++) {
+    if (is_struck && is_victim) {
+        bw_wait_until(others_have_posted, NULL, bw_after(POSTING));
+        if (!suffer(player))
+            return false;
+    }
+    for (int k = 0; k < 2; k++) {
+        int stream = k ^ lot_says(step, 26, 0);
+        if (!launch(player, role, &parts[stream], player->graphs[stream]))
+            return false;
+    }
+    stage->posts += is_struck && !is_victim;
+    return finish_acts(player, role);
+}
+
+static bool operate(struct player *player, struct role *role, const struct step *step)
+{
+    struct part parts[2];
+    size_t at = 0;
+    for (int k = 0; role->handle && k < step->acts; k++) {
+        add_act(player, &role->view, step, k, step->operations[k], &at);
+        if (step->operations[k] == BYWAY_SEND)
+            add_act(player, &role->view, step, k, BYWAY_RECV, &at);
+    }
+    for (int k = 0; k < 2; k++) {
+        parts[k] = draw_part(player, &role->view, step, k);
+        if (parts[k].captured && !capture(player, role, &parts[k], &player->graphs[k]))
+            return false;
+    }
+    int rounds = 1 + (step->kind == GRAPH);
+    int struck = plot.in_flight && player->step == plot.step ? lot_says(step, 27, 0) % rounds : -1;
+    for (int round = 0; round < rounds; round++) {
         for (int k = 0; round && k < player->act_count; k++)
             act_refill(&player->acts[k]);
-        if (!meet(player))
-            return false;
-        if (captures)
-            graph_replay(view, player->graph);
-        else if (view->group && !post_acts(player, view, step))
-            return false;
-        if (!finish_acts(player, view))
+        if (!play_round(player, role, step, parts, round == struck))
             return false;
     }
-    if (captures)
-        graph_destroy(view, player->graph);
-    player->graph = NULL;
+    graphs_destroy(player);
     return true;
-}
-
-/* Peers answer only within calls, so a barrier keeps them there. */
-static bool toggle_registration(struct player *player, struct role *role)
-{
-    const struct buffer *buffer = &player->buffers[1];
-    byway_group *group = role->view.group;
-    byway_memory *memory = role->memory;
-    byway_request request;
-    role->memory = NULL;
-    return WORKS(player, memory ? byway_memory_deregister(memory, &request)
-                                : byway_memory_register(group, buffer->data, buffer->bytes,
-                                                        &role->memory, &request)) &&
-           WORKS(player, byway_wait(request)) &&
-           WORKS(player, byway_barrier(group, NULL, &request)) &&
-           WORKS(player, byway_wait(request));
 }
 
 /* Those whom a shrink has left out come back as newcomers. */
 static bool grow_back(struct player *player, int stayers, int place_among_leavers)
 {
-    struct rank *first = &player->first.view;
-    byway_group *small = player->derived.view.group;
-    byway_group *grown = NULL;
-    byway_group_options options = first->options;
-    byway_request request;
+    struct role *first = &player->first;
+    struct role *small = &player->derived;
+    byway_group_options options = first->view.options;
+    void *grown = NULL;
     static _Thread_local byway_id id;
     options.id = &id;
     options.rank = stayers + place_among_leavers;
-    if (first->rank == plot.victim && !WORKS(player, byway_group_grow_id(small, &id)))
+    if (first->view.rank == plot.victim && !WORKS(player, library_grow_id(small, &id)))
         return false;
-    if (!WORKS(player, byway_broadcast(first->group, &id, &id, sizeof id, BYWAY_UINT8, plot.victim,
-                                       NULL, &request)) ||
-        !WORKS(player, byway_wait(request)) ||
-        !WORKS(player, small ? byway_group_grow(small, first->ranks, NULL, &grown)
-                             : byway_group_create(&options, &grown)))
+    if (!WORKS(player, library_broadcast_id(first, &id, plot.victim)) ||
+        !WORKS(player, await_streams(player, first)) ||
+        !WORKS(player, small->handle ? library_grow(small, first->view.ranks, &grown)
+                                     : library_join(&options, &grown)))
         return false;
-    role_drop(player, &player->derived);
-    return role_take(player, &player->derived, grown);
+    role_drop(player, small);
+    return role_take(player, small, grown);
+}
+
+/* A shrink of a group that has failed succeeds, and releases the streams. */
+static byway_status shrink_first(struct player *player, int *excluded, int count, void **made)
+{
+    byway_status status = library_shrink(&player->first, excluded, count, made);
+    if (status != BYWAY_OK)
+        stage->shrink_failed = true;
+    else if (library_status(&player->first) != BYWAY_OK)
+        witness_release();
+    return status;
 }
 
 static bool regroup(struct player *player, const struct step *step)
 {
     const struct rank *first = &player->first.view;
-    byway_group *made = NULL;
+    void *made = NULL;
     int excluded[PLOT_RANKS];
     int count = 0;
     int place = -1;
@@ -168,7 +249,7 @@ static bool regroup(struct player *player, const struct step *step)
     if (step->kind == SPLIT) {
         uint64_t lot = scramble(step->lot + first->rank);
         int colour = lot % 8 ? lot % 8 > 5 : BYWAY_NO_COLOUR;
-        return WORKS(player, byway_group_split(first->group, colour, lot >> 60, NULL, &made)) &&
+        return WORKS(player, library_split(&player->first, colour, lot >> 60, &made)) &&
                role_take(player, &player->derived, made);
     }
     for (int rank = 0; rank < first->ranks; rank++) {
@@ -177,11 +258,8 @@ static bool regroup(struct player *player, const struct step *step)
         place = rank == first->rank ? count : place;
         excluded[count++] = rank;
     }
-    if (place < 0 &&
-        !WORKS(player, byway_group_shrink(first->group, excluded, count, NULL, &made))) {
-        stage->shrink_failed = true;
+    if (place < 0 && !WORKS(player, shrink_first(player, excluded, count, &made)))
         return false;
-    }
     return role_take(player, &player->derived, made) &&
            (step->kind == SHRINK || grow_back(player, first->ranks - count, place));
 }
@@ -196,6 +274,7 @@ bool step_take(struct player *player, const struct step *step)
     if (step->kind >= SPLIT)
         return regroup(player, step);
     if (step->kind == REGISTER)
-        return !role->view.group || toggle_registration(player, role);
-    return operate(player, &role->view, step);
+        return !role->handle ||
+               WORKS(player, library_toggle_registration(role, &player->buffers[1]));
+    return operate(player, role, step);
 }

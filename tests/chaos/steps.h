@@ -4,8 +4,6 @@
 
 #include "tests/chaos/player.h"
 
-#define ACT_ROOM bw_round_up(ARENA_FOR(ACT_BYTES), 256)
-
 /* False at the first error. What completes must have the right data. */
 bool step_take(struct player *player, const struct step *step);
 

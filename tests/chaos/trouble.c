@@ -6,9 +6,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "tests/chaos/library.h"
 #include "tests/chaos/requests.h"
+#include "tests/chaos/witness.h"
 
-static byway_group *group;
+static struct role *role;
 static pthread_t striker;
 static bool has_striker;
 static atomic_bool struck;
@@ -23,12 +25,18 @@ static void limit_descriptors(void)
                      &(struct rlimit){lowest_free + plot.amount, descriptors.rlim_max}));
 }
 
+static void abort_group(void)
+{
+    witness_release();
+    CHECK(!role->handle || library_abort(role) == BYWAY_OK);
+}
+
 static void strike(void)
 {
     if (atomic_exchange(&struck, true))
         return;
     if (plot.mischief == ABORT)
-        CHECK(!group || byway_group_abort(group) == BYWAY_OK);
+        abort_group();
     else if (plot.mischief == NO_DESCRIPTORS)
         limit_descriptors();
     else
@@ -50,7 +58,7 @@ static bool is_struck(void)
 
 void trouble_begin(struct player *victim)
 {
-    group = victim->first.view.group;
+    role = &victim->first;
     CHECK(!getrlimit(RLIMIT_NOFILE, &descriptors));
     bw_wake_word(&stage->cue);
     if (plot.mischief == REFUSE_HOST)

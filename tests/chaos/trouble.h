@@ -4,7 +4,7 @@
 
 #include "tests/chaos/player.h"
 
-/* At the start of the plot's step. */
+/* At the plot's moment. */
 void trouble_begin(struct player *victim);
 
 /* Once the victim has stopped playing. A signal that is still due comes now, and refusals end. */
