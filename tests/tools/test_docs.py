@@ -20,6 +20,10 @@ byway_group *group;
 void *stream, *list, *context, *in, *out, *gradients;
 size_t bytes, count;
 int next, previous;
+byway_request request;
+void *graph;
+enum { cudaErrorNotReady };
+int cudaGraphLaunch(void *, void *), cudaStreamQuery(void *);
 """
 
 
