@@ -58,7 +58,7 @@ struct bw_call {
     /* Posting fills in the rest. */
     byway_memory *registration;
     bool posted;
-    bool nothing_ahead; /* the rank had no GPU work in flight, so no hold can come before it */
+    bool nothing_ahead; /* for a send: no GPU work was in flight, so no hold comes before it */
     bool rejoins; /* it ran on another stream, and its own has yet to be made to wait for it */
     struct bw_call *next; /* on the same end, in the same wave */
     uint64_t number;

@@ -105,9 +105,10 @@ static unsigned blocks_for(const struct bw_end *end, uint64_t bytes)
  * sets before it reads them. A copy that a hold could delay is guarded, or the lender would wait as
  * long.
  */
-void bw_flags_borrow(struct bw_flags *flags, bool writes)
+void bw_flags_borrow(struct bw_flags *flags)
 {
     struct bw_end *end = flags->end;
+    bool writes = end->role == BW_SENDER;
     struct bw_track *track = &end->track;
     uint64_t count = track->job_last->number + 1;
     track->guarded = writes;

@@ -78,7 +78,7 @@ bool bw_must_follow(const struct bw_end *end);
 
 /* Before a job that uses the peer's own buffer: waits for the peer's stream, and decides whether
  * the copies into that buffer are `guarded`. */
-void bw_flags_borrow(struct bw_flags *flags, bool writes);
+void bw_flags_borrow(struct bw_flags *flags);
 
 /* A copy into the peer's own buffer. A guarded one stores nothing after a failure, when earlier
  * work on the peer's stream may still be using the buffer, or the peer may have taken it back. */

@@ -297,7 +297,8 @@ static byway_status post_locked(struct bw_call *calls, size_t count)
     for (size_t i = 0; i < count; i++) {
         byway_group *group = calls[i].end->source.group;
         plain &= is_plain(&calls[i]);
-        calls[i].nothing_ahead = calls[i].bytes >= calls[i].end->peer->path->plain_below &&
+        calls[i].nothing_ahead = calls[i].end->role == BW_SENDER &&
+                                 calls[i].bytes >= calls[i].end->peer->path->plain_below &&
                                  bw_gpu_is_idle(group) && !bw_relay_has_graphs(group);
         several_groups |= group != calls->end->source.group;
     }

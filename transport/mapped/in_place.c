@@ -63,7 +63,7 @@ static byway_status direct_step(struct bw_end *end, bool *finished)
     uint64_t shown = track->job->position;
     struct bw_flags flags = {.end = end};
     bw_flags_arrive(&flags);
-    bw_flags_borrow(&flags, end->role == BW_SENDER);
+    bw_flags_borrow(&flags);
     bw_flags_copying(&flags, true);
     BW_TRY(bw_flags_send(&flags));
     for (const struct bw_call *call = track->job; call != track->job_last->next; call = call->next)
@@ -104,7 +104,7 @@ static byway_status bridge_step(struct bw_end *end, bool *finished)
     }
     struct bw_flags flags = {.end = end};
     if (track->stage == 1)
-        bw_flags_borrow(&flags, end->role == BW_SENDER);
+        bw_flags_borrow(&flags);
     BW_TRY(bw_pump_chunk(&flags, !end->role, call->remote));
     if (track->at == bw_call_end(call)) {
         bw_flags_write(&flags, &end->theirs->repaid, call->number + 1);
