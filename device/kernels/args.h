@@ -182,7 +182,7 @@ struct bw_stage_args {
     unsigned piece;
     unsigned char move_count;
     unsigned char tie_count;
-    unsigned char wary; /* the rank shares no memory with some rank of its island */
+    unsigned char checks_hold; /* first, since some rank of its island shares no memory with it */
     unsigned char peers[BW_FUSED_PEERS];   /* as indices of `ties` */
     unsigned char weights[BW_FUSED_PEERS]; /* of what each sends; an own operand's is 1 */
     int ranks[BW_FUSED_RANKS - 1];

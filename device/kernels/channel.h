@@ -45,8 +45,8 @@ struct bw_side {
     bw_u64 position;
     bw_u64 pad0[15];
     /* These count messages. `arrived`: its stream has reached them. `started`: all blocks
-     * of its kernel are running on them, or it has begun to copy them in place. `done`: it has let
-     * go of their buffers. */
+     * of its kernel are running on them, or it has reached their guarded copies in place. `done`:
+     * it has let go of their buffers. */
     bw_u64 arrived;
     bw_u64 started;
     bw_u64 done;
@@ -54,10 +54,9 @@ struct bw_side {
     bw_u64 copying;  /* nonzero during a copy over a link, which waits for nothing else */
     bw_u64 bridged;  /* the messages for which its GPU has done the peer's half */
     bw_u64 repaid;   /* written by the peer: the messages that it has finished copying in place */
-    bw_u64
-        unguarded; /* the messages that it may copy in place without a look at the failure flag */
-    /* `done` plus one, as the first rank of the two to fail found it. Up to there it had succeeded.
-     */
+    /* The messages that it may copy in place without a look at the failure flag. */
+    bw_u64 unguarded;
+    /* `done` plus one, as the first of the two ranks to fail found it. Those had succeeded. */
     bw_u64 done_at_failure;
     bw_u64 pad1[7];
     bw_u64 posted;

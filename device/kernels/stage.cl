@@ -69,7 +69,7 @@ struct stage {
     bw_u64 ledger;
     bw_u64 panel;
     unsigned hold;
-    int wary;
+    int checks_hold;
     int averages; /* a constant of the kernel */
     bw_u64 input;
     bw_u64 output;
@@ -252,8 +252,9 @@ INLINE int begin_stage(const struct stage *stage, const SHARED struct floor *flo
     EACH_THREAD (i, stage->tie_count + 1) {
         const bw_u64 greeting =
             i < stage->tie_count ? FIELD(floor->bonds[i].tie.far, bw_inbox, greeting) : 0;
-        const bw_u64 state =
-            stage->wary ? peek_flag(hold_at(stage->patience.poison, stage->hold)) : BW_STREAMS_RUN;
+        const bw_u64 state = stage->checks_hold
+                                 ? peek_flag(hold_at(stage->patience.poison, stage->hold))
+                                 : BW_STREAMS_RUN;
         if (greeting) {
             store_flag(FIELD(greeting, bw_greeting, input), floor->bonds[i].tie.input);
             store_flag(FIELD(greeting, bw_greeting, output), floor->bonds[i].tie.output);
@@ -380,7 +381,7 @@ INLINE void run_stage(const struct stage *stage, SHARED struct floor *floor, uns
                                     .ledger = args.turn.ledger,                                  \
                                     .panel = args.turn.panel,                                    \
                                     .hold = args.turn.hold,                                      \
-                                    .wary = args.wary,                                           \
+                                    .checks_hold = args.checks_hold,                             \
                                     .averages = (of_averages),                                   \
                                     .input = args.input,                                         \
                                     .output = args.output,                                       \

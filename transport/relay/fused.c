@@ -158,7 +158,7 @@ static byway_status launch_stage(struct bw_relay *relay, const struct bw_stage *
                                  .input = program->input,
                                  .output = program->output,
                                  .piece = piece,
-                                 .wary = relay->wary};
+                                 .checks_hold = relay->checks_hold};
     lend_buffers(relay, describe_moves(relay, stage, &args), &args);
     bool averages = BW_AVERAGES_FLOATS(turn->arithmetic);
     return bw_feed_launch(&relay->clerk.feed, averages ? BW_KERNEL_STAGE_AVERAGE : BW_KERNEL_STAGE,

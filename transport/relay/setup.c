@@ -55,7 +55,7 @@ static byway_status open_streams(struct bw_relay *relay)
     BW_EACH_PEER (peer, group) {
         if (peer->chosen == BYWAY_PATH_P2P)
             relay->copying = bw_ledger_on_gpu(group, offsetof(struct bw_ledger, copying));
-        relay->wary |= peer->island == self->island && !atomic_load(&peer->home);
+        relay->checks_hold |= peer->island == self->island && !atomic_load(&peer->home);
     }
     BW_TRY(device->ops->stream_create(device, &relay->own_stream));
     BW_TRY(bw_order_create(relay));

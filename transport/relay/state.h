@@ -100,7 +100,7 @@ struct bw_relay {
     /* A graph may come between calls, so they follow `order`, and are numbered as they begin. It
      * may be read without the lock, and orders nothing. */
     atomic_bool late;
-    bool wary; /* as in struct bw_stage_args */
+    bool checks_hold; /* as in struct bw_stage_args */
     struct bw_shelf *shelf;
     pthread_t posters[BW_LOG]; /* by ticket */
     pthread_t capturer;        /* of the latest graph */
