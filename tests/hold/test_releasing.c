@@ -288,6 +288,17 @@ static void split_off_a_second(struct rank *rank)
     CHECK_OK(byway_group_split(rank->group, 0, 0, NULL, &second));
 }
 
+/* The first group has failed and holds rank 0's stream. The second is healthy. */
+static struct job *start_held_with_a_second(step_fn *join)
+{
+    struct job *job = start(join, "");
+    job_run(job, EVERY_RANK, split_off_a_second);
+    job_run(job, 0, post_a_sum);
+    job_run(job, 1, abort_group);
+    job_run(job, 0, find_it_held);
+    return job;
+}
+
 static void post_in_the_second(struct rank *rank)
 {
     CHECK_OK(sum_in(second, rank, NULL));
@@ -328,11 +339,7 @@ static void wait_behind_the_hold(struct rank *rank)
 static void no_wait_stays_behind_a_held_stream(void **state)
 {
     (void)state;
-    struct job *job = start(rank_join, "");
-    job_run(job, EVERY_RANK, split_off_a_second);
-    job_run(job, 0, post_a_sum);
-    job_run(job, 1, abort_group);
-    job_run(job, 0, find_it_held);
+    struct job *job = start_held_with_a_second(rank_join);
     job_run(job, EVERY_RANK, wait_behind_the_hold);
     job_run(job, 0, find_it_released);
     job_end(job);
@@ -349,11 +356,7 @@ static void end_the_second(struct rank *rank)
 static void ending_another_group_neither_waits_nor_releases(void **state)
 {
     (void)state;
-    struct job *job = start(rank_join, "");
-    job_run(job, EVERY_RANK, split_off_a_second);
-    job_run(job, 0, post_a_sum);
-    job_run(job, 1, abort_group);
-    job_run(job, 0, find_it_held);
+    struct job *job = start_held_with_a_second(rank_join);
     job_run(job, 0, end_the_second);
     job_run(job, 0, find_it_held);
     job_run(job, 1, end_the_second);
@@ -394,11 +397,7 @@ static void abort_and_rebuild_the_second(struct rank *rank)
 static void a_program_that_recovers_is_not_stopped_by_another_hold(void **state)
 {
     (void)state;
-    struct job *job = start(join_as_a_library, "");
-    job_run(job, EVERY_RANK, split_off_a_second);
-    job_run(job, 0, post_a_sum);
-    job_run(job, 1, abort_group);
-    job_run(job, 0, find_it_held);
+    struct job *job = start_held_with_a_second(join_as_a_library);
     job_run(job, EVERY_RANK, abort_and_rebuild_the_second);
     job_run(job, 0, find_it_released);
     job_end(job);

@@ -73,6 +73,9 @@ class Backend(unittest.TestCase):
         chosen = os.environ.get("TEST_CALLS", "").split()
         self.assertEqual(self.torchrun(3, "calls.py", self.device, *chosen)[0], 0)
 
+    def test_failures(self):
+        self.assertEqual(self.torchrun(3, "failures.py", self.device)[0], 0)
+
     def test_training_matches_one_process(self):
         ways = os.environ.get("TEST_WAYS", "ddp fsdp tensor").split()
         trace = self.folder / "trace.json"

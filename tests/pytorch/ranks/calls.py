@@ -1,15 +1,10 @@
 """calls.py DEVICE [TEST]...: every rank runs these tests, in step. It needs three ranks."""
 
 import contextlib
-import functools
-import io
 import os
 import random
-import sys
-import tempfile
 import time
 import unittest
-import warnings
 import weakref
 from datetime import timedelta
 
@@ -17,81 +12,28 @@ import byway_torch
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
-import train
+from case import (
+    DEVICE,
+    LARGE,
+    NEXT,
+    PREVIOUS,
+    RANK,
+    RANKS,
+    SIZE,
+    Case,
+    blank,
+    equal,
+    in_every_form,
+    join,
+    main,
+    of,
+    on_cpu,
+    on_gpu,
+    strided,
+    total,
+)
 from torch.distributed import ReduceOp
 from torch.testing import assert_close
-
-DEVICE = train.choose_device(sys.argv.pop(1))
-RANK = int(os.environ["RANK"])
-SIZE = int(os.environ["WORLD_SIZE"])
-RANKS = range(SIZE)
-NEXT = (RANK + 1) % SIZE
-PREVIOUS = (RANK - 1) % SIZE
-PATIENCE = timedelta(seconds=60)
-LARGE = 5 << 20  # elements: more than a ring holds
-
-on_gpu = unittest.skipUnless(DEVICE.type == "cuda", "it is about streams")
-on_cpu = unittest.skipUnless(DEVICE.type == "cpu", "CUDA tensors follow NCCL in this")
-
-
-def of(rank, *shape, dtype=torch.float32):
-    """Small whole numbers that differ by rank and by place."""
-    count = torch.Size(shape).numel()
-    return ((torch.arange(count) + 3 * rank) % 5 + 1).view(shape).to(dtype).to(DEVICE)
-
-
-def plain(tensor):
-    return tensor.clone()
-
-
-def strided(tensor):
-    """The same values, with a gap after each and the dimensions in reverse order."""
-    room = tensor.new_zeros((*reversed(tensor.shape), 2))[..., 0]
-    return room.permute(*reversed(range(tensor.dim()))).copy_(tensor)
-
-
-def blank(*shape):
-    return torch.zeros(shape, device=DEVICE)
-
-
-def total(*shape):
-    return sum(of(rank, *shape) for rank in RANKS)
-
-
-def equal(actual, expected):
-    assert_close(actual, expected, rtol=0, atol=0)
-
-
-def in_every_form(test):
-    """Runs a test with contiguous and other tensors, through calls that wait and that do not."""
-
-    def waiting(function, *arguments, **keywords):
-        function(*arguments, **keywords)
-
-    def later(function, *arguments, **keywords):
-        function(*arguments, async_op=True, **keywords).wait()
-
-    def run(self):
-        for form in (plain, strided):
-            for call in (waiting, later):
-                with self.subTest(form=form.__name__, call=call.__name__):
-                    test(self, form, call)
-
-    return run
-
-
-class Case(unittest.TestCase):
-    def group(self, *arguments, timeout=PATIENCE):
-        group = dist.new_group(*arguments, timeout=timeout)
-        self.addCleanup(dist.destroy_process_group, group)
-        return group
-
-    def connected_group(self, **keywords):
-        group = self.group(**keywords)
-        dist.all_reduce(blank(1), group=group)
-        dist.barrier()
-        self.addCleanup(dist.barrier)
-        return group
 
 
 class Collectives(Case):
@@ -591,78 +533,6 @@ class Groups(Case):
         dist.barrier()
 
 
-class Failures(Case):
-    def test_calls_that_differ(self):
-        group = self.connected_group()
-        with self.assertRaisesRegex(dist.DistBackendError, "calls differ.* all-reduce"):
-            dist.all_reduce(blank(5 + RANK), group=group)
-        with self.assertRaisesRegex(dist.DistBackendError, "calls differ"):
-            dist.broadcast(blank(1), 0, group)
-
-    def test_a_future_fails_or_else_saving_does(self):
-        group = self.connected_group()
-        with self.assertRaisesRegex(RuntimeError, "calls differ"):
-            work = dist.all_reduce(blank(5 + RANK), group=group, async_op=True)
-            torch.save(work.get_future().wait(), os.devnull)
-
-    def test_a_handler_can_save_after_a_failure_that_nothing_used(self):
-        group = self.connected_group()
-        with self.assertRaisesRegex(dist.DistBackendError, "calls differ"):
-            dist.all_reduce(blank(5 + RANK), group=group)
-        file = io.BytesIO()
-        torch.save([RANK], file)
-        self.assertEqual(torch.load(io.BytesIO(file.getvalue())), [RANK])
-
-    def test_polling_does_not_hide_a_failure(self):
-        group = self.connected_group()
-        with self.assertRaisesRegex(dist.DistBackendError, "calls differ"):
-            work = dist.all_reduce(blank(5 + RANK), group=group, async_op=True)
-            while not work.is_completed():
-                time.sleep(0.001)
-            torch.save([], os.devnull)
-
-    def test_a_barrier_fails_with_the_cpu_collective_before_it(self):
-        group = self.connected_group()
-        if RANK != 1:
-            dist.all_reduce(torch.zeros(5), group=group, async_op=True)
-        dist.all_reduce(torch.zeros(1))
-        if RANK != 1:
-            with self.assertRaisesRegex(dist.DistBackendError, "calls differ"):
-                dist.barrier(group)
-            return
-        for call in (functools.partial(dist.all_reduce, torch.zeros(6)), dist.barrier):
-            with contextlib.suppress(dist.DistBackendError):
-                call(group=group)
-
-    def test_the_timeout_names_the_late_rank(self):
-        dist.barrier()
-        group = self.connected_group(timeout=timedelta(seconds=4))
-        if RANK != 2:
-            with self.assertRaisesRegex(dist.DistBackendError, "Rank 2 is alive"):
-                dist.all_reduce(blank(1), group=group)
-
-    def test_abort_ends_the_others_waits(self):
-        group = self.connected_group()
-        if RANK == 1:
-            group.abort()
-            return
-        with self.assertRaisesRegex(dist.DistBackendError, "rank 1 aborted"):
-            dist.all_reduce(blank(1), group=group)
-
-    @unittest.skipUnless(hasattr(torch._C._distributed_c10d, "NanCheckHook"), "no NanCheckHook")
-    def test_pytorchs_nan_hook_fires(self):
-        group = self.connected_group()
-        tensor = torch.tensor([1.0, torch.nan])
-        hook = torch._C._distributed_c10d.NanCheckHook.attach(group)
-        dist.all_reduce(torch.ones(2), group=group)
-        with self.assertRaisesRegex(RuntimeError, "NaN") as caught:
-            dist.all_reduce(tensor, group=group)
-        self.assertNotIn("byway:", str(caught.exception))
-        hook.remove()
-        dist.all_reduce(tensor, group=group)
-        self.assertEqual(tensor[0], SIZE)
-
-
 @on_gpu
 class Streams(Case):
     def test_the_gpus_joining_matches_no_call_of_the_users(self):
@@ -691,71 +561,6 @@ class Streams(Case):
         stream.synchronize()
         equal(tensor, total(5))
 
-    def fails_after(self, group, post):
-        """Rank 1 aborts the group once the others have posted. They get what `post` gave."""
-        posted = None if RANK == 1 else post()
-        dist.all_reduce(torch.zeros(1))
-        if RANK == 1:
-            group.abort()
-        return posted
-
-    def expect_held(self, stream):
-        time.sleep(0.5)
-        self.assertFalse(stream.query())
-
-    def expect_abort(self):
-        return self.assertRaisesRegex(dist.DistBackendError, "(?s)rank 1 aborted.*undefined data")
-
-    def test_a_failure_holds_its_stream_until_it_is_raised(self):
-        group = self.connected_group()
-        tensor = blank(5)
-        with torch.Stream(DEVICE) as stream:
-            post = functools.partial(dist.all_reduce, tensor, group=group, async_op=True)
-            if work := self.fails_after(group, post):
-                while not work.is_completed():
-                    time.sleep(0.001)
-                self.expect_held(stream)
-                with self.expect_abort():
-                    work.wait()
-        stream.synchronize()
-
-    def test_what_was_made_of_a_failure_replaces_no_checkpoint(self):
-        group = self.connected_group()
-        tensor = blank(5)
-        with tempfile.NamedTemporaryFile() as file:
-            torch.save(["good"], file.name)
-            with torch.Stream(DEVICE):
-                self.fails_after(group, lambda: dist.all_reduce(tensor, group=group))
-            for _ in range(0 if RANK == 1 else 2):
-                with self.expect_abort():
-                    torch.save(tensor, file.name)
-            self.assertEqual(torch.load(file.name), ["good"])
-            self.doCleanups()
-            torch.save(["the group has ended"], file.name)
-            self.assertEqual(torch.load(file.name), ["the group has ended"])
-
-    def test_a_replay_that_fails_holds_its_stream(self):
-        group = self.connected_group()
-        tensor = blank(5)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            dist.all_reduce(tensor, group=group)
-        self.fails_after(group, graph.replay)
-        if RANK != 1:
-            self.expect_held(torch.accelerator.current_stream())
-            with self.expect_abort():
-                byway_torch.check()
-            self.assertRaises(dist.DistBackendError, torch.save, [], os.devnull)
-        torch.accelerator.synchronize()
-        graph.reset()
-
-    def test_a_backward_pass_ends_with_its_failure(self):
-        group = self.connected_group()
-        weight = blank(1).requires_grad_()
-        weight.register_hook(lambda _: dist.all_reduce(blank(5 + RANK), group=group))
-        with self.assertRaisesRegex(dist.DistBackendError, "calls differ"):
-            weight.sum().backward()
-
     def test_a_graph_replays(self):
         group = self.connected_group()
         tensor = blank(5)
@@ -771,12 +576,5 @@ class Streams(Case):
         graph.reset()
 
 
-def join():
-    dist.init_process_group("byway", timeout=PATIENCE)
-
-
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", FutureWarning)  # later versions rename some of these calls
-    warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
-    join()
-    unittest.main(verbosity=2 * (RANK == 0), warnings=False)
+    main()
