@@ -143,7 +143,7 @@ static byway_status set_up(byway_group *group)
 {
     struct bw_device *device = group->device;
     BW_TRY(start_thread(group, bw_watchdog, "byway-watchdog"));
-    BW_TRY(start_thread(group, bw_progress_thread, "byway-progress"));
+    BW_TRY(bw_progress_start(group));
     if (!device)
         return bw_connect(group);
     BW_TRY(device->ops->enter(device));

@@ -34,8 +34,7 @@ static void stop_threads(byway_group *group)
         return;
     atomic_store(&group->stopping, true);
     eventfd_write(group->watchdog_bell, 1);
-    bw_wake_word(&group->progress_bell);
-    bw_wake_word(&group->home->bell);
+    bw_progress_stop(group);
     /* Neither makes a call that can block, beyond a wait that was just ended. */
     while (group->thread_count)
         pthread_join(group->threads[--group->thread_count], NULL);

@@ -173,6 +173,10 @@ struct byway_group {
     bool dormant;            /* the progress thread needs waking */
     bool hurried;            /* and is to start without waiting to see whether a caller does */
 
+    pthread_t progress_thread;
+    bool has_progress_thread;
+    atomic_bool progress_stopping;
+
     struct bw_registry registry;
     struct bw_relay *_Atomic relay; /* set once, during set-up, which releases its contents */
     /* For flooded messages, on the watchdog. `open` releases it. */

@@ -28,7 +28,7 @@ library_sources += files(
   'relay/order.c', 'relay/passage.c', 'relay/pipe.c', 'relay/post.c', 'relay/record.c', 'relay/run.c', 'relay/screen.c',
   'relay/setup.c', 'relay/status.c', 'relay/watch.c',
   'connect.c', 'control.c', 'create.c', 'destroy.c', 'exit.c', 'failure.c', 'hold.c',
-  'live.c', 'method.c', 'post.c',
+  'idle.c', 'monitor/transfers.c', 'live.c', 'method.c', 'post.c',
   'progress.c', 'query.c', 'queue.c', 'quiet.c', 'schedule.c',
   'wait.c', 'watchdog.c',
 )

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include "base/thread.h"
 #include "transport/failure.h"
 #include "transport/net/flow.h"
 #include "transport/net/net.h"
@@ -197,7 +198,7 @@ static void stand_in(byway_group *group)
     group->standing_in = true;
     for (uint64_t attended = group->attended;
          group->cpu_pending && (attended == group->attended || streams_are_unattended(group)) &&
-         !atomic_load(&group->stopping);) {
+         !atomic_load(&group->progress_stopping);) {
         bool moved = bw_progress(group);
         bw_unlock(&group->lock);
         bw_pace(group, &pace, moved);
@@ -206,7 +207,7 @@ static void stand_in(byway_group *group)
     group->standing_in = false;
 }
 
-void *bw_progress_thread(void *argument)
+static void *serve(void *argument)
 {
     byway_group *group = argument;
     uint64_t attended = 0;
@@ -215,7 +216,7 @@ void *bw_progress_thread(void *argument)
     unsigned idle_looks = LOOKS_BEFORE_DORMANT;
     for (;;) {
         uint32_t bell = atomic_load(&group->progress_bell);
-        if (atomic_load(&group->stopping))
+        if (atomic_load(&group->progress_stopping))
             return NULL;
         bool dormant = false;
         /* If the lock is taken, a caller is at work, and must not be made to wake this thread. */
@@ -236,4 +237,22 @@ void *bw_progress_thread(void *argument)
         }
         bw_wait_word(&group->progress_bell, bell, bw_after(dormant ? 60 * BW_SECOND : LOOK));
     }
+}
+
+byway_status bw_progress_start(byway_group *group)
+{
+    BW_TRY(bw_thread_start(&group->progress_thread, serve, group, "byway-progress"));
+    group->has_progress_thread = true;
+    return BYWAY_OK;
+}
+
+void bw_progress_stop(byway_group *group)
+{
+    if (!group->has_progress_thread)
+        return;
+    atomic_store(&group->progress_stopping, true);
+    bw_wake_word(&group->progress_bell);
+    bw_wake_word(&group->home->bell);
+    pthread_join(group->progress_thread, NULL);
+    group->has_progress_thread = false;
 }

@@ -34,6 +34,9 @@ unsigned bw_pace_polls(const byway_group *group);
 /* The pause after polls that did, or did not, move anything. Called without the lock. */
 void bw_pace(byway_group *group, struct bw_pace *pace, bool moved);
 
-void *bw_progress_thread(void *group);
+/* The group is served in the background between these two. Stopping is safe without a start, and
+ * twice. */
+byway_status bw_progress_start(byway_group *group);
+void bw_progress_stop(byway_group *group);
 
 #endif
