@@ -1,5 +1,20 @@
 /* Elements of every type, sixteen bytes at a time. task.h says how each operation rounds. */
 
+/* The compiler unrolls a loop before it inlines the caller's constants, so the bound is fixed. */
+#define EACH_BELOW(i, count) UNROLL for (unsigned(i) = 0; (i) < 8; (i)++) if ((i) < (count))
+
+/* A loop that is not worth the time that the driver would take to compile it unrolled. */
+#ifdef __OPENCL_C_VERSION__
+#define EACH_ROLLED(i, count) _Pragma("nounroll") for (unsigned(i) = 0; (i) < (count); (i)++)
+#else
+#define EACH_ROLLED(i, count) for (unsigned(i) = 0; (i) < (count); (i)++)
+#endif
+
+/* a * b + c, rounded once, where that is one instruction. No result's bits depend on having it. */
+#if defined __NVPTX__ || defined __AMDGCN__
+#define multiply_add __builtin_fmaf
+#endif
+
 #define DEFINE_CAST(name, to, from) \
     INLINE to name(from value)      \
     {                               \
@@ -65,59 +80,36 @@ INLINE float widen(unsigned type, unsigned bits)
     return type == BW_FLOAT16 ? widen_half(bits) : float_of(type == BW_FLOAT32 ? bits : bits << 16);
 }
 
+INLINE unsigned round_to_bfloat(unsigned bits)
+{
+    return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
 INLINE unsigned narrow(unsigned type, float value)
 {
-    const unsigned bits = float_bits(value);
     if (type == BW_FLOAT32)
-        return value != value ? 0x7FFFFFFF : bits;
+        return value != value ? 0x7FFFFFFF : float_bits(value);
     if (type == BW_FLOAT16)
         return value != value ? 0x7FFF : narrow_half(value);
-    return value != value ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+    return value != value ? 0x7FFF : round_to_bfloat(float_bits(value));
+}
+
+/* As narrow(), for a value that the GPU has just computed. */
+INLINE unsigned narrow_sum(unsigned type, float value)
+{
+#ifdef SUMS_MAKE_ONE_NAN
+    const int bits = float_bits(value);
+    if (type == BW_BFLOAT16)
+        return round_to_bfloat(bits < 0x7FFF0000 ? bits : 0x7FFF0000);
+    return type == BW_FLOAT16 ? narrow_half(value) : bits;
+#else
+    return narrow(type, value);
+#endif
 }
 
 INLINE bw_u64 narrow_double(double value)
 {
     return value != value ? ~0UL >> 1 : double_bits(value);
-}
-
-#define DEFINE_OPERATE(name, type)                           \
-    INLINE type name(unsigned how, type a, type b)           \
-    {                                                        \
-        if (how == BW_ADD)                                   \
-            return a + b;                                    \
-        if (how == BW_MULTIPLY)                              \
-            return a * b;                                    \
-        const int keep = how == BW_LARGER ? a >= b : a <= b; \
-        return keep || a != a ? a : b; /* NOLINT: a NaN */   \
-    }
-
-DEFINE_OPERATE(operate_float, float)
-DEFINE_OPERATE(operate_double, double)
-DEFINE_OPERATE(operate_unsigned, bw_u64)
-DEFINE_OPERATE(operate_signed, long)
-
-/* Sums and products are taken as unsigned, where wrapping is defined. */
-INLINE bw_u64 operate_integer(unsigned how, int is_signed, unsigned bits, bw_u64 a, bw_u64 b)
-{
-    const unsigned spare = 64 - bits;
-    if (!is_signed || how <= BW_MULTIPLY)
-        return operate_unsigned(how, a, b) << spare >> spare;
-    const long other = (long)(b << spare) >> spare;
-    return (bw_u64)operate_signed(how, (long)(a << spare) >> spare, other) << spare >> spare;
-}
-
-/* One element of any type, in the low bits. */
-INLINE bw_u64 operate(unsigned type, unsigned how, bw_u64 a, bw_u64 b)
-{
-    if (type == BW_FLOAT64)
-        return narrow_double(operate_double(how, double_of(a), double_of(b)));
-    if (!BW_IS_FLOAT(type))
-        return operate_integer(how, type % 2 == 0, 8 * BW_TYPE_BYTES(type), a, b);
-#ifdef SUMS_MAKE_ONE_NAN
-    if (type == BW_FLOAT32 && how == BW_ADD)
-        return float_bits(float_of(a) + float_of(b));
-#endif
-    return narrow(type, operate_float(how, widen(type, a), widen(type, b)));
 }
 
 INLINE bw_u64 half_of_vector(vector16 vector, unsigned which)
@@ -132,38 +124,83 @@ INLINE vector16 vector_of(bw_u64 low, bw_u64 high)
     return vector;
 }
 
-/* Every element of a word, with its like in `b`, or if `uniform`, with the whole of `b`. */
-INLINE bw_u64 operate_word(unsigned type, unsigned how, bw_u64 a, bw_u64 b, int uniform)
+/* Every outcome is computed, which is cheaper than a branch. Comparisons look at the keys, and of
+ * two zeros choose `b`, as the CPU does. */
+#define DEFINE_OPERATE(name, type)                                         \
+    INLINE type name(unsigned how, type a, type b, type a_key, type b_key) \
+    {                                                                      \
+        const type sum = a + b;                                            \
+        const type product = a * b;                                        \
+        const type computed = how == BW_ADD ? sum : product;               \
+        const int wins = how == BW_LARGER ? a_key > b_key : a_key < b_key; \
+        const int is_nan = a != a; /* NOLINT: a NaN */                     \
+        const type best = wins | is_nan ? a : b;                           \
+        return how <= BW_MULTIPLY ? computed : best;                       \
+    }
+
+DEFINE_OPERATE(operate_float, float)
+DEFINE_OPERATE(operate_double, double)
+DEFINE_OPERATE(operate_unsigned, unsigned)
+DEFINE_OPERATE(operate_unsigned_long, bw_u64)
+
+/* The elements of a 32-bit word. `type` is a constant, which for integers gives only the size.
+ * Integers are taken as unsigned, where wrapping is defined, and compared with the sign flipped. */
+INLINE unsigned operate_word(unsigned type, unsigned how, unsigned is_signed, unsigned a,
+                             unsigned b)
 {
     const unsigned bits = 8 * BW_TYPE_BYTES(type);
-    const bw_u64 mask = ~0UL >> (64 - bits);
-    bw_u64 result = 0;
-    for (unsigned at = 0; at < 64; at += bits)
-        result |= operate(type, how, a >> at & mask, uniform ? b : b >> at & mask) << at;
+    const unsigned mask = ~0U >> (32 - bits);
+    const unsigned sign = is_signed << (bits - 1);
+    unsigned result = 0;
+    EACH_BELOW (i, 32 / bits) {
+        const unsigned x = a >> i * bits & mask;
+        const unsigned y = b >> i * bits & mask;
+        const float u = widen(type, x);
+        const float v = widen(type, y);
+        const unsigned element = BW_IS_FLOAT(type)
+                                     ? narrow(type, operate_float(how, u, v, u, v))
+                                     : operate_unsigned(how, x, y, x ^ sign, y ^ sign) & mask;
+        result |= element << i * bits;
+    }
     return result;
 }
 
-INLINE vector16 operate_vector(unsigned type, unsigned how, vector16 a, vector16 b, int uniform)
+INLINE bw_u64 operate_long(unsigned type, unsigned how, bw_u64 a, bw_u64 b)
 {
-    return vector_of(operate_word(type, how, half_of_vector(a, 0), half_of_vector(b, 0), uniform),
-                     operate_word(type, how, half_of_vector(a, 1), half_of_vector(b, 1), uniform));
+    const bw_u64 sign = (bw_u64)(type == BW_INT64) << 63;
+    const double u = double_of(a);
+    const double v = double_of(b);
+    if (type == BW_FLOAT64)
+        return narrow_double(operate_double(how, u, v, u, v));
+    return operate_unsigned_long(how, a, b, a ^ sign, b ^ sign);
 }
 
-/* The compiler makes a version for each type that training uses, and one for all the rest. */
-OUTLINE vector16 operate_any(unsigned type, unsigned how, vector16 a, vector16 b, int uniform)
+/* The loop passes the four words through one copy of the code, which the driver has to compile. */
+INLINE vector16 operate_words(unsigned type, unsigned how, unsigned is_signed, vector16 a,
+                              vector16 b)
+{
+    EACH_ROLLED (i, 4) {
+        a = (vector16){a[1], a[2], a[3], operate_word(type, how, is_signed, a[0], b[0])};
+        b = (vector16){b[1], b[2], b[3], 0};
+    }
+    return a;
+}
+
+/* Each element of `a` with its like in `b`, by any operator but an average. */
+OUTLINE vector16 operate(unsigned type, unsigned how, vector16 a, vector16 b)
 {
     if (type == BW_FLOAT32)
-        return operate_vector(BW_FLOAT32, how, a, b, uniform);
+        return operate_words(BW_FLOAT32, how, 0, a, b);
     if (type == BW_BFLOAT16)
-        return operate_vector(BW_BFLOAT16, how, a, b, uniform);
+        return operate_words(BW_BFLOAT16, how, 0, a, b);
     if (type == BW_FLOAT16)
-        return operate_vector(BW_FLOAT16, how, a, b, uniform);
-    return operate_vector(type, how, a, b, uniform);
-}
-
-INLINE vector16 scaled(unsigned type, vector16 a, bw_u64 factor)
-{
-    return operate_any(type, BW_MULTIPLY, a, vector_of(factor, factor), 1);
+        return operate_words(BW_FLOAT16, how, 0, a, b);
+    if (type <= BW_UINT8)
+        return operate_words(BW_UINT8, how, type == BW_INT8, a, b);
+    if (type <= BW_UINT32)
+        return operate_words(BW_UINT32, how, type == BW_INT32, a, b);
+    return vector_of(operate_long(type, how, half_of_vector(a, 0), half_of_vector(b, 0)),
+                     operate_long(type, how, half_of_vector(a, 1), half_of_vector(b, 1)));
 }
 
 /* Up to sixteen bytes at any address. Those that are left out read as 0. */
@@ -205,10 +242,17 @@ INLINE void store_some(GLOBAL unsigned char *to, unsigned bytes, vector16 vector
         store_ragged(to, bytes, vector);
 }
 
-INLINE bw_u64 factor_of(unsigned type, bw_u64 factor, bw_u64 factor_at)
+/* The task's factor in every element of a word, or 0 if no operand is scaled. */
+INLINE bw_u64 factors_of(const SHARED struct bw_task *task)
 {
-    const unsigned bytes = BW_TYPE_BYTES(type);
-    if (!factor_at)
-        return factor;
-    return half_of_vector(load_ragged(readable(factor_at, bytes), bytes), 0);
+    if (!task->scaled)
+        return 0;
+    const unsigned bytes = BW_TYPE_BYTES(task->arithmetic.type);
+    bw_u64 factors = task->arithmetic.factor & ~0UL >> (64 - 8 * bytes);
+    if (task->arithmetic.factor_at)
+        factors =
+            half_of_vector(load_ragged(readable(task->arithmetic.factor_at, bytes), bytes), 0);
+    for (unsigned bits = 8 * bytes; bits < 64; bits *= 2)
+        factors |= factors << bits;
+    return factors;
 }

@@ -1,15 +1,5 @@
-/* Sums and averages of floats, and a task's arithmetic on one vector. See task.h for rounding. */
+/* A task's arithmetic on one vector of each operand. See task.h for rounding. */
 
-/* A vector's elements so far. `type` is a constant, so unused fields cost nothing. */
-struct sum {
-    float singles[8];
-    double doubles[2];
-    vector16 first;   /* the first operand */
-    vector16 differs; /* the bits in which any other differs from it */
-};
-
-/* The compiler unrolls a loop before it inlines the caller's constants, so the bound is fixed. */
-#define EACH_BELOW(i, count) UNROLL for (unsigned(i) = 0; (i) < 8; (i)++) if ((i) < (count))
 #define EACH_ELEMENT(i, type) EACH_BELOW (i, 16 / BW_TYPE_BYTES(type))
 
 INLINE bw_u64 element_in(unsigned type, vector16 vector, unsigned i)
@@ -35,141 +25,225 @@ INLINE int is_finite(unsigned type, bw_u64 element)
                               : ((unsigned)element & 0x7F800000) != 0x7F800000;
 }
 
-/* What weights are multiplied by at the first try. */
-INLINE float usual_scale(unsigned type)
+/* A weighted sum of vectors of floats. `type` is a constant, so unused fields cost nothing. */
+struct sum {
+    float singles[8];
+    double doubles[2];
+    vector16 in_all; /* the bits that are set in every operand */
+    vector16 in_any;
+};
+
+/* Adding to -0 changes no number, not even a zero's sign. */
+INLINE struct sum empty_sum(void)
 {
-    return BW_TYPE_BYTES(type) == 2 ? BW_SHRINK : 1;
+    const struct sum sum = {{-0.0F, -0.0F, -0.0F, -0.0F, -0.0F, -0.0F, -0.0F, -0.0F},
+                            {-0.0, -0.0},
+                            {~0U, ~0U, ~0U, ~0U},
+                            {0, 0, 0, 0}};
+    return sum;
 }
 
-INLINE void add_to_sum(unsigned type, int averages, struct sum *sum, vector16 operand, float weight,
-                       int is_first)
+INLINE float add_product(unsigned type, float sum, float term, float weight)
 {
-    if (is_first)
-        *sum = (struct sum){.first = operand};
-    sum->differs |= operand ^ sum->first;
+#ifdef multiply_add
+    if (type == BW_BFLOAT16) /* whose product with a weight is exact, so fusing changes no bit */
+        return multiply_add(term, weight, sum);
+#endif
+    (void)type;
+    return sum + term * weight;
+}
+
+INLINE void add_to_sum(unsigned type, struct sum *sum, vector16 operand, float weight)
+{
+    sum->in_all &= operand;
+    sum->in_any |= operand;
     EACH_ELEMENT (i, type) {
-        if (type == BW_FLOAT64) {
-            double term = double_of(element_in(type, operand, i));
-            term = averages ? term * weight : term;
-            sum->doubles[i] = is_first ? term : sum->doubles[i] + term;
-        } else {
-            float term = widen(type, element_in(type, operand, i));
-            term = averages ? term * weight : term;
-            sum->singles[i] = is_first ? term : sum->singles[i] + term;
+        const bw_u64 element = element_in(type, operand, i);
+        if (type == BW_FLOAT64)
+            sum->doubles[i] += double_of(element) * weight;
+        else
+            sum->singles[i] = add_product(type, sum->singles[i], widen(type, element), weight);
+    }
+}
+
+/* Ends any sum, with a `reciprocal` of 1, or an average of 16-bit floats. */
+INLINE vector16 end_sum(unsigned type, const struct sum *sum, float reciprocal)
+{
+    vector16 result = {0, 0, 0, 0};
+    EACH_ELEMENT (i, type)
+        result = with_element(type, result, i, narrow_sum(type, sum->singles[i] * reciprocal));
+    return result;
+}
+
+/*
+ * sum / total, without a division's branches. `total` is an integer of at most 2^19, so the first
+ * quotient's remainder is exact, and the corrected quotient errs far less than a normal one can lie
+ * from a tie. A subnormal one can be a tie, so that sets `redo`. The sign of -0 is lost, but only
+ * equal operands add up to it.
+ */
+INLINE float divide_quickly(float sum, float total, float reciprocal, int *redo)
+{
+#ifdef multiply_add
+    const float rough = sum * reciprocal;
+    const float remainder = multiply_add(-rough, total, sum);
+    *redo |= (__builtin_fabsf(rough) < 0x1p-125F) & (remainder != 0);
+    return multiply_add(remainder, reciprocal, rough);
+#else
+    (void)reciprocal;
+    (void)redo;
+    return sum / total;
+#endif
+}
+
+/* Ends an average of wider floats. It sets `redo` if an element needs shrunk weights, or with the
+ * constant `quickly`, a true division. */
+INLINE vector16 end_average(unsigned type, int quickly, const struct sum *sum, float total,
+                            float reciprocal, int *redo)
+{
+    vector16 result = {0, 0, 0, 0};
+    EACH_ELEMENT (i, type) {
+        bw_u64 quotient;
+        if (type == BW_FLOAT64)
+            quotient = narrow_double(sum->doubles[i] / total);
+        else if (quickly)
+            quotient = float_bits(divide_quickly(sum->singles[i], total, reciprocal, redo));
+        else
+            quotient = narrow_sum(type, sum->singles[i] / total);
+        const int finite = is_finite(type, quotient);
+        const bw_u64 common = element_in(type, sum->in_all, i);
+        const int equal = common == element_in(type, sum->in_any, i);
+        *redo |= !finite;
+        result = with_element(type, result, i, equal & (finite | quickly) ? common : quotient);
+    }
+    return result;
+}
+
+INLINE int is_copy(const SHARED struct bw_task *task)
+{
+    return task->operand_count == 1 && !task->scaled;
+}
+
+INLINE int is_averaging(const SHARED struct bw_task *task)
+{
+    return task->arithmetic.combine == BW_AVERAGE;
+}
+
+/* An average's weights are multiplied by `scale`. A sum's are 1. */
+INLINE float weight_of(const SHARED struct bw_task *task, unsigned operand, float scale)
+{
+    return is_averaging(task) ? task->weights[operand] * scale : 1;
+}
+
+/* What the weighted sum is divided by. */
+INLINE float total_weight(const SHARED struct bw_task *task, float scale)
+{
+    unsigned total = 0;
+    if (!is_averaging(task))
+        return 1;
+    EACH_ROLLED (k, task->operand_count)
+        total += task->weights[k];
+    return total * scale;
+}
+
+INLINE struct sum sum_of(unsigned type, const SHARED struct bw_task *task, const vector16 *operands,
+                         float scale)
+{
+    struct sum sum = empty_sum();
+    EACH_ROLLED (k, task->operand_count)
+        add_to_sum(type, &sum, operands[k], weight_of(task, k, scale));
+    return sum;
+}
+
+/* A sum or an average of 16-bit floats. */
+INLINE vector16 sum_halves(unsigned type, const SHARED struct bw_task *task,
+                           const vector16 *operands)
+{
+    const struct sum sum = sum_of(type, task, operands, BW_SHRINK);
+    return end_sum(type, &sum, 1 / total_weight(task, BW_SHRINK));
+}
+
+/* An average of 32-bit or 64-bit floats. A second pass replaces what the first left not finite. */
+INLINE vector16 average_wide(unsigned type, const SHARED struct bw_task *task,
+                             const vector16 *operands)
+{
+    vector16 result = {~0U, ~0U, ~0U, ~0U};
+    EACH_ROLLED (pass, 2) {
+        const float scale = pass ? BW_SHRINK : 1;
+        const struct sum sum = sum_of(type, task, operands, scale);
+        int redo = 0;
+        const vector16 next = end_average(type, 0, &sum, total_weight(task, scale), 0, &redo);
+        const vector16 last = result;
+        result = vector_of(0, 0);
+        EACH_ELEMENT (i, type) {
+            const bw_u64 kept = element_in(type, last, i);
+            result = with_element(type, result, i,
+                                  is_finite(type, kept) ? kept : element_in(type, next, i));
         }
-    }
-}
-
-/* `total` is the sum of the weights. Dividing by a power of two is exactly a product. */
-INLINE void divide_sum(unsigned type, struct sum *sum, float total)
-{
-    const float reciprocal = 1 / total;
-    if (BW_TYPE_BYTES(type) == 2 || !(float_bits(total) << 9)) {
-        EACH_HELD (i, 8)
-            sum->singles[i] *= reciprocal;
-        EACH_HELD (i, 2)
-            sum->doubles[i] *= reciprocal;
-    } else if (type == BW_FLOAT32) {
-        EACH_HELD (i, 4)
-            sum->singles[i] /= total;
-    } else {
-        EACH_HELD (i, 2)
-            sum->doubles[i] /= total;
-    }
-}
-
-/* It sets `redo` if an element has to be computed again with shrunk weights. */
-INLINE vector16 end_sum(unsigned type, int averages, struct sum *sum, float total, int *redo)
-{
-    const int guards = averages && BW_TYPE_BYTES(type) > 2;
-    vector16 result = {0, 0, 0, 0};
-    if (averages)
-        divide_sum(type, sum, total);
-    EACH_ELEMENT (i, type) {
-        bw_u64 element =
-            type == BW_FLOAT64 ? narrow_double(sum->doubles[i]) : narrow(type, sum->singles[i]);
-        if (guards && !is_finite(type, element))
-            *redo = 1;
-        else if (guards && !element_in(type, sum->differs, i))
-            element = element_in(type, sum->first, i);
-        result = with_element(type, result, i, element);
+        if (!redo)
+            break;
     }
     return result;
 }
 
-/* One vector's result so far, for any operator but an average. It stays in registers. */
-struct fold {
-    struct sum sum; /* of 16-bit floats */
-    vector16 held;
-};
-
-INLINE void fold_in(unsigned type, unsigned how, struct fold *fold, vector16 next, int is_first)
+/* `factors` is from factors_of(). */
+INLINE void scale_operand(const SHARED struct bw_task *task, vector16 *operands, bw_u64 factors)
 {
-    if (is_first)
-        fold->held = next;
-    if (how == BW_ADD && type == BW_BFLOAT16)
-        add_to_sum(BW_BFLOAT16, 0, &fold->sum, next, 1, is_first);
-    else if (how == BW_ADD && type == BW_FLOAT16)
-        add_to_sum(BW_FLOAT16, 0, &fold->sum, next, 1, is_first);
-    else if (how == BW_ADD && type == BW_FLOAT32 && !is_first)
-        fold->held = operate_vector(BW_FLOAT32, BW_ADD, fold->held, next, 0);
-    else if (!is_first)
-        fold->held = operate_any(type, how, fold->held, next, 0);
+    if (task->scaled)
+        operands[task->scaled - 1] =
+            operate(task->arithmetic.type, BW_MULTIPLY, operands[task->scaled - 1],
+                    vector_of(factors, factors));
 }
 
-INLINE vector16 fold_out(unsigned type, unsigned how, struct fold *fold, unsigned operands)
+/* Any task but an average of integers, after scale_operand(). */
+OUTLINE vector16 combine_vectors(const SHARED struct bw_task *task, const vector16 *operands)
 {
-    int redo = 0;
-    if (how == BW_ADD && type == BW_BFLOAT16 && operands > 1)
-        return end_sum(BW_BFLOAT16, 0, &fold->sum, 1, &redo);
-    if (how == BW_ADD && type == BW_FLOAT16 && operands > 1)
-        return end_sum(BW_FLOAT16, 0, &fold->sum, 1, &redo);
-    return fold->held;
-}
-
-/* The same vector of each of an average's operands, scaled already. */
-struct operands {
-    vector16 vectors[BW_FAN];
-    float weights[BW_FAN];
-    unsigned count;
-};
-
-INLINE vector16 average_once(unsigned type, const struct operands *operands, float scale, int *redo)
-{
-    struct sum sum;
-    float total = operands->weights[0] * scale;
-    add_to_sum(type, 1, &sum, operands->vectors[0], total, 1);
-    for (unsigned k = 1; k < operands->count; k++) {
-        const float weight = operands->weights[k] * scale;
-        add_to_sum(type, 1, &sum, operands->vectors[k], weight, 0);
-        total += weight;
-    }
-    return end_sum(type, 1, &sum, total, redo);
-}
-
-INLINE vector16 average_of(unsigned type, const struct operands *operands)
-{
-    int redo = 0;
-    const vector16 usual = average_once(type, operands, usual_scale(type), &redo);
-    if (!redo)
-        return usual;
-    const vector16 shrunk = average_once(type, operands, BW_SHRINK, &redo);
-    vector16 result = {0, 0, 0, 0};
-    EACH_ELEMENT (i, type) {
-        const bw_u64 element = element_in(type, usual, i);
-        result = with_element(type, result, i,
-                              is_finite(type, element) ? element : element_in(type, shrunk, i));
-    }
+    const unsigned type = task->arithmetic.type;
+    const unsigned how = task->arithmetic.combine;
+    vector16 result = operands[0];
+    if (task->operand_count == 1)
+        return result;
+    if (type == BW_BFLOAT16 && (how == BW_ADD || how == BW_AVERAGE))
+        return sum_halves(BW_BFLOAT16, task, operands);
+    if (type == BW_FLOAT16 && (how == BW_ADD || how == BW_AVERAGE))
+        return sum_halves(BW_FLOAT16, task, operands);
+    if (type == BW_FLOAT32 && how == BW_AVERAGE)
+        return average_wide(BW_FLOAT32, task, operands);
+    if (how == BW_AVERAGE)
+        return average_wide(BW_FLOAT64, task, operands);
+    EACH_ROLLED (k, task->operand_count - 1U)
+        result = operate(type, how, result, operands[k + 1]);
     return result;
 }
 
-OUTLINE vector16 averaged(unsigned type, const struct operands *operands)
+INLINE vector16 sum_held(unsigned type, unsigned count, const vector16 operands[BW_FAN])
 {
-    if (type == BW_FLOAT32)
-        return average_of(BW_FLOAT32, operands);
-    if (type == BW_BFLOAT16)
-        return average_of(BW_BFLOAT16, operands);
-    if (type == BW_FLOAT16)
-        return average_of(BW_FLOAT16, operands);
-    return average_of(BW_FLOAT64, operands);
+    struct sum sum = empty_sum();
+    EACH_HELD (k, BW_FAN)
+        if (k < 2 || k < count)
+            add_to_sum(type, &sum, operands[k], 1);
+    return end_sum(type, &sum, 1);
+}
+
+/* One thread's vector of any task but an average of integers, with the bits that block_reduce()
+ * gives. Every index of `operands` is a constant, so the caller can keep them in registers. */
+INLINE vector16 reduce_vectors(const SHARED struct bw_task *task, const vector16 operands[BW_FAN])
+{
+    const unsigned type = task->arithmetic.type;
+    const unsigned count = task->operand_count;
+    if (is_copy(task))
+        return operands[0];
+    if (task->arithmetic.combine == BW_ADD && !task->scaled) {
+        if (type == BW_FLOAT32)
+            return sum_held(BW_FLOAT32, count, operands);
+        if (type == BW_BFLOAT16)
+            return sum_held(BW_BFLOAT16, count, operands);
+        if (type == BW_FLOAT16)
+            return sum_held(BW_FLOAT16, count, operands);
+    }
+    vector16 in_memory[BW_FAN];
+    EACH_HELD (k, BW_FAN)
+        if (!k || k < count)
+            in_memory[k] = operands[k];
+    scale_operand(task, in_memory, factors_of(task));
+    return combine_vectors(task, in_memory);
 }

@@ -1,259 +1,237 @@
 /* A block doing a struct bw_task, or its share of one. */
 
-/* The task's memory as this thread reaches it. A result whose address is 0 is left out. */
-struct places {
-    const GLOBAL unsigned char *operands[BW_FAN];
-    GLOBAL unsigned char *results[BW_FAN];
-    unsigned result_count;
-};
-
-/* A block's bandwidth is set by the loads that it keeps in flight. So copies, and the commonest
- * sums, go in tiles that fill its registers, with no call and no check in the loop. */
-#define TILE_DEPTH 16
-
 #ifndef keep_loads_together
 #define keep_loads_together() ((void)0)
 #endif
 
-#define LOAD_TILE(held, depth, from, i) \
-    EACH_HELD (k, depth)                \
-    (held)[k] = ((const GLOBAL vector16 *)(from) + (i))[k * thread_count()]
+/* The block's part of a task. On a GPU an address is a pointer, so the threads read each from the
+ * task when they need it. The simulator has to look them up, and does so once. */
+struct part {
+    const SHARED struct bw_task *task;
+    bw_u64 start;
+    unsigned bytes;
+#ifndef __OPENCL_C_VERSION__
+    const unsigned char *operands[BW_FAN];
+    unsigned char *results[BW_FAN];
+#endif
+};
 
-#define STORE_TILE(held, depth, places, i)                               \
-    for (unsigned result = 0; result < (places)->result_count; result++) \
-        EACH_HELD (k, depth)                                             \
-    ((GLOBAL vector16 *)(places)->results[result] + (i))[k * thread_count()] = (held)[k]
+#ifdef __OPENCL_C_VERSION__
+#define OPERAND(part, k) ((const GLOBAL unsigned char *)(part)->task->operands[k] + (part)->start)
+#define RESULT(part, k) ((GLOBAL unsigned char *)(part)->task->results[k] + (part)->start)
+#define open_part(part) ((void)0)
+#define close_part(part) ((void)0)
+#else
+#define OPERAND(part, k) ((part)->operands[k])
+#define RESULT(part, k) ((part)->results[k])
 
-/* Returns how many of the vectors it has done. */
-INLINE unsigned spread_tiles(const struct places *places, unsigned count)
+INLINE void open_part(struct part *part)
 {
-    const unsigned tile = TILE_DEPTH * thread_count();
-    const unsigned whole = count / tile * tile;
-    for (unsigned i = thread_index(); i < whole; i += tile) {
-        vector16 held[TILE_DEPTH];
-        LOAD_TILE(held, TILE_DEPTH, places->operands[0], i);
-        STORE_TILE(held, TILE_DEPTH, places, i);
+    for (unsigned k = 0; k < part->task->result_count; k++)
+        if (part->task->results[k])
+            part->results[k] = writable(part->task->results[k] + part->start, part->bytes);
+    for (unsigned k = 0; k < part->task->operand_count; k++)
+        part->operands[k] = readable(part->task->operands[k] + part->start, part->bytes);
+}
+
+INLINE void close_part(const struct part *part)
+{
+    for (unsigned k = 0; k < part->task->result_count; k++)
+        if (part->task->results[k])
+            written(part->task->results[k] + part->start, part->bytes);
+}
+#endif
+
+/* This thread's vectors from number `first` to before `end`, one at a time. They may be at any
+ * address, and the part's last may be short. */
+INLINE void reduce_singly(const struct part *part, bw_u64 factors, unsigned first, unsigned end)
+{
+    const SHARED struct bw_task *task = part->task;
+    for (unsigned i = first + thread_index(); i < end; i += thread_count()) {
+        const unsigned at = 16 * i;
+        const unsigned some = lesser(part->bytes - at, 16);
+        vector16 operands[BW_FAN];
+        EACH_ROLLED (k, task->operand_count)
+            operands[k] = load_some(OPERAND(part, k) + at, some);
+        scale_operand(task, operands, factors);
+        const vector16 result = combine_vectors(task, operands);
+        EACH_ROLLED (k, task->result_count)
+            if (task->results[k])
+                store_some(RESULT(part, k) + at, some, result);
     }
-    return whole;
 }
 
-INLINE void load_held(vector16 *held, unsigned depth, const GLOBAL unsigned char *from, unsigned i,
-                      unsigned count)
+/*
+ * A block's bandwidth is set by the loads that it keeps in flight. So each thread loads a tile of
+ * 8 rows of 2 vectors before it uses any. The rows form groups of 1, 2, 4 or 8: the fewest that
+ * give each operand a row. A group covers the next 2 vectors a thread of every operand, and its
+ * result replaces its last row. One copy of the code thus serves any number of operands, with one
+ * trip to memory for a tile. Rows that have no operand, and vectors past the end, are left out.
+ */
+#define TILE_ROWS BW_FAN
+#define TILE_COLUMNS 2U
+
+struct tile {
+    vector16 held[TILE_ROWS][TILE_COLUMNS];
+    unsigned operands;
+    unsigned shift; /* a group has 1 << shift rows */
+    unsigned first; /* the number in the part of the tile's first vector */
+    unsigned left;  /* the part's whole vectors from there on */
+};
+
+INLINE unsigned last_in_group(const struct tile *tile)
 {
-    EACH_HELD (k, depth)
-        held[k] = ((const GLOBAL vector16 *)
-                       from)[i + k * thread_count() < count ? i + k * thread_count() : i];
+    return (1U << tile->shift) - 1;
 }
 
-INLINE void store_held(const vector16 *held, unsigned depth, const struct places *places,
-                       unsigned i, unsigned count)
+INLINE int ends_group(const struct tile *tile, unsigned row)
 {
-    for (unsigned result = 0; result < places->result_count; result++) {
-        GLOBAL vector16 *to = (GLOBAL vector16 *)places->results[result];
-        EACH_HELD (k, depth)
-            if (i + k * thread_count() < count)
-                to[i + k * thread_count()] = held[k];
-    }
+    return (row % 2 || !tile->shift) && (row & last_in_group(tile)) == last_in_group(tile);
 }
 
-INLINE void load_scaled(vector16 *held, const SHARED struct bw_task *task,
-                        const struct places *places, unsigned operand, bw_u64 factor, unsigned i,
-                        unsigned count)
+/* How many vectors after the tile's first the block's share of a row begins. */
+INLINE unsigned row_offset(const struct tile *tile, unsigned row)
 {
-    load_held(held, DEPTH, places->operands[operand], i, count);
-    if (task->scaled == operand + 1)
-        EACH_HELD (k, DEPTH)
-            held[k] = scaled(task->arithmetic.type, held[k], factor);
+    return (row >> tile->shift) * TILE_COLUMNS * thread_count();
 }
 
-INLINE vector16 load_operand(const SHARED struct bw_task *task, const struct places *places,
-                             bw_u64 factor, unsigned operand, unsigned at, unsigned bytes)
+INLINE int in_part(const struct tile *tile, unsigned row, unsigned column)
 {
-    const vector16 value = load_some(places->operands[operand] + at, bytes);
-    return task->scaled == operand + 1 ? scaled(task->arithmetic.type, value, factor) : value;
+    return (int)(row_offset(tile, row) + column * thread_count()) <
+           (int)(tile->left - thread_index());
 }
 
-INLINE void store_results(const struct places *places, unsigned at, unsigned bytes, vector16 value)
+INLINE void load_tile(const struct part *part, struct tile *tile)
 {
-    for (unsigned result = 0; result < places->result_count; result++)
-        store_some(places->results[result] + at, bytes, value);
-}
-
-/* These two take up to sixteen bytes at any address. */
-INLINE void combine_some(const SHARED struct bw_task *task, const struct places *places,
-                         bw_u64 factor, unsigned at, unsigned bytes)
-{
-    const unsigned type = task->arithmetic.type;
-    const unsigned how = task->arithmetic.combine;
-    struct fold fold = {0};
-    for (unsigned k = 0; k < task->operand_count; k++)
-        fold_in(type, how, &fold, load_operand(task, places, factor, k, at, bytes), !k);
-    store_results(places, at, bytes, fold_out(type, how, &fold, task->operand_count));
-}
-
-OUTLINE void average_some(const SHARED struct bw_task *task, const struct places *places,
-                          bw_u64 factor, unsigned at, unsigned bytes)
-{
-    struct operands operands;
-    operands.count = task->operand_count;
-    for (unsigned k = 0; k < operands.count; k++) {
-        operands.vectors[k] = load_operand(task, places, factor, k, at, bytes);
-        operands.weights[k] = task->weights[k];
-    }
-    store_results(places, at, bytes, averaged(task->arithmetic.type, &operands));
-}
-
-/* For sums that may be rounded after each operand. */
-INLINE unsigned add_tiles(unsigned type, unsigned operands, const struct places *places,
-                          unsigned count)
-{
-    const unsigned tile = TILE_DEPTH / 2 * thread_count();
-    const unsigned whole = count / tile * tile;
-    for (unsigned i = thread_index(); i < whole; i += tile) {
-        vector16 held[TILE_DEPTH / 2];
-        vector16 next[TILE_DEPTH / 2];
-        LOAD_TILE(held, TILE_DEPTH / 2, places->operands[0], i);
-        for (unsigned operand = 1; operand < operands; operand++) {
-            LOAD_TILE(next, TILE_DEPTH / 2, places->operands[operand], i);
-            if (type != BW_FLOAT32) /* whose loads stay together unasked, and faster */
-                keep_loads_together();
-            EACH_HELD (k, TILE_DEPTH / 2)
-                held[k] = operate_vector(type, BW_ADD, held[k], next[k], 0);
+    EACH_HELD (row, TILE_ROWS) {
+        const unsigned operand = row & last_in_group(tile);
+        const int present = operand < tile->operands;
+        const GLOBAL vector16 *from =
+            (const GLOBAL vector16 *)OPERAND(part, present ? operand : 0) +
+            (tile->first + thread_index());
+        EACH_HELD (column, TILE_COLUMNS) {
+            tile->held[row][column] = vector_of(0, 0);
+            if (present & in_part(tile, row, column))
+                tile->held[row][column] = (from + row_offset(tile, row))[column * thread_count()];
         }
-        STORE_TILE(held, TILE_DEPTH / 2, places, i);
     }
-    return whole;
+    keep_loads_together();
 }
 
-/* Adds operands `operand` and, if there is one, the next, which are in flight together. */
-INLINE void add_pair(unsigned type, int averages, const SHARED struct bw_task *task,
-                     const struct places *places, bw_u64 factor, unsigned operand, unsigned i,
-                     unsigned count, struct sum *sums, float *total)
+INLINE void store_tile(const struct part *part, const struct tile *tile)
 {
-    const int paired = operand == 0 || operand + 1 < task->operand_count;
-    vector16 terms[2][DEPTH] = {0};
-    load_held(terms[0], DEPTH, places->operands[operand], i, count);
-    if (paired)
-        load_held(terms[1], DEPTH, places->operands[operand + 1], i, count);
-    EACH_HELD (which, 2) {
-        if (which && !paired)
+    EACH_ROLLED (k, part->task->result_count) {
+        if (!part->task->results[k])
+            continue;
+        GLOBAL vector16 *to = (GLOBAL vector16 *)RESULT(part, k) + (tile->first + thread_index());
+        EACH_HELD (row, TILE_ROWS)
+            EACH_HELD (column, TILE_COLUMNS)
+                if (ends_group(tile, row) & in_part(tile, row, column))
+                    (to + row_offset(tile, row))[column * thread_count()] = tile->held[row][column];
+    }
+}
+
+/* The commonest tasks have loops of their own, in which the tile's shape is a constant: a copy, and
+ * a ring's sum of two operands. */
+INLINE void copy_or_add_tiles(const struct part *part, unsigned type, unsigned operands,
+                              unsigned vectors)
+{
+    struct tile tile = {.operands = operands, .shift = operands - 1};
+    for (; tile.first < vectors; tile.first += row_offset(&tile, TILE_ROWS)) {
+        tile.left = vectors - tile.first;
+        load_tile(part, &tile);
+        EACH_BELOW (pair, operands == 2 ? TILE_ROWS / 2U : 0)
+            EACH_HELD (column, TILE_COLUMNS) {
+                struct sum sum = empty_sum();
+                add_to_sum(type, &sum, tile.held[2 * pair][column], 1);
+                add_to_sum(type, &sum, tile.held[2 * pair + 1][column], 1);
+                tile.held[2 * pair + 1][column] = end_sum(type, &sum, 1);
+            }
+        store_tile(part, &tile);
+    }
+}
+
+/* Sums or averages each group. False if an average has to be computed again. */
+INLINE int sum_tile(unsigned type, int averages, const SHARED struct bw_task *task,
+                    struct tile *tile, float total, float reciprocal)
+{
+    const int halves = type != BW_FLOAT32;
+    struct sum sums[TILE_COLUMNS] = {empty_sum(), empty_sum()};
+    int redo = 0;
+    EACH_HELD (row, TILE_ROWS) {
+        const unsigned operand = row & last_in_group(tile);
+        if (row_offset(tile, row) >= tile->left)
+            continue;
+        if (operand < tile->operands) {
+            const float weight = averages ? weight_of(task, operand, halves ? BW_SHRINK : 1) : 1;
+            EACH_HELD (column, TILE_COLUMNS)
+                add_to_sum(type, &sums[column], tile->held[row][column], weight);
+        }
+        if (row % 2 && ends_group(tile, row))
+            EACH_HELD (column, TILE_COLUMNS) {
+                tile->held[row][column] =
+                    averages && !halves
+                        ? end_average(type, 1, &sums[column], total, reciprocal, &redo)
+                        : end_sum(type, &sums[column], halves ? reciprocal : 1);
+                sums[column] = empty_sum();
+            }
+    }
+    return !redo;
+}
+
+/* Scales an operand if the task does, and if `combines`, reduces each group. The tile goes through
+ * the thread's stack, where a loop can index it. */
+INLINE void reduce_on_stack(const SHARED struct bw_task *task, struct tile *tile, bw_u64 factors,
+                            int combines)
+{
+    vector16 columns[TILE_COLUMNS][TILE_ROWS];
+    EACH_HELD (row, TILE_ROWS)
+        EACH_HELD (column, TILE_COLUMNS)
+            columns[column][row] = tile->held[row][column];
+    EACH_ROLLED (i, TILE_ROWS * TILE_COLUMNS >> tile->shift) {
+        const unsigned row = i / TILE_COLUMNS << tile->shift;
+        vector16 *group = &columns[i % TILE_COLUMNS][row];
+        if (!in_part(tile, row, i % TILE_COLUMNS))
             break;
-        if (!averages && task->scaled == operand + which + 1)
-            EACH_HELD (k, DEPTH)
-                terms[which][k] = operate_vector(type, BW_MULTIPLY, terms[which][k],
-                                                 vector_of(factor, factor), 1);
-        const float weight = averages ? task->weights[operand + which] * usual_scale(type) : 1;
-        EACH_HELD (k, DEPTH)
-            add_to_sum(type, averages, &sums[k], terms[which][k], weight, !operand && !which);
-        *total += weight;
+        scale_operand(task, group, factors);
+        if (combines)
+            group[last_in_group(tile)] = combine_vectors(task, group);
     }
+    EACH_HELD (row, TILE_ROWS)
+        EACH_HELD (column, TILE_COLUMNS)
+            tile->held[row][column] = columns[column][row];
 }
 
-/* Sums or averages the vectors of at least two operands, and rounds once. */
-INLINE void sum_type(unsigned type, int averages, const SHARED struct bw_task *task,
-                     const struct places *places, bw_u64 factor, unsigned count)
+INLINE void reduce_tiles(const struct part *part, bw_u64 factors, unsigned vectors)
 {
-    const unsigned operands = task->operand_count;
-    const int in_tiles = type == BW_FLOAT32 || (type == BW_BFLOAT16 && operands == 2);
-    const unsigned first =
-        in_tiles && !averages && !task->scaled ? add_tiles(type, operands, places, count) : 0;
-    for (unsigned i = first + thread_index(); i < count; i += DEPTH * thread_count()) {
-        struct sum sums[DEPTH];
-        float total = 0;
-        add_pair(type, averages, task, places, factor, 0, i, count, sums, &total);
-        for (unsigned operand = 2; operand < operands; operand += 2)
-            add_pair(type, averages, task, places, factor, operand, i, count, sums, &total);
-        vector16 held[DEPTH];
-        int redo = 0;
-        EACH_HELD (k, DEPTH)
-            held[k] = end_sum(type, averages, &sums[k], total, &redo);
-        if (redo)
-            for (unsigned k = i; k < lesser(i + DEPTH * thread_count(), count); k += thread_count())
-                average_some(task, places, factor, 16 * k, 16);
-        else
-            store_held(held, DEPTH, places, i, count);
-    }
-}
-
-INLINE void sum_floats(int averages, const SHARED struct bw_task *task, const struct places *places,
-                       bw_u64 factor, unsigned count)
-{
-    if (task->arithmetic.type == BW_FLOAT32)
-        sum_type(BW_FLOAT32, averages, task, places, factor, count);
-    else if (task->arithmetic.type == BW_BFLOAT16)
-        sum_type(BW_BFLOAT16, averages, task, places, factor, count);
-    else if (task->arithmetic.type == BW_FLOAT16)
-        sum_type(BW_FLOAT16, averages, task, places, factor, count);
-    else if (averages)
-        sum_type(BW_FLOAT64, 1, task, places, factor, count);
-}
-
-INLINE void average_floats(const SHARED struct bw_task *task, const struct places *places,
-                           bw_u64 factor, unsigned vectors, unsigned bytes)
-{
-    sum_floats(1, task, places, factor, vectors);
-    for (unsigned at = 16 * (vectors + thread_index()); at < bytes; at += 16 * thread_count())
-        average_some(task, places, factor, at, lesser(bytes - at, 16));
-}
-
-INLINE void combine_vectors(int averages, const SHARED struct bw_task *task,
-                            const struct places *places, bw_u64 factor, unsigned count)
-{
+    const SHARED struct bw_task *task = part->task;
     const unsigned type = task->arithmetic.type;
-    const unsigned how = task->arithmetic.combine;
     const unsigned operands = task->operand_count;
-    if (!averages && operands > 1 && how == BW_ADD && BW_IS_FLOAT(type) && type != BW_FLOAT64) {
-        sum_floats(0, task, places, factor, count);
-        return;
+    const int sums = operands > 1 && BW_IS_FLOAT(type) && type != BW_FLOAT64 &&
+                     (task->arithmetic.combine == BW_ADD || is_averaging(task));
+    const float total = total_weight(task, type == BW_FLOAT32 ? 1 : BW_SHRINK);
+    const float reciprocal = 1 / total;
+    struct tile tile = {.operands = operands, .shift = operands > 4 ? 3 : operands > 2 ? 2 : 1};
+    for (; tile.first < vectors; tile.first += row_offset(&tile, TILE_ROWS)) {
+        int done = 1;
+        tile.left = vectors - tile.first;
+        load_tile(part, &tile);
+        if (task->scaled || !sums)
+            reduce_on_stack(task, &tile, factors, !sums);
+        if (sums && type == BW_BFLOAT16)
+            sum_tile(BW_BFLOAT16, 1, task, &tile, total, reciprocal);
+        else if (sums && type == BW_FLOAT16)
+            sum_tile(BW_FLOAT16, 1, task, &tile, total, reciprocal);
+        else if (sums && is_averaging(task))
+            done = sum_tile(BW_FLOAT32, 1, task, &tile, total, reciprocal);
+        else if (sums)
+            sum_tile(BW_FLOAT32, 0, task, &tile, total, reciprocal);
+        if (done)
+            store_tile(part, &tile);
+        else
+            reduce_singly(part, 0, tile.first,
+                          lesser(tile.first + row_offset(&tile, TILE_ROWS), vectors));
     }
-    const unsigned first = operands == 1 && !task->scaled ? spread_tiles(places, count) : 0;
-    for (unsigned i = first + thread_index(); i < count; i += DEPTH * thread_count()) {
-        vector16 held[DEPTH];
-        vector16 next[DEPTH];
-        load_scaled(held, task, places, 0, factor, i, count);
-        for (unsigned operand = 1; operand < operands; operand++) {
-            load_scaled(next, task, places, operand, factor, i, count);
-            EACH_HELD (k, DEPTH)
-                held[k] = operate_any(type, how, held[k], next[k], 0);
-        }
-        store_held(held, DEPTH, places, i, count);
-    }
-}
-
-/* `averages` says whether its arithmetic is an average of floats, and `start` is a multiple of 16.
- * False if the task has no result. */
-INLINE int block_perform(int averages, const SHARED struct bw_task *task, bw_u64 start,
-                         unsigned bytes)
-{
-    struct places places;
-    bw_u64 addresses = 0;
-    places.result_count = 0;
-    for (unsigned i = 0; i < task->result_count && bytes; i++) {
-        addresses |= task->results[i];
-        if (task->results[i])
-            places.results[places.result_count++] = writable(task->results[i] + start, bytes);
-    }
-    if (!places.result_count || !task->operand_count)
-        return 0;
-    for (unsigned i = 0; i < task->operand_count; i++) {
-        addresses |= task->operands[i];
-        places.operands[i] = readable(task->operands[i] + start, bytes);
-    }
-    const bw_u64 factor = task->scaled ? factor_of(task->arithmetic.type, task->arithmetic.factor,
-                                                   task->arithmetic.factor_at)
-                                       : 0;
-    const unsigned vectors = addresses & 15 ? 0 : bytes / 16;
-    if (averages && task->operand_count > 1) {
-        average_floats(task, &places, factor, vectors, bytes);
-    } else {
-        combine_vectors(averages, task, &places, factor, vectors);
-        for (unsigned at = 16 * (vectors + thread_index()); at < bytes; at += 16 * thread_count())
-            combine_some(task, &places, factor, at, lesser(bytes - at, 16));
-    }
-    for (unsigned i = 0; i < task->result_count; i++)
-        if (task->results[i])
-            written(task->results[i] + start, bytes);
-    return 1;
 }
 
 /* Adds an integer of up to 16 bytes to a sum of 128 bits. */
@@ -279,58 +257,72 @@ INLINE vector16 divide_integer(vector16 sum, unsigned divisor)
     return vector_of(negative ? -quotient : quotient, 0);
 }
 
-/* A task of an average of integers, which no fused stage has. */
-INLINE void block_average_integers(const SHARED struct bw_task *task, bw_u64 start, unsigned bytes)
+INLINE void average_integers(const SHARED struct bw_task *task, bw_u64 start, unsigned bytes)
 {
     const unsigned type = task->arithmetic.type;
     const unsigned size = BW_TYPE_BYTES(type);
     const unsigned wide = size * BW_WIDENING(type);
     const unsigned kept = task->divides ? size : wide;
-    const bw_u64 first = start / size;
-    const bw_u64 count = bytes / size;
-    struct places places;
-    for (unsigned k = 0; k < task->operand_count; k++) {
+    const unsigned shift = size == 8 ? 3 : size / 2;
+    const bw_u64 first = start >> shift;
+    const bw_u64 count = bytes >> shift;
+    const GLOBAL unsigned char *operands[BW_FAN];
+    GLOBAL unsigned char *results[BW_FAN];
+    EACH_ROLLED (k, task->operand_count) {
         const unsigned width = task->scaled == k + 1 ? size : wide;
-        places.operands[k] = readable(task->operands[k] + first * width, count * width);
+        operands[k] = readable(task->operands[k] + first * width, count * width);
     }
-    for (unsigned k = 0; k < task->result_count; k++)
-        places.results[k] = writable(task->results[k] + first * kept, count * kept);
+    EACH_ROLLED (k, task->result_count)
+        if (task->results[k])
+            results[k] = writable(task->results[k] + first * kept, count * kept);
     EACH_THREAD (i, count) {
         vector16 sum = {0, 0, 0, 0};
-        for (unsigned k = 0; k < task->operand_count; k++) {
+        EACH_ROLLED (k, task->operand_count) {
             const unsigned width = task->scaled == k + 1 ? size : wide;
-            sum = add_integer(sum, load_some(places.operands[k] + (bw_u64)i * width, width), width,
+            sum = add_integer(sum, load_ragged(operands[k] + (bw_u64)i * width, width), width,
                               width == wide || type % 2 == 0);
         }
         if (task->divides)
             sum = divide_integer(sum, task->arithmetic.divisor);
-        for (unsigned k = 0; k < task->result_count; k++)
-            store_some(places.results[k] + (bw_u64)i * kept, kept, sum);
+        EACH_ROLLED (k, task->result_count)
+            if (task->results[k])
+                store_ragged(results[k] + (bw_u64)i * kept, kept, sum);
     }
-    for (unsigned k = 0; k < task->result_count; k++)
-        written(task->results[k] + first * kept, count * kept);
+    EACH_ROLLED (k, task->result_count)
+        if (task->results[k])
+            written(task->results[k] + first * kept, count * kept);
 }
 
-KERNEL void byway_task(const struct bw_task_args args)
+/* Every thread of the block calls this, to do `bytes` of the task from `start`. A result whose
+ * address is 0 is left out. There is no barrier. */
+OUTLINE void block_reduce(const SHARED struct bw_task *task, bw_u64 start, unsigned bytes)
 {
-    SHARED union {
-        struct bw_task task;
-        bw_u64 words[sizeof(struct bw_task) / sizeof(bw_u64)];
-    } own;
-    if (!args.order)
+    bw_u64 results = 0;
+    unsigned operands = 0;
+    EACH_HELD (k, BW_FAN) {
+        results |= k < task->result_count ? task->results[k] : 0;
+        operands |= k < task->operand_count ? task->operands[k] : 0;
+    }
+    if (!bytes || !results || !task->operand_count)
         return;
-    const bw_u64 copy = args.order + block_index() % BW_TASK_COPIES *
-                                         (sizeof(struct bw_order_sheet) / BW_TASK_COPIES);
-    EACH_THREAD (i, sizeof own / sizeof(bw_u64))
-        own.words[i] = peek_flag(copy + i * sizeof(bw_u64));
-    block_any(0);
-    const bw_u64 share = BW_SPAN((own.task.bytes + block_count() - 1) / block_count());
-    const bw_u64 start = share * block_index();
-    const unsigned bytes = start < own.task.bytes ? lesser(share, own.task.bytes - start) : 0;
-    begin_copying(args.copying);
-    if (bytes && own.task.arithmetic.combine == BW_AVERAGE && own.task.scaled)
-        block_average_integers(&own.task, start, bytes);
+    if (is_averaging(task) && task->scaled) {
+        average_integers(task, start, bytes);
+        return;
+    }
+    struct part part = {.task = task, .start = start, .bytes = bytes};
+    open_part(&part);
+    const bw_u64 factors = factors_of(task);
+    const unsigned vectors = (results | operands | start) % 16 ? 0 : bytes / 16;
+    const int adds_two =
+        task->operand_count == 2 && !task->scaled && task->arithmetic.combine == BW_ADD;
+    if (is_copy(task))
+        copy_or_add_tiles(&part, BW_UINT8, 1, vectors);
+    else if (adds_two && task->arithmetic.type == BW_FLOAT32)
+        copy_or_add_tiles(&part, BW_FLOAT32, 2, vectors);
+    else if (adds_two && task->arithmetic.type == BW_BFLOAT16)
+        copy_or_add_tiles(&part, BW_BFLOAT16, 2, vectors);
     else
-        block_perform(BW_AVERAGES_FLOATS(own.task.arithmetic), &own.task, start, bytes);
-    end_copying(args.copying);
+        reduce_tiles(&part, factors, vectors);
+    reduce_singly(&part, factors, vectors, (bytes - 1) / 16 + 1);
+    close_part(&part);
 }

@@ -1,4 +1,5 @@
-/* The CPU's arithmetic, in every instruction set that this machine has, on any bits at all. */
+/* The CPU's arithmetic, in every instruction set that this machine has, on any bits at all; and the
+ * kernels' source, which must give the same bits. */
 #include <fenv.h>
 #include <math.h>
 #include <setjmp.h>
@@ -17,12 +18,39 @@
 #include <xmmintrin.h>
 #endif
 
+/* A target for the kernels. Unlike the simulator's, its blocks have several threads, which can run
+ * one after another since the arithmetic has no barrier, and it fuses products as GPUs do. */
+#define THREADS 3U
+static unsigned thread;
+
+typedef unsigned int vector16 __attribute__((vector_size(16), may_alias));
+#define GLOBAL
+#define SHARED
+#define INLINE static inline
+#define OUTLINE static
+#define UNROLL
+#define EACH_THREAD(i, count) for (unsigned(i) = thread; (i) < (count); (i) += THREADS)
+#define EACH_HELD(k, depth) for (unsigned(k) = 0; (k) < (depth); (k)++)
+#define thread_index() thread
+#define thread_count() THREADS
+#define readable(address, bytes) ((void *)(uintptr_t)(address))
+#define writable readable
+#define written(address, bytes) ((void)0)
+#define lesser bw_min
+#define multiply_add fmaf
+
+// clang-format off
+#include "device/kernels/arithmetic.cl"
+#include "device/kernels/sums.cl"
+#include "device/kernels/task.cl"
+// clang-format on
+
 #define ROOM 1024
 #define UNTOUCHED 0x5a
 
 static uint64_t drawn;
-static char operands[BW_FAN][ROOM + 16];
-static char results[BW_FAN][ROOM + 16];
+static _Alignas(16) char operands[BW_FAN][ROOM + 16];
+static _Alignas(16) char results[BW_FAN][ROOM + 16];
 
 static uint64_t draw(uint64_t below)
 {
@@ -53,12 +81,13 @@ static struct bw_task draw_task(byway_type type, size_t bytes)
     };
     task.scaled = draw(2) ? 0 : 1 + draw(task.operand_count);
     memset(results, UNTOUCHED, sizeof results);
+    size_t skew = draw(2) * size;
     for (unsigned k = 0; k < BW_FAN; k++) {
-        char *operand = operands[k] + draw(2) * size;
+        char *operand = operands[k] + draw(2) * skew;
         for (size_t i = 0; k < task.operand_count && i < bytes / size; i++)
             element_set(operand, type, i, draw_element(type));
         task.operands[k] = (uintptr_t)operand;
-        task.results[k] = (uintptr_t)(results[k] + draw(2) * size);
+        task.results[k] = (uintptr_t)(results[k] + draw(2) * skew);
     }
     return task;
 }
@@ -158,7 +187,8 @@ static void averages_of_floats_are_right_and_alike_in_every_set(void **state)
     EACH_TYPE (type) {
         for (int round = 0; round < 300 && is_float(type); round++) {
             struct bw_task task = draw_average(type);
-            double roundings = byway_type_bytes(type) == 2 ? 0.501 : task.operand_count / 2.0 + 1;
+            /* The products together, and each sum, can err by a unit of the result. */
+            double roundings = byway_type_bytes(type) == 2 ? 0.501 : task.operand_count + 0.5;
             bw_combine(&task);
             for (size_t i = 0; i < ROOM / byway_type_bytes(type); i++) {
                 uint64_t elements[BW_FAN];
@@ -170,6 +200,109 @@ static void averages_of_floats_are_right_and_alike_in_every_set(void **state)
             task.results[0] = (uintptr_t)results[1];
             bw_plain_loops[type].combine(&task);
             assert_memory_equal(results[0], results[1], ROOM);
+        }
+    }
+}
+
+/* Two blocks share the task. */
+static void combine_in_blocks(const struct bw_task *task)
+{
+    unsigned cut = draw(task->bytes / 8 + 1) * 8;
+    for (thread = 0; thread < THREADS; thread++) {
+        block_reduce(task, 0, cut);
+        block_reduce(task, cut, task->bytes - cut);
+    }
+}
+
+static void combine_in_vectors(const struct bw_task *task)
+{
+    for (unsigned at = 0; at < task->bytes; at += 16) {
+        unsigned some = bw_min(task->bytes - at, 16);
+        vector16 loaded[BW_FAN];
+        memset(loaded, UNTOUCHED, sizeof loaded);
+        for (unsigned k = 0; k < task->operand_count; k++)
+            loaded[k] = load_some(readable(task->operands[k] + at, some), some);
+        vector16 result = reduce_vectors(task, loaded);
+        for (unsigned k = 0; k < task->result_count; k++)
+            store_some(writable(task->results[k] + at, some), some, result);
+    }
+}
+
+static void kernels_agree_with_the_reference(void **state)
+{
+    (void)state;
+    check_any_lengths(combine_in_blocks, 1000);
+    check_any_lengths(combine_in_vectors, 300);
+}
+
+/* The kernel's first result is left out, and its second must be the CPU's. */
+static void check_against_the_cpu(struct bw_task task)
+{
+    memset(results, UNTOUCHED, sizeof results);
+    task.result_count = 1;
+    task.results[0] = (uintptr_t)results[0];
+    bw_combine(&task);
+    if (!task.scaled) {
+        task.results[0] = (uintptr_t)results[2];
+        combine_in_vectors(&task);
+        assert_memory_equal(results[0], results[2], sizeof results[0]);
+    }
+    task.result_count = 2;
+    task.results[0] = 0;
+    task.results[1] = (uintptr_t)results[1];
+    combine_in_blocks(&task);
+    assert_memory_equal(results[0], results[1], sizeof results[0]);
+}
+
+/* Every element has about the same exponent, so that whole tiles are finite, or are subnormal. */
+static void fill_with_like_floats(void)
+{
+    uint32_t exponent = draw(2) ? draw(3) : draw(254);
+    for (unsigned k = 0; k < BW_FAN; k++)
+        for (size_t i = 0; i < ROOM / 4; i++)
+            element_set(operands[k], BYWAY_FLOAT32, i,
+                        draw(2) << 31 | ((exponent << 23) + draw(1 << 24)));
+}
+
+/* Makes each operand but the scaled one the sum of as many equal integers as its weight. */
+static void fill_with_partial_sums(const struct bw_task *task)
+{
+    size_t size = BW_TYPE_BYTES(task->arithmetic.type);
+    size_t wide = size * BW_WIDENING(task->arithmetic.type);
+    unsigned spare = 64 - 8 * size;
+    for (unsigned k = 0; k < task->operand_count; k++) {
+        for (size_t i = 0; k + 1 != task->scaled && i < task->bytes / size; i++) {
+            uint64_t bits = scramble(drawn++);
+            __int128 sum = task->arithmetic.type % 2 ? (__int128)(bits >> spare)
+                                                     : (__int128)((int64_t)bits >> spare);
+            sum *= task->weights[k];
+            memcpy(operands[k] + i * wide, &sum, wide);
+        }
+    }
+}
+
+static void kernels_average_as_the_cpu_does(void **state)
+{
+    (void)state;
+    EACH_TYPE (type) {
+        for (int round = 0; round < 1000; round++) {
+            struct bw_task task = draw_average(type);
+            size_t size = byway_type_bytes(type);
+            task.bytes = draw(ROOM / size / (is_float(type) ? 1 : BW_WIDENING(type))) * size;
+            if (!is_float(type)) {
+                task.scaled = 1 + draw(task.operand_count);
+                task.divides = draw(2);
+                for (unsigned k = 0; k < task.operand_count; k++)
+                    task.arithmetic.divisor += task.weights[k];
+                fill_with_partial_sums(&task);
+            }
+            check_against_the_cpu(task);
+            if (type != BYWAY_FLOAT32)
+                continue;
+            for (unsigned k = 0; k < BW_FAN && round % 2; k++)
+                task.weights[k] = 1 + draw(20);
+            fill_with_like_floats();
+            check_against_the_cpu(task);
         }
     }
 }
@@ -218,6 +351,8 @@ int main(void)
         cmocka_unit_test(agrees_with_the_reference),
         cmocka_unit_test(so_do_the_plain_loops),
         cmocka_unit_test(averages_of_floats_are_right_and_alike_in_every_set),
+        cmocka_unit_test(kernels_agree_with_the_reference),
+        cmocka_unit_test(kernels_average_as_the_cpu_does),
         cmocka_unit_test(the_callers_mode_changes_nothing_and_is_kept),
         cmocka_unit_test(finds_the_first_nan_and_nothing_else),
     };
