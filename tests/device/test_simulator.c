@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/wait.h>
 
+#include "device/cuda/backend.h"
 #include "device/kernels/args.h"
 #include "tests/device/exporter.h"
 #include "tests/sim/cuda_extra.h"
@@ -260,6 +261,27 @@ static void a_kernel_stays_within_its_allocation(void)
     assert_context_is_lost();
 }
 
+static byway_status launch_copy_with_extra(struct bw_copy_args *args, size_t bytes)
+{
+    void *module = NULL;
+    void *kernel = NULL;
+    assert_ok(BW_CU(cuModuleLoadData, &module, bw_cuda_ptx));
+    assert_ok(BW_CU(cuModuleGetFunction, &kernel, module, "byway_copy"));
+    void *extra[] = {(void *)1, args, (void *)2, &bytes, NULL};
+    return BW_CU(cuLaunchKernel, kernel, 1, 1, 1, BW_KERNEL_THREADS, 1, 1, 0, gpu->stream, NULL,
+                 extra);
+}
+
+static void a_short_argument_ends_in_garbage(void)
+{
+    struct bw_copy_args args = {.to = allocate(gpu, BYTES), .from = own, .bytes = BYTES};
+    assert_status(launch_copy_with_extra(&args, sizeof args + 1), BYWAY_ERR_DEVICE);
+    assert_ok(launch_copy_with_extra(&args, sizeof args));
+    assert_true(holds(gpu, args.to, BYTES, OWN_SEED));
+    assert_ok(launch_copy_with_extra(&args, offsetof(struct bw_copy_args, bytes)));
+    assert_context_is_lost();
+}
+
 static void a_kernel_cannot_use_pageable_memory(void)
 {
     move(gpu, BY_KERNEL, own, (uintptr_t)&own, sizeof own);
@@ -428,6 +450,7 @@ int main(int argc, char **argv)
         SCENE(play, "", a_ninth_peer_is_refused),
         SCENE(play_every_way, "", a_kernel_needs_peer_access),
         SCENE(play, "", a_kernel_stays_within_its_allocation),
+        SCENE(play, "", a_short_argument_ends_in_garbage),
         SCENE(play, "", a_kernel_cannot_use_pageable_memory),
         SCENE(play, "", unmapping_under_a_queued_copy_faults),
         SCENE(play, "", a_stream_of_another_gpu_is_refused),

@@ -11,10 +11,11 @@
 #define ALL_KERNELS(X) \
     BW_HIP_KERNELS(X) X(bench_meet, struct bw_meet_args) X(bench_sum, struct bw_sum_args)
 
-#define RUNNER(kernel, argument)               \
-    static void run_##kernel(const void *args) \
-    {                                          \
-        kernel(*(const argument *)args);       \
+#define RUNNER(kernel, argument)                                                        \
+    _Static_assert(sizeof(argument) <= BW_SIM_MAX_ARGUMENT, #argument " is too large"); \
+    static void run_##kernel(const void *args)                                          \
+    {                                                                                   \
+        kernel(*(const argument *)args);                                                \
     }
 ALL_KERNELS(RUNNER)
 

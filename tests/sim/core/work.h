@@ -85,6 +85,8 @@ bool bw_sim_step_copy(struct bw_sim_context *context, struct bw_sim_copy *copy,
 bool bw_sim_step_launch(struct bw_sim_context *context, struct bw_sim_launch *launch,
                         const void *args, struct bw_sim_pulse *pulse);
 
+#define BW_SIM_MAX_ARGUMENT 4096 /* bytes, in CUDA and HIP */
+
 struct bw_sim_kernel {
     const char *name;
     void (*run)(const void *args);

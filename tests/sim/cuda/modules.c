@@ -9,6 +9,15 @@
 #include "tests/sim/core/streams.h"
 #include "tests/sim/cuda/driver.h"
 
+/* The keys of a launch's `extra`: cuda.h's CU_LAUNCH_PARAM_*. */
+enum {
+    EXTRA_END,
+    EXTRA_BUFFER_POINTER,
+    EXTRA_BUFFER_SIZE,
+};
+
+#define GARBAGE 0xa5
+
 struct function {
     struct function *next;
     struct module *module;
@@ -116,6 +125,27 @@ int cuModuleGetFunction(void **handle, void *module, const char *name)
     return result;
 }
 
+/* The buffer that `extra` names may be shorter than the kernel's argument. The driver leaves the
+ * rest undefined, so a kernel that reads it must not find zeros. */
+static int unpack_extra(void **extra, unsigned char *argument, size_t declared)
+{
+    const void *buffer = NULL;
+    const size_t *bytes = NULL;
+    for (; (uintptr_t)extra[0] != EXTRA_END; extra += 2) {
+        if ((uintptr_t)extra[0] == EXTRA_BUFFER_POINTER)
+            buffer = extra[1];
+        else if ((uintptr_t)extra[0] == EXTRA_BUFFER_SIZE)
+            bytes = extra[1];
+        else
+            return BW_CUDA_ERROR_INVALID_VALUE;
+    }
+    if (!buffer || !bytes || *bytes == 0 || *bytes > declared)
+        return BW_CUDA_ERROR_INVALID_VALUE;
+    memcpy(argument, buffer, *bytes);
+    memset(argument + *bytes, GARBAGE, declared - *bytes);
+    return BW_CUDA_SUCCESS;
+}
+
 int cuLaunchKernel(void *handle, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                    unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
                    void *stream, void **parameters, void **extra)
@@ -126,10 +156,13 @@ int cuLaunchKernel(void *handle, unsigned blocks, unsigned blocks_y, unsigned bl
     if (!function || function->module->context != context ||
         function->module->resets != atomic_load(&context->resets))
         return BW_CUDA_ERROR_INVALID_HANDLE;
-    if (blocks == 0 || threads != BW_KERNEL_THREADS || !parameters)
+    if (blocks == 0 || threads != BW_KERNEL_THREADS || !parameters == !extra)
         return BW_CUDA_ERROR_INVALID_VALUE;
-    if (blocks_y != 1 || blocks_z != 1 || threads_y != 1 || threads_z != 1 || shared_bytes || extra)
+    if (blocks_y != 1 || blocks_z != 1 || threads_y != 1 || threads_z != 1 || shared_bytes)
         return BW_CUDA_ERROR_NOT_SUPPORTED;
+    unsigned char unpacked[BW_SIM_MAX_ARGUMENT];
+    if (extra)
+        BW_SIM_TRY(unpack_extra(extra, unpacked, function->kernel->args_bytes));
     /* Lazy loading: a kernel's first launch waits as loading a module does. */
     if (!atomic_load(&function->loaded)) {
         BW_SIM_TRY(bw_sim_drain(context));
@@ -137,5 +170,6 @@ int cuLaunchKernel(void *handle, unsigned blocks, unsigned blocks_y, unsigned bl
     }
     struct bw_sim_work work = {.kind = BW_SIM_KERNEL,
                                .launch = {.kernel = function->kernel->run, .blocks = blocks}};
-    return bw_sim_submit(context, stream, &work, parameters[0], function->kernel->args_bytes);
+    return bw_sim_submit(context, stream, &work, extra ? unpacked : parameters[0],
+                         function->kernel->args_bytes);
 }
