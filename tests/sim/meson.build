@@ -45,6 +45,6 @@ sim_targets = [sim_cuda, sim_nvml, sim_hip, sim_level_zero, sim_supervise]
 # For tests that act as an application; see tests/application/application.h.
 application_dep = declare_dependency(dependencies: core_dep,
   link_with: static_library('application', dependencies: core_dep, sources: [
-    'cuda_extra.c', '../application/application.c', '../application/cuda.c',
-    '../application/hip.c', '../application/level_zero.c',
+    'cuda_extra.c', '../application/application.c', '../application/counts.c',
+    '../application/cuda.c', '../application/hip.c', '../application/level_zero.c',
   ]))

@@ -6,6 +6,8 @@ job_dep = declare_dependency(dependencies: job_deps,
 # CUDA needs the address range that AddressSanitizer would otherwise protect.
 one_real_gpu = one_gpu + ['ASAN_OPTIONS=protect_shadow_gap=0']
 
+rank_2_on_tcp = meson.current_source_dir() / 'rank-2-on-tcp.yaml'
+
 runtime_leaks = ['LSAN_OPTIONS=print_suppressions=0:suppressions=' +
                  meson.current_source_dir() / 'leaks.supp']
 

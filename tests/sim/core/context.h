@@ -11,6 +11,7 @@
 #include <stddef.h>
 
 #include "base/util.h"
+#include "tests/sim/counts.h"
 #include "tests/sim/machine.h"
 
 /* What the core's `int` functions return. The numbers are those that CUDA and HIP share. */

@@ -41,6 +41,8 @@ struct waiter {
 
 pthread_mutex_t bw_sim_engine_lock = PTHREAD_MUTEX_INITIALIZER;
 
+_Atomic uint64_t bw_sim_counts[BW_SIM_COUNTS];
+
 static struct engine engines[BW_SIM_MAX_GPUS];
 static struct waiter *waiters;
 
@@ -216,6 +218,17 @@ void bw_sim_engine_join(struct bw_sim_stream *stream, int first, int count)
     queues[stream->queue].streams++;
 }
 
+/* The simulator makes marks and calls for itself too, so events are counted where they are used. */
+static void count_entry(enum bw_sim_work_kind kind)
+{
+    if (kind == BW_SIM_KERNEL)
+        bw_sim_count(BW_SIM_LAUNCHES, 1);
+    else if (kind == BW_SIM_COPY)
+        bw_sim_count(BW_SIM_COPIES, 1);
+    else if (kind == BW_SIM_FLAGS)
+        bw_sim_count(BW_SIM_FLAG_ENTRIES, 1);
+}
+
 int bw_sim_engine_add(struct bw_sim_stream *stream, const struct bw_sim_work *work,
                       const void *data, size_t bytes)
 {
@@ -229,6 +242,7 @@ int bw_sim_engine_add(struct bw_sim_stream *stream, const struct bw_sim_work *wo
     if (bytes)
         memcpy(entry->data, data, bytes);
     stream->submitted++;
+    count_entry(work->kind);
     if (stream->queue < 0)
         bw_sim_engine_join(stream, 0, stream->context->queues);
     struct queue *queue = &engine->queues[stream->queue];

@@ -51,6 +51,7 @@ static int record(struct event *event, struct bw_sim_stream *stream)
     if (stream->capture)
         return bw_sim_capture_place(stream, &event->captured);
     BW_SIM_TRY(bw_sim_enqueue(stream, &(struct bw_sim_work){.kind = BW_SIM_MARK}, NULL, 0));
+    bw_sim_count(BW_SIM_EVENT_ENTRIES, 1);
     event->recorded = bw_sim_end_of(stream);
     event->captured.capture = 0;
     return BW_SIM_OK;
@@ -105,6 +106,7 @@ static int await(const struct event *event, struct bw_sim_stream *stream)
     if (stream->capture && event->recorded.stream)
         return bw_sim_capture_spoil(stream, BW_SIM_CAPTURE_ISOLATION);
     struct bw_sim_work mark = {.kind = BW_SIM_MARK, .after = event->recorded};
+    bw_sim_count(BW_SIM_EVENT_ENTRIES, !stream->capture);
     return bw_sim_enqueue(stream, &mark, NULL, 0);
 }
 

@@ -171,6 +171,7 @@ static int add_nodes(const struct bw_sim_graph *graph, struct bw_sim_stream **la
             BW_SIM_TRY(bw_sim_event_point(node->awaits, &point));
         BW_SIM_TRY(point.stream ? follow(lane, point)
                                 : bw_sim_engine_add(lane, &node->work, node->data, node->bytes));
+        bw_sim_count(BW_SIM_EVENT_ENTRIES, node->awaits || node->records);
         node->launched = bw_sim_end_of(lane);
         if (node->records)
             BW_SIM_TRY(bw_sim_event_set(node->records, node->launched));

@@ -62,7 +62,8 @@ static bool find_route(const struct bw_sim_context *context, uint64_t address, u
     route->owner = bw_sim_extent_gpu(&region->extent);
     /* An import stays on its link whichever context copies it. */
     int accessor = mapped ? context->gpu : region->gpu;
-    if (route->owner != accessor)
+    route->over_link = route->owner != accessor;
+    if (route->over_link)
         route->faults = bw_sim_machine()->faults[accessor][route->owner];
     route->memory = bw_sim_view(address, view_for(route->faults, access));
     return true;
@@ -91,6 +92,8 @@ bool bw_sim_route_or_fault(struct bw_sim_context *context, uint64_t address, uin
 bw_time bw_sim_cross(const struct bw_sim_context *context, const struct bw_sim_route *route,
                      uint64_t bytes)
 {
+    if (bytes && (route->over_link || route->owner < 0))
+        bw_sim_count(route->over_link ? BW_SIM_LINK_BYTES : BW_SIM_HOST_BYTES, bytes);
     if (!route->faults)
         return 0;
     struct link *link = &links[context->gpu][route->owner];

@@ -18,7 +18,8 @@ struct bw_sim_route {
     int owner;    /* the GPU that holds it, or -1 for memory that the CPU can touch */
     bool managed;
     bool cached;
-    unsigned faults; /* of the link that is crossed */
+    bool over_link;  /* to another GPU */
+    unsigned faults; /* of that link */
 };
 
 /* False if any of the range is not mapped for this access. `access` is a set of the flags above. */

@@ -101,6 +101,7 @@ static ze_result_t synchronize(ze_command_list_handle_t list, uint64_t timeout)
 
 static int add_event(struct bw_sim_stream *stream, struct bw_sim_work work, ze_event_handle_t event)
 {
+    bw_sim_count(BW_SIM_EVENT_ENTRIES, 1);
     return bw_sim_engine_add(stream, &work, &event, sizeof(ze_event_handle_t));
 }
 

@@ -1,0 +1,27 @@
+executors_needs = [sim_targets, custom_target('executors-probe', input: byway_probe,
+  output: 'byway-probe', command: copy_command, build_by_default: true)]
+
+executor_tests = {}
+foreach name : ['counts', 'launches', 'posts']
+  executor_tests += {name: executable('test_' + name, 'test_@0@.c'.format(name), 'operation.c',
+    c_args: '-DRANK_2_ON_TCP="@0@"'.format(rank_2_on_tcp), dependencies: job_dep)}
+endforeach
+
+test('simulator counts', simulate, depends: executors_needs, suite: ['executors', 'nvidia'],
+  args: [simulate_build, '--gpus', 'nvidia:1', '--', executor_tests['counts']])
+
+# Only so that a deadlock ends with an error that names the operation.
+deadlock_ends = ['BYWAY_TIMEOUT_OPERATION=60']
+
+# Intel's kernels never wait, so these promises are not made there.
+foreach vendor : ['nvidia', 'amd']
+  gpus = [simulate_build, '--gpus', vendor + ':3', '--']
+  test('launches, ' + vendor, simulate, args: [gpus, executor_tests['launches']],
+    depends: executors_needs, suite: ['executors'] + variant_suites[vendor], timeout: 600)
+  test('posts, ' + vendor, simulate, args: [gpus, executor_tests['posts'], '128'],
+    env: deadlock_ends, depends: executors_needs, suite: ['executors'] + variant_suites[vendor],
+    timeout: 900)
+  test('posts of 1 GiB, ' + vendor, simulate, depends: executors_needs, env: deadlock_ends,
+    args: [gpus, executor_tests['posts'], '1024', 'post_before_*'], suite: ['large', vendor],
+    timeout: 900, is_parallel: false)
+endforeach
