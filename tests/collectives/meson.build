@@ -47,6 +47,8 @@ collectives_runs = {
   'averages without kernels': [9, ['--fault', 'no-kernels:1-1'], [],
     ['gpu', 'processes', '3,9', 'p2p,staged', 'averages_of_*']],
   'ranks without a GPU': [9, [], [], ['mixed', 'processes', '3', 'p2p,staged']],
+  'ipc and tcp': [1, [], ['BYWAY_POLICY=' + rank_2_on_tcp],
+    ['gpu', 'threads', '3', 'ipc,tcp', brief]],
   'hosts of 2': [9, [], ['TEST_HOST_SIZE=2'], ['gpu', 'processes', '4', 'p2p,tcp']],
 }
 for_every_vendor = ['ipc, processes', 'p2p']

@@ -24,6 +24,7 @@
     X(registered_at_one_end, true)                    \
     X(registered_and_plain_in_one_batch, true)        \
     X(replays_match_any_call, true)                   \
+    X(replays_reach_every_peer_in_one_batch, true)    \
     X(replays_meet_registered_buffers, true)          \
     X(replays_keep_their_place_in_line, true)
 

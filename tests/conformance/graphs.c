@@ -79,6 +79,56 @@ void replays_match_any_call(struct rank *rank)
     }
 }
 
+/* Each pair has a size of its own, so that one batch holds small and large messages. */
+static size_t size_between(int a, int b, int shift)
+{
+    static const size_t sizes[] = {24, 70001, 3 * BW_MIB + 5};
+    return sizes[(a + b + shift) % BW_COUNT(sizes)];
+}
+
+static void post_to_every_peer(const struct buffer *out, const struct buffer *in, int shift)
+{
+    struct rank *rank = out->rank;
+    byway_op_options options = in_batch(rank);
+    for (int peer = 0; peer < rank->ranks; peer++) {
+        size_t bytes = size_between(rank->rank, peer, shift);
+        CHECK_OK(byway_send(rank->group, out->data, bytes, peer, &options, NULL));
+        CHECK_OK(
+            byway_recv(rank->group, in->data + peer * out->bytes, bytes, peer, &options, NULL));
+    }
+    CHECK_OK(byway_batch_post(rank->batch));
+}
+
+/* The peers may be on different paths. In each round, one rank posts instead of replaying. */
+void replays_reach_every_peer_in_one_batch(struct rank *rank)
+{
+    struct buffer out = buffer_make(rank, DEVICE, size_between(0, 0, 2), 0);
+    struct buffer in = buffer_make(rank, DEVICE, out.bytes * rank->ranks, 0);
+    for (int round = 0; round < 3; round++) {
+        void *graph = NULL;
+        buffer_fill(&out, 400 + round * JOB_RANKS + rank->rank);
+        if (has_graphs(rank) && rank->rank != round) {
+            capture_begin(rank);
+            post_to_every_peer(&out, &in, round);
+            graph = capture_end(rank);
+        }
+        rank_barrier(rank);
+        if (graph)
+            graph_replay(rank, graph);
+        else
+            post_to_every_peer(&out, &in, round);
+        stream_drain(rank, rank->stream);
+        CHECK_OK(byway_group_status(rank->group));
+        rank_barrier(rank);
+        for (int peer = 0; peer < rank->ranks; peer++)
+            buffer_check_part(&in, peer * out.bytes, size_between(rank->rank, peer, round),
+                              400 + round * JOB_RANKS + peer);
+        if (graph)
+            graph_destroy(rank, graph);
+    }
+    finish(&out, &in, NULL);
+}
+
 /* The even rank posts first, and so lends its registered buffers to the odd rank's graph. */
 void replays_meet_registered_buffers(struct rank *rank)
 {

@@ -3,8 +3,9 @@
  *
  *     conformance host|gpu|mixed processes|threads RANKS PATH [ONLY | -SKIPPED]
  *
- * PATH is the path that ranks 0 and 1 must turn out to use. The last argument is a glob of names.
- * With `mixed`, rank 0 alone has no GPU.
+ * PATH is the path that ranks 0 and 1 must turn out to use; with "p2p,tcp", rank 0 must also reach
+ * the last rank over the second. The last argument is a glob of names. With `mixed`, rank 0 alone
+ * has no GPU.
  */
 #include <stdlib.h>
 #include <string.h>
@@ -15,10 +16,12 @@
 static struct job_options options;
 static struct job *job;
 static const char *expected_path;
+static const char *path_to_last; /* or NULL */
 
 static void check_path(struct rank *rank)
 {
     CHECK(!strcmp(byway_path_name(path_to(rank, rank->peer)), expected_path));
+    CHECK(!path_to_last || !strcmp(byway_path_name(path_to(rank, rank->ranks - 1)), path_to_last));
     byway_reason reason = BYWAY_REASON_INIT;
     CHECK_OK(byway_group_reason(rank->group, rank->peer, BYWAY_PATH_P2P, &reason));
     CHECK(!options.without_gpu || !strcmp(reason.code, "no-gpu"));
@@ -56,7 +59,9 @@ int main(int argc, char **argv)
         .threads = !strcmp(argv[2], "threads"),
         .ranks = (int)strtol(argv[3], NULL, 10),
     };
-    expected_path = argv[4];
+    char *paths = argv[4];
+    expected_path = strsep(&paths, ",");
+    path_to_last = paths;
     if (options.gpu && !machine_has_gpu())
         return SKIPPED;
     static struct step_case cases[] = {CASES(STEP_CASE){"past_4_gib", past_4_gib, false}};

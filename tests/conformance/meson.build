@@ -7,6 +7,8 @@ conformance_probe = custom_target('conformance-probe', input: byway_probe, outpu
 # Name: the simulated GPUs, the environment, and the suite's arguments. With one hardware queue, a
 # batch must mirror its peers', which the chain does not.
 mirrored = '-@(past_4_gib|a_chain_*)'
+every_peer = '@(all_to_all_*|a_chain_*|replays_reach_*)'
+mixed_paths = ['BYWAY_POLICY=' + rank_2_on_tcp]
 conformance_runs = {
   'ipc, processes': [1, [], ['processes', '2', 'ipc']],
   'ipc, threads': [1, [], ['threads', '2', 'ipc']],
@@ -21,15 +23,19 @@ conformance_runs = {
   'p2p, 8 ranks': [8, [], ['processes', '8', 'p2p', 'all_to_all*']],
   'tcp, processes': [1, ['BYWAY_PATHS=tcp'], ['processes', '2', 'tcp']],
   'tcp, one queue': [1, one_queue + 'BYWAY_PATHS=tcp', ['processes', '3', 'tcp', mirrored]],
+  'p2p and tcp together': [3, mixed_paths, ['processes', '3', 'p2p,tcp', every_peer]],
+  'ipc and tcp together': [1, mixed_paths, ['processes', '3', 'ipc,tcp', every_peer]],
 }
 conformance_needs = [sim_targets, conformance_probe]
 each_path = ['ipc, processes', 'staged, processes', 'p2p, processes']
+for_each_vendor = each_path + 'p2p and tcp together'
 foreach name, run : conformance_runs
   foreach vendor : vendors
     test('conformance, simulated @0@, @1@'.format(vendor, name), simulate, env: run[1],
       args: [simulate_build, '--gpus', '@0@:@1@'.format(vendor, run[0]), '--', conformance, 'gpu',
              run[2]], depends: conformance_needs, timeout: 600,
-      suite: ['conformance'] + (name in each_path ? [vendor] : variant_suites[vendor] + 'variation'))
+      suite: ['conformance'] +
+        (name in for_each_vendor ? [vendor] : variant_suites[vendor] + 'variation'))
   endforeach
   if run[0] == 1
     test('conformance, real GPU, ' + name, conformance, args: ['gpu', run[2]], suite: 'gpu',
@@ -43,6 +49,15 @@ foreach vendor : vendors
            'no-peer:0-2', '--', conformance, 'gpu', 'processes', '4', 'p2p'],
     depends: conformance_needs, suite: ['conformance'] + variant_suites[vendor], timeout: 600)
 endforeach
+
+# Threads that share a GPU need a hardware queue for each busy stream.
+mixed_threads = ['gpu', 'threads', '3', 'ipc,tcp', every_peer]
+mixed_queues = mixed_paths + 'CUDA_DEVICE_MAX_CONNECTIONS=32'
+test('conformance, simulated nvidia, ipc and tcp together, threads', simulate, env: mixed_queues,
+  args: [simulate_build, '--gpus', 'nvidia:1', '--', conformance, mixed_threads],
+  depends: conformance_needs, suite: ['conformance', 'nvidia'], timeout: 600)
+test('conformance, real GPU, ipc and tcp together, threads', conformance, args: mixed_threads,
+  env: mixed_queues + one_real_gpu, suite: 'gpu', timeout: 600, is_parallel: false)
 
 # Batches that would need several spinning kernels at once.
 test('conformance, simulated nvidia, launches that block', simulate, env: ['CUDA_LAUNCH_BLOCKING=1'],
