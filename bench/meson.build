@@ -3,19 +3,19 @@
 ucx = dependency('ucx', include_type: 'system')
 ucx_folder = ucx.get_variable('libdir')
 
-floor_kernels = []
-foreach name : ['meet', 'sum']
+kernels = {}
+foreach name, folder : {'meet': 'contenders', 'sum': 'contenders', 'll': 'nccl'}
   ptx = custom_target(name + '.ptx',
-    input: 'contenders/@0@.cl'.format(name), output: name + '.ptx', depfile: name + '.ptx.d',
+    input: folder / name + '.cl', output: name + '.ptx', depfile: name + '.ptx.d',
     command: [ptx_command, '-I', meson.project_source_root()])
-  floor_kernels += custom_target(name + '-ptx.c', input: ptx, output: name + '-ptx.c',
-    command: [embed, 'bw_@0@_ptx'.format(name), '@INPUT@', '@OUTPUT@'])
+  kernels += {name: custom_target(name + '-ptx.c', input: ptx, output: name + '-ptx.c',
+    command: [embed, 'bw_@0@_ptx'.format(name), '@INPUT@', '@OUTPUT@'])}
 endforeach
 
 worker = static_library('byway-bench-worker',
   'board.c', 'measure.c', 'rows.c', 'worker.c', 'contenders/copy.c', 'contenders/floor.c',
   'contenders/hop.c', 'contenders/meet.c', 'contenders/perftest.c', 'contenders/pipeline.c',
-  'contenders/sum.c', 'contenders/ucx.c', floor_kernels,
+  'contenders/sum.c', 'contenders/ucx.c', kernels['meet'], kernels['sum'],
   dependencies: [measure_dep, ucx.partial_dependency(compile_args: true, includes: true)])
 
 bench_targets = []
@@ -24,6 +24,9 @@ bench_targets += executable('byway-bench', 'launch.c', 'main.c', 'report.c', 've
   link_with: worker, dependencies: [measure_dep, dependency('jansson')], build_rpath: ucx_folder)
 
 bench_targets += executable('byway-bench-setup', 'setup.c', dependencies: core_dep)
+
+bench_nccl = executable('byway-bench-nccl', 'nccl/api.c', 'nccl/main.c', 'nccl/work.c',
+  kernels['ll'], dependencies: core_dep)
 
 if mpi.found()
   bench_targets += executable('byway-bench-mpi', 'mpi.c',
@@ -37,4 +40,6 @@ bench_targets += custom_target('bench-probe', input: byway_probe, output: 'byway
 if get_option('tests')
   test('bench', tools_python, args: files('../tests/tools/test_bench.py'), env: tools_env,
     depends: [tools_targets, bench_targets], suite: 'tools', timeout: 300)
+  test('bench beside NCCL', tools_python, args: files('../tests/tools/test_bench_nccl.py'),
+    env: tools_env, depends: [tools_targets, bench_nccl, libnccl], suite: 'tools', timeout: 300)
 endif

@@ -72,6 +72,7 @@ struct bw_cu_allocation { /* CUmemAllocationProp */
     X(cuStreamEndCapture, cuStreamEndCapture, (void *, void **))                     \
     X(cuGraphInstantiateWithFlags, cuGraphInstantiateWithFlags,                      \
       (void **, void *, unsigned long long))                                         \
+    X(cuGraphUpload, cuGraphUpload, (void *, void *))                                \
     X(cuGraphLaunch, cuGraphLaunch, (void *, void *))                                \
     X(cuGraphExecDestroy, cuGraphExecDestroy, (void *))                              \
     X(cuGraphDestroy, cuGraphDestroy, (void *))

@@ -7,9 +7,12 @@
 
 #include "bench/contenders/meet.cl"
 #include "bench/contenders/sum.cl"
+#include "bench/nccl/ll.cl"
 
-#define ALL_KERNELS(X) \
-    BW_HIP_KERNELS(X) X(bench_meet, struct bw_meet_args) X(bench_sum, struct bw_sum_args)
+#define ALL_KERNELS(X)                                                  \
+    BW_HIP_KERNELS(X)                                                   \
+    X(bench_meet, struct bw_meet_args) X(bench_sum, struct bw_sum_args) \
+        X(bench_ll_floor, struct bw_ll_floor_args)
 
 #define RUNNER(kernel, argument)                                                        \
     _Static_assert(sizeof(argument) <= BW_SIM_MAX_ARGUMENT, #argument " is too large"); \

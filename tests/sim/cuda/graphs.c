@@ -59,6 +59,14 @@ int cuGraphInstantiateWithFlags(void **instance, void *graph, unsigned long long
     return flags ? BW_CUDA_ERROR_NOT_SUPPORTED : bw_sim_graph_instantiate(graph, instance);
 }
 
+/* A simulated graph needs no upload, so this only checks that there is a context. */
+int cuGraphUpload(void *instance, void *stream)
+{
+    (void)stream;
+    struct bw_sim_context *context = NULL;
+    return instance ? bw_sim_current(&context) : BW_CUDA_ERROR_INVALID_VALUE;
+}
+
 int cuGraphLaunch(void *instance, void *stream)
 {
     struct bw_sim_context *context = NULL;
