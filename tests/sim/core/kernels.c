@@ -9,10 +9,11 @@
 #include "bench/contenders/sum.cl"
 #include "bench/nccl/ll.cl"
 
-#define ALL_KERNELS(X)                                                  \
-    BW_HIP_KERNELS(X)                                                   \
-    X(bench_meet, struct bw_meet_args) X(bench_sum, struct bw_sum_args) \
-        X(bench_ll_floor, struct bw_ll_floor_args)
+#define BENCH_KERNELS(X)               \
+    X(bench_meet, struct bw_meet_args) \
+    X(bench_sum, struct bw_sum_args)   \
+    X(bench_ll_floor, struct bw_ll_floor_args)
+#define ALL_KERNELS(X) BW_HIP_KERNELS(X) BENCH_KERNELS(X)
 
 #define RUNNER(kernel, argument)                                                        \
     _Static_assert(sizeof(argument) <= BW_SIM_MAX_ARGUMENT, #argument " is too large"); \
