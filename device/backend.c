@@ -15,6 +15,19 @@ const char *const bw_kernel_names[] = {BW_KERNELS(NAME)};
 _Static_assert(sizeof(char[]){BW_KERNELS(ONE)} == BW_KERNEL_COUNT,
                "BW_KERNELS must match enum bw_kernel");
 
+size_t bw_kernel_bytes_used(enum bw_kernel kernel, const void *args)
+{
+#define SIZE(kernel, argument) sizeof(argument),
+    static const size_t sizes[] = {BW_KERNELS(SIZE)};
+    if (kernel == BW_KERNEL_LL)
+        return offsetof(struct bw_quick_args, edges) +
+               ((const struct bw_quick_args *)args)->edge_count * sizeof(struct bw_quick_edge);
+    if (kernel != BW_KERNEL_EXECUTE)
+        return sizes[kernel];
+    return offsetof(struct bw_execute_args, words) +
+           ((const struct bw_execute_args *)args)->word_count * sizeof(bw_u64);
+}
+
 /* With zero arguments a kernel does nothing. */
 byway_status bw_kernels_warm(struct bw_device *device)
 {

@@ -7,6 +7,9 @@
 /* By enum bw_kernel. */
 extern const char *const bw_kernel_names[BW_KERNEL_COUNT];
 
+/* How much of its argument a launch of the kernel reads. */
+size_t bw_kernel_bytes_used(enum bw_kernel kernel, const void *args);
+
 /* A driver may finish loading a kernel at its first launch, so this launches each, and waits. */
 byway_status bw_kernels_warm(struct bw_device *device);
 

@@ -93,14 +93,9 @@ static inline void bw_flag_steps_add(struct bw_flag_step steps[BW_FLAG_STEPS], u
 enum bw_kernel {
     BW_KERNEL_COPY,
     BW_KERNEL_BULK,
-    BW_KERNEL_EXCHANGE,
-    BW_KERNEL_EXCHANGE_PAIR,
-    BW_KERNEL_TASK,
     BW_KERNEL_SCREEN,
-    BW_KERNEL_NUMBER,
-    BW_KERNEL_STAGE,
-    BW_KERNEL_STAGE_AVERAGE,
-    BW_KERNEL_ONE_SHOT,
+    BW_KERNEL_EXECUTE,
+    BW_KERNEL_LL,
     BW_KERNEL_COUNT,
 };
 

@@ -14,7 +14,7 @@ args = Path(__file__).with_name("kernels").joinpath("args.h").read_bytes()
 (threads,) = re.findall(rb"#define BW_KERNEL_THREADS (\d+)", args)
 ptx = Path(source).read_bytes()
 ptx = re.sub(rb"(\.entry [^)]*\))", rb"\1\n.maxntid " + threads + b", 1, 1", ptx)
-data = re.sub(rb"(\.entry byway_(stage|task)\([^)]*\))", rb"\1\n.minnctapersm 1", ptx) + b"\0"
+data = re.sub(rb"(\.entry byway_(?:execute|ll)\([^)]*\))", rb"\1\n.minnctapersm 1", ptx) + b"\0"
 with open(target, "w", encoding="ascii") as file:
     file.write(f"const char {name}[] = {{\n")
     for at in range(0, len(data), 24):

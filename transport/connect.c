@@ -4,22 +4,18 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "transport/conn/device.h"
+#include "transport/conn/memory.h"
 #include "transport/control.h"
 #include "transport/links.h"
 #include "transport/mapped/lanes.h"
 #include "transport/net/dialler.h"
-#include "transport/net/flow.h"
 #include "transport/net/net.h"
 #include "transport/pair.h"
 #include "transport/probe/rounds.h"
+#include "transport/proxy/messages.h"
 #include "transport/relay/relay.h"
-#include "transport/staged/memory.h"
-
-static const struct bw_path_ops *const path_ops[BW_PATH_COUNT] = {
-    [BYWAY_PATH_P2P] = &bw_mapped_ops,
-    [BYWAY_PATH_IPC] = &bw_mapped_ops,
-    [BYWAY_PATH_STAGED] = &bw_staged_ops,
-};
+#include "transport/staged/staged.h"
 
 /* What only one rank may know about a pair: its container or its mask can hide the rest. */
 struct view {
@@ -123,7 +119,7 @@ static void plan_self(struct bw_peer *self)
         if (bw_is_network(other))
             self->pair->plan.reasons[other] = (struct bw_reason){
                 BYWAY_VERDICT_UNAVAILABLE, "same-rank", "a rank needs no network to reach itself"};
-    self->path = path_ops[path];
+
     self->chosen = path;
 }
 
@@ -139,14 +135,14 @@ static bool turns_remote(struct bw_peer *peer)
  * the pair fail; only the lower one warns. */
 static byway_status connect_pair(struct bw_peer *peer)
 {
-    while (!turns_remote(peer) && !peer->path) {
+    while (!turns_remote(peer) && !peer->connected) {
         if (!peer->pair->plan.count)
             return bw_pair_check(peer->pair);
         byway_path path = peer->pair->plan.order[0];
         struct bw_trial trial;
-        BW_TRY(path_ops[path]->connect(peer, &trial));
-        if (trial.result == BW_TRIAL_PASSED)
-            peer->path = path_ops[path];
+        BW_TRY(path == BYWAY_PATH_STAGED ? bw_staged_connect(peer, &trial)
+                                         : bw_lanes_connect(peer, &trial));
+        peer->connected = trial.result == BW_TRIAL_PASSED;
         if (trial.result != BW_TRIAL_PASSED || peer->pair->trials[path].result == BW_TRIAL_NONE)
             peer->pair->trials[path] = trial;
         /* A mapping can be refused for reasons of this job's own, but bad data is the link's. */
@@ -154,7 +150,7 @@ static byway_status connect_pair(struct bw_peer *peer)
             strncmp(trial.code, "cannot-", strlen("cannot-")) != 0)
             bw_probe_remember(peer, &trial);
     }
-    if (!peer->path) {
+    if (!peer->connected) {
         bw_channels_drop(peer);
         peer->remote = true;
         return BYWAY_OK;
@@ -188,13 +184,13 @@ static byway_status connect_neighbours(byway_group *group)
     BW_TRY(bw_probe_group(group));
     BW_EACH_PARTNER (peer, group)
         peer->remote = turns_remote(peer);
-    BW_EACH_PEER (peer, group)
-        peer->slot = peer->remote ? 0 : group->slots++;
+
     BW_TRY(bw_channels_create(group));
     if (group->device)
         BW_TRY(bw_lanes_create(group));
     BW_EACH_PARTNER (peer, group)
         BW_TRY(connect_pair(peer));
+    bw_conns_use_lanes(group);
     BW_EACH_PEER (peer, group) {
         group->any_remote |= peer->remote;
         if (!peer->remote)

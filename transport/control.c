@@ -5,8 +5,8 @@
 #include "transport/bootstrap/rendezvous.h"
 #include "transport/failure.h"
 #include "transport/flood.h"
-#include "transport/net/flow.h"
 #include "transport/probe/pattern.h"
+#include "transport/proxy/messages.h"
 
 byway_status bw_control_send(struct bw_peer *peer, const struct bw_parcel *parcel)
 {

@@ -13,6 +13,7 @@
 #include "transport/bootstrap/id.h"
 #include "transport/bootstrap/interfaces.h"
 #include "transport/bootstrap/rendezvous.h"
+#include "transport/conn/memory.h"
 #include "transport/connect.h"
 #include "transport/destroy.h"
 #include "transport/exit.h"
@@ -23,7 +24,6 @@
 #include "transport/net/net.h"
 #include "transport/progress.h"
 #include "transport/quiet.h"
-#include "transport/staged/memory.h"
 #include "transport/watchdog.h"
 
 /* Timeouts are brought within these, in seconds, so that none is zero and no sum overflows. */

@@ -9,6 +9,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "transport/conn/memory.h"
 #include "transport/control.h"
 #include "transport/failure.h"
 #include "transport/hold.h"
@@ -16,13 +17,12 @@
 #include "transport/mapped/lanes.h"
 #include "transport/mapped/registry.h"
 #include "transport/net/direct.h"
-#include "transport/net/flow.h"
 #include "transport/net/net.h"
 #include "transport/pair.h"
 #include "transport/progress.h"
+#include "transport/proxy/messages.h"
 #include "transport/quiet.h"
 #include "transport/relay/relay.h"
-#include "transport/staged/memory.h"
 #include "transport/wait.h"
 
 /* Closing a socket can discard what it has yet to send, such as a goodbye or a notice. */

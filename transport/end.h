@@ -8,21 +8,13 @@
 
 #include "base/deadline.h"
 #include "device/kernels/args.h"
+#include "transport/conn/conn.h"
 
-/* The steps that one stream may have queued. At five entries each, they fit the driver's queue. */
-#define BW_QUEUE_STEPS 192
+/* Below this, the meeting that a copy in place needs costs more than the second copy. */
+#define BW_IN_PLACE BW_MIB
 
-/* Words in shared memory. Each load pairs with the store, by a CPU or a GPU, of the value it sees.
- */
-static inline uint64_t bw_load(const bw_u64 *word)
-{
-    return __atomic_load_n(word, __ATOMIC_ACQUIRE);
-}
-
-static inline void bw_store(bw_u64 *word, uint64_t value)
-{
-    __atomic_store_n(word, value, __ATOMIC_RELEASE);
-}
+/* Where both ends can be kernels, a message of up to this size goes by LL. */
+#define BW_LL_MESSAGE (64 * BW_KIB)
 
 /* A caller's notes on a wait that the watchdog cannot see. */
 struct bw_patience {
@@ -62,27 +54,29 @@ struct bw_call {
     bool rejoins; /* it ran on another stream, and its own has yet to be made to wait for it */
     struct bw_call *next; /* on the same end, in the same wave */
     uint64_t number;
-    uint64_t position;
+    uint64_t positions[BW_COUNTERS]; /* of its first piece */
+    uint64_t offset;                 /* the bytes of the wave's earlier calls on its end */
     uint64_t signature;
-    uint64_t remote;                /* the peer's buffer as mapped here, for a copy in place */
+    uint64_t lent;                  /* its buffer as the peer has it mapped, for a copy in place */
+    uint64_t remote;                /* the peer's buffer as mapped here, likewise */
     struct bw_lease *lease;         /* these two are for GPUDirect: see net/direct.c */
-    uint64_t ring;                  /* device memory to cross instead of the channel's ring */
+    bool by_gpudirect;              /* it crosses slots in device memory */
     const struct bw_method *method; /* its GPU work, or NULL if it has none */
 };
 
 /* What is kept of a posted call, for the CPU. */
 struct bw_op {
+    uint64_t number; /* a graph's kernel leaves an older one here */
     void *buffer;
     uint64_t bytes;
-    uint64_t position;
+    uint64_t position;      /* in the FIFO that a CPU would use */
     struct bw_lease *lease; /* for a device buffer that the CPU has a NIC move */
     pthread_t poster;
-    bool by_lane;  /* it crosses a ring in device memory */
     bool by_cpu;   /* the CPU moves the data */
     bool gated;    /* but only once a stream has arrived */
     bool bridged;  /* and it is done only once this rank's GPU has done the peer's half */
     bool replayed; /* it is `by_cpu`, but the CPU has the GPU do it: see relay/errands.h */
-    bool on_net;   /* whatever the buffer, the CPU takes it over a conduit */
+    bool pending;  /* it counts in the group's `cpu_pending` */
 };
 
 /* The GPU work of one end's calls, while it is being enqueued. See schedule.c. */
@@ -93,28 +87,23 @@ struct bw_track {
     struct bw_call *job; /* the calls that the current steps serve */
     struct bw_call *job_last;
     unsigned stage; /* the method's own; 0 before its first step */
-    uint64_t at;    /* where in the channel its next step is, and its turn there */
+    uint64_t piece; /* the next of the job's message */
+    uint64_t at;    /* how far into the wave its next step is, in bytes, and its turn there */
     int phase;
+    const bw_u64 *signal; /* shows that the latest step is over, unless only `done` will */
+    uint64_t signal_value;
     void *stream;
     uint64_t stream_id;
     bool forked;          /* it runs beside the callers' streams, and not on one */
     struct bw_end *next;  /* in the wave */
     struct bw_end *rider; /* another end, whose job goes in this one's kernel */
-    unsigned rank_tracks; /* how many of this rank's ends share its GPU in the wave */
-    uint64_t followed;    /* the caller's stream that it last waited for */
-    bool guarded;         /* see bw_copy_to_lender() */
+
+    uint64_t followed; /* the caller's stream that it last waited for */
+    bool guarded;      /* see bw_copy_to_lender() */
     bool guard_fetched;
     bool rides;
     bool leads;      /* it never waits, so it goes first and leaves the stream free */
     bool held_later; /* another track's hold will follow it on its stream */
-};
-
-/* An end's steps that are on a stream and not yet over. */
-struct bw_queue {
-    uint64_t stream;
-    uint64_t over_at[BW_QUEUE_STEPS]; /* for each, the position that shows it is over */
-    unsigned first;
-    unsigned count;
 };
 
 /* The watchdog's notes on the oldest unfinished operation. */
@@ -132,29 +121,30 @@ struct bw_end {
     struct bw_channel *channel;
     struct bw_side *mine;
     struct bw_side *theirs;
-    struct bw_express *express[2]; /* this rank's half of the pair's line, then the peer's */
-    uint64_t capacity;
+    struct bw_conn *conn;
+    /* A stream is at one end and no kernel at the other. The posts then compare sizes, and the
+     * check in a header, which would slow a stream, is not used. */
+    bool unchecked;
+    bool mapped;     /* its device FIFO reaches the peer's GPU */
     uint64_t on_gpu; /* the channel's address for this rank's GPU */
 
     /* Under the group's `lock`. Counts are of messages. */
     struct bw_op *ops; /* BW_WINDOW of them */
     uint64_t posted;
-    uint64_t position;  /* where the next message starts */
-    uint64_t room;      /* how far `posted` is known to be allowed to go */
-    uint64_t retired;   /* the CPU has nothing more to do for these */
-    uint64_t cpu_at;    /* how far the CPU has moved the oldest of the rest */
-    uint64_t allowed;   /* how far the peer is known to let it go */
-    uint64_t expressed; /* the last message in the express line, plus one */
+
+    uint64_t room;       /* how far `posted` is known to be allowed to go */
+    uint64_t retired;    /* the CPU has nothing more to do for these */
+    uint64_t cpu_pieces; /* how many the CPU has moved of the oldest of the rest */
     uint64_t bytes;
     uint64_t bytes_in_place;
-    struct bw_queue steps;
-    struct bw_queue joins; /* the callers' streams' waits for forked steps */
+
     struct bw_end *next_active;
     bool active; /* `retired` is behind `posted` */
 
     /* Read anywhere, with bw_load(). */
     bw_u64 blocks; /* of its latest spinning kernel, which is on this stream */
     bw_u64 blocks_stream;
+    bw_u64 blocks_until;
     bw_u64 good;         /* these succeeded */
     bw_u64 gpu_until;    /* the last message with GPU work, plus one */
     bw_u64 gated_until;  /* likewise for host buffers on a stream */
@@ -187,16 +177,16 @@ static inline bool bw_same_stream(const struct bw_call *a, const struct bw_call 
     return a->has_stream == b->has_stream && a->stream_id == b->stream_id;
 }
 
-static inline uint64_t bw_call_end(const struct bw_call *call)
+/* How many messages the end has begun or posted, those of a graph's kernels included. */
+static inline uint64_t bw_end_posted(const struct bw_side *side)
 {
-    return call->position + BW_SPAN(call->bytes);
+    return bw_max(bw_load(&side->posted), bw_load_counter(&side->arrived));
 }
 
 static inline bw_u64 *bw_signature_at(struct bw_channel *channel, enum bw_role role,
                                       uint64_t number)
 {
-    return role == BW_SENDER ? &channel->cells[number % BW_WINDOW].signature
-                             : &channel->receipts[number % BW_WINDOW];
+    return &channel->signatures[role][number % BW_WINDOW];
 }
 
 /* The peer's signature for a message, or 0 if it has not posted it. */
@@ -206,36 +196,38 @@ static inline uint64_t bw_peer_signature(const struct bw_end *end, uint64_t numb
     return BW_SIGNS(signature, number) ? signature : 0;
 }
 
-static inline char *bw_ring_of(const struct bw_end *end)
+static inline bool bw_goes_by_ll(const struct bw_end *end, uint64_t bytes)
 {
-    return (char *)end->channel + BW_RING_OFFSET;
+    return bytes <= BW_LL_MESSAGE && end->conn->fifos[BW_FIFO_HOST_LL].shape.slot_count;
 }
 
-/* A counter that a failure can overwrite with BW_RELEASED. Whoever computes with one reads it here,
- * and sees a released one as 0: the other side has made no progress. */
-static inline uint64_t bw_load_counter(const bw_u64 *word)
+/* The FIFO of a message that has a host buffer at either end. The device's is the next. */
+static inline struct bw_fifo *bw_host_fifo(const struct bw_end *end, uint64_t bytes)
 {
-    uint64_t value = bw_load(word);
-    return value < BW_RELEASED ? value : 0;
+    return &end->conn->fifos[bw_goes_by_ll(end, bytes) ? BW_FIFO_HOST_LL : BW_FIFO_HOST];
 }
 
-/* How far the peer's position lets `role` go now. */
-static inline uint64_t bw_ring_limit(const struct bw_end *end, enum bw_role role)
+/* Whether a device buffer's message goes through device memory if the peer's is one too. A copy
+ * within a GPU makes it switch between processes, which takes as long as staging 1 MiB. */
+static inline bool bw_may_use_device_fifo(const struct bw_end *end, uint64_t bytes)
 {
-    return bw_load_counter(&end->channel->sides[!role].position) +
-           (role == BW_SENDER ? end->capacity : 0);
+    const struct bw_fifo *fifo = bw_host_fifo(end, bytes) + 1;
+    return end->mapped && (!fifo->flags || bytes >= BW_IN_PLACE);
 }
 
-/* A GPU that does not spin copies a chunk of the ring at a time. */
-static inline uint64_t bw_chunk_bytes(const struct bw_end *end)
+static inline uint64_t bw_message_piece(const struct bw_fifo *fifo, uint64_t bytes)
 {
-    return end->capacity / 4;
+    return fifo->counter == BW_COUNT_LL ? BW_LL_PIECE : bw_shape_piece(&fifo->shape, bytes);
 }
 
-/* Where the piece of `call` that starts at `position` ends. */
-static inline uint64_t bw_chunk_end(const struct bw_call *call, uint64_t position)
+static inline uint64_t bw_message_pieces(const struct bw_fifo *fifo, uint64_t bytes)
 {
-    return bw_min((position | (bw_chunk_bytes(call->end) - 1)) + 1, bw_call_end(call));
+    return bw_piece_count(bytes, bw_message_piece(fifo, bytes));
+}
+
+static inline struct bw_label bw_message_label(uint64_t number, uint64_t bytes)
+{
+    return bw_label_for(BW_STAGE_CHECK(bytes, number + 1), bytes);
 }
 
 /* The GPU's address for something in the channel. */

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "transport/hold.h"
+#include "transport/net/net.h"
 #include "transport/relay/relay.h"
 
 const char *bw_describe(const struct bw_end *end, uint64_t number, char text[BW_DESCRIPTION])
@@ -22,24 +23,27 @@ const char *bw_describe(const struct bw_end *end, uint64_t number, char text[BW_
 
 static void release_end(struct bw_end *end)
 {
-    uint64_t done = bw_load(&end->mine->done);
-    /* A host buffer's stream waits for the position of the message before, which the CPU has left.
-     */
-    if (bw_load(&end->mine->arrived) < bw_load(&end->gated_until))
-        bw_store(&end->mine->position, BW_RELEASED);
-    if (done >= bw_load(&end->gpu_until))
+    if (bw_load(&end->mine->done) >= bw_load(&end->gpu_until) ||
+        bw_own_executor(end->source.group, BW_MESSAGES) != BW_EXECUTOR_STREAM)
         return;
-    bw_store(&end->theirs->position, BW_RELEASED);
+
+    bw_conn_release(end->conn);
     bw_store(&end->theirs->gate, BW_RELEASED);
-    bw_store(&end->mine->position, BW_RELEASED);
-    if (end->peer->peer_lane) /* for a copy in place */
-        bw_store(&end->theirs->arrived, BW_RELEASED);
+    if (!end->peer->lends)
+        return;
+    bw_conn_release(&(struct bw_conn){.role = !end->role, .fifos = {end->conn->fifos[0]}});
+    bw_store(&end->theirs->arrived, BW_RELEASED);
+    bw_store(&end->mine->repaid, BW_RELEASED);
 }
 
 void bw_drain_streams(byway_group *group)
 {
     if (!atomic_load(&group->open) || !bw_may_drain(group))
         return;
+
+    /* A draining stream overwrites slots, which no NIC or socket may then be reading. */
+    if (group->any_remote)
+        bw_net_close(group);
     BW_EACH_ATTACHED (peer, group) {
         release_end(&peer->ends[BW_SENDER]);
         release_end(&peer->ends[BW_RECEIVER]);
@@ -135,7 +139,7 @@ static void spread(byway_group *group)
             bw_ring(home);
     }
     bw_wake_word(&group->inbox_bell);
-    bw_wake_word(&group->progress_bell);
+
     eventfd_write(group->watchdog_bell, 1);
 }
 
@@ -226,4 +230,13 @@ byway_status bw_fail_sizes(struct bw_end *end, uint64_t number, uint64_t bytes, 
         "it matches has %" PRIu64 "; the two must be equal",
         ranks[BW_SENDER], number + 1, ranks[BW_RECEIVER], sizes[BW_SENDER], sizes[BW_RECEIVER]);
     return bw_group_fail(end->source.group, BYWAY_ERR_MISMATCH);
+}
+
+byway_status bw_compare_sizes(struct bw_end *end, uint64_t number)
+{
+    uint64_t mine = bw_load(bw_signature_at(end->channel, end->role, number));
+    uint64_t theirs = bw_peer_signature(end, number);
+    if (!theirs || !BW_SIGNS(mine, number) || !((mine ^ theirs) & BW_SIZE_MAX))
+        return BYWAY_OK;
+    return bw_fail_sizes(end, number, mine & BW_SIZE_MAX, theirs);
 }

@@ -31,6 +31,9 @@ byway_status bw_group_check(byway_group *group);
 /* Fails the group because this end's message is not the size that the peer's signature gives. */
 byway_status bw_fail_sizes(struct bw_end *end, uint64_t number, uint64_t bytes, uint64_t signature);
 
+/* Does that if both ends have signed the message, and their sizes differ. */
+byway_status bw_compare_sizes(struct bw_end *end, uint64_t number);
+
 /* Whether a failed group's streams may drain yet: see BW_DRAIN_DELAY_NS. */
 static inline bool bw_may_drain(const byway_group *group)
 {

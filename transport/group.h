@@ -31,8 +31,15 @@ struct bw_home {
     _Alignas(128) struct bw_ledger ledger;
 };
 
-/* The struct bw_work lists follow the home here, out of the peers' reach. */
+/* The rank's struct bw_positions follows the home here, out of the peers' reach. */
 #define BW_HOME_BYTES (64 * BW_KIB)
+
+/* Where all of a rank's connections stand. It has a copy in pinned and one in device memory. */
+struct bw_positions {
+    bw_u64 collectives; /* how many have run, while graphs number them */
+    bw_u64 pad[3];
+    struct bw_conn_state states[]; /* the collectives' by rank and role, and then the messages' */
+};
 
 /* How a pair came by its path. */
 struct bw_pair {
@@ -55,16 +62,18 @@ struct bw_peer {
     int rank;
     int island;  /* the lowest of the ranks that can share memory with it; all ranks agree */
     bool remote; /* the pair uses a network, and has no channels until it first needs them */
-    int slot;    /* numbers this rank and the peers that are not remote, from 0 */
+
     const struct bw_card *card;
     bool same_process;
-    struct bw_end ends[2];        /* by this rank's role */
-    struct bw_home *_Atomic home; /* NULL unless the two share memory */
+    struct bw_conn conns[2][2];    /* by traffic, then by this rank's role */
+    enum bw_executor executors[2]; /* the peer's, by traffic; not known of a remote one */
+    struct bw_end ends[2];         /* by this rank's role */
+    struct bw_home *_Atomic home;  /* NULL unless the two share memory */
     struct bw_peer *next_attached;
 
     struct bw_pair *_Atomic pair; /* after set-up, a store releases a whole new one */
     _Atomic byway_path chosen;    /* a failover can change it; it orders nothing */
-    const struct bw_path_ops *path;
+    bool connected;               /* a pattern has crossed its path in shared memory */
 
     /* The control link, which not every pair has. Only the watchdog receives. */
     atomic_bool linked; /* releases `wire` */
@@ -88,7 +97,7 @@ struct bw_peer {
     uint64_t lane;               /* this rank's device memory for the pair */
     uint64_t peer_lane;          /* the peer's, as mapped here */
     struct bw_import arena;      /* the mapping that holds it, if it came from another process */
-    bool may_spin;               /* both GPUs are free of other processes of the group */
+    bool lends;                  /* the two ranks' streams copy registered messages in place */
     struct bw_mapping *mappings; /* the peer's registrations; under the registry's lock */
 };
 
@@ -137,11 +146,11 @@ struct byway_group {
     struct bw_device *device;
     const struct bw_device_ops *classifier; /* tells device memory from host memory; or NULL */
     bool any_gpu;                           /* some rank of this host has one */
+    bool all_gpus;                          /* every rank of the group has one */
     bool crowded;                           /* this host has more ranks than cores */
     bool any_remote;
     atomic_bool any_managed; /* this rank has posted managed memory; it orders nothing */
     int island_size;
-    int slots;
 
     struct bw_access access;
     struct bw_door *door;
@@ -154,9 +163,12 @@ struct byway_group {
     size_t home_bytes;
     int home_fd;
     uint64_t home_on_gpu;
-    unsigned resident_blocks; /* this rank's share of its GPU's */
-    uint64_t arena;           /* all the lanes */
-    void *stream;             /* for set-up, and for asking after the context's health */
+    struct bw_positions *positions;
+    uint64_t own_state_on_gpu; /* see conn/device.h */
+    uint64_t positions_on_gpu; /* the copy in device memory */
+    unsigned resident_blocks;  /* this rank's share of its GPU's */
+    uint64_t arena;            /* all the lanes */
+    void *stream;              /* for set-up, and for asking after the context's health */
     struct {
         _Atomic uint64_t device;
         _Atomic uint64_t pinned;
@@ -164,7 +176,8 @@ struct byway_group {
 
     struct bw_lock lock; /* never held across a driver call or a wait */
     struct bw_end *active;
-    uint64_t cpu_pending; /* operations that the CPU has yet to finish */
+    struct bw_queue *queues; /* see queue.h */
+    uint64_t cpu_pending;    /* operations that the CPU has yet to finish */
     uint64_t cpu_posted;
     uint64_t attended;       /* how often a caller has made progress */
     unsigned waiters;        /* callers that are doing so now */
@@ -177,6 +190,8 @@ struct byway_group {
     bool has_progress_thread;
     atomic_bool progress_stopping;
 
+    pthread_mutex_t pool_lock;
+    struct bw_work_pool *work_pool;
     struct bw_registry registry;
     struct bw_relay *_Atomic relay; /* set once, during set-up, which releases its contents */
     /* For flooded messages, on the watchdog. `open` releases it. */
@@ -260,6 +275,11 @@ static inline bool bw_has_gpu(const struct bw_card *card)
 static inline bool bw_kernels_share_lanes(const struct bw_peer *peer)
 {
     return peer->peer_lane && !peer->card->gpu.no_kernels && !peer->group->device->id.no_kernels;
+}
+
+static inline enum bw_executor bw_own_executor(const byway_group *group, enum bw_traffic traffic)
+{
+    return group->peers[group->rank].executors[traffic];
 }
 
 static inline uint64_t bw_poison_on_gpu(const byway_group *group)

@@ -1,5 +1,6 @@
 #include "transport/method.h"
 
+#include "transport/conn/device.h"
 #include "transport/failure.h"
 
 bool bw_always_joins(const struct bw_call *first, const struct bw_call *next)
@@ -9,25 +10,27 @@ bool bw_always_joins(const struct bw_call *first, const struct bw_call *next)
     return true;
 }
 
+static void add(struct bw_flags *flags, struct bw_flag_step step)
+{
+    if (flags->count == BW_FLAG_STEPS)
+        flags->status = bw_flags_send(flags);
+    flags->steps[flags->count++] = step;
+}
+
+void bw_flags_wait_anyway(struct bw_flags *flags, const bw_u64 *word, uint64_t value)
+{
+    add(flags, (struct bw_flag_step){true, bw_on_gpu(flags->end, word), value});
+}
+
 void bw_flags_wait(struct bw_flags *flags, const bw_u64 *word, uint64_t value)
 {
     if (bw_load(word) < value)
-        bw_flag_steps_add(flags->steps, &flags->count,
-                          (struct bw_flag_step){true, bw_on_gpu(flags->end, word), value});
+        bw_flags_wait_anyway(flags, word, value);
 }
 
 void bw_flags_write(struct bw_flags *flags, const bw_u64 *word, uint64_t value)
 {
-    bw_flag_steps_add(flags->steps, &flags->count,
-                      (struct bw_flag_step){false, bw_on_gpu(flags->end, word), value});
-}
-
-void bw_flags_wait_ring(struct bw_flags *flags, enum bw_role role, uint64_t position)
-{
-    const struct bw_end *end = flags->end;
-    uint64_t slack = role == BW_SENDER ? end->capacity : 0;
-    if (position > slack)
-        bw_flags_wait(flags, &end->channel->sides[!role].position, position - slack);
+    add(flags, (struct bw_flag_step){false, bw_on_gpu(flags->end, word), value});
 }
 
 bool bw_must_follow(const struct bw_end *end)
@@ -36,18 +39,13 @@ bool bw_must_follow(const struct bw_end *end)
     if (end->covered == track->job->number &&
         (end->ran_on == track->stream_id || end->joined_to == track->stream_id))
         return false;
-    return bw_load(&end->mine->done) < track->job->number ||
-           bw_load(&end->mine->position) < track->job->position;
+    return bw_load(&end->mine->done) < track->job->number;
 }
 
 void bw_flags_follow(struct bw_flags *flags)
 {
-    const struct bw_end *end = flags->end;
-    if (!bw_must_follow(end))
-        return;
-    bw_flags_wait(flags, &end->mine->done, end->track.job->number);
-    /* A kernel stores the two without a fence between. */
-    bw_flags_wait(flags, &end->mine->position, end->track.job->position);
+    if (bw_must_follow(flags->end))
+        bw_flags_wait(flags, &flags->end->mine->done, flags->end->track.job->number);
 }
 
 void bw_flags_arrive(struct bw_flags *flags)
@@ -69,8 +67,7 @@ uint64_t bw_copying_flag(const struct bw_end *end)
 
 void bw_flags_hold(struct bw_flags *flags)
 {
-    bw_flag_steps_add(flags->steps, &flags->count,
-                      bw_hold_step(flags->end->source.group, BW_HOLD_POSTED));
+    add(flags, bw_hold_step(flags->end->source.group, BW_HOLD_POSTED));
 }
 
 void bw_flags_end_job(struct bw_flags *flags)
@@ -88,6 +85,7 @@ byway_status bw_flags_send(struct bw_flags *flags)
     struct bw_device *device = flags->end->source.group->device;
     unsigned count = flags->count;
     flags->count = 0;
+    BW_TRY(flags->status);
     return count ? device->ops->flags(device, flags->end->track.stream, flags->steps, count)
                  : BYWAY_OK;
 }
@@ -131,7 +129,7 @@ byway_status bw_copy_to_lender(struct bw_end *end, uint64_t to, uint64_t from, u
     if (!track->guarded)
         return device->ops->copy(device, track->stream, to, from, bytes);
     /* The flag is fetched once for each job, into device memory, where many blocks can read it. */
-    uint64_t stop = end->peer->lane + offsetof(struct bw_lane, flags[BW_SENDER].stop);
+    uint64_t stop = bw_sync_on_gpu(group, end) + offsetof(struct bw_run_sync, stop);
     if (!track->guard_fetched)
         BW_TRY(device->ops->copy(device, track->stream, stop,
                                  group->home_on_gpu + offsetof(struct bw_home, failed),
@@ -152,6 +150,6 @@ byway_status bw_copy_to_lender(struct bw_end *end, uint64_t to, uint64_t from, u
 
 void bw_track_to_finish(struct bw_track *track)
 {
-    track->at = bw_call_end(track->job_last);
+    track->at = track->job_last->offset + track->job_last->bytes + 1;
     track->phase = BW_PHASE_FINISH;
 }

@@ -32,15 +32,13 @@ struct bw_method {
 
 bool bw_always_joins(const struct bw_call *first, const struct bw_call *next);
 
-/* staged/ */
 extern const struct bw_method bw_gate_method; /* orders a host buffer, which the CPU moves */
-extern const struct bw_method bw_pump_method; /* parks and copies, a chunk at a time */
+extern const struct bw_method bw_pump_method; /* parks and copies, a piece at a time */
 
 /* Could the next step of a pump run without waiting for the peer? */
 bool bw_pump_is_ready(const struct bw_end *end);
 
-/* mapped/ */
-extern const struct bw_method bw_fused_method;  /* one kernel, which spins on the peer's */
+extern const struct bw_method bw_kernel_method; /* one kernel, for the jobs of several ends */
 extern const struct bw_method bw_lend_method;   /* waits while the peer copies in place */
 extern const struct bw_method bw_direct_method; /* copies in place */
 extern const struct bw_method bw_bridge_method; /* stages a lent buffer for this rank's CPU */
@@ -49,14 +47,14 @@ extern const struct bw_method bw_bridge_method; /* stages a lent buffer for this
 struct bw_flags {
     struct bw_end *end;
     unsigned count;
+    byway_status status;
     struct bw_flag_step steps[BW_FLAG_STEPS];
 };
 
-/* `word` is in the end's channel. A wait that is already over is left out. */
+/* `word` is in the end's channel or FIFOs. A wait that is already over is left out. */
 void bw_flags_wait(struct bw_flags *flags, const bw_u64 *word, uint64_t value);
+void bw_flags_wait_anyway(struct bw_flags *flags, const bw_u64 *word, uint64_t value);
 void bw_flags_write(struct bw_flags *flags, const bw_u64 *word, uint64_t value);
-/* Waits until the ring lets `role` go as far as `position`. */
-void bw_flags_wait_ring(struct bw_flags *flags, enum bw_role role, uint64_t position);
 /* Waits for the end's earlier operations, unless the stream is behind them anyway. */
 void bw_flags_follow(struct bw_flags *flags);
 /* Says that the stream has reached the job. */
@@ -68,6 +66,7 @@ void bw_flags_hold(struct bw_flags *flags);
 /* The same, if this job is the last that the wave puts on a caller's stream. It follows `done`,
  * which gives buffers back. */
 void bw_flags_end_job(struct bw_flags *flags);
+/* A full list is sent by itself. A failure of that is returned here. */
 byway_status bw_flags_send(struct bw_flags *flags);
 
 /* The same flag as a kernel's `copying`: a kernel may first have to wait for a multiprocessor. */

@@ -1,14 +1,15 @@
 #include "transport/post.h"
 
+#include "transport/exec/cpu/messages.h"
 #include "transport/failure.h"
 #include "transport/mapped/registry.h"
-#include "transport/net/flow.h"
-#include "transport/paths.h"
+#include "transport/net/direct.h"
 #include "transport/progress.h"
+#include "transport/proxy/messages.h"
 #include "transport/quiet.h"
 #include "transport/relay/relay.h"
+#include "transport/route.h"
 #include "transport/schedule.h"
-#include "transport/staged/cpu.h"
 #include "transport/wait.h"
 
 /* A long batch goes in waves of this many calls for each end, so that it fits the window. */
@@ -18,6 +19,8 @@
 static bool has_room(void *source, uint64_t count)
 {
     struct bw_end *end = source;
+    if (bw_load(&end->captured))
+        bw_progress_end(end); /* which catches up with its graphs */
     if (end->posted + count > end->room)
         end->room = bw_min(end->retired, bw_load(&end->theirs->done)) + BW_WINDOW;
     return end->posted + count <= end->room;
@@ -36,15 +39,14 @@ static byway_status lock_with_room(struct bw_end *end)
     }
 }
 
-/* The same for a whole track, which the path has looked at, with the registry's lock held too. */
+/* The same for a whole track, which has been prepared, with the registry's lock held too. */
 static byway_status lock_for_track(struct bw_end *end)
 {
     byway_group *group = end->source.group;
     for (;;) {
         BW_TRY(bw_group_check(group));
         pthread_mutex_lock(&group->registry.lock);
-        if (end->peer->path->prepare)
-            end->peer->path->prepare(end, end->track.first);
+        bw_route_prepare(end, end->track.first);
         bw_lock(&group->lock);
         if (has_room(end, end->track.count))
             return BYWAY_OK;
@@ -54,169 +56,134 @@ static byway_status lock_for_track(struct bw_end *end)
     }
 }
 
+/* Both ends count a message's pieces in every FIFO that it may cross, whichever it does. */
+static inline void take_places(struct bw_end *end, struct bw_call *call)
+{
+    bw_u64 *positions = end->conn->state->positions;
+    const struct bw_fifo *fifo = bw_host_fifo(end, call->bytes);
+    for (int counter = 0; counter < BW_COUNTERS; counter++)
+        call->positions[counter] = bw_load(&positions[counter]);
+    if (end->peer->remote && (!call->on_device || call->lease))
+        return;
+
+    bw_store(&positions[fifo->counter],
+             call->positions[fifo->counter] + bw_message_pieces(fifo, call->bytes));
+    if (end->mapped && fifo[1].counter == BW_COUNT_DEVICE)
+        bw_store(&positions[BW_COUNT_DEVICE],
+                 call->positions[BW_COUNT_DEVICE] + bw_message_pieces(fifo + 1, call->bytes));
+}
+
 static inline void number_call(struct bw_end *end, struct bw_call *call)
 {
     call->number = end->posted++;
-    call->position = end->position;
     call->signature =
         call->bytes | BW_SIGN_LAP(call->number) | (call->on_device ? BW_SIGN_DEVICE : 0);
     call->posted = true;
-    end->position += BW_SPAN(call->bytes);
+    take_places(end, call);
     end->bytes += call->bytes;
     if (call->request)
         *call->request = bw_request(&end->source, end->posted);
 }
 
-static byway_status check_position(const struct bw_end *end)
-{
-    if (end->position < BW_POSITION_MAX)
-        return BYWAY_OK;
-    return bw_fail(BYWAY_ERR_UNSUPPORTED,
-                   "ranks %d and %d have moved 3.5 EiB in one direction, which is all that a group "
-                   "can count: make a new one, as byway_group_shrink() does",
-                   end->source.group->rank, end->peer->rank);
-}
-
-static inline void record_call(struct bw_end *end, const struct bw_call *call)
+static inline struct bw_op *record_call(struct bw_end *end, const struct bw_call *call, bool by_cpu)
 {
     byway_group *group = end->source.group;
-    bool by_cpu = !call->on_device || call->lease;
-    end->ops[call->number % BW_WINDOW] = (struct bw_op){
+    struct bw_op *op = &end->ops[call->number % BW_WINDOW];
+    *op = (struct bw_op){
+        .number = call->number,
         .buffer = call->buffer,
         .bytes = call->bytes,
-        .position = call->position,
+        .position = call->positions[bw_host_fifo(end, call->bytes)->counter],
         .lease = call->lease,
         .poster = pthread_self(),
-        .by_lane = call->ring != 0,
         .by_cpu = by_cpu,
         .gated = by_cpu && call->method,
-        .on_net = end->peer->remote,
-        .bridged = by_cpu && call->remote,
+        .bridged = !call->on_device && call->remote,
+        .pending = by_cpu || end->peer->remote,
     };
-    group->cpu_pending += by_cpu || end->peer->remote;
-    group->cpu_posted += by_cpu || end->peer->remote;
+    group->cpu_pending += op->pending;
+    group->cpu_posted += op->pending;
+
     if (call->method)
         bw_store(&end->gpu_until, call->number + 1);
     if (call->method && call->has_stream)
         bw_store(&end->stream_until, call->number + 1);
     if (call->method && by_cpu)
         bw_store(&end->gated_until, call->number + 1);
+    return op;
 }
 
 /*
- * A CPU that receives compares sizes before it takes any data. A GPU cannot, so for it the rank
- * that posts second does so here, before anything moves. Each rank publishes, fences and then
- * looks, so at least one sees the other. The same fence makes sure of seeing a failure that the
- * peer raised before it saw these calls, which is what lets the peer take its lent buffers back.
+ * No data is taken from a message of another size, but a GPU can then only wait. So the rank that
+ * posts second compares sizes here. Each rank publishes, fences and then looks, so at least one
+ * sees the other. The same fence makes sure of seeing a failure that the peer raised before it saw
+ * these calls, which is what lets the peer take its lent buffers back.
  */
 static byway_status compare_sizes(struct bw_end *end, const struct bw_call *calls)
 {
     atomic_thread_fence(memory_order_seq_cst);
-    for (const struct bw_call *call = calls; call; call = call->next) {
-        if (!call->on_device && call->bytes < end->peer->path->plain_below &&
-            (end->role == BW_RECEIVER || call->number >= bw_load(&end->theirs->device_posted)))
-            continue;
-        uint64_t signature = bw_peer_signature(end, call->number);
-        if (signature && (signature & BW_SIZE_MAX) != call->bytes)
-            return bw_fail_sizes(end, call->number, call->bytes, signature);
-    }
+    for (const struct bw_call *call = calls; call; call = call->next)
+        BW_TRY(bw_compare_sizes(end, call->number));
     return bw_group_check(end->source.group);
 }
 
 static inline void publish(struct bw_end *end, const struct bw_call *calls)
 {
-    for (const struct bw_call *call = calls; call; call = call->next) {
+    for (const struct bw_call *call = calls; call; call = call->next)
         bw_store(bw_signature_at(end->channel, end->role, call->number), call->signature);
-        if (call->on_device)
-            bw_store(&end->mine->device_posted, call->number + 1);
-    }
     bw_store(&end->mine->posted, end->posted);
     bw_store(&end->mine->gate, end->posted);
 }
 
-static bool is_plain(const struct bw_call *call)
-{
-    return !call->on_device && !call->has_stream &&
-           call->bytes < call->end->peer->path->plain_below;
-}
-
-static bool goes_ahead(const struct bw_call *call)
-{
-    return call->end->role == BW_SENDER && bw_cpu_send_ahead(call->end, call->buffer, call->bytes);
-}
-
 /* Numbers, publishes and routes one end's calls, and starts on those that the CPU moves. After this
  * they are posted even if it fails, and whatever has a method must be given to the scheduler. */
-static byway_status admit(struct bw_end *end, struct bw_call *calls, bool plain, bool went_ahead)
+static byway_status admit(struct bw_end *end, struct bw_call *calls, bool plain)
 {
-    const struct bw_path_ops *path = end->peer->path;
+    if (!plain && end->peer->remote)
+        bw_direct_route(end, calls);
     for (struct bw_call *call = calls; call; call = call->next)
         number_call(end, call);
-    calls->signature |= went_ahead ? BW_SIGN_WHOLE : 0;
-    if (!plain && path->sign)
-        path->sign(end, calls);
+    if (!plain)
+        bw_route_sign(end, calls);
     publish(end, calls);
-    byway_status status = plain ? BYWAY_OK : path->route(end, calls);
+    if (!plain)
+        bw_route_choose(end, calls);
     for (struct bw_call *call = calls; call; call = call->next)
-        record_call(end, call);
-    if (status == BYWAY_OK)
-        status = check_position(end);
-    if (status != BYWAY_OK)
-        status = bw_group_fail(end->source.group, status);
-    else if (!plain || (end->role == BW_SENDER && bw_has_gpu(end->peer->card)))
-        status = compare_sizes(end, calls);
+        record_call(end, call, !call->on_device || call->lease);
+
+    bool meets_gpu = !plain || (!end->peer->remote && bw_has_gpu(end->peer->card));
+    byway_status status = meets_gpu ? compare_sizes(end, calls) : BYWAY_OK;
     if (end->source.group->cpu_pending)
         bw_progress_end(end);
     bw_progress_adopt(end);
     return status;
 }
 
-/* Host memory without a stream: no driver call, no system call, and one lock. Where no GPU can be
- * at either end, a send that has gone ahead is over, and nothing need be kept of it. */
+/* Host memory without a stream: no driver call, no system call, and one lock. */
 static byway_status post_plain(struct bw_call *call)
 {
-    struct bw_end *end = call->end;
-    byway_group *group = end->source.group;
-    byway_status status = BYWAY_OK;
-    BW_TRY(lock_with_room(end));
-    bool went_ahead = goes_ahead(call);
+    byway_group *group = call->end->source.group;
+    BW_TRY(lock_with_room(call->end));
     group->attended++;
-    if (went_ahead && !group->any_gpu && end->cpu_at < BW_POSITION_MAX) {
-        number_call(end, call);
-        call->signature |= BW_SIGN_WHOLE;
-        publish(end, call);
-        bw_progress_finish(end);
-    } else {
-        status = admit(end, call, true, went_ahead);
-    }
+    byway_status status = admit(call->end, call, true);
     bw_unlock(&group->lock);
     return status;
 }
 
-bool bw_post_replayed(struct bw_call *call, bool *borrows)
+bool bw_post_replayed(struct bw_call *call)
 {
     struct bw_end *end = call->end;
     if (!has_room(end, 1))
         return false;
-    /* To the peer it is host memory, which any end can reach through the ring. */
-    struct bw_call shown = {.end = end, .buffer = call->buffer, .bytes = call->bytes};
-    number_call(end, &shown);
-    publish(end, &shown);
-    *borrows = end->peer->path->is_lent && end->peer->path->is_lent(end, &shown);
-    if (*borrows)
-        bw_store(&end->mine->unguarded, shown.number + 1);
-    record_call(end, &shown);
-    end->ops[shown.number % BW_WINDOW].replayed = call->on_device;
-    end->ops[shown.number % BW_WINDOW].bridged = *borrows && !call->on_device;
-    byway_status status = check_position(end);
-    if (status == BYWAY_OK)
-        compare_sizes(end, &shown);
-    else
-        bw_group_fail(end->source.group, status);
+
+    number_call(end, call);
+    publish(end, call);
+    call->remote = bw_route_borrow(end, call);
+    if (call->remote)
+        bw_store(&end->mine->unguarded, call->number + 1);
+    record_call(end, call, true)->replayed = call->on_device;
+    compare_sizes(end, call);
     bw_progress_adopt(end);
-    call->posted = true;
-    call->number = shown.number;
-    call->position = shown.position;
     return true;
 }
 
@@ -236,6 +203,7 @@ static struct bw_end *gather_wave(struct bw_call *calls, size_t count, bool *all
             *tail = call->end;
             tail = &track->next;
         } else if (!call->posted && track->count < WAVE) {
+            call->offset = track->last->offset + track->last->bytes + 1;
             track->last = track->last->next = call;
             track->count++;
         } else if (!call->posted) {
@@ -251,11 +219,10 @@ static byway_status admit_track(struct bw_end *end, bool hurry)
     BW_TRY(lock_for_track(end));
     bool plain = true;
     for (const struct bw_call *call = end->track.first; call; call = call->next) {
-        plain &= is_plain(call);
+        plain &= bw_is_plain(call);
         hurry |= call->on_device ? end->peer->remote : call->has_stream;
     }
-    byway_status status =
-        admit(end, end->track.first, plain, plain && goes_ahead(end->track.first));
+    byway_status status = admit(end, end->track.first, plain);
     if (hurry && group->cpu_pending)
         bw_progress_hurry(group);
     bw_unlock(&group->lock);
@@ -296,10 +263,10 @@ static byway_status post_locked(struct bw_call *calls, size_t count)
     bool plain = true;
     for (size_t i = 0; i < count; i++) {
         byway_group *group = calls[i].end->source.group;
-        plain &= is_plain(&calls[i]);
-        calls[i].nothing_ahead = calls[i].end->role == BW_SENDER &&
-                                 calls[i].bytes >= calls[i].end->peer->path->plain_below &&
-                                 bw_gpu_is_idle(group) && !bw_relay_has_graphs(group);
+        plain &= bw_is_plain(&calls[i]);
+        calls[i].nothing_ahead = calls[i].end->role == BW_SENDER && calls[i].bytes >= BW_IN_PLACE &&
+                                 calls[i].end->peer->lends && bw_gpu_is_idle(group) &&
+                                 !bw_relay_has_graphs(group);
         several_groups |= group != calls->end->source.group;
     }
     for (struct bw_end *end = NULL; (end = next_end(calls, count, end));) {
@@ -327,7 +294,7 @@ static inline byway_status check_call(const struct bw_call *call)
                      end->peer->rank);
         return bw_group_fail_left(group);
     }
-    return end->peer->remote ? bw_flow_attach(end->peer) : BYWAY_OK;
+    return end->peer->remote ? bw_flow_attach(end->peer, BW_MESSAGES) : BYWAY_OK;
 }
 
 static BW_APART byway_status post_any(struct bw_call *calls, size_t count)
@@ -349,5 +316,5 @@ byway_status bw_post(struct bw_call *calls, size_t count)
     if (count != 1 || calls->on_device || calls->has_stream || bw_load(&calls->end->captured))
         return post_any(calls, count);
     BW_TRY(check_call(calls));
-    return is_plain(calls) ? post_plain(calls) : post_any(calls, count);
+    return bw_is_plain(calls) ? post_plain(calls) : post_any(calls, count);
 }

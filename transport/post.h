@@ -9,8 +9,8 @@ byway_status bw_post(struct bw_call *calls, size_t count);
 
 /*
  * Posts a call that a graph is replaying, under the group's `lock`; false if there is no room yet.
- * *borrows says that the peer has lent its buffer, and waits for this rank to make the copy.
+ * Its `remote` is set if the peer has lent its buffer, and waits for this rank to make the copy.
  */
-bool bw_post_replayed(struct bw_call *call, bool *borrows);
+bool bw_post_replayed(struct bw_call *call);
 
 #endif

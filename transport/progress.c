@@ -3,14 +3,14 @@
 #include <sched.h>
 
 #include "base/thread.h"
+#include "transport/exec/cpu/messages.h"
 #include "transport/failure.h"
-#include "transport/net/flow.h"
 #include "transport/net/net.h"
+#include "transport/proxy/messages.h"
 #include "transport/relay/relay.h"
-#include "transport/staged/cpu.h"
 
 #define SPIN (8 * BW_US)
-#define LISTEN_TURNS 2048
+
 #define YIELD (300 * BW_US)
 
 /* An answer over a network takes longer, and so does waking for one, which goes by the watchdog.
@@ -48,37 +48,33 @@ bool bw_progress_end(struct bw_end *end)
 {
     byway_group *group = end->source.group;
     bool failed = end->peer->remote && bw_failed(group); /* first: then the NICs let go */
+    if (bw_load(&end->captured))
+        end->posted = bw_max(end->posted, bw_load(&end->mine->posted));
     bool moved = end->peer->remote && bw_flow_advance(end);
     while (end->retired < end->posted) {
+        static const struct bw_op by_graph;
         const struct bw_op *op = &end->ops[end->retired % BW_WINDOW];
-        if (op->on_net && !failed && bw_load(&end->theirs->done) <= end->retired)
+        if (op->number != end->retired)
+            op = &by_graph;
+        if (end->peer->remote && !failed && bw_load(&end->theirs->done) <= end->retired)
             break;
         if (op->by_cpu && bw_failed(group))
             abandon(end, op);
-        else if (op->by_cpu && !op->replayed && !op->on_net)
+        else if (op->by_cpu && !op->replayed && !end->peer->remote)
             moved |= bw_cpu_advance(end, op);
         if (bw_load(&end->mine->done) <= end->retired) {
-            note_success(end, bw_load(&end->mine->repaid));
+            note_success(end, bw_load_counter(&end->mine->repaid));
             break;
         }
+
         end->retired++;
-        group->cpu_pending -= op->by_cpu || op->on_net;
+        group->cpu_pending -= op->pending;
         note_success(end, end->retired);
         moved = true;
     }
     if (moved && !end->peer->remote)
         bw_ring(atomic_load_explicit(&end->peer->home, memory_order_relaxed));
     return moved;
-}
-
-void bw_progress_finish(struct bw_end *end)
-{
-    end->retired++;
-    bw_store(&end->mine->arrived, end->retired);
-    bw_store(&end->mine->position, end->cpu_at);
-    bw_store(&end->mine->done, end->retired);
-    note_success(end, end->retired);
-    bw_ring(atomic_load_explicit(&end->peer->home, memory_order_relaxed));
 }
 
 bool bw_progress(byway_group *group)
@@ -89,7 +85,7 @@ bool bw_progress(byway_group *group)
     for (struct bw_end **link = &group->active; *link;) {
         struct bw_end *end = *link;
         moved |= bw_progress_end(end);
-        end->active = end->retired < end->posted;
+        end->active = end->retired < end->posted || bw_load(&end->captured);
         if (end->active)
             link = &end->next_active;
         else
@@ -104,7 +100,7 @@ bool bw_progress(byway_group *group)
 void bw_progress_adopt(struct bw_end *end)
 {
     byway_group *group = end->source.group;
-    if (end->retired == end->posted)
+    if (end->retired == end->posted && !bw_load(&end->captured))
         return;
     if (!end->active) {
         end->active = true;
@@ -136,22 +132,6 @@ void bw_progress_hurry(byway_group *group)
 {
     group->hurried = true;
     bw_wake_word(&group->progress_bell);
-}
-
-bool bw_progress_listen(byway_group *group)
-{
-    struct bw_end *end = group->active;
-    if (!end || end->role != BW_RECEIVER || end->next_active || end->peer->remote ||
-        bw_cpu_has_mail(end)) {
-        bw_relax();
-        return false;
-    }
-    if (!bw_cpu_listen(end, LISTEN_TURNS))
-        return false;
-    bw_progress_finish(end);
-    group->cpu_pending--;
-    bw_ring(group->home);
-    return true;
 }
 
 unsigned bw_pace_polls(const byway_group *group)

@@ -4,21 +4,15 @@
 
 #include "transport/group.h"
 
-/* These six need the group's `lock`. The first two are true if anything moved or completed. */
+/* These five need the group's `lock`. The first two are true if anything moved or completed. */
 bool bw_progress_end(struct bw_end *end);
 bool bw_progress(byway_group *group);
-/* Completes an end's oldest operation, whose data has all moved, where no rank has a GPU. */
-void bw_progress_finish(struct bw_end *end);
 /* Makes sure that an end's new operations are seen to, even if the caller never comes back. */
 void bw_progress_adopt(struct bw_end *end);
 /* The same for whatever has been added to `cpu_pending`, or left by a caller that was waiting. */
 void bw_progress_rouse(byway_group *group);
 /* For operations that no caller is likely to be waiting on. */
 void bw_progress_hurry(byway_group *group);
-
-/* A short pause after bw_progress(), with the lock held. It ends early if a message comes, and is
- * true if that has completed a receive. */
-bool bw_progress_listen(byway_group *group);
 
 /* A wait in hand: it spins briefly, then sleeps. It starts as all zero. */
 struct bw_pace {

@@ -59,12 +59,16 @@ byway_status byway_group_counters(byway_group *group, int peer, byway_counters *
     BW_TRY(bw_check_peer(group, peer));
     const struct bw_end *out = &group->peers[peer].ends[BW_SENDER];
     const struct bw_end *in = &group->peers[peer].ends[BW_RECEIVER];
+    uint64_t by_kernels = 0;
     bw_lock(&group->lock);
+    for (const struct bw_end *end = out; end <= in && end->mapped; end++)
+        by_kernels += bw_load(&end->mine->bytes_in_place);
     byway_counters whole = {.sends = out->posted,
                             .receives = in->posted,
                             .bytes_sent = out->bytes,
                             .bytes_received = in->bytes,
-                            .bytes_in_place = out->bytes_in_place + in->bytes_in_place};
+                            .bytes_in_place =
+                                out->bytes_in_place + in->bytes_in_place + by_kernels};
     bw_unlock(&group->lock);
     return bw_sized_write(&bw_sized_counters, &whole, counters);
 }

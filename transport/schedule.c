@@ -32,7 +32,8 @@ static void next_job(struct bw_end *end, struct bw_call *call)
         track->job_last = next;
     track->stage = 0;
     track->guarded = false;
-    track->at = call->position;
+    track->piece = 0;
+    track->at = call->offset;
     track->phase = method->arrives_first ? BW_PHASE_ARRIVE : bw_phase_of(end->role);
 }
 
@@ -41,13 +42,13 @@ static bool has_one_job(const struct bw_track *track, const struct bw_method *me
     return track->job->method == method && !track->job_last->next;
 }
 
-/* A small send for which the ring has room holds nothing up, so it can share any stream. */
+/* A small send for which the FIFO has room holds nothing up, so it can share any stream. */
 static bool never_waits(const struct bw_end *end)
 {
     const struct bw_track *track = &end->track;
     return end->role == BW_SENDER && has_one_job(track, &bw_pump_method) &&
            track->job->bytes <= SHARES_STREAM &&
-           bw_call_end(track->job) <= bw_ring_limit(end, BW_SENDER) && !bw_must_follow(end);
+           bw_message_pieces(end->conn->fifos, track->job->bytes) == 1 && bw_pump_is_ready(end);
 }
 
 /* Adds the end's job to the kernel that `host` is going to launch, if it can go there. */
@@ -55,18 +56,15 @@ static bool ride_with(struct bw_end *end, struct bw_end *host)
 {
     struct bw_track *track = &end->track;
     if (host->source.group != end->source.group || host->track.forked ||
-        !has_one_job(track, &bw_fused_method) || !has_one_job(&host->track, &bw_fused_method) ||
+        !has_one_job(track, &bw_kernel_method) || !has_one_job(&host->track, &bw_kernel_method) ||
         !bw_same_stream(track->job, host->track.job))
         return false;
-    unsigned runs = 1;
-    struct bw_end **seat = &host->track.rider;
-    for (; *seat; seat = &(*seat)->track.rider)
-        runs++;
     track->stream = host->track.stream;
     track->stream_id = host->track.stream_id;
-    if (runs == BW_RUNS || bw_must_follow(end) || bw_must_follow(host))
+    if (bw_must_follow(end) || bw_must_follow(host))
         return false;
-    *seat = end;
+    track->rider = host->track.rider;
+    host->track.rider = end;
     track->rides = true;
     return true;
 }
@@ -135,7 +133,7 @@ static bool is_held_later(struct bw_end *wave, const struct bw_end *end)
 
 static int64_t turn_of(const struct bw_track *track)
 {
-    return track->leads ? -2 : (int64_t)(track->at - track->first->position) * 4 + track->phase;
+    return track->leads ? -2 : (int64_t)track->at * 4 + track->phase;
 }
 
 static struct bw_end *next_in_turn(struct bw_end *wave)
@@ -149,11 +147,18 @@ static struct bw_end *next_in_turn(struct bw_end *wave)
 }
 
 /* Only a copy in place puts more than a few entries in one step. */
-static unsigned weight_of(const struct bw_track *track)
+static unsigned entries_of(const struct bw_track *track)
 {
+    if (track->job->method == &bw_kernel_method)
+        return 2;
     if (track->job->method != &bw_direct_method)
-        return 1;
-    return 1 + (unsigned)(track->job_last->number - track->job->number) / 2;
+        return BW_STEP_ENTRIES;
+    return 3 * BW_STEP_ENTRIES + 2 * (unsigned)(track->job_last->number - track->job->number);
+}
+
+static bool has_room(const struct bw_end *end)
+{
+    return bw_queue_has_room(end->source.group, end->track.stream_id, entries_of(&end->track));
 }
 
 static void finish_job(struct bw_end *end)
@@ -173,12 +178,11 @@ static void finish_job(struct bw_end *end)
  */
 static struct bw_end *next_with_room(struct bw_end *wave, struct bw_end *due)
 {
-    if (bw_queue_has_room(due, weight_of(&due->track)))
+    if (has_room(due))
         return due;
     EACH_END (end, wave)
         if (end->source.group == due->source.group && end->track.job &&
-            end->track.job->method == &bw_pump_method && bw_pump_is_ready(end) &&
-            bw_queue_has_room(end, 1))
+            end->track.job->method == &bw_pump_method && bw_pump_is_ready(end) && has_room(end))
             return end;
     return NULL;
 }
@@ -203,7 +207,9 @@ static byway_status await_room(struct bw_end *wave, struct bw_end *due, struct b
 static byway_status take_step(struct bw_end *end)
 {
     struct bw_track *track = &end->track;
-    unsigned weight = weight_of(track);
+    unsigned entries = entries_of(track);
+    bool arrives = track->phase == BW_PHASE_ARRIVE;
+    track->signal = NULL;
     BW_TRY(follow_caller(end));
     bool finished = false;
     bw_store(&end->enqueuing, 1);
@@ -211,11 +217,29 @@ static byway_status take_step(struct bw_end *end)
     bw_store(&end->enqueuing, 0);
     BW_TRY(status);
     track->stage++;
-    bw_queue_add(end, &end->steps, track->stream_id, weight,
-                 finished ? bw_call_end(track->job_last) : track->at);
+    if (finished || !track->signal) {
+        track->signal = !finished && arrives ? &end->mine->arrived : &end->mine->done;
+        track->signal_value = track->job_last->number + 1;
+    }
+    bw_queue_add(end->source.group, track->stream_id, entries, track->signal, track->signal_value);
     for (struct bw_end *served = end; finished && served; served = served->track.rider)
         finish_job(served);
     return BYWAY_OK;
+}
+
+/* Those get the callers' streams, where one launch can serve them all. */
+static struct bw_end *put_kernels_first(struct bw_end *wave)
+{
+    struct bw_end *lists[2] = {NULL, NULL};
+    struct bw_end **tails[2] = {&lists[0], &lists[1]};
+    EACH_END (end, wave) {
+        bool other = !end->track.job || !has_one_job(&end->track, &bw_kernel_method);
+        *tails[other] = end;
+        tails[other] = &end->track.next;
+    }
+    *tails[1] = NULL;
+    *tails[0] = lists[1];
+    return lists[0];
 }
 
 static byway_status enqueue(struct bw_end *wave, bool alone, struct bw_device **entered)
@@ -225,8 +249,6 @@ static byway_status enqueue(struct bw_end *wave, bool alone, struct bw_device **
             continue;
         BW_TRY(bw_device_switch(entered, end->source.group->device));
         BW_TRY(choose_stream(wave, end, alone));
-        EACH_END (other, wave)
-            end->track.rank_tracks += other->track.job && other->source.group == end->source.group;
     }
     EACH_END (end, wave)
         end->track.held_later = end->track.job && !end->track.forked && is_held_later(wave, end);
@@ -275,6 +297,7 @@ byway_status bw_schedule(struct bw_end *wave, bool alone, byway_status so_far)
     struct bw_device *entered = NULL;
     EACH_END (end, wave)
         next_job(end, end->track.first);
+    wave = put_kernels_first(wave);
     byway_status status =
         so_far == BYWAY_OK ? enqueue(wave, alone && !changes_stream(wave), &entered) : so_far;
     if (status != BYWAY_OK)
@@ -297,7 +320,8 @@ byway_status bw_rejoin(const struct bw_call *calls, size_t count, byway_status s
             end->joined_to = call->stream_id;
         bw_flags_wait(&flags, &end->mine->done, call->number + 1);
         bw_flags_hold(&flags);
-        bw_queue_add(end, &end->joins, call->stream_id, 1, bw_call_end(call));
+        bw_queue_add(end->source.group, call->stream_id, BW_STEP_ENTRIES, &end->mine->done,
+                     call->number + 1);
         byway_status joined = bw_device_switch(&entered, end->source.group->device);
         if (joined == BYWAY_OK)
             joined = bw_flags_send(&flags);

@@ -106,8 +106,8 @@ static enum outcome poll_group(struct bw_source *source, bw_ready_fn *ready, uin
             outcome = FAILED;
         else if (moved)
             outcome = MOVED;
-        else if (polls && bw_progress_listen(group))
-            outcome = ready(source, value) ? READY : MOVED;
+        else if (polls)
+            bw_relax();
     }
     return outcome;
 }

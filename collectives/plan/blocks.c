@@ -151,8 +151,10 @@ static void write_pattern(struct pattern *pattern)
 void bw_write_blocks(struct bw_writer *writer, const struct bw_team *team,
                      const struct bw_flow *flow, struct bw_cut cut, unsigned halves)
 {
-    bw_write_stage(writer, team->piece, bw_min(cut.block, flow->bytes),
-                   team->fusable[bw_goes_direct(team) ? BW_MESH : BW_RING]);
+    bool direct = bw_goes_direct(team);
+    unsigned steps = direct ? 1 : team->size - 1;
+    bw_write_stage(writer, &team->geometries[direct ? BW_MESH : BW_RING],
+                   bw_min(cut.block, flow->bytes), steps * __builtin_popcount(halves));
     write_neighbours(writer, team);
     write_pattern(&(struct pattern){writer, team, flow, cut, halves});
 }
@@ -164,7 +166,7 @@ void bw_write_lanes(struct bw_writer *writer, const struct bw_layout *layout,
     struct bw_flow part = {flow->from, flow->to, flow->bytes, flow->scale};
     struct pattern pattern = {writer, &layout->near, &part, {block, true}, half};
     bool reduces = half == BW_REDUCE_BLOCKS;
-    bw_write_stage(writer, layout->all.piece, block, false);
+    bw_write_stage(writer, &layout->all.geometries[BW_MESH], block, 2);
     write_neighbours(writer, &layout->near);
     int first = (int)writer->stage->peer_count;
     for (int ahead = 1; ahead < across->size; ahead++) /* the farthest is received from first */
@@ -206,7 +208,10 @@ void bw_write_doubling(struct bw_writer *writer, const struct bw_layout *layout,
 {
     int ranks = layout->all.size;
     int rank = layout->rank;
-    bw_write_stage(writer, layout->all.piece, ranks / 2 * block, false);
+    /* A move sends what earlier ones have received, so each is a single piece. */
+    uint32_t slot = layout->all.geometries[BW_MESH].shape.slot_bytes;
+    struct bw_geometry whole = {{slot, 0, 1, slot}, 0, layout->all.geometries[BW_MESH].networked};
+    bw_write_stage(writer, &whole, ranks / 2 * block, 2);
     bw_write_copy(writer, flow->from, flow->to + rank * block, block);
     for (int held = 1; held < ranks; held *= 2) {
         uint64_t bytes = bw_min(held, ranks - held) * block;

@@ -46,7 +46,7 @@ static struct range received_from(const struct exchange *exchange, int peer)
 
 /* The two ranks of a pair meet at the same turn, and each sends a piece before it receives that
  * piece: so the two may be the same memory. */
-static void write_window(const struct exchange *exchange, int first, bool fused)
+static void write_window(const struct exchange *exchange, int first)
 {
     struct bw_writer *writer = exchange->writer;
     const struct bw_layout *layout = exchange->layout;
@@ -55,8 +55,7 @@ static void write_window(const struct exchange *exchange, int first, bool fused)
     for (int turn = first; turn < first + WINDOW && turn < ranks; turn++) {
         int peer = turn - layout->rank + (turn < layout->rank ? ranks : 0);
         struct range out = sent_to(exchange, peer);
-        if (peer == layout->rank || layout->fusable[peer] != fused ||
-            (!out.exists && !received_from(exchange, peer).exists))
+        if (peer == layout->rank || (!out.exists && !received_from(exchange, peer).exists))
             continue;
         unsigned at = bw_write_peer(writer, peer);
         if (out.exists)
@@ -69,15 +68,6 @@ static void write_window(const struct exchange *exchange, int first, bool fused)
     }
 }
 
-static void write_pairs(const struct exchange *exchange, bool fused)
-{
-    const struct bw_layout *layout = exchange->layout;
-    bw_write_stage(exchange->writer, fused ? layout->near.piece : layout->all.piece,
-                   exchange->block, fused);
-    for (int first = 0; first < layout->all.size; first += WINDOW)
-        write_window(exchange, first, fused);
-}
-
 static void write_own_block(const struct exchange *exchange)
 {
     struct range out = sent_to(exchange, exchange->layout->rank);
@@ -86,21 +76,12 @@ static void write_own_block(const struct exchange *exchange)
         bw_write_copy(exchange->writer, out.address, in.address, in.bytes);
 }
 
-/* The pairs that can be fused have a stage to themselves, so that the others do not slow them. */
 void bw_write_exchange(struct bw_writer *writer, const struct bw_layout *layout,
                        const byway_call *call, uint64_t block)
 {
     struct exchange exchange = {writer, layout, call, block};
-    bool copied = false;
-    if (layout->any_fusable) {
-        write_pairs(&exchange, true);
-        copied = writer->stage->move_count;
-        if (copied)
-            write_own_block(&exchange);
-    }
-    if (layout->all.fusable[BW_MESH])
-        return;
-    write_pairs(&exchange, false);
-    if (!copied)
-        write_own_block(&exchange);
+    bw_write_stage(writer, &layout->all.geometries[BW_MESH], block, 1);
+    for (int first = 0; first < layout->all.size; first += WINDOW)
+        write_window(&exchange, first);
+    write_own_block(&exchange);
 }

@@ -5,10 +5,12 @@
 
 #include "base/util.h"
 #include "collectives/plan/ring.h"
+#include "device/kernels/work.h"
 #include "transport/relay/map.h"
 #include "transport/relay/program.h"
 
-#define LOCAL_PIECE (64 * BW_MIB) /* for a team that has no links */
+/* For a team that has no links. */
+static const struct bw_geometry unlimited = {{64 * BW_MIB, 0, BW_BLOCKS, 16 * BW_KIB}, UINT8_MAX};
 
 /* A step is a cache line's journey, or else a driver's or a network's. */
 #define QUICK_STEP (8 * BW_KIB)
@@ -17,25 +19,27 @@
 /* Between GPUs a step costs as much as many bytes do, unless one shot would cross a slow link. */
 #define GPU_SHOT (512 * BW_KIB)
 
-/* One link that cannot be fused costs a whole stage its kernel. */
-#define FUSABLE_WORTH 4
+/* Between two ranks one shot sends no more than two do, and only reads more of the GPU's memory. */
+#define PAIR_SHOT (2 * BW_MIB)
+
+/* Host memory is shared by all the pairs that cross it, whatever one of them measures alone. */
+#define MAPPED_WORTH 4
 
 struct survey {
     const byway_group *group;
     bool on_device;
-    bool any_fusable;
 };
 
-static bool can_fuse(const struct survey *survey, const struct bw_hop *link)
+static bool is_mapped(const struct survey *survey, const struct bw_hop *link)
 {
-    return survey->on_device && link->fusable;
+    return survey->on_device && link->mapped;
 }
 
 static double weight_of(const struct survey *survey, const struct bw_hop *link)
 {
     double speed = link->gb_per_s[survey->on_device];
     speed = speed > 1e-3 ? (speed < 1e6 ? speed : 1e6) : 1e-3;
-    return can_fuse(survey, link) ? speed * FUSABLE_WORTH : speed;
+    return is_mapped(survey, link) ? speed * MAPPED_WORTH : speed;
 }
 
 static bool order_island(const struct survey *survey, int *ranks, int size)
@@ -61,31 +65,43 @@ static bool order_island(const struct survey *survey, int *ranks, int size)
     return true;
 }
 
-static struct bw_team survey_island(struct survey *survey, const int *ranks, int size)
+static uint64_t shot_for(const struct survey *survey, const struct bw_team *team)
 {
-    bool small = survey->on_device && size > 1 && size <= BW_FUSED_RANKS;
-    struct bw_team team = {ranks, size, -1, LOCAL_PIECE, .fusable = {small, small, small}};
+    const struct bw_geometry *mesh = &team->geometries[BW_MESH];
+    if (!survey->on_device || mesh->networked || !team->even)
+        return 2 * team->step;
+    if (team->size > 2)
+        return GPU_SHOT;
+    return mesh->ll_pieces ? PAIR_SHOT : UINT64_MAX; /* streams pay far more for a second step */
+}
+
+static struct bw_team survey_island(const struct survey *survey, const int *ranks, int size)
+{
+    bool may_map = survey->on_device && size > 1;
+    struct bw_team team = {
+        ranks, size, -1, {unlimited, unlimited, unlimited}, .mapped = {may_map, may_map, may_map}};
     double worst[] = {DBL_MAX, DBL_MAX, DBL_MAX};
-    bool networked = false;
     for (int a = 0; a < size; a++) {
         for (int b = 0; b < a; b++) {
             struct bw_hop link = bw_map_link(survey->group, ranks[a], ranks[b]);
             double weight = weight_of(survey, &link);
-            team.piece = bw_min(team.piece, link.piece[survey->on_device]);
-            networked |= link.networked;
-            survey->any_fusable |= small && can_fuse(survey, &link);
             enum bw_reach first = a - b == 1 ? BW_LINE : a - b == size - 1 ? BW_RING : BW_MESH;
             for (enum bw_reach reach = first; reach <= BW_MESH; reach++) {
                 worst[reach] = weight < worst[reach] ? weight : worst[reach];
-                team.fusable[reach] &= can_fuse(survey, &link);
+                team.mapped[reach] &= is_mapped(survey, &link);
+                team.geometries[reach] =
+                    bw_geometry_meet(team.geometries[reach], link.geometries[survey->on_device]);
             }
         }
     }
-    const bool *fusable = team.fusable;
-    team.even = worst[BW_MESH] >= worst[BW_LINE] * BW_ALIKE && fusable[BW_MESH] == fusable[BW_LINE];
-    team.open = worst[BW_RING] < worst[BW_LINE] / 2 || fusable[BW_RING] != fusable[BW_LINE];
-    team.step = !fusable[BW_LINE] && (networked || survey->on_device) ? SLOW_STEP : QUICK_STEP;
-    team.shot = survey->on_device && !networked && team.even ? GPU_SHOT : 2 * team.step;
+
+    const bool *mapped = team.mapped;
+    const struct bw_geometry *line = &team.geometries[BW_LINE];
+    team.even = worst[BW_MESH] >= worst[BW_LINE] * BW_ALIKE && mapped[BW_MESH] == mapped[BW_LINE];
+    team.open = worst[BW_RING] < worst[BW_LINE] / 2 || mapped[BW_RING] != mapped[BW_LINE];
+    bool quick = survey->on_device ? line->ll_pieces : !team.geometries[BW_MESH].networked;
+    team.step = quick ? QUICK_STEP : SLOW_STEP;
+    team.shot = shot_for(survey, &team);
     return team;
 }
 
@@ -107,15 +123,16 @@ static void sort_ranks(const byway_group *group, struct bw_layout *layout, int *
         order[next[bw_map_member(group, rank).island]++] = rank;
 }
 
-static bool survey_islands(struct survey *survey, struct bw_layout *layout, int *order)
+static bool survey_islands(const struct survey *survey, struct bw_layout *layout, int *order)
 {
+    struct bw_geometry *all = &layout->all.geometries[BW_MESH];
     for (int island = 0; island < layout->islands; island++) {
         int start = layout->starts[island];
         int size = layout->starts[island + 1] - start;
         if (!order_island(survey, order + start, size))
             return false;
         struct bw_team team = survey_island(survey, order + start, size);
-        layout->all.piece = bw_min(layout->all.piece, team.piece);
+        *all = bw_geometry_meet(*all, team.geometries[BW_MESH]);
         layout->lanes = size < layout->lanes ? size : layout->lanes;
         for (int position = 0; position < size; position++) {
             layout->positions[team.ranks[position]] = start + position;
@@ -126,7 +143,7 @@ static bool survey_islands(struct survey *survey, struct bw_layout *layout, int 
             }
         }
     }
-    layout->any_fusable = survey->any_fusable;
+
     return true;
 }
 
@@ -134,49 +151,39 @@ static void join_islands(const struct survey *survey, struct bw_layout *layout, 
 {
     const int *order = layout->all.ranks;
     struct bw_hop link = bw_map_link(survey->group, order[0], order[layout->starts[1]]);
+    struct bw_geometry far = link.geometries[survey->on_device];
     bool in_lane = layout->near.self < layout->lanes;
     for (int island = 0; in_lane && island < layout->islands; island++)
         across[island] = order[layout->starts[island] + layout->near.self];
     layout->across = (struct bw_team){.ranks = across,
                                       .size = layout->islands,
                                       .self = in_lane ? layout->island : -1,
-                                      .piece = link.piece[survey->on_device],
+                                      .geometries = {far, far, far},
                                       .step = SLOW_STEP,
                                       .shot = 2 * SLOW_STEP,
                                       .even = true,
                                       .starts = layout->starts};
     layout->all.self = layout->positions[layout->rank];
-    layout->all.piece = bw_min(layout->all.piece, layout->across.piece);
+    for (enum bw_reach reach = BW_LINE; reach <= BW_MESH; reach++)
+        layout->all.geometries[reach] = bw_geometry_meet(layout->all.geometries[BW_MESH], far);
     layout->all.step = SLOW_STEP;
     layout->all.shot = 2 * SLOW_STEP;
     layout->all.even = layout->islands == layout->all.size;
 }
 
-static void note_fusable(const struct survey *survey, struct bw_layout *layout)
-{
-    const struct bw_team *near = &layout->near;
-    for (int position = 0; near->size <= BW_FUSED_RANKS && position < near->size; position++) {
-        if (position == near->self)
-            continue;
-        struct bw_hop link = bw_map_link(survey->group, layout->rank, near->ranks[position]);
-        layout->fusable[near->ranks[position]] = can_fuse(survey, &link);
-    }
-}
-
 struct bw_layout *bw_layout_make(const byway_group *group, int rank, int ranks, bool on_device)
 {
-    struct bw_layout *layout =
-        calloc(1, sizeof *layout + (4 * (size_t)ranks + 1) * sizeof(int) + ranks * sizeof(bool));
+    struct bw_layout *layout = calloc(1, sizeof *layout + (4 * (size_t)ranks + 1) * sizeof(int));
     if (!layout)
         return NULL;
     int *order = (int *)(layout + 1);
     int *across = order + ranks;
     layout->positions = across + ranks;
     layout->starts = layout->positions + ranks;
-    layout->fusable = (bool *)(layout->starts + ranks + 1);
+
     layout->rank = rank;
     layout->lanes = ranks;
-    layout->all = (struct bw_team){.ranks = order, .size = ranks, .piece = LOCAL_PIECE};
+    layout->all = (struct bw_team){.ranks = order, .size = ranks, .geometries[BW_MESH] = unlimited};
 
     /* A rank without a GPU cannot know what the others use, so then all plan for host memory. */
     struct survey survey = {group, on_device};
@@ -194,6 +201,6 @@ struct bw_layout *bw_layout_make(const byway_group *group, int rank, int ranks, 
         join_islands(&survey, layout, across);
     else
         layout->all = layout->near;
-    note_fusable(&survey, layout);
+
     return layout;
 }

@@ -2,6 +2,7 @@
 #ifndef BW_COLLECTIVES_PLAN_LAYOUT_H
 #define BW_COLLECTIVES_PLAN_LAYOUT_H
 
+#include "transport/relay/program.h"
 #include <byway/group.h>
 
 /* Which of a team's links a pattern uses. Each includes those before it. */
@@ -15,13 +16,13 @@ enum bw_reach {
 struct bw_team {
     const int *ranks; /* in the order of their ring */
     int size;
-    int self;          /* this rank's position, or -1 */
-    uint64_t piece;    /* the largest that all its links carry */
+    int self;                         /* this rank's position, or -1 */
+    struct bw_geometry geometries[3]; /* by enum bw_reach */
     uint64_t step;     /* the bytes that take about as long to move as one step's latency */
     uint64_t shot;     /* the most that a rank may send, in all, for an all-reduce in one step */
     bool even;         /* no link is much worse than those of the line */
     bool open;         /* the link that closes the ring is */
-    bool fusable[3];   /* by enum bw_reach */
+    bool mapped[3];    /* by enum bw_reach: all those links are */
     const int *starts; /* the layout's, if each member acts for an island; or NULL */
 };
 
@@ -46,8 +47,6 @@ struct bw_layout {
     int lanes;          /* the size of the smallest island; later positions have no `across` */
     int *starts;        /* where each island begins in `all`, and where the last ends */
     int *positions;     /* of each rank in `all` */
-    bool *fusable;      /* by rank: a fused stage can join it to this one */
-    bool any_fusable;   /* that holds for some pair of the group */
     bool lacks_scratch; /* some rank has none, so no plan uses it, for either kind of memory */
 };
 

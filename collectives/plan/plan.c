@@ -10,6 +10,9 @@
 
 #define BOTH_BLOCKS (BW_REDUCE_BLOCKS | BW_SPREAD_BLOCKS)
 
+/* Kernels go round a ring of up to this many ranks faster than they take fewer, larger steps. */
+#define QUICK_RING 16
+
 /* A ring's many steps would take longer than a tree's extra copies. */
 static bool is_small(const struct bw_team *team, uint64_t bytes)
 {
@@ -18,9 +21,10 @@ static bool is_small(const struct bw_team *team, uint64_t bytes)
 
 static bool suits_one_shot(const struct bw_team *team, uint64_t bytes)
 {
-    if (team->size > BW_FAN || team->fusable[BW_MESH] != team->fusable[BW_LINE])
+    if (team->size > BW_FAN || team->mapped[BW_MESH] != team->mapped[BW_LINE])
         return false;
-    return (team->fusable[BW_MESH] && bytes <= BW_SMALL) || bytes * (team->size - 1) <= team->shot;
+    return (team->geometries[BW_MESH].ll_pieces && bytes <= BW_LL_PIECE) ||
+           bytes * (team->size - 1) <= team->shot;
 }
 
 /* The second half of a flow that rests in `to` between its halves. */
@@ -29,15 +33,12 @@ static struct bw_flow way_out(struct bw_flow flow)
     return (struct bw_flow){flow.to, flow.to, flow.bytes, .pushes = flow.pushes};
 }
 
-/* True if it is one shot. */
-static bool all_reduce_in_team(struct bw_writer *writer, const struct bw_team *team,
+static void all_reduce_in_team(struct bw_writer *writer, const struct bw_team *team,
                                const struct bw_flow *flow)
 {
     if (suits_one_shot(team, flow->bytes)) {
         bw_write_one_shot(writer, team, flow);
-        return true;
-    }
-    if (!bw_goes_direct(team) && is_small(team, flow->bytes)) {
+    } else if (!bw_goes_direct(team) && is_small(team, flow->bytes)) {
         struct bw_tree tree = bw_tree_of_team(team, team->size / 2, true);
         bw_write_tree(writer, &tree, flow, BW_REDUCE_UP | BW_SPREAD_DOWN);
     } else if (team->open) { /* there and back, and never over the bad link */
@@ -48,7 +49,6 @@ static bool all_reduce_in_team(struct bw_writer *writer, const struct bw_team *t
     } else {
         bw_write_blocks(writer, team, flow, bw_cut_evenly(flow->bytes, team->size), BOTH_BLOCKS);
     }
-    return false;
 }
 
 /* The middle stage: the islands' partial results meet, where this rank has one. */
@@ -58,7 +58,7 @@ static void all_reduce_across(struct bw_writer *writer, const struct bw_team *ac
     if (takes_part)
         all_reduce_in_team(writer, across, part);
     else
-        bw_write_stage(writer, across->piece, 0, false);
+        bw_write_stage(writer, &across->geometries[BW_MESH], 0, 1);
 }
 
 static void all_reduce_by_leaders(struct bw_writer *writer, const struct bw_layout *layout,
@@ -88,22 +88,22 @@ static void all_reduce_by_lanes(struct bw_writer *writer, const struct bw_layout
     bw_write_blocks(writer, near, &out, cut, BW_SPREAD_BLOCKS);
 }
 
-static bool all_reduce(struct bw_writer *writer, const struct bw_layout *layout,
+static void all_reduce(struct bw_writer *writer, const struct bw_layout *layout,
                        const struct bw_flow *flow)
 {
     if (layout->islands == 1 || layout->all.even)
-        return all_reduce_in_team(writer, &layout->all, flow);
-    if (is_small(&layout->across, flow->bytes))
+        all_reduce_in_team(writer, &layout->all, flow);
+    else if (is_small(&layout->across, flow->bytes))
         all_reduce_by_leaders(writer, layout, flow);
     else
         all_reduce_by_lanes(writer, layout, flow);
-    return false;
 }
 
 /* Whether a ring of blocks would be mostly latency, and no kernel would hide that. */
 static bool wants_few_steps(const struct bw_team *team, uint64_t bytes)
 {
-    return !bw_goes_direct(team) && !team->fusable[BW_RING] && is_small(team, bytes);
+    bool has_quick_ring = team->geometries[BW_RING].ll_pieces && team->size <= QUICK_RING;
+    return !bw_goes_direct(team) && !has_quick_ring && is_small(team, bytes);
 }
 
 static void blocks_by_rank(struct bw_writer *writer, const struct bw_layout *layout,
@@ -120,7 +120,8 @@ static void all_gather(struct bw_writer *writer, const struct bw_layout *layout,
                        const struct bw_flow *flow, uint64_t block)
 {
     const struct bw_team *all = &layout->all;
-    if (wants_few_steps(all, flow->bytes) && flow->bytes / 2 <= all->piece)
+    if (wants_few_steps(all, flow->bytes) &&
+        flow->bytes / 2 <= all->geometries[BW_MESH].shape.slot_bytes)
         bw_write_doubling(writer, layout, flow, block);
     else
         blocks_by_rank(writer, layout, flow, block, BW_SPREAD_BLOCKS);
@@ -136,7 +137,7 @@ static void reduce_scatter(struct bw_writer *writer, const struct bw_layout *lay
     }
     struct bw_flow whole = {flow->from, scratch, flow->bytes, flow->scale};
     all_reduce(writer, layout, &whole);
-    bw_write_stage(writer, all->piece, block, false);
+    bw_write_stage(writer, &all->geometries[BW_MESH], block, 1);
     bw_write_copy(writer, scratch + layout->rank * block, flow->to, block);
 }
 
@@ -151,7 +152,7 @@ static void from_or_to_root(struct bw_writer *writer, const struct bw_layout *la
 static void alone(struct bw_writer *writer, const struct bw_layout *layout,
                   const struct bw_flow *flow)
 {
-    bw_write_stage(writer, layout->all.piece, flow->bytes, false);
+    bw_write_stage(writer, &layout->all.geometries[BW_MESH], flow->bytes, 1);
     if (flow->scale && flow->bytes)
         bw_keeps(bw_reads(bw_write_move(writer, flow->bytes), flow->from, flow->scale), flow->to,
                  0);
@@ -168,16 +169,14 @@ static void average_integers(struct bw_writer *writer, const struct bw_layout *l
     flow.scale = BW_MOVE_SCALE;
     flow.divide = BW_MOVE_DIVIDE;
     flow.lends = false;
+    writer->widening = BW_WIDENING(call->type);
     if (call->operation == BYWAY_REDUCE_SCATTER) {
         flow.bytes *= layout->all.size;
         bw_write_blocks(writer, &layout->all, &flow, cut, BW_REDUCE_BLOCKS);
     } else {
         from_or_to_root(writer, layout, &flow, root, BW_REDUCE_UP);
     }
-    struct bw_stage *stage = writer->stage;
-    stage->widening = BW_WIDENING(call->type);
-    stage->piece = stage->piece / stage->widening / 128 * 128;
-    stage->fused = false;
+    writer->widening = 1;
     struct bw_flow out = way_out(flow);
     if (call->operation == BYWAY_ALL_REDUCE)
         from_or_to_root(writer, layout, &out, root, BW_SPREAD_DOWN);
@@ -216,8 +215,7 @@ static void write_program(struct bw_writer *writer, const struct bw_layout *layo
                !BW_IS_FLOAT(program->arithmetic.type)) {
         average_integers(writer, layout, call, flow);
     } else if (call->operation == BYWAY_ALL_REDUCE) {
-        bool one_shot = all_reduce(writer, layout, &flow);
-        writer->stage->one_shot = one_shot;
+        all_reduce(writer, layout, &flow);
     } else if (call->operation == BYWAY_REDUCE) {
         from_or_to_root(writer, layout, &flow, call->root, BW_REDUCE_UP);
     } else if (call->operation == BYWAY_BROADCAST) {
@@ -240,11 +238,15 @@ struct bw_program *bw_plan_collective(const struct bw_layout *layout, const bywa
     size_t ranges = call->input_counts ? layout->all.size : 1;
     struct bw_program *program =
         malloc(sizeof *program + ranges * sizeof(struct bw_screen) +
-               room * (sizeof(struct bw_move) + sizeof(int) + sizeof(struct bw_weights)));
+               BW_BINDING_ROOM(layout->all.size) * sizeof(struct bw_binding) +
+               room * (sizeof(struct bw_move) + 2 * sizeof(struct bw_edge) + sizeof(int) +
+                       sizeof(struct bw_weights)));
     if (!program)
         return NULL;
     struct bw_screen *screens = (struct bw_screen *)(program + 1);
-    struct bw_move *moves = (struct bw_move *)(screens + ranges);
+    program->bindings = (struct bw_binding *)(screens + ranges);
+    program->edges = (struct bw_edge *)(program->bindings + BW_BINDING_ROOM(layout->all.size));
+    struct bw_move *moves = (struct bw_move *)(program->edges + 2 * room);
     size_t unit = BW_TYPE_BYTES(call->type);
     /* Field by field, since clearing the stages too would be much of a small call's time. */
     program->group = call->group;
@@ -264,7 +266,8 @@ struct bw_program *bw_plan_collective(const struct bw_layout *layout, const bywa
     struct bw_writer writer = {.program = program,
                                .move = moves,
                                .peer = peers,
-                               .weights = (struct bw_weights *)(peers + room)};
+                               .weights = (struct bw_weights *)(peers + room),
+                               .widening = 1};
     write_program(&writer, layout, call, count * unit, scratch);
     return program;
 }

@@ -49,8 +49,8 @@ static struct bw_tree two_arms(const struct bw_team *team, int root)
 
 static struct bw_tree team_tree(const struct bw_team *team, int root, int fan)
 {
-    /* A few fused steps are quicker than one that is not. */
-    bool wide = fan > 1 && team->fusable[BW_MESH] == team->fusable[BW_LINE];
+    /* A few steps over mapped links are quicker than one through host memory. */
+    bool wide = fan > 1 && team->mapped[BW_MESH] == team->mapped[BW_LINE];
     enum bw_reach reach = wide ? BW_MESH : fan > 1 || team->open ? BW_LINE : BW_RING;
     struct bw_tree tree =
         reach == BW_LINE ? two_arms(team, root) : heap(team, team->self, root, fan);
@@ -58,8 +58,7 @@ static struct bw_tree team_tree(const struct bw_team *team, int root, int fan)
     for (unsigned k = 0; k < tree.child_count; k++)
         tree.children[k] = team->ranks[tree.children[k]];
     tree.own_weight = bw_team_weight(team, team->self, 1);
-    tree.piece = team->piece;
-    tree.fused = team->fusable[reach];
+    tree.geometry = &team->geometries[reach];
     return tree;
 }
 
@@ -86,8 +85,7 @@ struct bw_tree bw_tree_of_group(const struct bw_layout *layout, int root, bool w
     int home = island_at(layout, position);
     int leader = home == layout->island ? position - layout->starts[home] : 0;
     struct bw_tree tree = team_tree(&layout->near, leader, wide ? NEAR_FAN : 1);
-    tree.piece = layout->all.piece;
-    tree.fused = false;
+    tree.geometry = &layout->all.geometries[BW_MESH];
     if (tree.parent >= 0)
         return tree;
     struct bw_tree far = heap(&layout->across, layout->island, home, wide ? FAR_FAN : 1);
@@ -103,7 +101,7 @@ void bw_write_tree(struct bw_writer *writer, const struct bw_tree *tree, const s
 {
     unsigned below = halves & BW_REDUCE_UP ? tree->child_count : 0;
     unsigned onward = halves & BW_SPREAD_DOWN ? tree->child_count : 0;
-    bw_write_stage(writer, tree->piece, flow->bytes, tree->fused);
+    bw_write_stage(writer, tree->geometry, flow->bytes, 1);
     for (unsigned k = 0; k < tree->child_count; k++)
         bw_write_sender(writer, tree->children[k], tree->weights[k], tree->own_weight);
     if (tree->parent < 0) {
@@ -129,7 +127,7 @@ void bw_write_tree(struct bw_writer *writer, const struct bw_tree *tree, const s
 void bw_write_one_shot(struct bw_writer *writer, const struct bw_team *team,
                        const struct bw_flow *flow)
 {
-    bw_write_stage(writer, team->piece, flow->bytes, team->fusable[BW_MESH]);
+    bw_write_stage(writer, &team->geometries[BW_MESH], flow->bytes, 1);
     /* All combine in the order of the ranks, and so get the same bits. */
     int *peers = writer->peer;
     struct bw_weights *weights = writer->weights;

@@ -11,8 +11,7 @@ struct bw_tree {
     unsigned weights[BW_FAN - 1]; /* how many ranks' inputs come up through each child */
     unsigned own_weight;
     unsigned child_count;
-    uint64_t piece;
-    bool fused;
+    const struct bw_geometry *geometry;
 };
 
 enum {

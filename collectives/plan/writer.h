@@ -5,8 +5,10 @@
 #include "collectives/plan/layout.h"
 #include "transport/relay/program.h"
 
-/* No algorithm needs more moves than this, or more entries of `peers`. */
+/* No algorithm needs more moves than this, or more entries of `peers`. Nor does it need more edges
+ * than twice this, or more bindings than the second. */
 #define BW_PROGRAM_ROOM(ranks) (2 * (size_t)(ranks) + 8)
+#define BW_BINDING_ROOM(ranks) (4 * (size_t)(ranks))
 
 struct bw_writer {
     struct bw_program *program;
@@ -14,6 +16,7 @@ struct bw_writer {
     struct bw_move *move; /* the next free one */
     int *peer;
     struct bw_weights *weights; /* those of `peer` */
+    unsigned widening;          /* of the next stage */
 };
 
 /* Where a pattern's data comes from and goes to, and the flags that its moves may have. */
@@ -27,17 +30,28 @@ struct bw_flow {
     bool pushes;          /* `to` is the output, and its parts may be written in place */
 };
 
-static inline void bw_write_stage(struct bw_writer *writer, uint64_t piece, uint64_t span,
-                                  bool fused)
+/* Begins a stage, and chooses its protocol and the size of its pieces. */
+static inline void bw_write_stage(struct bw_writer *writer, const struct bw_geometry *geometry,
+                                  uint64_t span, unsigned depth)
 {
-    writer->stage = &writer->program->stages[writer->program->stage_count++];
-    *writer->stage = (struct bw_stage){.moves = writer->move,
-                                       .peers = writer->peer,
-                                       .weights = writer->weights,
-                                       .widening = 1,
-                                       .piece = piece,
-                                       .span = span,
-                                       .fused = fused};
+    struct bw_stage *stage = &writer->program->stages[writer->program->stage_count++];
+    const struct bw_fifo_shape *shape = &geometry->shape;
+    writer->stage = stage;
+    stage->moves = writer->move;
+    stage->move_count = 0;
+    stage->peers = writer->peer;
+    stage->weights = writer->weights;
+    stage->peer_count = 0;
+    stage->widening = writer->widening;
+    stage->depth = depth;
+    stage->span = span;
+    stage->networked = geometry->networked;
+    stage->ll = span && writer->widening == 1 && geometry->ll_pieces &&
+                bw_piece_count(span, BW_LL_PIECE) * depth <= geometry->ll_pieces;
+    stage->lanes = stage->ll ? bw_piece_count(span, BW_LL_PIECE) : shape->lanes;
+    stage->piece = stage->ll ? BW_LL_PIECE : span ? bw_shape_piece(shape, span) : shape->slot_bytes;
+    if (writer->widening > 1)
+        stage->piece = bw_min(stage->piece, shape->slot_bytes / writer->widening / 128 * 128);
 }
 
 /* These two return its place in the stage's `peers`. The first is for a peer whose pieces are

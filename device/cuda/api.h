@@ -184,6 +184,10 @@ struct bw_cu_copy_2d { /* CUDA_MEMCPY2D */
       (void **, void *, const void **, size_t, void *))                                          \
     X(cuGraphAddDependencies_v1, cuGraphAddDependencies,                                         \
       (void *, const void **, const void **, size_t))                                            \
+    X(cuGraphRemoveDependencies_v1, cuGraphRemoveDependencies,                                   \
+      (void *, const void **, const void **, size_t))                                            \
+    X(cuGraphNodeGetDependencies_v1, cuGraphNodeGetDependencies,                                 \
+      (void *, const void **, size_t *))                                                         \
     X(cuEventQuery, cuEventQuery, (void *))                                                      \
     X(cuStreamWaitEvent, cuStreamWaitEvent, (void *, void *, unsigned))                          \
     X(cuStreamBatchMemOp, cuStreamBatchMemOp_v2,                                                 \

@@ -43,6 +43,20 @@ byway_status bw_cuda_capture_wait(struct bw_device *device, void *event, void *s
     return BW_CU(cuStreamWaitEvent, stream, event, BW_CU_EVENT_WAIT_EXTERNAL);
 }
 
+/* Every edge that is left would be a fork, which the driver runs on another stream: that is slower,
+ * and can put a wait for one thread's kernel in the hardware queue that its peer needs. */
+static byway_status cut_loose(void *graph, void **node)
+{
+    for (;;) {
+        const void *before = NULL;
+        size_t count = 1;
+        BW_TRY(BW_CU(cuGraphNodeGetDependencies_v1, *node, &before, &count));
+        if (!count)
+            return BYWAY_OK;
+        BW_TRY(BW_CU(cuGraphRemoveDependencies_v1, graph, &before, (const void **)node, 1));
+    }
+}
+
 /* A record on the stream itself after every operation would be simpler. On an H200 each of those
  * costs a launch 3 us of the host's time and 1 us of the GPU's; an edge costs a third of that. */
 byway_status bw_cuda_capture_record(struct bw_device *device, void *event, void *stream,
@@ -55,6 +69,7 @@ byway_status bw_cuda_capture_record(struct bw_device *device, void *event, void 
     BW_TRY(BW_CU(cuStreamGetCaptureInfo_v2, stream, &(int){0}, NULL, &graph, &last, &count));
     if (!*node)
         return BW_CU(cuGraphAddEventRecordNode, node, graph, last, count, event);
+    BW_TRY(cut_loose(graph, node));
     for (size_t i = 0; i < count; i++)
         BW_TRY(BW_CU(cuGraphAddDependencies_v1, graph, &last[i], (const void **)node, 1));
     return BYWAY_OK;

@@ -125,12 +125,19 @@ byway_status bw_cuda_flags(struct bw_device *device, void *stream, const struct 
     return count ? BW_CU(cuStreamBatchMemOp, stream, count, ops, 0) : BYWAY_OK;
 }
 
+/* The keys of a launch's `extra`. */
+#define BW_CU_LAUNCH_PARAM_BUFFER_POINTER ((void *)1)
+#define BW_CU_LAUNCH_PARAM_BUFFER_SIZE ((void *)2)
+
 byway_status bw_cuda_launch(struct bw_device *device, void *stream, enum bw_kernel kernel,
                             unsigned blocks, const void *args)
 {
     if (device->id.no_kernels)
         return bw_fail_no_kernels(device);
-    void *parameters[] = {(void *)args};
+    /* Large arguments make a launch slower, so the unused words of a work list are left out. */
+    size_t bytes = bw_kernel_bytes_used(kernel, args);
+    void *extra[] = {BW_CU_LAUNCH_PARAM_BUFFER_POINTER, (void *)args,
+                     BW_CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes, NULL};
     return BW_CU(cuLaunchKernel, bw_cuda_device(device)->kernels[kernel], blocks, 1, 1,
-                 BW_KERNEL_THREADS, 1, 1, 0, stream, parameters, NULL);
+                 BW_KERNEL_THREADS, 1, 1, 0, stream, NULL, extra);
 }

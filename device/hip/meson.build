@@ -20,6 +20,7 @@ foreach target : amd_linker.found() ? get_option('amd_targets') : []
     depfile: target + '.d',
     command: [amd_command, '-mcpu=' + target, '-x', 'cl', '-cl-std=CL1.2', '-cl-no-stdinc',
       '-cl-fp32-correctly-rounded-divide-sqrt', '-ffp-contract=off',
+      '-mllvm', '-disable-promote-alloca-to-vector',  # that pass crashes clang 19 on byway_ll()
       '-DBW_AMD_GENERATION=' + target.substring(3, -2),
       '-I', meson.current_source_dir() / '../kernels/amdgcn',
       '-Xclang', '-mlink-builtin-bitcode', '-Xclang', '@INPUT1@',

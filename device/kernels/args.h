@@ -2,22 +2,20 @@
 #ifndef BW_DEVICE_KERNELS_ARGS_H
 #define BW_DEVICE_KERNELS_ARGS_H
 
-#include "relay.h"
+#include "channel.h"
+#include "ledger.h"
+#include "quick.h"
+#include "work.h"
 
 #define BW_KERNEL_THREADS 512
 
 /* X(kernel, its argument), in the order of enum bw_kernel. */
-#define BW_KERNELS(X)                            \
-    X(byway_copy, struct bw_copy_args)           \
-    X(byway_bulk, struct bw_bulk_args)           \
-    X(byway_exchange, struct bw_exchange_args)   \
-    X(byway_exchange_pair, struct bw_pair_args)  \
-    X(byway_task, struct bw_task_args)           \
-    X(byway_screen, struct bw_screen_args)       \
-    X(byway_number, struct bw_number_args)       \
-    X(byway_stage, struct bw_stage_args)         \
-    X(byway_stage_average, struct bw_stage_args) \
-    X(byway_one_shot, struct bw_one_shot_args)
+#define BW_KERNELS(X)                        \
+    X(byway_copy, struct bw_copy_args)       \
+    X(byway_bulk, struct bw_bulk_args)       \
+    X(byway_screen, struct bw_screen_args)   \
+    X(byway_execute, struct bw_execute_args) \
+    X(byway_ll, struct bw_quick_args)
 
 /* A copy that never waits. */
 struct bw_copy_args {
@@ -42,27 +40,6 @@ struct bw_bulk_args {
 };
 
 #define BW_BULK_TILE (16UL << 10)
-
-/* Consecutive messages at one end of one channel. */
-struct bw_run {
-    bw_u64 channel;
-    bw_u64 lane;      /* this rank's */
-    bw_u64 peer_lane; /* the peer's, as mapped here */
-    bw_u64 works;     /* a struct bw_work for each message, indexed like the channel's arrays */
-    bw_u64 number;    /* the first message's */
-    bw_u64 position;
-    bw_u64 peer_position; /* as it stood at the launch, which may save reading it */
-    struct bw_work first; /* saves reading it from host memory */
-    unsigned capacity;    /* of the host ring; a power of two */
-    unsigned slot_bytes;
-    unsigned short count;
-    unsigned char role;
-    unsigned char blocks;         /* a power of two */
-    unsigned char peer_is_device; /* for the first message; 0 if not known */
-    unsigned char managed;        /* a buffer may be memory that a CPU reads directly */
-};
-
-#define BW_RUNS 16
 
 /* What a kernel stores in the poison word: its patience has ended, or see the ledger's `finding`.
  */
@@ -106,31 +83,6 @@ struct bw_failure_flags {
     struct bw_hold holds[BW_HOLDS];
 };
 
-struct bw_exchange {
-    bw_u64 poison;
-    bw_u64 patience_ns; /* the longest spin, in case the watchdog is not there to end it */
-    unsigned count;
-    unsigned letters; /* every run is one letter that may be passed promptly */
-};
-
-/* Runs that proceed side by side, each on its own blocks. They spin while they wait. */
-struct bw_exchange_args {
-    struct bw_exchange exchange;
-    struct bw_run runs[BW_RUNS];
-};
-
-/* The start of the same, for one or two runs: large arguments make a launch slower. */
-struct bw_pair_args {
-    struct bw_exchange exchange;
-    struct bw_run runs[2];
-};
-
-/* Does a task that the CPU has written to pinned memory. It never waits. */
-struct bw_task_args {
-    bw_u64 order;   /* a struct bw_order_sheet */
-    bw_u64 copying; /* as for a copy */
-};
-
 /* Looks for the first NaN. If there is one, it fills in the ledger's `finding` and poisons. */
 struct bw_screen_args {
     bw_u64 address;
@@ -141,67 +93,23 @@ struct bw_screen_args {
     unsigned char type;
 };
 
-/* What every kernel of a fused stage is told. */
-struct bw_turn {
-    bw_u64 ledger;
-    bw_u64 panel;
+/* Runs, as work.h has them. With none, it does one struct bw_task, which never waits. */
+struct bw_execute_args {
     bw_u64 poison;
-    bw_u64 patience_ns;
-    bw_u64 id;        /* the stage's, or 0 if byway_number() has left it on the panel */
-    bw_u64 seal;      /* see BW_CHECK() */
-    bw_u64 completes; /* if set, what the ledger's `completed` becomes */
-    struct bw_arithmetic arithmetic;
-    unsigned char ends_call;
-    unsigned char hold; /* BW_HOLD_POSTED or BW_HOLD_GRAPHS */
-};
-
-/* Numbers a stage by the ledger, when the stream reaches it. */
-struct bw_number_args {
-    struct bw_turn turn;
-    bw_u64 summary[2];
-    unsigned char stage;
-    unsigned char starts_call;
-};
-
-/* A peer of a fused stage. */
-struct bw_tie {
-    bw_u64 near;  /* this rank's struct bw_inbox for the peer */
-    bw_u64 far;   /* the peer's for this rank, as mapped here */
-    bw_u64 input; /* this rank's buffers as the peer has them mapped, or 0 */
-    bw_u64 output;
-    bw_u64 sends; /* bytes, over the whole stage */
-    bw_u64 receives;
-};
-
-/* Block b does rounds b, b + blocks and so on, through BW_STAGE_SLOTS slots of its own. */
-struct bw_stage_args {
-    struct bw_turn turn;
-    bw_u64 input;
-    bw_u64 output;
-    bw_u64 longest; /* of the moves */
-    unsigned piece;
-    unsigned char move_count;
-    unsigned char tie_count;
-    unsigned char checks_hold; /* first, since some rank of its island shares no memory with it */
-    unsigned char peers[BW_FUSED_PEERS];   /* as indices of `ties` */
-    unsigned char weights[BW_FUSED_PEERS]; /* of what each sends; an own operand's is 1 */
-    int ranks[BW_FUSED_RANKS - 1];
-    struct bw_tie ties[BW_FUSED_RANKS - 1];
-    struct bw_move moves[BW_FUSED_MOVES];
-};
-
-/* An all-reduce of at most BW_SMALL bytes, in one block and one hop. */
-struct bw_one_shot_args {
-    struct bw_turn turn;
-    bw_u64 input;
-    bw_u64 output;
-    unsigned bytes;
-    unsigned char peer_count;
-    unsigned char own_at;
-    unsigned char flags;   /* BW_MOVE_SCALE */
-    unsigned char managed; /* as in struct bw_run */
-    bw_u64 near[BW_FAN - 1];
-    bw_u64 far[BW_FAN - 1];
+    bw_u64 patience_ns; /* the longest spin, in case the monitor is not there to end it */
+    bw_u64 lease;       /* see hold_if_failed() */
+    bw_u64 copying;     /* for a task, as for a copy */
+    bw_u64 work; /* pinned memory that replaces `words`; for a task, a struct bw_order_sheet */
+    unsigned short run_count;
+    unsigned short word_count;
+    unsigned char hold;          /* BW_HOLD_POSTED or BW_HOLD_GRAPHS */
+    unsigned char checks_hold;   /* first, since some rank of its node shares no memory with it */
+    unsigned char managed;       /* a buffer may be memory that a CPU reads directly */
+    unsigned char runs[BW_GRID]; /* by block. Beyond BW_GRID runs, a block takes several in turn */
+    union {
+        bw_u64 words[BW_WORK_WORDS]; /* a launch need pass only `word_count` of them */
+        struct bw_run inline_runs[BW_WORK_WORDS / BW_WORDS(struct bw_run)];
+    };
 };
 
 #endif

@@ -69,6 +69,12 @@ INLINE void end_copying(bw_u64 flag)
     show_progress(flag, 0);
 }
 
+/* Each block's part, in whole cache lines. */
+INLINE bw_u64 share_of(bw_u64 bytes)
+{
+    return ((bytes + block_count() - 1) / block_count() + 127) & ~127UL;
+}
+
 KERNEL void byway_copy(const struct bw_copy_args args)
 {
     const int first = thread_index() == 0;
@@ -79,7 +85,7 @@ KERNEL void byway_copy(const struct bw_copy_args args)
     if (block_any(poisoned))
         return;
     const int other = block_any(on_device);
-    const bw_u64 share = BW_SPAN((args.bytes + block_count() - 1) / block_count());
+    const bw_u64 share = share_of(args.bytes);
     const bw_u64 start = share * block_index();
     begin_copying(args.copying);
     if (start < args.bytes)

@@ -214,36 +214,3 @@ OUTLINE vector16 combine_vectors(const SHARED struct bw_task *task, const vector
         result = operate(type, how, result, operands[k + 1]);
     return result;
 }
-
-INLINE vector16 sum_held(unsigned type, unsigned count, const vector16 operands[BW_FAN])
-{
-    struct sum sum = empty_sum();
-    EACH_HELD (k, BW_FAN)
-        if (k < 2 || k < count)
-            add_to_sum(type, &sum, operands[k], 1);
-    return end_sum(type, &sum, 1);
-}
-
-/* One thread's vector of any task but an average of integers, with the bits that block_reduce()
- * gives. Every index of `operands` is a constant, so the caller can keep them in registers. */
-INLINE vector16 reduce_vectors(const SHARED struct bw_task *task, const vector16 operands[BW_FAN])
-{
-    const unsigned type = task->arithmetic.type;
-    const unsigned count = task->operand_count;
-    if (is_copy(task))
-        return operands[0];
-    if (task->arithmetic.combine == BW_ADD && !task->scaled) {
-        if (type == BW_FLOAT32)
-            return sum_held(BW_FLOAT32, count, operands);
-        if (type == BW_BFLOAT16)
-            return sum_held(BW_BFLOAT16, count, operands);
-        if (type == BW_FLOAT16)
-            return sum_held(BW_FLOAT16, count, operands);
-    }
-    vector16 in_memory[BW_FAN];
-    EACH_HELD (k, BW_FAN)
-        if (!k || k < count)
-            in_memory[k] = operands[k];
-    scale_operand(task, in_memory, factors_of(task));
-    return combine_vectors(task, in_memory);
-}

@@ -5,7 +5,7 @@
 #ifndef BW_DEVICE_KERNELS_TASK_H
 #define BW_DEVICE_KERNELS_TASK_H
 
-#include "channel.h"
+#include "conn.h"
 
 #define BW_FAN 8 /* the most operands, and the most results, of one task */
 

@@ -2,8 +2,8 @@
 #include <sys/socket.h>
 
 #include "tests/collectives/act.h"
-#include "transport/net/flow.h"
 #include "transport/net/state.h"
+#include "transport/proxy/messages.h"
 #include "transport/relay/state.h"
 
 #define POWER(bits) (UINT64_C(1) << (bits))
@@ -13,14 +13,27 @@ static uint64_t old_position;
 
 static void age_side(struct bw_side *side)
 {
-    side->position = old_position;
+
     side->arrived = side->started = side->done = side->posted = side->gate = old_number;
+}
+
+/* Flags in device memory stay as they are. For a message, its hello makes up for that. */
+static void age_conn(struct bw_conn *conn)
+{
+    for (int counter = 0; counter < BW_COUNTERS; counter++)
+        conn->state->positions[counter] = old_position;
+    for (struct bw_fifo *fifo = conn->fifos; fifo < conn->fifos + BW_FIFO_KINDS; fifo++) {
+        for (uint64_t back = 1; fifo->flags && back <= fifo->shape.slot_count; back++)
+            bw_fifo_take(fifo, old_position - back);
+        if (fifo->flags)
+            fifo->flags->ll_head = old_position;
+    }
 }
 
 static void age_end(struct bw_end *end)
 {
     end->posted = end->retired = end->good = old_number;
-    end->position = end->cpu_at = old_position;
+    age_conn(end->conn);
     for (uint64_t number = old_number - BW_WINDOW; number < old_number; number++)
         *bw_signature_at(end->channel, end->role, number) = BW_SIGN_LAP(number);
     age_side(end->mine);
@@ -28,6 +41,7 @@ static void age_end(struct bw_end *end)
         return;
     struct bw_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
     flow->number = flow->known = old_number;
+    flow->position = old_position;
     age_side(end->theirs);
 }
 
@@ -35,7 +49,7 @@ static void age_channels(struct rank *rank)
 {
     struct bw_peer *peer = &rank->group->peers[rank->peer];
     if (peer->remote)
-        CHECK_OK(bw_flow_attach(peer));
+        CHECK_OK(bw_flow_attach(peer, BW_MESSAGES));
     bw_lock(&rank->group->lock);
     age_end(&peer->ends[BW_SENDER]);
     age_end(&peer->ends[BW_RECEIVER]);
@@ -79,57 +93,30 @@ static void message_numbers_and_positions_pass_any_power_of_two(void **state)
 {
     (void)state;
     old_number = POWER(53) - 6;
-    old_position = POWER(61) - 400 * BW_KIB;
+    old_position = POWER(61) - 6;
     run_aged(exchange_each_size);
 }
 
-static void exchange_many_letters(struct rank *rank)
+/* Sizes differ, so that a long message finds words that only an earlier lap has written. */
+static void exchange_many_small_ones(struct rank *rank)
 {
-    struct bw_end *end = rank->group->peers[rank->peer].ends;
-    struct buffer out = buffer_make(rank, best_memory(rank), BW_SMALL, 0);
-    struct buffer in = buffer_make(rank, best_memory(rank), BW_SMALL, 0);
-    for (uint64_t i = 0; i < 2 * BW_MAILBOX(end->capacity) / BW_SMALL; i++)
+    for (uint64_t i = 0; i < 4 * (uint64_t)BW_SLOTS; i++) {
+        enum memory memory = i % 7 == (uint64_t)rank->rank ? HOST : best_memory(rank);
+        struct buffer out = buffer_make(rank, memory, i % 3 ? 100 : 20000, 0);
+        struct buffer in = buffer_make(rank, memory, out.bytes, 0);
         exchange(&out, &in, i);
-    buffer_free(&out);
-    buffer_free(&in);
+        buffer_free(&out);
+        buffer_free(&in);
+    }
 }
 
-/* They go round the mailbox four times, so the later ones land on words with their own tag. */
-static void letters_arrive_once_their_tags_repeat(void **state)
-{
-    (void)state;
-    old_number = BW_UNIQUE_TAGS - 6;
-    old_position = POWER(40);
-    struct job *job = job_join(&ways[2]);
-    job_run(job, EVERY_RANK, age_channels);
-    job_run(job, EVERY_RANK, exchange_many_letters);
-    job_end(job);
-}
-
-static void exchange_too_much(struct rank *rank)
-{
-    struct buffer out = buffer_make(rank, best_memory(rank), 3000, 0);
-    struct buffer in = buffer_make(rank, best_memory(rank), 3000, 0);
-    byway_op_options options = in_batch(rank);
-    exchange(&out, &in, 1);
-    rank_barrier(rank);
-    CHECK_OK(byway_send(rank->group, out.data, out.bytes, rank->peer, &options, NULL));
-    CHECK_FAILS(byway_batch_post(rank->batch), BYWAY_ERR_UNSUPPORTED, "all that a group can count");
-    CHECK_OK(byway_group_abort(rank->group));
-    byway_group *spent = rank->group;
-    CHECK_OK(byway_group_shrink(spent, NULL, 0, NULL, &rank->group));
-    byway_group_destroy(spent);
-    exchange(&out, &in, 2);
-    buffer_free(&out);
-    buffer_free(&in);
-}
-
-static void a_channel_that_can_count_no_further_says_so(void **state)
+/* The FIFO has 32 slots, and the messages go round it ten times. */
+static void ll_messages_arrive_once_their_tags_repeat(void **state)
 {
     (void)state;
     old_number = POWER(40);
-    old_position = BW_POSITION_MAX - 4 * BW_KIB;
-    run_aged(exchange_too_much);
+    old_position = (BW_LL_LAST_TAG - 3) * 32;
+    run_aged(exchange_many_small_ones);
 }
 
 static void age_relay(struct rank *rank, uint64_t calls)
@@ -138,20 +125,13 @@ static void age_relay(struct rank *rank, uint64_t calls)
     struct bw_relay *relay = group->relay;
     rank_barrier(rank);
     bw_lock(&group->lock);
-    relay->numbered = calls;
+    group->positions->collectives = calls;
     bw_store(&relay->ledger->finished, BW_CALL_END(BW_STAGE_ID(calls, 0)));
     bw_store(&relay->ledger->entered, BW_STAGE_ID(calls, 0));
     bw_unlock(&group->lock);
-    if (rank->device) {
-        struct buffer shots = {rank, DEVICE};
-        shots.data = (char *)(uintptr_t)(relay->panel + offsetof(struct bw_panel, shots));
-        buffer_write(&shots, &calls, sizeof calls);
-    }
     rank_barrier(rank);
 }
 
-/* A one-shot tag has 31 bits. A count of pieces looks like BW_RELEASED from call 2^35, and wraps at
- * 2^37. */
 static void reduce_across_powers(struct rank *rank)
 {
     static const int powers[] = {29, 31, 32, 35, 37, 48};
@@ -169,7 +149,7 @@ static void reduce_across_powers(struct rank *rank)
     buffer_free(&buffer);
 }
 
-static void call_numbers_and_one_shot_tags_wrap(void **state)
+static void call_numbers_pass_any_power_of_two(void **state)
 {
     (void)state;
     for (size_t i = 0; i < BW_COUNT(ways); i++) {
@@ -200,9 +180,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         JOB_TEST(message_numbers_and_positions_pass_any_power_of_two),
-        JOB_TEST(letters_arrive_once_their_tags_repeat),
-        JOB_TEST(a_channel_that_can_count_no_further_says_so),
-        JOB_TEST(call_numbers_and_one_shot_tags_wrap),
+        JOB_TEST(ll_messages_arrive_once_their_tags_repeat),
+        JOB_TEST(call_numbers_pass_any_power_of_two),
         cmocka_unit_test(control_sequence_numbers_wrap),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -11,10 +11,9 @@
 #include "collectives/plan/plan.h"
 #include "collectives/plan/writer.h"
 #include "device/combine.h"
+#include "transport/relay/steps.h"
 
-#define PER_PEER 2
-#define IN_ALL 8
-#define FUSED_PIECE 384
+#define PER_PEER 4 /* two waves of the widest link, or all of an LL stage */
 
 struct piece {
     const struct bw_stage *stage;
@@ -32,7 +31,7 @@ struct player {
     char *scratch;
     struct bw_program *program;
     unsigned stage;
-    unsigned move;
+    struct bw_cursor cursor;
     uint64_t at;
     unsigned unreceived;
     unsigned steps;
@@ -76,10 +75,12 @@ byway_group *model_make(int ranks, bool on_device)
 {
     byway_group *group = calloc(1, sizeof *group);
     assert_non_null(group);
+    struct bw_geometry network = {{2048, 0, 2, 2048}, .networked = true};
     group->ranks = ranks;
     group->on_device = on_device;
-    group->near = (struct bw_hop){{10, 100}, {4096, 8192}, .fusable = true};
-    group->far = (struct bw_hop){{2, 2}, {2048, 2048}, .networked = true};
+    group->near = (struct bw_hop){
+        {10, 100}, {{{4096, 0, 1, 4096}}, {{8192, 0, 2, 384}, PER_PEER}}, .mapped = true};
+    group->far = (struct bw_hop){{2, 2}, {network, network}};
     return group;
 }
 
@@ -90,24 +91,26 @@ void model_free(byway_group *group)
     free(group);
 }
 
-void model_set_link(byway_group *group, int a, int b, double gb_per_s, bool fusable)
+void model_set_link(byway_group *group, int a, int b, double gb_per_s, bool mapped)
 {
+    struct bw_geometry geometry = {{1024, 0, 2, 512}, PER_PEER};
     group->links[a][b] = group->links[b][a] =
-        (struct bw_hop){{gb_per_s, gb_per_s}, {1024, 1024}, fusable};
+        (struct bw_hop){{gb_per_s, gb_per_s}, {{geometry.shape}, geometry}, mapped};
 }
 
 static void check_stage(const struct play *play, int rank, const struct bw_stage *stage)
 {
     const byway_group *group = play->group;
     HOLDS(stage->piece && stage->piece % 128 == 0);
-    HOLDS(!stage->fused || (stage->move_count <= BW_FUSED_MOVES &&
-                            stage->peer_count <= BW_FUSED_PEERS && group->on_device));
     for (unsigned k = 0; k < stage->peer_count; k++) {
         HOLDS(stage->peers[k] >= 0 && stage->peers[k] < group->ranks && stage->peers[k] != rank);
         struct bw_hop link = bw_map_link(group, rank, stage->peers[k]);
-        HOLDS(stage->piece * stage->widening <= link.piece[group->on_device]);
-        HOLDS(!stage->fused ||
-              (link.fusable && stage->widening == 1 && stage->weights[k].own <= 1));
+        const struct bw_geometry *geometry = &link.geometries[group->on_device];
+        if (stage->ll)
+            HOLDS(bw_piece_count(stage->span, stage->piece) * stage->depth <= geometry->ll_pieces);
+        else
+            HOLDS(stage->piece * stage->widening <= geometry->shape.slot_bytes &&
+                  stage->lanes <= geometry->shape.lanes);
     }
     for (const struct bw_move *move = stage->moves; move < stage->moves + stage->move_count;
          move++) {
@@ -121,7 +124,26 @@ static void check_stage(const struct play *play, int rank, const struct bw_stage
         HOLDS(!(move->flags & BW_MOVE_OFFER) || move->flags == (BW_MOVE_OFFER | BW_MOVE_OWN));
         HOLDS(!(move->flags & BW_MOVE_PUSHED) || (operands == 1 && move->from_count));
     }
-    HOLDS(!stage->one_shot || stage->move_count == 2);
+}
+
+/* Checks the stage's `depth`, and gives how many connections it uses. */
+static size_t count_bindings(const struct bw_stage *stage, size_t *edges)
+{
+    unsigned uses[TRIAL_RANKS][2] = {0};
+    size_t bindings = 0;
+    for (const struct bw_move *move = stage->moves; move < stage->moves + stage->move_count;
+         move++) {
+        for (unsigned k = 0; k < move->from_count + move->to_count; k++, ++*edges) {
+            bool sends = k >= move->from_count;
+            unsigned *count =
+                &uses[stage->peers[sends ? move->to + k - move->from_count : move->from + k]]
+                     [sends];
+            bindings += !(*count)++;
+            HOLDS(*count <= stage->depth || (stage->depth > 1 && !stage->ll));
+            HOLDS(*count == 1 || stage->span);
+        }
+    }
+    return bindings;
 }
 
 static void plan_rank(struct play *play, int rank)
@@ -161,18 +183,22 @@ static void plan_rank(struct play *play, int rank)
         program->arithmetic.factor = scene->factor;
     size_t moves = 0;
     size_t peers = 0;
+    size_t bindings = 0;
+    size_t edges = 0;
     for (unsigned k = 0; k < program->stage_count; k++) {
         check_stage(play, rank, &program->stages[k]);
         moves += program->stages[k].move_count;
         peers += program->stages[k].peer_count;
-        play->tally.one_shot |= program->stages[k].one_shot;
+        bindings += count_bindings(&program->stages[k], &edges);
+        program->stages[k].longest = program->stages[k].span;
+        for (unsigned i = 0; i < program->stages[k].move_count; i++)
+            program->stages[k].longest =
+                bw_max(program->stages[k].longest, program->stages[k].moves[i].bytes);
     }
+    play->tally.one_shot =
+        program->stages->move_count == 2 && program->stages->moves->bytes == program->output_bytes;
+    HOLDS(bindings <= BW_BINDING_ROOM(group->ranks) && edges <= 2 * BW_PROGRAM_ROOM(group->ranks));
     HOLDS(moves <= BW_PROGRAM_ROOM(group->ranks) && peers <= BW_PROGRAM_ROOM(group->ranks));
-}
-
-static uint64_t piece_of(const struct bw_stage *stage)
-{
-    return stage->fused ? FUSED_PIECE : stage->piece;
 }
 
 /* The player's next move that has a piece at `at`, or NULL at the end of its program. */
@@ -180,16 +206,12 @@ static const struct bw_move *next_move(struct player *player)
 {
     while (player->stage < player->program->stage_count) {
         const struct bw_stage *stage = &player->program->stages[player->stage];
-        for (; player->move < stage->move_count; player->move++)
-            if (!player->at || player->at < stage->moves[player->move].bytes)
-                return &stage->moves[player->move];
-        player->move = 0;
-        player->at += piece_of(stage);
-        bool more = false;
-        for (unsigned k = 0; k < stage->move_count; k++)
-            more |= player->at < stage->moves[k].bytes;
-        player->stage += !more;
-        player->at = more ? player->at : 0;
+        const struct bw_move *move = bw_cursor_move(&player->cursor, stage);
+        player->at = bw_cursor_at(&player->cursor, stage);
+        if (move)
+            return move;
+        player->stage++;
+        player->cursor = (struct bw_cursor){0};
     }
     return NULL;
 }
@@ -203,11 +225,12 @@ static struct piece **queue_of(const struct play *play, int from, int to)
 static bool can_move(const struct play *play, int rank, const struct bw_stage *stage,
                      const struct bw_move *move)
 {
-    bool can = !move->to_count || play->players[rank].unreceived < IN_ALL;
+    bool can = true;
+    unsigned room = stage->ll ? PER_PEER : bw_min(2 * stage->lanes, PER_PEER);
     for (unsigned k = 0; k < move->from_count; k++)
         can &= queue_of(play, stage->peers[move->from + k], rank)[0] != NULL;
     for (unsigned k = 0; k < move->to_count; k++)
-        can &= queue_of(play, rank, stage->peers[move->to + k])[PER_PEER - 1] == NULL;
+        can &= queue_of(play, rank, stage->peers[move->to + k])[room - 1] == NULL;
     return can;
 }
 
@@ -221,7 +244,7 @@ static uint64_t accept(const struct play *play, const struct player *player, int
     HOLDS(piece->stage_index == player->stage && piece->at == player->at);
     HOLDS(sent->bytes == move->bytes && piece->stage->widening == stage->widening);
     HOLDS(piece->stage->piece == stage->piece && piece->stage->span == stage->span);
-    HOLDS(piece->stage->fused == stage->fused && piece->stage->one_shot == stage->one_shot);
+    HOLDS(piece->stage->ll == stage->ll && piece->stage->lanes == stage->lanes);
     HOLDS(!(sent->flags & BW_MOVE_OFFER) == !(move->flags & BW_MOVE_PULL));
     HOLDS(!(sent->flags & BW_MOVE_PUSH) == !(move->flags & BW_MOVE_PUSHED));
     if (move->flags & BW_MOVE_PUSHED)
@@ -239,8 +262,8 @@ static void take(struct play *play, int from, int to)
 {
     struct piece **queue = queue_of(play, from, to);
     struct piece *piece = queue[0];
-    queue[0] = queue[1];
-    queue[1] = NULL;
+    for (int i = 0; i < PER_PEER; i++)
+        queue[i] = i + 1 < PER_PEER ? queue[i + 1] : NULL;
     play->players[to].steps = bw_max(play->players[to].steps, piece->steps);
     if (!--piece->receivers) {
         play->players[from].unreceived--;
@@ -251,7 +274,9 @@ static void take(struct play *play, int from, int to)
 static void give(struct play *play, int from, int to, struct piece *piece, uint64_t bytes)
 {
     struct piece **queue = queue_of(play, from, to);
-    queue[queue[0] != NULL] = piece;
+    while (*queue)
+        queue++;
+    *queue = piece;
     uint64_t offset = piece->move->kept - play->players[from].program->output + piece->at;
     if (play->shared && piece->move->flags & BW_MOVE_PUSH)
         memcpy((char *)(uintptr_t)play->players[to].program->output + offset, piece->data, bytes);
@@ -259,7 +284,7 @@ static void give(struct play *play, int from, int to, struct piece *piece, uint6
         play->tally.bytes[from][to] += bytes;
     play->tally.all_bytes += bytes;
     play->tally.far_bytes += play->group->islands[from] != play->group->islands[to] ? bytes : 0;
-    play->tally.fused_bytes += piece->stage->fused ? bytes : 0;
+    play->tally.mapped_bytes += bw_map_link(play->group, from, to).mapped ? bytes : 0;
     play->tally.steps = bw_max(play->tally.steps, piece->steps);
 }
 
@@ -267,7 +292,7 @@ static void make_move(struct play *play, int rank, const struct bw_stage *stage,
                       const struct bw_move *move)
 {
     struct player *player = &play->players[rank];
-    uint64_t bytes = bw_min(move->bytes - player->at, piece_of(stage));
+    uint64_t bytes = bw_cursor_bytes(&player->cursor, stage);
     struct piece *made = malloc(sizeof *made + bytes * stage->widening);
     HOLDS(made);
     struct bw_task task = {.bytes = bytes,
@@ -298,7 +323,7 @@ static void make_move(struct play *play, int rank, const struct bw_stage *stage,
     player->unreceived += move->to_count != 0;
     if (!move->to_count)
         free(made);
-    player->move++;
+    bw_cursor_advance(&player->cursor, stage);
 }
 
 /* Each rank in turn runs as far ahead as it can, starting from one that the seed picks. */

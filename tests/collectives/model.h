@@ -21,19 +21,19 @@ struct byway_group {
 struct tally {
     uint64_t bytes[16][16]; /* from rank to rank */
     uint64_t far_bytes;     /* between islands */
-    uint64_t fused_bytes;
+    uint64_t mapped_bytes;
     uint64_t all_bytes;
     unsigned steps; /* the longest chain of messages, each sent after the one before had come */
     bool one_shot;
 };
 
-/* One island, with good links, fusable for device memory. Pieces are small, so that rounds are
+/* One island, with good links, mapped for device memory. Pieces are small, so that waves are
  * many.
  */
 byway_group *model_make(int ranks, bool on_device);
 void model_free(byway_group *group);
 
-void model_set_link(byway_group *group, int a, int b, double gb_per_s, bool fusable);
+void model_set_link(byway_group *group, int a, int b, double gb_per_s, bool mapped);
 
 /* Runs the trial, and fails the test on a wrong result, a deadlock or a breach of program.h. The
  * map must not change after the first. */

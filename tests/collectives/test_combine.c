@@ -222,7 +222,8 @@ static void combine_in_vectors(const struct bw_task *task)
         memset(loaded, UNTOUCHED, sizeof loaded);
         for (unsigned k = 0; k < task->operand_count; k++)
             loaded[k] = load_some(readable(task->operands[k] + at, some), some);
-        vector16 result = reduce_vectors(task, loaded);
+        scale_operand(task, loaded, factors_of(task));
+        vector16 result = combine_vectors(task, loaded);
         for (unsigned k = 0; k < task->result_count; k++)
             store_some(writable(task->results[k] + at, some), some, result);
     }

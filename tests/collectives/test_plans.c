@@ -61,7 +61,7 @@ static void one_island_of_any_size(void **state)
     for (int ranks = 1; ranks <= 18; ranks++) {
         for (int kind = 0; kind < 3; kind++) {
             byway_group *group = model_make(ranks, kind > 0);
-            group->near.fusable = kind < 2;
+            group->near.mapped = kind < 2;
             sweep(group, ranks < 10 ? SIZE_MAX : 70000);
             model_free(group);
         }
@@ -132,14 +132,14 @@ static void ranks_without_a_gpu_plan_alike(void **state)
     (void)state;
     for (int ranks = 2; ranks <= 9; ranks++) {
         byway_group *group = model_make(ranks, true);
-        group->near = (struct bw_hop){{10, 10}, {4096, 4096}};
+        group->near = (struct bw_hop){{10, 10}, {{{4096, 0, 1, 4096}}, {{4096, 0, 1, 4096}}}};
         group->lacks_gpu[ranks / 2] = true;
         sweep(group, 70000);
         model_free(group);
     }
 }
 
-static void a_demoted_pair_carries_nothing_and_the_rest_stay_fused(void **state)
+static void a_demoted_pair_carries_nothing_and_the_rest_stay_mapped(void **state)
 {
     (void)state;
     static const byway_operation operations[] = {BYWAY_ALL_REDUCE, BYWAY_REDUCE, BYWAY_BROADCAST,
@@ -153,11 +153,11 @@ static void a_demoted_pair_carries_nothing_and_the_rest_stay_fused(void **state)
                 for (size_t count = 1; count < LARGE; count *= 6000) {
                     struct tally tally = run(group, operations[k], count, bad - 1);
                     assert_int_equal(tally.bytes[0][bad] + tally.bytes[bad][0], 0);
-                    assert_int_equal(tally.fused_bytes, tally.all_bytes);
+                    assert_int_equal(tally.mapped_bytes, tally.all_bytes);
                 }
             }
             struct tally tally = run(group, BYWAY_ALL_TO_ALL, 100, 0);
-            assert_int_equal(tally.all_bytes - tally.fused_bytes, 2 * 400);
+            assert_int_equal(tally.all_bytes - tally.mapped_bytes, 2 * 400);
             model_free(group);
         }
     }
@@ -237,9 +237,9 @@ static void small_all_reduces_take_one_step(void **state)
     (void)state;
     for (int ranks = 2; ranks <= 8; ranks++) {
         byway_group *group = model_make(ranks, true);
-        size_t most = 512 * BW_KIB / sizeof(float) / (ranks - 1);
+        size_t most = (ranks == 2 ? 2 * BW_MIB : 512 * BW_KIB) / sizeof(float) / (ranks - 1);
         struct tally tally = run(group, BYWAY_ALL_REDUCE, most, 0);
-        assert_true(tally.one_shot && tally.fused_bytes);
+        assert_true(tally.one_shot && tally.mapped_bytes);
         assert_false(run(group, BYWAY_ALL_REDUCE, most + 1, 0).one_shot);
         assert_int_equal(run(group, BYWAY_BARRIER, 0, 0).steps, 1);
         model_free(group);
@@ -273,7 +273,7 @@ int main(void)
         cmocka_unit_test(many_islands_of_unequal_sizes),
         cmocka_unit_test(links_of_random_quality),
         cmocka_unit_test(ranks_without_a_gpu_plan_alike),
-        cmocka_unit_test(a_demoted_pair_carries_nothing_and_the_rest_stay_fused),
+        cmocka_unit_test(a_demoted_pair_carries_nothing_and_the_rest_stay_mapped),
         cmocka_unit_test(a_ring_follows_the_fast_links),
         cmocka_unit_test(noise_in_the_speeds_changes_nothing),
         cmocka_unit_test(only_partial_results_cross_between_islands),

@@ -47,20 +47,20 @@ void many_in_flight(struct rank *rank)
     buffer_free(&buffer);
 }
 
-/* They are several times what a kernel's mailbox holds, and too few for the post to wait. */
+/* They are several times what an LL FIFO holds, and too few for the post to wait. */
 void small_messages_wait_for_a_late_receiver(struct rank *rank)
 {
     enum {
         COUNT = 120
     };
     bool sends = rank->rank < rank->peer;
-    struct buffer buffer = buffer_make(rank, DEVICE, COUNT * (BW_SMALL - (COUNT - 1) * 7), 0);
+    struct buffer buffer = buffer_make(rank, DEVICE, COUNT * (8 * BW_KIB - (COUNT - 1) * 7), 0);
     byway_op_options options = in_batch(rank);
     buffer_fill(&buffer, sends || rank->peer == rank->rank ? 6 : 0xdead);
     rank_barrier(rank);
-    for (size_t i = 0, at = 0; i < COUNT && rank->peer != rank->rank; at += BW_SMALL - 14 * i++)
+    for (size_t i = 0, at = 0; i < COUNT && rank->peer != rank->rank; at += 8 * BW_KIB - 14 * i++)
         CHECK_OK(
-            post(rank, sends, buffer.data + at, BW_SMALL - 14 * i, rank->peer, &options, NULL));
+            post(rank, sends, buffer.data + at, 8 * BW_KIB - 14 * i, rank->peer, &options, NULL));
     if (sends)
         CHECK_OK(byway_batch_post(rank->batch));
     rank_barrier(rank);

@@ -119,8 +119,8 @@ static void a_nic_that_is_not_known_to_be_near_is_not_tried(void **state)
 static bool pinned_ring_is_unused(const struct rank *rank, enum bw_role role)
 {
     const struct bw_end *end = &rank->group->peers[rank->peer].ends[role];
-    const char *ring = (const char *)end->channel + BW_RING_OFFSET;
-    return !ring[0] && !memcmp(ring, ring + 1, end->capacity - 1);
+    const char *ring = (const char *)end->channel + 0;
+    return !ring[0] && !memcmp(ring, ring + 1, bw_shape_bytes(&end->conn->fifos[BW_FIFO_HOST].shape) - 1);
 }
 
 /* The first message, which makes the connection, is of host memory. */

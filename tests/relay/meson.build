@@ -11,6 +11,3 @@ foreach name : ['endings', 'posting']
   test('relay @0@, real GPU'.format(name), program, env: one_real_gpu, suite: 'gpu',
     timeout: 600, is_parallel: false)
 endforeach
-
-test('relay pipe', executable('test_relay_pipe', 'test_pipe.c', dependencies: [core_dep, cmocka]),
-  suite: 'collectives')

@@ -185,7 +185,8 @@ static void send_unread(struct rank *rank)
     while (rank->rank == 0 && (status = byway_send(rank->group, "x", 1, 1, NULL, NULL)) == BYWAY_OK)
         sent++;
     if (rank->rank == 0)
-        CHECK(status == BYWAY_ERR_TIMEOUT && error_says("ahead of rank 1") && sent == BW_WINDOW);
+        CHECK(status == BYWAY_ERR_TIMEOUT && error_says("it has posted no receive") &&
+              sent == BW_WINDOW);
 }
 
 static void back_pressure_has_a_deadline(void **state)

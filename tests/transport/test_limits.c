@@ -75,7 +75,7 @@ static void check_footprint(struct rank *rank)
 {
     byway_footprint footprint = BYWAY_FOOTPRINT_INIT;
     CHECK_OK(byway_group_footprint(rank->group, &footprint));
-    CHECK(footprint.device > 0 && footprint.device <= 64 * BW_MIB);
+    CHECK(footprint.device > 0 && footprint.device <= 128 * BW_MIB);
     CHECK(footprint.pinned > 0 && footprint.pinned <= 64 * BW_MIB);
 }
 

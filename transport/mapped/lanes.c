@@ -2,18 +2,16 @@
 
 #include <string.h>
 
+#include "transport/conn/device.h"
 #include "transport/control.h"
 #include "transport/probe/pattern.h"
 #include "transport/probe/rounds.h"
 #include "transport/quiet.h"
-#include "transport/relay/layout.h"
 
 #define CHECK_BYTES (64 * BW_KIB)
 
 /* Smaller allocations share their pages with others, which a peer would then map too. */
 #define ARENA_UNIT (2 * BW_MIB)
-
-_Static_assert(sizeof(struct bw_lane) <= BW_LANE_OFFSET, "the slots must follow the flags");
 
 struct lane_offer {
     struct bw_trial made; /* whether there is anything to map */
@@ -30,46 +28,29 @@ static bool wants_lane(const struct bw_peer *peer)
 
 static uint64_t lane_bytes(const struct bw_peer *peer)
 {
-    return bw_inbox_offset(peer) + bw_inbox_bytes(peer);
+    return bw_lane_slot_bytes(peer) + bw_lane_flag_bytes(peer);
 }
 
-/* The rings are idle and pinned during set-up, so they serve as the bounce buffers. */
+/* The slots for messages are idle and pinned during set-up, so they serve as the bounce buffers. */
 static void *bounce(const struct bw_end *end)
 {
-    return bw_ring_of(end);
+    return end->conn->fifos[BW_FIFO_HOST].slots;
 }
 
-/* Processes on one GPU take turns at it, and a spinning kernel uses up the whole of its turn. On a
- * serial GPU it may also keep another thread's kernel from starting. */
-static bool has_gpu_to_itself(const byway_group *group, const struct bw_card *card)
-{
-    for (const struct bw_card *other = group->cards; other < group->cards + group->ranks; other++)
-        if (other != card && bw_has_gpu(other) && bw_may_share_kernel(other, card) &&
-            bw_gpu_same(&other->gpu, &card->gpu) &&
-            (card->gpu.serial || memcmp(other->process, card->process, sizeof card->process) != 0))
-            return false;
-    return true;
-}
-
-/* The rank's ring to itself has not been used yet, and so holds zeros. */
+/* The rank's FIFO to itself has not been used yet, and so holds zeros. */
 static byway_status clear(const byway_group *group, uint64_t address, uint64_t bytes)
 {
     const struct bw_end *zeros = &group->peers[group->rank].ends[BW_RECEIVER];
-    for (uint64_t at = 0; at < bytes; at += zeros->capacity)
+    uint64_t most = bw_shape_bytes(&zeros->conn->fifos[BW_FIFO_HOST].shape);
+    for (uint64_t at = 0; at < bytes; at += most)
         BW_TRY(group->device->ops->copy(group->device, group->stream, address + at,
-                                        bw_on_gpu(zeros, bounce(zeros)),
-                                        bw_min(bytes - at, zeros->capacity)));
+                                        bw_on_gpu(zeros, bounce(zeros)), bw_min(bytes - at, most)));
     return BYWAY_OK;
 }
 
 static byway_status clear_lane(const struct bw_peer *peer)
 {
-    uint64_t capacity = peer->ends[BW_RECEIVER].capacity;
-    uint64_t mailbox = BW_MAILBOX_OFFSET(capacity);
-    BW_TRY(clear(peer->group, peer->lane, sizeof(struct bw_lane)));
-    if (peer->may_spin)
-        BW_TRY(clear(peer->group, peer->lane + mailbox, BW_LANE_BYTES(capacity) - mailbox));
-    return clear(peer->group, peer->lane + bw_inbox_offset(peer), sizeof(struct bw_inbox));
+    return clear(peer->group, peer->lane + bw_lane_slot_bytes(peer), bw_lane_flag_bytes(peer));
 }
 
 byway_status bw_lanes_create(byway_group *group)
@@ -93,9 +74,6 @@ byway_status bw_lanes_create(byway_group *group)
         if (!wants_lane(peer))
             continue;
         peer->lane = next;
-        peer->may_spin = !device->id.no_spin && !peer->card->gpu.no_spin &&
-                         (peer == self || (has_gpu_to_itself(group, self->card) &&
-                                           has_gpu_to_itself(group, peer->card)));
         next += lane_bytes(peer);
         BW_TRY(clear_lane(peer));
     }
@@ -103,8 +81,8 @@ byway_status bw_lanes_create(byway_group *group)
     /* A driver may load what it needs for a first copy within the GPU, which must not come later.
      */
     if (self->lane)
-        BW_TRY(device->ops->copy(device, group->stream, self->lane + BW_LANE_OFFSET,
-                                 self->lane + BW_LANE_OFFSET + CHECK_BYTES, CHECK_BYTES));
+        BW_TRY(device->ops->copy(device, group->stream, self->lane, self->lane + CHECK_BYTES,
+                                 CHECK_BYTES));
     return bw_stream_wait(device, group->stream, bw_after(group->config->timeouts.connect));
 }
 
@@ -170,7 +148,7 @@ static byway_status write_pattern(struct bw_peer *peer, uint64_t seed, bool *hun
     struct bw_device *device = group->device;
     const struct bw_end *end = &peer->ends[BW_SENDER];
     const struct bw_timeouts *timeouts = &group->config->timeouts;
-    struct bw_copy_args args = {.to = peer->peer_lane + BW_LANE_OFFSET,
+    struct bw_copy_args args = {.to = peer->peer_lane,
                                 .from = bw_on_gpu(end, bounce(end)),
                                 .bytes = CHECK_BYTES / 2,
                                 .copying = bw_on_gpu(end, &end->mine->copying)};
@@ -210,8 +188,8 @@ static byway_status check_pattern(struct bw_peer *peer, uint64_t seed, struct bw
     struct bw_device *device = group->device;
     const struct bw_end *end = &peer->ends[BW_SENDER];
     memset(bounce(end), 0, CHECK_BYTES);
-    BW_TRY(device->ops->copy(device, group->stream, bw_on_gpu(end, bounce(end)),
-                             peer->lane + BW_LANE_OFFSET, CHECK_BYTES));
+    BW_TRY(device->ops->copy(device, group->stream, bw_on_gpu(end, bounce(end)), peer->lane,
+                             CHECK_BYTES));
     BW_TRY(bw_stream_wait(device, group->stream, bw_after(group->config->timeouts.connect)));
     if (!bw_pattern_holds(bounce(end), CHECK_BYTES, seed))
         bw_trial_set(trial, BW_TRIAL_FAILED, "wrong-writes", "%s did not receive what %s wrote",

@@ -24,22 +24,6 @@ static struct bw_mapping *find(const struct bw_peer *peer, uint64_t registration
     return mapping;
 }
 
-byway_status bw_mappings_resolve(const struct bw_peer *peer, const struct bw_offer *offer,
-                                 uint64_t bytes, uint64_t *address)
-{
-    if (peer->same_process) {
-        *address = offer->address;
-        return BYWAY_OK;
-    }
-    const struct bw_mapping *mapping = find(peer, offer->registration);
-    uint64_t offset = mapping ? offer->address - mapping->owner_base : 0;
-    if (!mapping || offset > mapping->import.bytes || bytes > mapping->import.bytes - offset)
-        return bw_fail(BYWAY_ERR_MISMATCH, "rank %d offered a buffer that rank %d has not mapped",
-                       peer->rank, peer->group->rank);
-    *address = mapping->import.base + offset;
-    return BYWAY_OK;
-}
-
 static byway_status acknowledge(struct bw_peer *peer, uint64_t ticket,
                                 const struct bw_mapping *mapping)
 {

@@ -110,12 +110,13 @@ byway_memory *bw_registry_find(struct bw_peer *peer, const void *buffer, uint64_
     return memory;
 }
 
-bool bw_registry_lend(struct bw_end *end, const struct bw_call *call)
+uint64_t bw_registry_lend(struct bw_end *end, const struct bw_call *call)
 {
-    if (!call->registration->bytes)
-        return false;
-    call->registration->loans[end->peer->rank].lent_until[end->role] = call->number + 1;
-    return true;
+    struct bw_loan *loan = &call->registration->loans[end->peer->rank];
+    if (!call->registration->bytes) /* a later call has found it freed */
+        return 0;
+    loan->lent_until[end->role] = call->number + 1;
+    return (uintptr_t)call->buffer + loan->shift;
 }
 
 uint64_t bw_registry_lend_to_call(struct bw_peer *peer, uint64_t address, uint64_t bytes,

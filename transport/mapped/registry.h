@@ -53,8 +53,8 @@ byway_memory *bw_registry_holder(byway_group *group, const void *buffer, uint64_
 /* The registration through which `peer` can reach the buffer, or NULL. It may call the driver. */
 byway_memory *bw_registry_find(struct bw_peer *peer, const void *buffer, uint64_t bytes);
 
-/* Notes that a numbered call offers its registration. False if that has been withdrawn since. */
-bool bw_registry_lend(struct bw_end *end, const struct bw_call *call);
+/* Where the peer has a numbered call's buffer mapped, and keeps it until that is done; or 0. */
+uint64_t bw_registry_lend(struct bw_end *end, const struct bw_call *call);
 
 /* Where the peer has a collective's buffer mapped, and keeps it until that is complete; or 0. */
 uint64_t bw_registry_lend_to_call(struct bw_peer *peer, uint64_t address, uint64_t bytes,
@@ -68,10 +68,6 @@ byway_status bw_registry_test(byway_group *group, uint64_t ticket, bool *done);
 byway_status bw_registry_wait(byway_group *group, uint64_t ticket);
 
 /* mappings.c: the peers' registrations. */
-
-/* Where an offered buffer lies in this process. */
-byway_status bw_mappings_resolve(const struct bw_peer *peer, const struct bw_offer *offer,
-                                 uint64_t bytes, uint64_t *address);
 
 /* With the device entered and the process paused. */
 void bw_mappings_close_all(byway_group *group);

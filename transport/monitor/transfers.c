@@ -11,17 +11,17 @@
 
 uint64_t bw_progress_mark(const struct bw_end *end)
 {
-    uint64_t mark = 0;
+    uint64_t mark = bw_conn_mark(end->conn);
     for (int role = 0; role < 2; role++) {
         const struct bw_side *side = &end->channel->sides[role];
-        mark += bw_load(&side->position) + bw_load(&side->done) + bw_load(&side->progress);
+        mark += bw_load(&side->done) + bw_load(&side->progress);
     }
     return mark;
 }
 
 static uint64_t posted_by_peer(const struct bw_end *end)
 {
-    return end->peer->remote ? end->peer->posted[!end->role] : bw_load(&end->theirs->posted);
+    return end->peer->remote ? end->peer->posted[!end->role] : bw_end_posted(end->theirs);
 }
 
 /* What the peer is doing about a message. */
@@ -97,8 +97,8 @@ static void watch_end(struct bw_end *end, bw_time elapsed)
     struct bw_watch *watch = &end->watch;
     bool left = atomic_load(&end->peer->left); /* first: after this its counts are final */
     uint64_t number = oldest_message(end);
-    uint64_t posted = bw_load(&end->mine->posted);
-    uint64_t mark = bw_progress_mark(end);
+    uint64_t posted = bw_end_posted(end->mine);
+    uint64_t mark = number < posted ? bw_progress_mark(end) : 0;
     uint64_t unmatched = bw_max(number, posted_by_peer(end));
     if (left && unmatched < posted) {
         char call[BW_DESCRIPTION];
@@ -106,6 +106,8 @@ static void watch_end(struct bw_end *end, bw_time elapsed)
                      bw_describe(end, unmatched, call));
         bw_group_fail_left(end->source.group);
     }
+    if (number < posted)
+        bw_compare_sizes(end, number);
     if (number >= posted || bw_load(&end->mine->arrived) <= number || mark != watch->mark) {
         *watch = (struct bw_watch){.mark = mark};
         return;
@@ -136,7 +138,7 @@ void bw_transfers_describe_wait(const byway_group *group, char *text, size_t siz
     BW_EACH_ATTACHED (peer, group) {
         for (const struct bw_end *end = peer->ends; end < peer->ends + 2; end++) {
             uint64_t number = oldest_message(end);
-            if (number < bw_load(&end->mine->posted) && bw_load(&end->mine->arrived) > number)
+            if (number < bw_end_posted(end->mine) && bw_load(&end->mine->arrived) > number)
                 bw_text_append(text, size, " %s was waiting for rank %d: %s.",
                                bw_describe(end, number, call), peer->rank,
                                whereabouts(end, number, state, sizeof state));

@@ -1,24 +1,11 @@
 /* What a remote peer is given when it is first posted to. */
 #include <stdlib.h>
 
+#include "transport/conn/memory.h"
 #include "transport/failure.h"
 #include "transport/net/direct.h"
-#include "transport/net/flow.h"
 #include "transport/net/state.h"
-#include "transport/staged/memory.h"
-
-#define LARGEST_RING (4 * BW_MIB)
-#define SMALLEST_RING (256 * BW_KIB)
-#define RING_BUDGET (16 * BW_MIB)
-
-/* All ranks use one size, since the order in which the scheduler issues steps relies on that. */
-static uint64_t capacity_for(const byway_group *group)
-{
-    uint64_t capacity = LARGEST_RING;
-    while (capacity > SMALLEST_RING && 2 * capacity * (group->ranks - 1) > RING_BUDGET)
-        capacity /= 2;
-    return group->device ? capacity : 0;
-}
+#include "transport/proxy/messages.h"
 
 byway_status bw_flow_create_streams(byway_group *group)
 {
@@ -52,51 +39,65 @@ static byway_status prepare_for_gpu(struct bw_end *end, struct bw_flow *flow)
     BW_TRY(
         device->ops->stream_identify(device, end->own_stream, &end->own_stream_id, &(uint64_t){0}));
     /* Without a region, the conduit copies. */
+    const struct bw_fifo *fifo = &end->conn->fifos[BW_FIFO_HOST];
     if (end->peer->chosen == BYWAY_PATH_RDMA)
-        bw_region_create(net->nics, BW_MEMORY_HOST, bw_ring_of(end), end->capacity, &flow->ring);
-    bw_direct_make_ring(end);
-    if (end->role == BW_SENDER && !(flow->tail = malloc(BW_SMALL)))
-        return bw_fail_memory();
+        bw_region_create(net->nics, BW_MEMORY_HOST, fifo->slots, bw_shape_bytes(&fifo->shape),
+                         &flow->host_region);
+    bw_direct_make_slots(end);
     return BYWAY_OK;
 }
 
-static byway_status make_ends(struct bw_peer *peer)
+static byway_status make_conns(struct bw_peer *peer, enum bw_traffic traffic)
 {
     byway_group *group = peer->group;
-    BW_TRY(bw_channels_create_private(peer, capacity_for(group)));
-    for (int role = 0; role < 2 && group->device; role++)
-        BW_TRY(prepare_for_gpu(&peer->ends[role], &bw_remote_of(peer)->flows[role]));
-    bw_note_attached(peer);
-    atomic_store(&bw_remote_of(peer)->attached, true);
+    struct bw_remote *remote = bw_remote_of(peer);
+    BW_TRY(bw_channels_create_private(peer, traffic));
+    for (int role = 0; role < 2 && group->device && traffic == BW_MESSAGES; role++)
+        BW_TRY(prepare_for_gpu(&peer->ends[role], &remote->flows[role]));
+
+    if (traffic == BW_MESSAGES) {
+        bw_note_attached(peer);
+    } else {
+        remote->next_served = atomic_load(&group->net->served);
+        atomic_store(&group->net->served, peer);
+    }
+    atomic_store(&remote->attached[traffic], true);
     return BYWAY_OK;
+}
+
+static bool is_attached(const struct bw_peer *peer, enum bw_traffic traffic)
+{
+    return atomic_load_explicit(&bw_remote_of(peer)->attached[traffic], memory_order_acquire);
 }
 
 bool bw_flow_is_attached(const struct bw_peer *peer)
 {
-    return atomic_load_explicit(&bw_remote_of(peer)->attached, memory_order_acquire);
+    return is_attached(peer, BW_MESSAGES);
 }
 
-static byway_status attach(struct bw_peer *peer)
+static byway_status attach(struct bw_peer *peer, enum bw_traffic traffic)
 {
     struct bw_device *device = peer->group->device;
     BW_TRY(bw_group_check(peer->group));
-    if (bw_flow_is_attached(peer))
+    if (is_attached(peer, traffic))
         return BYWAY_OK;
     if (!device)
-        return make_ends(peer);
+        return make_conns(peer, traffic);
+
     BW_TRY(device->ops->enter(device));
-    byway_status status = make_ends(peer);
+    byway_status status = make_conns(peer, traffic);
     device->ops->leave(device);
     return status;
 }
 
-byway_status bw_flow_attach(struct bw_peer *peer)
+byway_status bw_flow_attach(struct bw_peer *peer, enum bw_traffic traffic)
 {
     byway_group *group = peer->group;
-    if (bw_flow_is_attached(peer))
+    if (is_attached(peer, traffic))
         return BYWAY_OK;
+
     pthread_mutex_lock(&group->net->attach_lock);
-    byway_status status = attach(peer);
+    byway_status status = attach(peer, traffic);
     if (status != BYWAY_OK)
         status = bw_group_fail(group, bw_fail(status, "rank %d cannot make room for rank %d: %s",
                                               group->rank, peer->rank, byway_last_error()));

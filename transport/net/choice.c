@@ -7,9 +7,9 @@
 #include "base/text.h"
 #include "transport/control.h"
 #include "transport/net/direct.h"
-#include "transport/net/flow.h"
 #include "transport/net/state.h"
 #include "transport/pair.h"
+#include "transport/proxy/messages.h"
 
 /* This rank warns once of all its pairs that have the same thing to say. */
 struct chorus {
@@ -94,7 +94,7 @@ static byway_status choose(byway_group *group, const struct bw_rdma_facts *all)
             return bw_fail(BYWAY_ERR_MISMATCH, "the ruling of rank %d goes against its card",
                            peer->rank);
         peer->chosen = pair->plan.order[0];
-        peer->path = &bw_net_ops;
+
         if (pair->plan.difference[0] && group->rank < peer->rank)
             join(&differences, pair);
         if (culprit == group->rank && pair->plan.fell_back_from == BYWAY_PATH_RDMA)

@@ -1,6 +1,6 @@
 /*
  * A registered buffer is read or written in place, while its stream waits as for a host buffer. Any
- * other crosses a ring in device memory, which has the size and the counters of the pinned one.
+ * other crosses slots in device memory, which have the shape and the flags of the pinned ones.
  *
  * Each end chooses alone, as it posts, since the conduit carries the same bytes either way. Until
  * the conduit is there it is not known to reach the GPU, so a pair's first calls are bounced.
@@ -26,17 +26,21 @@ void bw_direct_prove(byway_group *group)
         net->gpudirect = bw_nics_try_gpu(net->nics, group->stream, net->trial_memory);
 }
 
-void bw_direct_make_ring(struct bw_end *end)
+void bw_direct_make_slots(struct bw_end *end)
 {
     byway_group *group = end->source.group;
     struct bw_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
+    struct bw_fifo *fifo = &end->conn->fifos[BW_FIFO_DEVICE];
     if (!group->net->gpudirect || end->peer->chosen != BYWAY_PATH_RDMA)
         return;
-    byway_status status = group->device->ops->allocate(group->device, end->capacity, &flow->lane);
+
+    fifo->shape = end->conn->fifos[BW_FIFO_HOST].shape;
+    uint64_t bytes = bw_shape_bytes(&fifo->shape);
+    byway_status status = group->device->ops->allocate(group->device, bytes, &fifo->slots_on_gpu);
     if (status == BYWAY_OK) {
-        group->footprint.device += end->capacity;
-        status = bw_region_create(group->net->nics, BW_MEMORY_DEVICE, (void *)flow->lane,
-                                  end->capacity, &flow->lane_region);
+        group->footprint.device += bytes;
+        status = bw_region_create(group->net->nics, BW_MEMORY_DEVICE, (void *)fifo->slots_on_gpu,
+                                  bytes, &flow->device_region);
     }
     if (status != BYWAY_OK)
         bw_log(BW_LOG_WARN, "rank %d <-> rank %d: using the bounce ring, not GPUDirect: %s",
@@ -49,11 +53,12 @@ void bw_direct_release(byway_group *group)
     struct bw_device *device = group->device;
     if (!net || !net->trial_memory)
         return;
-    for (struct bw_remote *remote = net->remotes; remote < net->remotes + group->ranks; remote++) {
-        for (struct bw_flow *flow = remote->flows; flow < remote->flows + 2; flow++) {
-            bw_region_destroy(flow->lane_region);
-            if (flow->lane)
-                device->ops->release(device, flow->lane);
+    BW_EACH_PEER (peer, group) {
+        for (int role = 0; role < 2 && peer->remote; role++) {
+            uint64_t slots = peer->conns[BW_MESSAGES][role].fifos[BW_FIFO_DEVICE].slots_on_gpu;
+            bw_region_destroy(bw_remote_of(peer)->flows[role].device_region);
+            if (slots)
+                device->ops->release(device, slots);
         }
     }
     bw_nics_leave_gpu(net->nics);
@@ -82,9 +87,6 @@ void bw_direct_route(struct bw_end *end, struct bw_call *calls)
         if (!is_worth_it(call))
             continue;
         call->lease = call->registration ? bw_lease_take_from(net, call->registration) : NULL;
-        if (call->lease)
-            call->method = &bw_gate_method;
-        else if (flow->lane_region)
-            call->ring = flow->lane;
+        call->by_gpudirect = !call->lease && flow->device_region;
     }
 }

@@ -4,12 +4,13 @@
 
 #include "transport/group.h"
 
-/* The device is entered for these three. What cannot be had is left to the pinned ring. */
+/* The device is entered for these three. What cannot be had is left to the pinned slots. */
 void bw_direct_prove(byway_group *group);
-void bw_direct_make_ring(struct bw_end *end);
+void bw_direct_make_slots(struct bw_end *end);
 void bw_direct_release(byway_group *group);
 
-/* As the verbs of a path. Routing changes only the calls that GPUDirect can take. */
+/* Before calls are numbered, with the registry's lock and then with the group's too: these choose
+ * GPUDirect for those that it can take. */
 void bw_direct_prepare(struct bw_end *end, struct bw_call *calls);
 void bw_direct_route(struct bw_end *end, struct bw_call *calls);
 

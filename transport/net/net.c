@@ -264,8 +264,7 @@ void bw_net_free(byway_group *group)
         return;
     for (int rank = 0; rank < group->ranks && net->remotes; rank++) {
         for (int role = 0; role < 2; role++) {
-            bw_region_destroy(net->remotes[rank].flows[role].ring);
-            free(net->remotes[rank].flows[role].tail);
+            bw_region_destroy(net->remotes[rank].flows[role].host_region);
         }
     }
     bw_leases_free(net);

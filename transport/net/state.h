@@ -21,19 +21,24 @@ struct bw_flow {
     uint64_t known;  /* the messages before this one have their header and lease */
     uint64_t headers[BW_FLOW_DEPTH];
     struct bw_lease *leases[BW_FLOW_DEPTH];
-    struct bw_region *ring;
-    uint64_t lane; /* the ring in device memory, or 0 */
-    struct bw_region *lane_region;
-    unsigned char *tail; /* see offer_tail() */
-    bool has_tail;
-    bool broken;
+    uint64_t position;             /* its first piece, if it crosses the FIFO */
+    uint64_t pieces;               /* how many of those have */
+    struct bw_region *host_region; /* of the FIFO's slots */
+    struct bw_region *device_region;
+};
+
+/* The same for collectives. */
+struct bw_crossing {
+    uint64_t number; /* the piece that is crossing */
+    uint64_t moved;
 };
 
 /* One of a pair's conduits. */
 struct bw_net_line {
     /* The dialler releases it to the `lock`'s holders, who alone use and close it. */
     struct bw_conduit *_Atomic conduit;
-    bool held_up[2]; /* by role; under the `lock` */
+    bool held_up[2]; /* these two are by role, and under the `lock` */
+    bool broken[2];
     /* From the door to the dialler: a socket plus one, which releases `tries_rdma`. */
     atomic_int accepted;
     bool tries_rdma;
@@ -48,11 +53,14 @@ struct bw_remote {
     atomic_bool refused;  /* its door has gone, so what is not begun never will be */
     unsigned knocked_for; /* these two are the dialler's */
     bw_time knocked_at;
-    atomic_bool attached; /* releases the ends' channels */
+    atomic_bool attached[2];         /* by traffic; releases the connections */
+    struct bw_crossing crossings[2]; /* by role */
+    struct bw_peer *next_served;
 };
 
 struct bw_net {
-    struct bw_remote *remotes; /* by rank */
+    struct bw_remote *remotes;      /* by rank */
+    struct bw_peer *_Atomic served; /* those that have connections for collectives; it only grows */
     struct bw_nics *nics;
     uint64_t trial_memory; /* on the GPU, if GPUDirect was tried */
     bool gpudirect;        /* it passed on some port */

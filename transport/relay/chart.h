@@ -5,9 +5,7 @@
 #include "transport/group.h"
 
 struct bw_chart {
-    bool all_gpus;
-    unsigned blocks;     /* what every fused stage of this rank's island may use */
-    uint64_t lane_bytes; /* and the slots that each of its pairs has */
+
     size_t row_bytes;
     unsigned char *rows;
     struct bw_seat {

@@ -6,8 +6,12 @@
 
 /* All of these need the relay's `post_lock`, and all but the first its device entered. */
 
-/* Whether the driver's queue has room for another step, or for the start of another job. */
-bool bw_clerk_has_room(const struct bw_relay *relay);
+/* Whether the driver's queue has room for another step, or for the start of `next`. It needs the
+ * group's `lock` too. */
+bool bw_clerk_has_room(struct bw_relay *relay, const struct bw_program *next);
+
+/* Copies the collectives' positions to device memory, after the feed's flags. */
+byway_status bw_clerk_upload_positions(const byway_group *group, struct bw_feed *feed);
 
 /* Starts on the clerk's `job`. `token` names it at the replay desk, if it is in a graph. */
 byway_status bw_clerk_open(struct bw_relay *relay, uint64_t token);

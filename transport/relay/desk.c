@@ -26,6 +26,7 @@ byway_status bw_feed_flush(struct bw_feed *feed)
 {
     unsigned count = feed->count;
     feed->count = 0;
+    BW_TRY(feed->status);
     return count ? feed->device->ops->flags(feed->device, feed->stream, feed->flags, count)
                  : BYWAY_OK;
 }
@@ -60,10 +61,10 @@ void bw_feed_step(struct bw_feed *feed)
 
 byway_status bw_feed_task(struct bw_feed *feed, unsigned blocks)
 {
-    struct bw_task_args args = {feed->counter + offsetof(struct bw_counter, sheets) +
-                                    feed->step % BW_SHEETS * sizeof(struct bw_order_sheet),
-                                feed->copying};
-    return bw_feed_launch(feed, BW_KERNEL_TASK, blocks, &args);
+    struct bw_execute_args args = {.copying = feed->copying,
+                                   .work = feed->counter + offsetof(struct bw_counter, sheets) +
+                                           feed->step % BW_SHEETS * sizeof(struct bw_order_sheet)};
+    return bw_feed_launch(feed, BW_KERNEL_EXECUTE, blocks, &args);
 }
 
 /* In this order, so that a CPU which sees nothing granted sees no step of this job either. */

@@ -11,9 +11,10 @@
 #ifndef BW_TRANSPORT_RELAY_DESK_H
 #define BW_TRANSPORT_RELAY_DESK_H
 
-#include "transport/relay/layout.h"
+#include "transport/conn/device.h"
 #include "transport/relay/map.h"
 
+#define BW_BOUNCE_PIECE BW_LARGEST_HOST_PIECE
 #define BW_SHEETS 8
 #define BW_TOKEN_SHIFT 32
 
@@ -31,7 +32,8 @@ struct bw_office {
     struct bw_counter replay;
     bw_u64 factor[16];
     bw_u64 strays_over; /* see bw_screen_abandon() */
-    bw_u64 pad[15];
+    bw_u64 pieces;      /* that streams have done without the CPU */
+    bw_u64 pad[14];
     unsigned char scratch[BW_SCRATCH];
     unsigned char bounce[]; /* BW_BOUNCE_PIECE, if the GPU runs no kernels */
 };
@@ -85,20 +87,30 @@ struct bw_feed {
     struct bw_device *device;
     void *stream;
     uint64_t counter; /* on the GPU */
-    uint64_t copying; /* for tasks: see bw_task_args */
+    uint64_t copying; /* for tasks: see bw_execute_args */
     uint64_t token;
     uint64_t step;  /* the latest that was enqueued */
     bool announced; /* that the stream has reached the one after */
     unsigned count;
+    byway_status status;
     struct bw_flag_step flags[BW_FLAG_STEPS];
 };
 
-static inline void bw_feed_flag(struct bw_feed *feed, bool wait, uint64_t address, uint64_t value)
+byway_status bw_feed_flush(struct bw_feed *feed);
+
+/* A full list is sent by itself. A failure of that is returned by the next flush. */
+static inline void bw_feed_add(struct bw_feed *feed, struct bw_flag_step step)
 {
-    bw_flag_steps_add(feed->flags, &feed->count, (struct bw_flag_step){wait, address, value});
+    if (feed->count == BW_FLAG_STEPS)
+        feed->status = bw_feed_flush(feed);
+    feed->flags[feed->count++] = step;
 }
 
-byway_status bw_feed_flush(struct bw_feed *feed);
+static inline void bw_feed_flag(struct bw_feed *feed, bool wait, uint64_t address, uint64_t value)
+{
+    bw_feed_add(feed, (struct bw_flag_step){wait, address, value});
+}
+
 byway_status bw_feed_launch(struct bw_feed *feed, enum bw_kernel kernel, unsigned blocks,
                             const void *args);
 byway_status bw_feed_copy(struct bw_feed *feed, uint64_t to, uint64_t from, uint64_t bytes);
@@ -113,7 +125,7 @@ byway_status bw_feed_task(struct bw_feed *feed, unsigned blocks);
 /* After the last step of a call: holds the stream if the group has failed. */
 static inline void bw_feed_hold(struct bw_feed *feed, const byway_group *group, unsigned kind)
 {
-    bw_flag_steps_add(feed->flags, &feed->count, bw_hold_step(group, kind));
+    bw_feed_add(feed, bw_hold_step(group, kind));
 }
 
 /* After the last step of a job in a graph, and after its hold, at which `reached` shows it. */

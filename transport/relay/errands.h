@@ -1,6 +1,7 @@
 /*
- * Sends and receives in a graph. Their places in their channels are known only at each replay, so
- * the CPU posts them then, as it would host buffers, and has the GPU copy to and from the rings.
+ * Sends and receives in a graph that no kernel can run by itself. Their places in their FIFOs are
+ * known only at each replay, so the CPU posts them then, and has the GPU copy to and from the
+ * slots.
  */
 #ifndef BW_TRANSPORT_RELAY_ERRANDS_H
 #define BW_TRANSPORT_RELAY_ERRANDS_H
@@ -9,8 +10,8 @@
 
 struct bw_errand_state {
     struct bw_call call;
-    uint64_t at;  /* in the channel: how far tasks have been ordered */
-    bool borrows; /* the peer has lent its buffer */
+    uint64_t pieces; /* for which tasks have been ordered */
+    unsigned turn;   /* if set, it stands for a kernel's run: see struct bw_run */
     bool started;
     bool done;
 };
@@ -23,7 +24,7 @@ struct bw_errands {
     size_t oldest; /* all before it are done */
     struct {
         struct bw_errand_state *errand;
-        uint64_t position;
+        uint64_t piece;
     } tasks[BW_SHEETS]; /* by step */
     struct bw_errand_state list[];
 };

@@ -12,6 +12,12 @@ struct graph {
     struct graph *next;
     uint64_t capture;
     bool served; /* the CPU has to be there for its replays */
+    struct tombstone *tombstone;
+};
+
+struct tombstone {
+    struct tombstone *next;
+    bw_u64 gone;
 };
 
 /* Entries do not move, since the runner points into them. */
@@ -27,6 +33,7 @@ struct bw_shelf {
     size_t room;
     size_t vacancy; /* none lies before this */
     struct bw_errands *running;
+    struct tombstone *tombstones;
     unsigned releases; /* as they stood at the last sweep */
 };
 
@@ -59,6 +66,8 @@ static void drop_graph(struct bw_relay *relay, struct graph *graph)
         shelf->entries[i] = NULL;
         shelf->vacancy = bw_min(shelf->vacancy, i);
     }
+    if (graph->tombstone)
+        bw_store(&graph->tombstone->gone, 1);
     group->cpu_pending -= graph->served;
     group->streams_served -= graph->served;
     let_go(graph);
@@ -134,6 +143,42 @@ byway_status bw_graphs_add(struct bw_relay *relay, uint64_t capture, void *strea
     return BYWAY_OK;
 }
 
+/* Under the group's `lock`. */
+static void serve(byway_group *group, struct graph *graph)
+{
+    group->cpu_pending += !graph->served;
+    group->streams_served += !graph->served;
+    graph->served = true;
+    bw_progress_rouse(group);
+}
+
+void bw_graphs_serve(struct bw_relay *relay, uint64_t capture)
+{
+    struct graph *graph = find_graph(relay, capture);
+    bw_lock(&relay->source.group->lock);
+    if (graph)
+        serve(relay->source.group, graph);
+    bw_unlock(&relay->source.group->lock);
+}
+
+byway_status bw_graphs_watch(struct bw_relay *relay, uint64_t capture, const bw_u64 **gone)
+{
+    struct graph *graph = find_graph(relay, capture);
+    if (!graph)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "the stream's capture has ended");
+
+    bw_lock(&relay->source.group->lock);
+    if (!graph->tombstone && (graph->tombstone = calloc(1, sizeof *graph->tombstone))) {
+        graph->tombstone->next = relay->shelf->tombstones;
+        relay->shelf->tombstones = graph->tombstone;
+    }
+    bw_unlock(&relay->source.group->lock);
+    if (!graph->tombstone)
+        return bw_fail_memory();
+    *gone = &graph->tombstone->gone;
+    return BYWAY_OK;
+}
+
 static bool find_vacancy(struct bw_shelf *shelf)
 {
     while (shelf->vacancy < shelf->room && shelf->entries[shelf->vacancy])
@@ -162,10 +207,7 @@ static byway_status shelve(struct bw_relay *relay, struct entry entry, uint64_t 
         *kept = entry;
         shelf->entries[shelf->vacancy] = kept;
         *token = (uint64_t)(shelf->vacancy + 1) << BW_TOKEN_SHIFT;
-        group->cpu_pending += !entry.graph->served;
-        group->streams_served += !entry.graph->served;
-        entry.graph->served = true;
-        bw_progress_rouse(group);
+        serve(group, entry.graph);
     }
     bw_unlock(&group->lock);
     if (has_place)
@@ -249,6 +291,8 @@ void bw_graphs_free(struct bw_relay *relay)
         next = graph->next;
         drop_graph(relay, graph);
     }
+    for (struct tombstone *each; (each = shelf->tombstones); free(each))
+        shelf->tombstones = each->next;
     free((void *)shelf->entries);
     free(shelf);
 }

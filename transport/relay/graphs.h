@@ -20,6 +20,12 @@ byway_status bw_graphs_add_job(struct bw_relay *relay, uint64_t capture, const s
 byway_status bw_graphs_add_errands(struct bw_relay *relay, uint64_t capture,
                                    struct bw_errands *errands, uint64_t *token);
 
+/* For a graph that has been added: has the proxy poll while it exists. */
+void bw_graphs_serve(struct bw_relay *relay, uint64_t capture);
+
+/* Gives a word, which lasts as long as the group, that becomes 1 once the graph has gone. */
+byway_status bw_graphs_watch(struct bw_relay *relay, uint64_t capture, const bw_u64 **gone);
+
 /* The rest need the group's `lock`. */
 bool bw_graphs_exist(struct bw_relay *relay);
 

@@ -3,12 +3,16 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "transport/conn/device.h"
+#include "transport/conn/memory.h"
 #include "transport/control.h"
 #include "transport/relay/chart.h"
 #include "transport/relay/state.h"
 
-/* A CPU wants its pieces to stay in cache, and the two ranks' copies to overlap. */
-#define CPU_PIECE (64 * BW_KIB)
+/* LL doubles the bytes, so Simple wins beyond these many pieces: for one pair over PCIe, and for
+ * all of a GPU's peers together over mapped links. */
+#define HOST_LL_PIECES 9
+#define DEVICE_LL_PIECES 231
 
 /* In GB/s, where nothing was measured. */
 #define HOST_SPEED 8
@@ -21,7 +25,6 @@ enum kind {
     NETWORKED,
     STAGED,
     MAPPED,
-    FUSABLE,
 };
 
 struct entry {
@@ -30,7 +33,7 @@ struct entry {
 };
 
 struct row {
-    unsigned char blocks;
+    unsigned char executor;
     struct entry entries[]; /* by index in the island */
 };
 
@@ -49,17 +52,17 @@ static struct entry describe_pair(const struct bw_peer *peer)
     uint64_t speed = measured > 0 ? (uint64_t)fmin(measured, IPC_SPEED) + 1 : P2P_SPEED;
     if (peer->chosen == BYWAY_PATH_IPC)
         speed = IPC_SPEED;
-    return (struct entry){peer->may_spin ? FUSABLE : MAPPED, bw_min(speed, IPC_SPEED)};
+    return (struct entry){MAPPED, bw_min(speed, IPC_SPEED)};
 }
 
 /* Returns the size of the largest island. */
-static int seat_ranks(const byway_group *group, struct bw_chart *chart)
+static int seat_ranks(byway_group *group, struct bw_chart *chart)
 {
     int largest = 0;
-    chart->all_gpus = true;
+    group->all_gpus = true;
     BW_EACH_PEER (peer, group) {
         chart->seats[peer->rank].index = chart->seats[peer->island].island_size++;
-        chart->all_gpus &= bw_has_gpu(peer->card);
+        group->all_gpus &= bw_has_gpu(peer->card);
     }
     BW_EACH_PEER (peer, group) {
         chart->seats[peer->rank].island_size = chart->seats[peer->island].island_size;
@@ -74,20 +77,12 @@ static byway_status gather_rows(byway_group *group, struct bw_chart *chart)
     struct row *own = calloc(1, chart->row_bytes);
     if (!own)
         return bw_fail_memory();
-    /* The rest of the rank's share is left for its sends and receives. */
-    own->blocks = bw_min(group->resident_blocks * 3 / 4, BW_BLOCKS);
+    own->executor = bw_own_executor(group, BW_COLLECTIVES);
     BW_EACH_PEER (peer, group)
         if (peer->island == island)
             own->entries[chart->seats[peer->rank].index] = describe_pair(peer);
     byway_status status = bw_control_gather(group, own, chart->rows, chart->row_bytes);
     free(own);
-    chart->blocks = BW_BLOCKS;
-    BW_EACH_PEER (peer, group)
-        if (peer->island == island && row_of(chart, peer->rank)->blocks)
-            chart->blocks = bw_min(chart->blocks, row_of(chart, peer->rank)->blocks);
-        else if (peer->island == island && bw_has_gpu(peer->card) && !peer->card->gpu.no_spin)
-            chart->blocks = 1;
-    chart->lane_bytes = bw_lane_slots_bytes(chart->seats[group->rank].island_size);
     return status;
 }
 
@@ -115,8 +110,7 @@ void bw_chart_free(struct bw_chart *chart)
 
 uint64_t bw_map_scratch(const byway_group *group, bool on_device)
 {
-    const struct bw_relay *relay = group->relay;
-    return on_device ? relay->panel + BW_PANEL_BYTES : (uintptr_t)relay->office->scratch;
+    return on_device ? bw_scratch_on_gpu(group) : (uintptr_t)group->relay->office->scratch;
 }
 
 struct bw_member bw_map_member(const byway_group *group, int rank)
@@ -133,21 +127,33 @@ struct bw_hop bw_map_link(const byway_group *group, int a, int b)
     struct entry entry = {NETWORKED, NETWORK_SPEED};
     if (group->peers[a].island == group->peers[b].island)
         entry = row_of(chart, low)->entries[chart->seats[high].index];
-    if (entry.kind == NETWORKED)
-        return (struct bw_hop){.gb_per_s = {NETWORK_SPEED, NETWORK_SPEED},
-                               .piece = {BW_NETWORK_PIECE, BW_NETWORK_PIECE},
-                               .networked = true};
-    int size = chart->seats[a].island_size;
-    uint64_t slot =
-        bw_host_slot_bytes(size, bw_has_gpu(&group->cards[a]) || bw_has_gpu(&group->cards[b]));
-    if (!chart->all_gpus) {
-        uint64_t piece = group->any_gpu ? slot : bw_min(slot, CPU_PIECE);
-        return (struct bw_hop){.gb_per_s = {HOST_SPEED, HOST_SPEED}, .piece = {piece, piece}};
-    }
-    return (struct bw_hop){
-        .gb_per_s = {HOST_SPEED, entry.gb_per_s},
-        .piece = {bw_min(slot, CPU_PIECE),
-                  entry.kind == STAGED ? slot : bw_lane_slots_bytes(size) / BW_LANE_SLOTS},
-        .fusable = entry.kind == FUSABLE,
-    };
+
+    struct bw_fifo_shape shapes[BW_FIFO_KINDS];
+    bool remote = entry.kind == NETWORKED;
+    bw_conn_shapes(&(struct bw_conn_facts){BW_COLLECTIVES,
+                                           {row_of(chart, a)->executor, row_of(chart, b)->executor},
+                                           remote ? group->ranks : chart->seats[a].island_size,
+                                           remote},
+                   shapes);
+    struct bw_geometry host = {shapes[BW_FIFO_HOST], .networked = remote};
+    double speed = remote ? NETWORK_SPEED : HOST_SPEED;
+    struct bw_hop hop = {{speed, speed}, {host, host}};
+    if (remote || !group->all_gpus)
+        return hop;
+
+    hop.gb_per_s[1] = entry.gb_per_s;
+    hop.mapped = entry.kind == MAPPED;
+    hop.geometries[1].shape = shapes[hop.mapped ? BW_FIFO_DEVICE : BW_FIFO_HOST];
+    hop.geometries[1].ll_pieces =
+        hop.mapped ? bw_min(shapes[BW_FIFO_DEVICE_LL].slot_count,
+                            bw_max(DEVICE_LL_PIECES / (chart->seats[a].island_size - 1),
+                                   2 * HOST_LL_PIECES))
+                   : bw_min(shapes[BW_FIFO_HOST_LL].slot_count, HOST_LL_PIECES);
+    return hop;
+}
+
+struct bw_fifo *bw_map_fifo(const byway_group *group, struct bw_conn *conn, bool on_device, bool ll)
+{
+    bool mapped = on_device && group->all_gpus && bw_kernels_share_lanes(conn->peer);
+    return &conn->fifos[(ll ? BW_FIFO_HOST_LL : BW_FIFO_HOST) + mapped];
 }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "transport/relay/clerk.h"
 #include "transport/relay/graphs.h"
 #include "transport/wait.h"
 
@@ -105,24 +106,27 @@ static byway_status take_stream(struct bw_relay *relay, uint64_t capture)
     return BYWAY_OK;
 }
 
-/* Collectives that were posted before the first graph have not recorded the event. */
+/* Collectives that were posted before the first graph have not recorded the event, and have left
+ * their positions only in host memory. */
 static byway_status start_ordering(struct bw_relay *relay)
 {
     byway_group *group = relay->source.group;
-    struct bw_device *device = group->device;
+    struct bw_feed feed = {.device = group->device, .stream = relay->own_stream};
     bw_lock(&group->lock);
     uint64_t posted = relay->posted;
-    bool in_flight =
-        !atomic_exchange(&relay->late, true) && bw_load(&relay->ledger->completed) < posted;
+    bool was_late = atomic_exchange(&relay->late, true);
+    bool in_flight = !was_late && bw_load(&relay->ledger->completed) < posted;
     if (in_flight)
         bw_store(&relay->gpu_until, posted);
     bw_unlock(&group->lock);
-    if (!in_flight)
+    if (was_late)
         return BYWAY_OK;
-    struct bw_flag_step wait = {
-        true, bw_ledger_on_gpu(group, offsetof(struct bw_ledger, completed)), posted};
-    BW_TRY(device->ops->flags(device, relay->own_stream, &wait, 1));
-    return device->ops->event_record(device, relay->order, relay->own_stream);
+
+    if (in_flight)
+        bw_feed_flag(&feed, true, bw_ledger_on_gpu(group, offsetof(struct bw_ledger, completed)),
+                     posted);
+    BW_TRY(bw_clerk_upload_positions(group, &feed));
+    return feed.device->ops->event_record(feed.device, relay->order, relay->own_stream);
 }
 
 static byway_status begin_graph(struct bw_relay *relay, uint64_t capture, void *caller)

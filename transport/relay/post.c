@@ -3,7 +3,10 @@
 
 #include "transport/failure.h"
 #include "transport/mapped/registry.h"
+#include "transport/plan/bind.h"
 #include "transport/progress.h"
+#include "transport/proxy/collectives.h"
+#include "transport/proxy/messages.h"
 #include "transport/quiet.h"
 #include "transport/relay/clerk.h"
 #include "transport/relay/graphs.h"
@@ -18,26 +21,40 @@ static enum bw_hands hands_for(const struct bw_program *program)
 {
     if (!bw_on_device(program))
         return program->has_stream || program->follows_graphs ? BW_BY_GATE : BW_BY_CPU;
+    if (bw_own_executor(program->group, BW_COLLECTIVES) == BW_EXECUTOR_KERNEL)
+        return BW_BY_KERNEL;
     return program->group->device->id.no_kernels ? BW_BY_BOUNCE : BW_BY_TASKS;
 }
 
-static bool needs_cpu(const struct bw_program *program)
+/* Only a CPU compares the sizes of an uneven all-to-all, tells the proxy of a piece's, or keeps a
+ * failed rank's garbage from ranks that it cannot hold. */
+static bool may_leave_to_stream(const struct bw_relay *relay, const struct bw_job *job)
 {
-    return bw_cpu_stage_from(program, bw_first_stage(program)) < program->stage_count;
+    return job->hands == BW_BY_TASKS && job->number && job->program->stages->span &&
+           !relay->source.group->any_remote && !relay->checks_hold;
 }
 
-/* Calls are numbered at once again when no graph is left that could come between them. */
-static uint64_t number_call(struct bw_relay *relay, const struct bw_program *program)
+/* Calls are numbered at their posts again when no graph is left that could come between them. It
+ * needs the group's `lock`. */
+static bool is_late(struct bw_relay *relay)
 {
     if (relay->late && !bw_graphs_exist(relay) &&
-        bw_load(&relay->ledger->completed) == relay->posted) {
+        bw_load(&relay->ledger->completed) == relay->posted)
         relay->late = false;
-        relay->numbered = BW_CALL_NUMBER(bw_load(&relay->ledger->entered));
-    }
+    return relay->late;
+}
+
+static uint64_t number_call(struct bw_relay *relay, const struct bw_program *program)
+{
+    bw_u64 *count = &relay->source.group->positions->collectives;
     if (relay->late)
         return 0;
-    bw_log_call(relay->ledger, ++relay->numbered, &program->summary);
-    return relay->numbered;
+
+    bw_store(count, bw_load(count) + 1);
+    bw_log_call(relay->ledger, bw_load(count), &program->summary);
+    BW_EACH_STAGE(index, program)
+    bw_stage_place(&program->stages[index]);
+    return bw_load(count);
 }
 
 /* Under the group's `lock`. Returns the job's place in the CPU's queue, if it has one. */
@@ -46,6 +63,8 @@ static struct bw_job *admit(struct bw_relay *relay, struct bw_job *job, byway_re
     byway_group *group = relay->source.group;
     job->number = number_call(relay, job->program);
     job->ticket = relay->posted + 1;
+    if (may_leave_to_stream(relay, job))
+        job->hands = BW_BY_STREAM;
     job->held = job->hands != BW_BY_CPU;
     relay->posters[job->ticket % BW_LOG] = pthread_self();
     bw_store(&relay->posted, job->ticket);
@@ -53,11 +72,10 @@ static struct bw_job *admit(struct bw_relay *relay, struct bw_job *job, byway_re
         bw_store(&relay->stream_until, job->ticket);
     if (job->held)
         bw_store(&relay->gpu_until, job->ticket);
-    else
-        bw_store(&relay->charged[job->ticket % BW_LOG],
-                 bw_load(&relay->charged[(job->ticket - 1) % BW_LOG]));
     *request = bw_request(&relay->source, job->ticket);
-    if (job->hands == BW_BY_TASKS && !needs_cpu(job->program))
+    if (job->program->is_networked)
+        bw_proxy_expect(relay, job->ticket);
+    if (job->hands >= BW_BY_STREAM)
         return NULL;
     struct bw_job *queued = &relay->jobs[relay->jobs_in++ % BW_LOG];
     *queued = *job;
@@ -77,8 +95,9 @@ static bool has_room_for_call(void *argument, uint64_t unused)
     return relay->posted - bw_load(&relay->ledger->completed) < BW_CALLS;
 }
 
-/* Host memory without a stream: no driver call, no system call, and one lock. */
-static byway_status post_plain(struct bw_program *program, byway_request *request)
+/* Host memory without a stream: no driver call, no system call, and one lock. *posted is false if
+ * the call must follow graphs instead. */
+static byway_status post_plain(struct bw_program *program, byway_request *request, bool *posted)
 {
     byway_group *group = program->group;
     struct bw_relay *relay = group->relay;
@@ -96,7 +115,9 @@ static byway_status post_plain(struct bw_program *program, byway_request *reques
         }
     }
     group->attended++;
-    admit(relay, &(struct bw_job){.program = program, .hands = BW_BY_CPU}, request);
+    *posted = !is_late(relay);
+    if (*posted)
+        admit(relay, &(struct bw_job){.program = program, .hands = BW_BY_CPU}, request);
     bw_unlock(&group->lock);
     return BYWAY_OK;
 }
@@ -129,12 +150,16 @@ static void list_relays(struct batch *batch)
     for (struct bw_relay *relay = NULL; (relay = relay_after(batch, relay));) {
         bw_registry_attend(relay->source.group);
         pthread_mutex_lock(&relay->post_lock);
+        bw_lock(&relay->source.group->lock);
+        is_late(relay);
+        bw_unlock(&relay->source.group->lock);
         relay->clerk.index = SIZE_MAX;
         relay->clerk.next = NULL;
     }
     struct bw_relay **tail = &batch->first;
     for (size_t i = 0; i < batch->count; i++) {
         struct bw_relay *relay = batch->programs[i]->group->relay;
+        batch->programs[i]->follows_graphs = relay->late;
         if (relay->clerk.index != SIZE_MAX)
             continue;
         relay->clerk.index = i;
@@ -191,21 +216,38 @@ static struct bw_program *next_program(const struct batch *batch, struct bw_rela
     return clerk->index < batch->count ? batch->programs[clerk->index] : NULL;
 }
 
-static bool can_step(const struct batch *batch, struct bw_relay *relay)
+/* It needs the group's `lock`. */
+static bool has_room_to_step(const struct batch *batch, struct bw_relay *relay)
 {
     if (relay->clerk.open)
-        return !relay->clerk.job.ticket || bw_clerk_has_room(relay);
+        return !relay->clerk.job.ticket || bw_clerk_has_room(relay, NULL);
     const struct bw_program *program = next_program(batch, relay);
-    return program && (program->capture || bw_clerk_has_room(relay));
+    return program && (program->capture || bw_clerk_has_room(relay, program));
 }
 
-static bool any_can_step(void *unused, uint64_t argument)
+static bool can_step(const struct batch *batch, struct bw_relay *relay)
+{
+    bw_lock(&relay->source.group->lock);
+    bool can = has_room_to_step(batch, relay);
+    bw_unlock(&relay->source.group->lock);
+    return can;
+}
+
+/* The caller has the lock of one group, so it only tries the others'. */
+static bool any_can_step(void *locked, uint64_t argument)
 {
     const struct batch *batch = (const struct batch *)(uintptr_t)argument;
-    (void)unused;
     EACH_RELAY(relay, batch->first)
-    if (bw_failed(relay->source.group) || can_step(batch, relay))
-        return true;
+    {
+        byway_group *group = relay->source.group;
+        if (relay != locked && !bw_lock_try(&group->lock))
+            continue;
+        bool can = bw_failed(group) || has_room_to_step(batch, relay);
+        if (relay != locked)
+            bw_unlock(&group->lock);
+        if (can)
+            return true;
+    }
     return false;
 }
 
@@ -216,8 +258,6 @@ static void close_job(struct bw_relay *relay)
     byway_group *group = relay->source.group;
     bool in_use = false;
     clerk->open = false;
-    if (clerk->job.ticket)
-        bw_store(&relay->charged[clerk->job.ticket % BW_LOG], relay->entries);
     if (clerk->queued) {
         bw_lock(&group->lock);
         in_use = clerk->queued->program == clerk->job.program;
@@ -236,7 +276,9 @@ static byway_status open_job(struct batch *batch, struct bw_relay *relay)
     uint64_t token = 0;
     clerk->job = (struct bw_job){.program = program, .hands = hands_for(program)};
     clerk->queued = NULL;
-    clerk->shelved = program->capture && needs_cpu(program);
+    clerk->shelved = program->capture && clerk->job.hands != BW_BY_KERNEL;
+    if (program->capture && program->is_networked)
+        bw_graphs_serve(relay, program->capture);
     if (clerk->shelved) {
         BW_TRY(bw_graphs_add_job(relay, program->capture, &clerk->job, &token));
     } else if (!program->capture) {
@@ -346,15 +388,41 @@ static byway_status post_batch(struct batch *batch)
     return status;
 }
 
+static byway_status prepare(struct bw_program *program)
+{
+    byway_group *group = program->group;
+    program->follows_graphs = false;
+    program->is_networked = false;
+    for (unsigned index = 0; group->any_remote && index < program->stage_count; index++) {
+        const struct bw_stage *stage = &program->stages[index];
+        for (unsigned i = 0; i < stage->peer_count; i++) {
+            struct bw_peer *peer = &group->peers[stage->peers[i]];
+            program->is_networked |= peer->remote;
+            if (peer->remote)
+                BW_TRY(bw_flow_attach(peer, BW_COLLECTIVES));
+        }
+    }
+    bw_program_bind(program);
+    return BYWAY_OK;
+}
+
 byway_status bw_programs_post(struct bw_program *const *programs, size_t count,
                               byway_request *requests)
 {
     memset(requests, 0, count * sizeof *requests);
-    for (size_t i = 0; i < count; i++)
-        programs[i]->follows_graphs =
-            bw_relay_follows_graphs(programs[i]->group) && bw_relay_has_graphs(programs[i]->group);
+    byway_status bound = BYWAY_OK;
+    for (size_t i = 0; i < count && bound == BYWAY_OK; i++)
+        bound = prepare(programs[i]);
+    for (size_t i = 0; i < count && bound != BYWAY_OK; i++)
+        free(programs[i]);
+    BW_TRY(bound);
+
+    bool posted = false;
     if (count == 1 && hands_for(programs[0]) == BW_BY_CPU)
-        return post_plain(programs[0], requests);
+        BW_TRY(post_plain(programs[0], requests, &posted));
+    if (posted)
+        return BYWAY_OK;
+
     struct bw_program *few[8];
     struct batch batch = {.requests = requests, .count = count};
     batch.programs = count <= BW_COUNT(few) ? few : calloc(count, sizeof(void *));

@@ -1,31 +1,67 @@
 /*
  * A collective, as one rank runs it: stages, one after another, each a list of moves.
  *
- * A stage goes in rounds. Round r does each move in turn, on bytes r * piece to (r + 1) * piece of
- * it, skipping those that are over; a move of no bytes passes one empty piece in round 0. What one
- * rank sends to another arrives in order, so the moves at the two ends must match in order and in
- * size. A fused stage has a piece of its own choosing, and runs its rounds side by side.
+ * A stage goes in waves. In each, every move in turn passes its next `lanes` pieces, which a
+ * kernel's blocks do side by side. Where the stage has a `span`, every move passes as many pieces
+ * as that takes, of which the last may be empty; else as many as it needs, and at least one. What
+ * one rank sends to another arrives in order, so the moves at the two ends must match in order and
+ * in size.
  *
- * A program must finish even if a rank that has 2 pieces unreceived by one peer, or 8 in all, has
- * to wait before it sends another.
+ * A program must finish even if a rank has to wait before it sends to a peer that has two waves'
+ * worth of its pieces unreceived.
  */
 #ifndef BW_TRANSPORT_RELAY_PROGRAM_H
 #define BW_TRANSPORT_RELAY_PROGRAM_H
 
 #include <byway/transfer.h>
 
-#include "device/kernels/relay.h"
+#include "device/kernels/args.h"
+#include "transport/conn/conn.h"
 
 #define BW_STAGES 4
 
 /* How many inputs two operands of an average of floats stand for. */
 struct bw_weights {
     unsigned short theirs; /* a piece from this entry of `peers` */
-    unsigned short own;    /* the operand that it is combined with; 1 in a fused stage */
+    unsigned short own;    /* the operand that it is combined with */
 };
 
-/* All the ranks that a stage joins give it the same index, `piece`, `span`, `widening` and flags.
- */
+/* What a stage can count on of all the connections that any of its ranks uses. */
+struct bw_geometry {
+    struct bw_fifo_shape shape;
+    unsigned ll_pieces; /* the most that a stage may pass over one connection by LL */
+    bool networked;
+};
+
+static inline struct bw_geometry bw_geometry_meet(struct bw_geometry a, struct bw_geometry b)
+{
+    uint32_t slot = bw_min(a.shape.slot_bytes, b.shape.slot_bytes);
+    return (struct bw_geometry){
+        {slot, 0, bw_min(a.shape.lanes, b.shape.lanes),
+         bw_min(bw_max(a.shape.smallest_piece, b.shape.smallest_piece), slot)},
+        bw_min(a.ll_pieces, b.ll_pieces),
+        a.networked || b.networked};
+}
+
+/* A stage's use of one FIFO. */
+struct bw_binding {
+    struct bw_conn *conn;
+    struct bw_fifo *fifo;
+    uint64_t position; /* of its first piece */
+    uint64_t advance;  /* how many it passes */
+    uint64_t lent;     /* as in struct bw_connector */
+    unsigned stride;   /* the moves that use it */
+    unsigned flags;    /* of all those moves together */
+};
+
+/* One peer of one move. */
+struct bw_edge {
+    unsigned binding;
+    unsigned order; /* among the moves that use the binding */
+};
+
+/* All the ranks that a stage joins give it the same index, `piece`, `lanes`, `span`, `widening` and
+ * flags. */
 struct bw_stage {
     const struct bw_move *moves;
     unsigned move_count;              /* 0 for a stage that this rank sits out */
@@ -33,15 +69,20 @@ struct bw_stage {
     const struct bw_weights *weights; /* by entry of `peers` */
     unsigned peer_count;
     /* A link carries this many times a piece's bytes. It is 1, except for the exact sums of an
-     * average of integers, which are never fused. */
+     * average of integers. */
     unsigned widening;
-    uint64_t piece; /* a multiple of 128, and at most the `piece` of any link that any rank uses */
+    unsigned depth; /* the most moves that use one connection, or at least 2 if that is more */
+    unsigned lanes;
+    uint64_t piece; /* a multiple of 128 */
     uint64_t span;  /* the largest move of any rank, or 0 if that is not known */
-    /* One kernel on each GPU does it all. Only for device memory, if every link is `fusable`. */
-    bool fused;
-    /* It is the whole of an all-reduce, in two moves: every rank sends its input to all the others,
-     * then combines all the inputs in the order of the ranks. */
-    bool one_shot;
+    bool ll;
+    bool networked;
+
+    /* Binding fills in the rest. */
+    uint64_t longest; /* of its moves and the span */
+    struct bw_binding *bindings;
+    unsigned binding_count;
+    struct bw_edge *edges; /* move by move: the senders, then the receivers */
 };
 
 /* Gives the task the weights of a move's operands. */
@@ -82,6 +123,7 @@ struct bw_screen {
 struct bw_program {
     byway_group *group;
     struct bw_summary summary;
+    uint64_t seal; /* a digest of that; binding sets it */
     struct bw_arithmetic arithmetic;
     uint64_t input; /* the callers' buffers, for the moves that may go in place */
     uint64_t input_bytes;
@@ -91,11 +133,14 @@ struct bw_program {
     unsigned screen_count;
     unsigned stage_count; /* at least 1 */
     struct bw_stage stages[BW_STAGES];
+    struct bw_binding *bindings; /* room for those of all stages */
+    struct bw_edge *edges;
 
     bool has_stream;
     void *stream;
     uint64_t stream_id;
     uint64_t capture;    /* of the stream; 0 if it is not capturing a graph */
+    bool is_networked;   /* posting sets it: some peer is remote */
     bool follows_graphs; /* posting sets it: only a stream can wait for a graph's launch */
 };
 

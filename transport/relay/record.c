@@ -22,8 +22,11 @@ bool bw_log_find(const struct bw_ledger *ledger, uint64_t number, struct bw_summ
     const struct bw_log_entry *entry = &ledger->log[number % BW_LOG];
     if (!number || bw_load(&entry->number) != number)
         return false;
-    *summary = summary_at(entry->summary);
-    return bw_load(&entry->number) == number;
+    bw_u64 words[2] = {bw_load(&entry->summary[0]), bw_load(&entry->summary[1])};
+    if (bw_load(&entry->checksum) != BW_LOG_CHECKSUM(number, words[0], words[1]))
+        return false;
+    *summary = summary_at(words);
+    return true;
 }
 
 const char *bw_summary_text(const struct bw_summary *summary, char text[BW_CALL_TEXT])
@@ -62,8 +65,8 @@ byway_status bw_explain_calls(const byway_group *group, uint64_t number,
                    number, ranks[low], texts[low], ranks[!low], texts[!low]);
 }
 
-static byway_status explain_sizes(const byway_group *group, uint64_t number, int peer,
-                                  uint64_t sent, uint64_t expected)
+byway_status bw_explain_sizes(const byway_group *group, uint64_t number, int peer, uint64_t sent,
+                              uint64_t expected)
 {
     struct bw_summary summary;
     char call[BW_CALL_TEXT] = "uneven all-to-all";
@@ -73,23 +76,6 @@ static byway_status explain_sizes(const byway_group *group, uint64_t number, int
                    "the ranks' calls differ at collective #%" PRIu64 ", %s: rank %d sends %" PRIu64
                    " bytes to rank %d, which expects %" PRIu64,
                    number, call, peer, sent, group->rank, expected);
-}
-
-byway_status bw_explain_label(const struct bw_relay *relay, int peer, const struct bw_label *theirs,
-                              uint64_t total)
-{
-    const byway_group *group = relay->source.group;
-    uint64_t number = BW_CALL_NUMBER(theirs->id);
-    struct bw_summary mine;
-    char call[BW_CALL_TEXT];
-    if (bw_log_find(relay->ledger, number, &mine) && !bw_summaries_agree(&mine, &theirs->summary))
-        return bw_explain_calls(group, number, &mine, peer, &theirs->summary);
-    if (theirs->id == relay->runner.label.id)
-        return explain_sizes(group, number, peer, theirs->total, total);
-    return bw_fail(BYWAY_ERR_MISMATCH,
-                   "the ranks' calls differ at collective #%" PRIu64 ": rank %d called %s, and "
-                   "sent data for it that rank %d's call did not expect",
-                   number, peer, bw_summary_text(&theirs->summary, call), group->rank);
 }
 
 byway_status bw_explain_nan(const byway_group *group, uint64_t number,
@@ -109,9 +95,9 @@ byway_status bw_relay_explain(const byway_group *group, uint64_t poison)
     struct bw_summary summary = summary_at(finding->summary);
     if (poison == BW_POISON_NAN)
         return bw_explain_nan(group, bw_load(&finding->number), &summary, bw_load(&finding->index));
-    return explain_sizes(group, bw_load(&finding->number), (int)bw_load(&finding->peer),
-                         bw_load(&finding->sizes[BW_SENDER]),
-                         bw_load(&finding->sizes[BW_RECEIVER]));
+    return bw_explain_sizes(
+        group, bw_load(&finding->number), bw_state_peer(group, bw_load(&finding->state)),
+        bw_load(&finding->sizes[BW_SENDER]), bw_load(&finding->sizes[BW_RECEIVER]));
 }
 
 static void print_calls(const byway_group *group, uint64_t finished)

@@ -8,17 +8,17 @@
 
 _Static_assert(sizeof(struct bw_summary) == sizeof(bw_u64[2]), "kernels carry it as two words");
 
-/* Readers take no lock. They tell by `number`, before and after, that they have one whole entry. */
 static inline void bw_log_call(struct bw_ledger *ledger, uint64_t number,
                                const struct bw_summary *summary)
 {
     struct bw_log_entry *entry = &ledger->log[number % BW_LOG];
     bw_u64 words[2];
     memcpy(words, summary, sizeof words);
-    bw_store(&entry->number, 0);
+
     bw_store(&entry->summary[0], words[0]);
     bw_store(&entry->summary[1], words[1]);
     bw_store(&entry->number, number);
+    bw_store(&entry->checksum, BW_LOG_CHECKSUM(number, words[0], words[1]));
 }
 
 /* False if the log does not have the call, yet or any more. */
@@ -39,8 +39,8 @@ const char *bw_summary_text(const struct bw_summary *summary, char text[BW_CALL_
 byway_status bw_explain_calls(const byway_group *group, uint64_t number,
                               const struct bw_summary *mine, int peer,
                               const struct bw_summary *theirs);
-byway_status bw_explain_label(const struct bw_relay *relay, int peer, const struct bw_label *theirs,
-                              uint64_t total);
+byway_status bw_explain_sizes(const byway_group *group, uint64_t number, int peer, uint64_t sent,
+                              uint64_t expected);
 
 /* For a send, the summary's `root` is the peer. A `number` of 0 is not known. */
 byway_status bw_explain_nan(const byway_group *group, uint64_t number,

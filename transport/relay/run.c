@@ -3,7 +3,8 @@
 
 #include "device/combine.h"
 #include "transport/failure.h"
-#include "transport/relay/brief.h"
+#include "transport/plan/bind.h"
+#include "transport/proxy/collectives.h"
 #include "transport/relay/graphs.h"
 #include "transport/relay/passage.h"
 #include "transport/relay/record.h"
@@ -42,13 +43,8 @@ static bool take_up_job(struct bw_relay *relay)
     runner->desk = job ? &relay->replay : &relay->eager;
     if (!job && (!(job = oldest_job(relay)) || !may_start(relay, job)))
         return false;
-    if (bw_is_brief(relay, job)) {
-        runner->phase = BW_BRIEF;
-        runner->job = bw_ledger_rests(relay->ledger) && bw_brief_send(relay, job) ? job : NULL;
-        return runner->job;
-    }
     runner->job = job;
-    runner->stage = bw_cpu_stage_from(job->program, bw_first_stage(job->program));
+    runner->stage = bw_first_stage(job->program);
     runner->phase = BW_ARRIVING;
     return true;
 }
@@ -61,16 +57,19 @@ static bool arrive(struct bw_relay *relay)
     if ((job->hands != BW_BY_CPU && !bw_desk_is_waited_at(runner->desk)) ||
         (starts_call && !bw_ledger_rests(relay->ledger)))
         return false;
-    uint64_t number = job->number;
-    if (!number)
-        number = BW_CALL_NUMBER(bw_load(&relay->ledger->entered)) + starts_call;
-    if (!job->number && starts_call)
-        bw_log_call(relay->ledger, number, &job->program->summary);
-    runner->label.id = BW_STAGE_ID(number, runner->stage);
-    runner->label.summary = job->program->summary;
+    bw_u64 *count = &relay->source.group->positions->collectives;
+    if (!job->number && starts_call) {
+        bw_store(count, bw_load(count) + 1);
+        bw_log_call(relay->ledger, bw_load(count), &job->program->summary);
+    }
+    if (!job->number)
+        bw_stage_place(bw_runner_stage(runner));
+
+    runner->id = BW_STAGE_ID(job->number ? job->number : bw_load(count), runner->stage);
+    runner->check = BW_STAGE_CHECK(job->program->seal, runner->id);
     runner->cursor = (struct bw_cursor){0};
-    bw_store(&relay->cpu_stage, runner->label.id);
-    bw_store(&relay->ledger->entered, runner->label.id);
+    bw_store(&relay->cpu_stage, runner->id);
+    bw_store(&relay->ledger->entered, runner->id);
     bool screens = starts_call && job->program->screen_count && job->hands != BW_BY_TASKS;
     runner->phase = screens ? BW_SCREENING : BW_MOVING;
     return true;
@@ -100,8 +99,8 @@ static bool screen(struct bw_relay *relay, uint64_t *spent)
     uint64_t index = bw_find_nan(bounces ? relay->office->bounce : (void *)(uintptr_t)part.address,
                                  part.count, program->summary.type);
     if (index < part.count) {
-        bw_group_fail(group, bw_explain_nan(group, BW_CALL_NUMBER(runner->label.id),
-                                            &program->summary, part.first + index));
+        bw_group_fail(group, bw_explain_nan(group, BW_CALL_NUMBER(runner->id), &program->summary,
+                                            part.first + index));
         return false;
     }
     if (bounces)
@@ -119,37 +118,64 @@ static bool settle_tasks(struct bw_relay *relay)
         return false;
     for (uint64_t reached = bw_desk_reached(desk);
          desk->settled < desk->granted && desk->settled + 1 < reached;)
-        bw_passage_settle(relay, &runner->passages[++desk->settled % BW_SHEETS]);
+        bw_piece_settle(relay, &runner->pieces[++desk->settled % BW_SHEETS]);
     return desk->settled != before;
+}
+
+/* The stream copies the move's own operand to the bounce buffer, and what it keeps from there. */
+static void use_bounce(const struct bw_relay *relay, const struct bw_move *move,
+                       struct bw_task *task)
+{
+    if (move->flags & BW_MOVE_OWN)
+        task->operands[move->own_at] = (uintptr_t)relay->office->bounce;
+    if (task->result_count > move->to_count)
+        task->results[0] = (uintptr_t)relay->office->bounce;
+    if (task->arithmetic.factor_at)
+        task->arithmetic.factor_at = (uintptr_t)relay->office->factor;
 }
 
 static bool make_move(struct bw_relay *relay, uint64_t *spent)
 {
     struct bw_runner *runner = &relay->runner;
-    const struct bw_stage *stage = &runner->job->program->stages[runner->stage];
+    const struct bw_stage *stage = bw_runner_stage(runner);
+    const struct bw_move *move = bw_cursor_move(&runner->cursor, stage);
     enum bw_hands hands = runner->job->hands;
     struct bw_desk *desk = runner->desk;
-    struct bw_passage *passage = &runner->passages[(desk->granted + 1) % BW_SHEETS];
-    struct bw_task task;
-    if (!bw_cursor_move(&runner->cursor, stage)) {
+    if (!move) {
         runner->phase = BW_DRAINING;
         return true;
     }
     if ((hands == BW_BY_TASKS && !bw_desk_has_sheet(desk)) ||
-        (hands == BW_BY_BOUNCE && !bw_desk_is_waited_at(desk)) ||
-        !bw_passage_claim(relay, passage, &task))
+        (hands == BW_BY_BOUNCE && !bw_desk_is_waited_at(desk)) || !bw_piece_is_ready(relay))
         return false;
-    bw_cursor_advance(&runner->cursor, stage);
+
+    struct bw_task task;
+    bw_piece_task(runner->job->program, stage, &runner->cursor, hands == BW_BY_TASKS, &task);
     if (hands == BW_BY_TASKS) {
+        runner->pieces[(desk->granted + 1) % BW_SHEETS] = runner->cursor;
         bw_desk_order(desk, &task, bw_task_blocks(task.bytes));
-        return true;
+    } else {
+        if (hands == BW_BY_BOUNCE)
+            use_bounce(relay, move, &task);
+        if (task.bytes && task.result_count)
+            bw_combine(&task);
+        bw_piece_settle(relay, &runner->cursor);
+        if (hands == BW_BY_BOUNCE)
+            wave_through(desk);
+        *spent += task.bytes;
     }
-    if (task.bytes && task.result_count)
-        bw_combine(&task);
-    bw_passage_settle(relay, passage);
-    if (hands == BW_BY_BOUNCE)
-        wave_through(desk);
-    *spent += task.bytes;
+    bw_cursor_advance(&runner->cursor, stage);
+    return true;
+}
+
+/* The proxy serves only unfinished calls. */
+static bool proxy_has_all(const struct bw_stage *stage)
+{
+    for (const struct bw_binding *binding = stage->bindings;
+         stage->networked && binding < stage->bindings + stage->binding_count; binding++)
+        if (binding->conn->role == BW_SENDER && binding->conn->peer->remote &&
+            !bw_fifo_was_taken(binding->fifo, binding->position + binding->advance - 1))
+            return false;
     return true;
 }
 
@@ -159,17 +185,16 @@ static bool finish_stage(struct bw_relay *relay)
     struct bw_job *job = runner->job;
     const struct bw_program *program = job->program;
     struct bw_desk *desk = runner->desk;
-    if (relay->freight.busy ||
+    if (!proxy_has_all(bw_runner_stage(runner)) ||
         (job->hands != BW_BY_CPU && (desk->settled < desk->granted || !bw_desk_is_waited_at(desk))))
         return false;
     bool ends_call = bw_is_last_stage(program, runner->stage);
-    bw_store(&relay->ledger->finished,
-             ends_call ? BW_CALL_END(runner->label.id) : runner->label.id);
+    bw_store(&relay->ledger->finished, ends_call ? BW_CALL_END(runner->id) : runner->id);
     if (job->hands == BW_BY_CPU && ends_call)
         bw_store(&relay->ledger->completed, job->ticket);
     else if (job->hands != BW_BY_CPU && (job->hands != BW_BY_GATE || ends_call))
         wave_through(desk);
-    runner->stage = bw_cpu_stage_from(program, bw_stage_from(program, runner->stage + 1));
+    runner->stage = bw_stage_from(program, runner->stage + 1);
     runner->phase = BW_ARRIVING;
     if (runner->stage < program->stage_count)
         return true;
@@ -179,28 +204,17 @@ static bool finish_stage(struct bw_relay *relay)
     return true;
 }
 
-static bool finish_brief(struct bw_relay *relay)
-{
-    if (!bw_brief_receive(relay))
-        return false;
-    relay->runner.job = NULL;
-    drop_oldest_job(relay);
-    return true;
-}
-
 static bool advance(struct bw_relay *relay, uint64_t *spent)
 {
     struct bw_runner *runner = &relay->runner;
-    if (runner->job && runner->phase == BW_BRIEF)
-        return finish_brief(relay);
+
     if (!runner->job)
         return take_up_job(relay);
     if (runner->phase == BW_ARRIVING)
         return arrive(relay);
     if (runner->phase == BW_SCREENING)
         return screen(relay, spent);
-    bool moved = relay->freight.busy && bw_freight_flush(&relay->freight);
-    moved |= settle_tasks(relay);
+    bool moved = settle_tasks(relay);
     return (runner->phase == BW_MOVING ? make_move(relay, spent) : finish_stage(relay)) || moved;
 }
 
@@ -212,7 +226,7 @@ static bool abandon(struct bw_relay *relay)
     bw_group_check(group);
     if (!relay->blanked) {
         if (relay->runner.job && relay->runner.phase != BW_ARRIVING)
-            bw_store(&relay->ledger->finished, relay->runner.label.id);
+            bw_store(&relay->ledger->finished, relay->runner.id);
         relay->runner.job = NULL;
         bw_desk_blank(&relay->eager);
         bw_desk_blank(&relay->replay);
@@ -245,5 +259,8 @@ static BW_APART bool take_turn(struct bw_relay *relay)
 bool bw_relay_progress(byway_group *group)
 {
     struct bw_relay *relay = group->relay;
-    return relay && (relay->shelf || oldest_job(relay)) && take_turn(relay);
+    if (!relay)
+        return false;
+    bool moved = (relay->shelf || oldest_job(relay)) && take_turn(relay);
+    return (group->any_remote && bw_proxy_collectives(relay)) || moved;
 }

@@ -2,24 +2,18 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "transport/exec/kernel/pool.h"
+#include "transport/queue.h"
 #include "transport/relay/chart.h"
 #include "transport/relay/graphs.h"
 #include "transport/relay/order.h"
 #include "transport/relay/watch.h"
 
 /* One bounce buffer is for collectives, and one for the NaN check of sends. */
-static size_t crates_offset(const byway_group *group)
-{
-    bool bounces = group->device && group->device->id.no_kernels;
-    return bw_round_up(sizeof(struct bw_office) + (bounces ? 2 * BW_BOUNCE_PIECE : 0), 4 * BW_KIB);
-}
-
 static size_t office_bytes(const byway_group *group)
 {
-    size_t crates = 0;
-    BW_EACH_PEER (peer, group)
-        crates = peer->remote ? BW_CRATES * sizeof(struct bw_crate) : crates;
-    return bw_round_up(crates_offset(group) + crates, 64 * BW_KIB);
+    bool bounces = group->device && group->device->id.no_kernels;
+    return bw_round_up(sizeof(struct bw_office) + (bounces ? 2 * BW_BOUNCE_PIECE : 0), 64 * BW_KIB);
 }
 
 static byway_status open_office(struct bw_relay *relay)
@@ -36,8 +30,6 @@ static byway_status open_office(struct bw_relay *relay)
         BW_TRY(group->device->ops->pin(group->device, memory, bytes, &relay->office_on_gpu));
         group->footprint.pinned += bytes;
     }
-    relay->freight.crates = (struct bw_crate *)((char *)memory + crates_offset(group));
-    relay->freight.on_gpu = relay->office_on_gpu + crates_offset(group);
     relay->eager.counter = &relay->office->eager;
     relay->eager.on_gpu = relay->office_on_gpu + offsetof(struct bw_office, eager);
     relay->replay.counter = &relay->office->replay;
@@ -51,7 +43,7 @@ static byway_status open_streams(struct bw_relay *relay)
     const struct bw_peer *self = &group->peers[group->rank];
     struct bw_device *device = group->device;
     uint64_t capture;
-    relay->panel = self->lane + bw_inbox_offset(self);
+
     BW_EACH_PEER (peer, group) {
         if (peer->chosen == BYWAY_PATH_P2P)
             relay->copying = bw_ledger_on_gpu(group, offsetof(struct bw_ledger, copying));
@@ -70,18 +62,16 @@ byway_status bw_relay_create(byway_group *group)
     relay->source = (struct bw_source){.group = group, .kind = BW_FROM_RELAY};
     relay->ledger = &group->home->ledger;
     pthread_mutex_init(&relay->post_lock, NULL);
+    pthread_mutex_init(&group->pool_lock, NULL);
     pthread_mutex_init(&relay->screen_lock, NULL);
     pthread_mutex_init(&relay->stray_lock, NULL);
     bw_store(&relay->ledger->finished, BW_CALL_END(0));
     bw_store(&relay->ledger->clean, 1);
-    relay->lines = calloc(group->ranks, sizeof *relay->lines);
+
     relay->lookout = bw_lookout_create(group->ranks);
-    byway_status status = relay->lines && relay->lookout ? open_office(relay) : bw_fail_memory();
+    byway_status status = relay->lookout ? open_office(relay) : bw_fail_memory();
     if (status == BYWAY_OK && group->device)
         status = open_streams(relay);
-    BW_EACH_PEER (peer, group)
-        if (status == BYWAY_OK)
-            bw_line_open(&relay->lines[peer->rank], peer);
     /* Releases it to the rank's two threads. Even in part, it is freed with the group. */
     atomic_store(&group->relay, relay);
     BW_TRY(status);
@@ -98,6 +88,7 @@ void bw_relay_unpin(byway_group *group)
     if (relay->own_stream)
         device->ops->stream_destroy(device, relay->own_stream);
     bw_order_release(relay);
+    bw_pool_unpin(group);
     if (relay->office_on_gpu)
         device->ops->unpin(device, relay->office);
 }
@@ -115,6 +106,7 @@ void bw_relay_free(byway_group *group)
         munmap(relay->office, relay->office_bytes);
     bw_chart_free(relay->chart);
     free(relay->lookout);
-    free(relay->lines);
+    bw_pool_free(group);
+    bw_queues_free(group);
     free(relay);
 }

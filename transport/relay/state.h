@@ -1,15 +1,15 @@
 /*
  * A rank's state for collectives.
  *
- * A stage is run either by one kernel (fused.c), or by the CPU (run.c), which passes pieces through
- * pipes and has their arithmetic done by whichever hands suit the memory. Whoever runs it keeps the
- * ledger. The posting thread enqueues all the GPU work for both (clerk.c).
+ * A call is run by one kernel, by a stream that waits on the FIFOs' flags, or by the CPU (run.c),
+ * which does the arithmetic itself or has a stream do it. Whoever runs it keeps the ledger. The
+ * posting thread enqueues all the GPU work (clerk.c).
  */
 #ifndef BW_TRANSPORT_RELAY_STATE_H
 #define BW_TRANSPORT_RELAY_STATE_H
 
+#include "transport/group.h"
 #include "transport/relay/desk.h"
-#include "transport/relay/freight.h"
 #include "transport/relay/relay.h"
 #include "transport/relay/steps.h"
 
@@ -19,11 +19,18 @@
 enum bw_hands {
     BW_BY_CPU,
     BW_BY_GATE,   /* the CPU, while a stream waits */
-    BW_BY_TASKS,  /* a kernel for each piece, or for a whole fused stage */
+    BW_BY_TASKS,  /* the CPU, which gives a waiting stream a task for each piece */
     BW_BY_BOUNCE, /* the CPU, on copies that the stream makes: the GPU runs no kernels */
+    BW_BY_STREAM, /* these two need no CPU */
+    BW_BY_KERNEL,
 };
 
-/* A call in which the CPU has a part. */
+static inline bool bw_runs_kernels(enum bw_hands hands)
+{
+    return hands == BW_BY_TASKS || hands >= BW_BY_STREAM;
+}
+
+/* A call, once it is known who runs it. */
 struct bw_job {
     struct bw_program *program;
     uint64_t ticket; /* its request's; 0 in a graph */
@@ -42,7 +49,6 @@ enum bw_run_phase {
     BW_SCREENING,
     BW_MOVING,
     BW_DRAINING,
-    BW_BRIEF, /* see brief.h */
 };
 
 /* The job that the CPU is at. */
@@ -51,10 +57,16 @@ struct bw_runner {
     struct bw_desk *desk;
     enum bw_run_phase phase;
     unsigned stage;
-    struct bw_label label;
+    uint64_t id;
+    uint64_t check;
     struct bw_cursor cursor;
-    struct bw_passage passages[BW_SHEETS]; /* by step, of the tasks that the GPU has */
+    struct bw_cursor pieces[BW_SHEETS]; /* by step, of the tasks that the GPU has */
 };
+
+static inline const struct bw_stage *bw_runner_stage(const struct bw_runner *runner)
+{
+    return &runner->job->program->stages[runner->stage];
+}
 
 /* The enqueuing of one group's share of a batch. */
 struct bw_clerk {
@@ -66,9 +78,11 @@ struct bw_clerk {
     bool shelved;          /* a graph keeps its program */
     bool open;             /* `job` is being enqueued */
     bool screening;
+    bool entered; /* the stream has been told to note the stage in the ledger */
     unsigned stage;
     struct bw_cursor cursor;
     struct bw_feed feed;
+    uint64_t stream_id;
 };
 
 /* The watchdog's own. See watch.c. */
@@ -78,11 +92,11 @@ struct bw_relay {
     struct bw_source source;
     struct bw_ledger *ledger;
     struct bw_chart *chart;
-    struct bw_line *lines; /* by rank */
+
     struct bw_office *office;
-    size_t office_bytes; /* crates follow it, if the rank has remote peers */
+    size_t office_bytes;
     uint64_t office_on_gpu;
-    uint64_t panel;
+
     uint64_t copying; /* the ledger's, on the GPU; or 0 */
     void *own_stream;
     uint64_t own_stream_id;
@@ -92,15 +106,16 @@ struct bw_relay {
     struct bw_desk eager;
     struct bw_desk replay;
     struct bw_runner runner;
-    struct bw_freight freight;
+    uint64_t proxy_until; /* the latest call that has a remote peer, while it is unfinished; or 0 */
+    bool proxy_serves_stream;
     struct bw_job jobs[BW_LOG]; /* a queue */
     uint64_t jobs_in;
     uint64_t jobs_out;
-    uint64_t numbered; /* the latest call's number, unless `late` */
+
     /* A graph may come between calls, so they follow `order`, and are numbered as they begin. It
      * may be read without the lock, and orders nothing. */
     atomic_bool late;
-    bool checks_hold; /* as in struct bw_stage_args */
+    bool checks_hold; /* as in struct bw_execute_args */
     struct bw_shelf *shelf;
     pthread_t posters[BW_LOG]; /* by ticket */
     pthread_t capturer;        /* of the latest graph */
@@ -112,6 +127,7 @@ struct bw_relay {
     bw_u64 cpu_stage;     /* the id of the latest stage that the CPU has begun */
     bw_u64 good;          /* these succeeded; any thread may raise it */
     bw_u64 finished_well; /* the ledger's `finished` before any failure; likewise */
+    bw_u64 proxied;       /* the bytes that the proxy has moved */
     bw_u64 has_lent;      /* a peer's kernel has been let at a caller's buffer */
     bw_u64 blanked;       /* the group has failed, and no sheet holds a task any more */
 
@@ -119,10 +135,9 @@ struct bw_relay {
     pthread_mutex_t post_lock;
     struct bw_clerk clerk;
     struct bw_capture_stream *capture_streams;
-    uint64_t steps;         /* put on streams for the eager desk */
-    uint64_t entries;       /* put on streams apart from those, */
-    bw_u64 charged[BW_LOG]; /* and as that stood after each call, by ticket */
-    uint64_t last_ticket;   /* of the latest call on a stream */
+    uint64_t steps;       /* put on streams for the eager desk */
+    uint64_t pieces;      /* and for BW_BY_STREAM */
+    uint64_t last_ticket; /* of the latest call on a stream */
     uint64_t last_stream;
 
     pthread_mutex_t screen_lock; /* over the sends' bounce buffer */

@@ -91,7 +91,7 @@ bool bw_relay_gpu_is_idle(const byway_group *group)
            bw_load(&relay->office->strays_over) >= bw_load(&relay->strays);
 }
 
-/* A failed kernel takes back its greetings before it ends, so of a peer's kernels only one that is
+/* A failed kernel takes back its hellos before it ends, so of a peer's kernels only one that is
  * running now can have been let at this rank's buffers. */
 static bool peer_kernels_rest(const byway_group *group)
 {
@@ -123,6 +123,11 @@ void bw_relay_release(byway_group *group)
     if (!relay || !bw_may_drain(group))
         return;
     bw_store(&relay->ledger->clean, 1);
+    if (bw_own_executor(group, BW_COLLECTIVES) == BW_EXECUTOR_STREAM &&
+        bw_load(&relay->ledger->completed) < bw_load(&relay->gpu_until))
+        BW_EACH_ATTACHED (peer, group)
+            for (int role = 0; role < 2 && !peer->remote; role++)
+                bw_conn_release(&peer->conns[BW_COLLECTIVES][role]);
     if (!bw_load(&relay->blanked))
         return;
     bw_store(&relay->office->eager.granted, BW_RELEASED);

@@ -10,11 +10,6 @@ static inline bool bw_on_device(const struct bw_program *program)
     return program->summary.memory == BW_USES_DEVICE;
 }
 
-static inline bool bw_is_fused(const struct bw_stage *stage)
-{
-    return stage->fused && stage->move_count;
-}
-
 /* The first stage from `stage` on that has moves; or the count. */
 static inline unsigned bw_stage_from(const struct bw_program *program, unsigned stage)
 {
@@ -35,19 +30,23 @@ static inline bool bw_is_last_stage(const struct bw_program *program, unsigned s
     return bw_stage_from(program, stage + 1) >= program->stage_count;
 }
 
-/* The same for stages that the CPU runs. */
-static inline unsigned bw_cpu_stage_from(const struct bw_program *program, unsigned stage)
+#define BW_EACH_STAGE(index, program)                                                 \
+    for (unsigned(index) = bw_first_stage(program); (index) < (program)->stage_count; \
+         (index) = bw_stage_from(program, (index) + 1))
+
+/* The bytes that a move's pieces would cover if none were empty. */
+static inline uint64_t bw_move_reach(const struct bw_stage *stage, const struct bw_move *move)
 {
-    while (stage < program->stage_count && bw_is_fused(&program->stages[stage]))
-        stage = bw_stage_from(program, stage + 1);
-    return stage;
+    return stage->span ? stage->span : move->bytes;
 }
 
-/* A place among a stage's moves, or among a program's screens. It starts as all zero. */
+/* A piece of a stage, or a place among a program's screens. It starts as all zero. */
 struct bw_cursor {
-    unsigned index;
-    bool more; /* some move goes on past this round */
-    uint64_t at;
+    uint64_t start;  /* of the wave, in bytes */
+    uint64_t before; /* the pieces of each move in earlier waves */
+    unsigned index;  /* of the move */
+    unsigned edge;   /* its first */
+    unsigned lane;
 };
 
 /* The move at the cursor, or NULL at the end. */
@@ -57,19 +56,53 @@ static inline const struct bw_move *bw_cursor_move(const struct bw_cursor *curso
     return cursor->index < stage->move_count ? &stage->moves[cursor->index] : NULL;
 }
 
+static inline uint64_t bw_cursor_at(const struct bw_cursor *cursor, const struct bw_stage *stage)
+{
+    return cursor->start + cursor->lane * stage->piece;
+}
+
 static inline uint64_t bw_cursor_bytes(const struct bw_cursor *cursor, const struct bw_stage *stage)
 {
-    return bw_min(stage->moves[cursor->index].bytes - cursor->at, stage->piece);
+    uint64_t bytes = stage->moves[cursor->index].bytes;
+    return bw_min(bytes - bw_min(bw_cursor_at(cursor, stage), bytes), stage->piece);
+}
+
+/* Of the move's peer i, counting its senders and then its receivers. */
+static inline const struct bw_binding *bw_cursor_binding(const struct bw_cursor *cursor,
+                                                         const struct bw_stage *stage, unsigned i)
+{
+    return &stage->bindings[stage->edges[cursor->edge + i].binding];
+}
+
+/* The piece's number in that peer's FIFO. */
+static inline uint64_t bw_cursor_number(const struct bw_cursor *cursor,
+                                        const struct bw_stage *stage, unsigned i)
+{
+    const struct bw_binding *binding = bw_cursor_binding(cursor, stage, i);
+    uint64_t order = stage->edges[cursor->edge + i].order;
+    uint64_t width =
+        order ? bw_min(bw_piece_count(stage->longest - cursor->start, stage->piece), stage->lanes)
+              : 0;
+    return binding->position + cursor->before * binding->stride + order * width + cursor->lane;
 }
 
 static inline void bw_cursor_advance(struct bw_cursor *cursor, const struct bw_stage *stage)
 {
-    cursor->more |= stage->moves[cursor->index].bytes - cursor->at > stage->piece;
+    const struct bw_move *move = &stage->moves[cursor->index];
+    if (++cursor->lane < stage->lanes && bw_cursor_at(cursor, stage) < bw_move_reach(stage, move))
+        return;
+
+    cursor->lane = 0;
     do {
-        if (++cursor->index == stage->move_count && cursor->more)
-            *cursor = (struct bw_cursor){.at = cursor->at + stage->piece};
-    } while (cursor->index < stage->move_count && cursor->at &&
-             stage->moves[cursor->index].bytes <= cursor->at);
+        cursor->edge += move->from_count + move->to_count;
+        if (++cursor->index == stage->move_count) {
+            uint64_t next = cursor->start + stage->lanes * stage->piece;
+            if (next >= stage->longest)
+                return;
+            *cursor = (struct bw_cursor){next, cursor->before + stage->lanes};
+        }
+        move = &stage->moves[cursor->index];
+    } while (cursor->start && bw_move_reach(stage, move) <= cursor->start);
 }
 
 /* Gives the next part of the screens, of at most `most` bytes, and steps over it; or false. */
@@ -77,16 +110,16 @@ static inline bool bw_cursor_screen(struct bw_cursor *cursor, const struct bw_pr
                                     uint64_t most, struct bw_screen *part)
 {
     while (cursor->index < program->screen_count &&
-           cursor->at >= program->screens[cursor->index].count)
+           cursor->start >= program->screens[cursor->index].count)
         *cursor = (struct bw_cursor){.index = cursor->index + 1};
     if (cursor->index == program->screen_count)
         return false;
     const struct bw_screen *screen = &program->screens[cursor->index];
     uint64_t size = BW_TYPE_BYTES(program->summary.type);
-    *part = (struct bw_screen){screen->address + cursor->at * size,
-                               bw_min(screen->count - cursor->at, most / size),
-                               screen->first + cursor->at};
-    cursor->at += part->count;
+    *part = (struct bw_screen){screen->address + cursor->start * size,
+                               bw_min(screen->count - cursor->start, most / size),
+                               screen->first + cursor->start};
+    cursor->start += part->count;
     return true;
 }
 

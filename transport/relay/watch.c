@@ -1,7 +1,8 @@
 /*
- * A rank that has rested at a call for a tick, finished or not, floods what that call was, unless
- * another has flooded the very same. Every rank holds that against its own log. So calls that
- * differ are found whatever their algorithms did, at no cost while the group is getting on.
+ * A rank that has rested at a call for a tick, finished or not, floods what that call and those
+ * before it were, unless another has flooded the very same. Every rank holds that against its own
+ * log. So calls that differ are found whatever their algorithms did, at no cost while the group is
+ * getting on.
  *
  * Before it warns or fails, a rank that waits calls the roll, and those that have not begun the
  * call answer.
@@ -21,11 +22,16 @@
 
 #define REMEMBERED 16
 #define NAMED 4
+
+/* A rank that only sends can finish a call that differs, and be stopped by a later one. */
+#define EARLIER (BW_LOG - BW_CALLS - 1)
 #define ROLL_CALL (300 * BW_MS) /* how long answers are waited for */
 
 struct announcement {
     uint64_t number;
     struct bw_summary summary;
+    uint64_t earlier_count;
+    struct bw_summary earlier[EARLIER]; /* the latest first */
     uint64_t calls_roll;
 };
 
@@ -65,13 +71,26 @@ struct bw_lookout *bw_lookout_create(int ranks)
     return calloc(1, sizeof(struct bw_lookout) + ranks);
 }
 
+static bool find_call(const struct bw_ledger *ledger, struct announcement *call)
+{
+    while (call->earlier_count < EARLIER &&
+           bw_log_find(ledger, call->number - 1 - call->earlier_count,
+                       &call->earlier[call->earlier_count]))
+        call->earlier_count++;
+    return bw_log_find(ledger, call->number, &call->summary);
+}
+
 static void compare(byway_group *group, const struct heard *heard)
 {
-    struct bw_summary mine;
-    if (bw_log_find(&group->home->ledger, heard->call.number, &mine) &&
-        !bw_summaries_agree(&mine, &heard->call.summary))
-        bw_group_fail(group, bw_explain_calls(group, heard->call.number, &mine, heard->origin,
-                                              &heard->call.summary));
+    const struct announcement *call = &heard->call;
+    for (uint64_t back = bw_min(call->earlier_count, EARLIER) + 1; back-- && !bw_failed(group);) {
+        const struct bw_summary *theirs = back ? &call->earlier[back - 1] : &call->summary;
+        struct bw_summary mine;
+        if (bw_log_find(&group->home->ledger, call->number - back, &mine) &&
+            !bw_summaries_agree(&mine, theirs))
+            bw_group_fail(
+                group, bw_explain_calls(group, call->number - back, &mine, heard->origin, theirs));
+    }
 }
 
 /* Only the ranks that were linked to one that has left know of it, so they answer for the rest. */
@@ -92,8 +111,7 @@ static void mind_departures(byway_group *group, const struct heard *heard)
 static bool was_heard(const struct bw_lookout *lookout, const struct announcement *call)
 {
     for (const struct heard *heard = lookout->heard; heard < lookout->heard + REMEMBERED; heard++)
-        if (heard->call.number == call->number &&
-            !memcmp(&heard->call.summary, &call->summary, sizeof call->summary))
+        if (!memcmp(&heard->call, call, offsetof(struct announcement, calls_roll)))
             return true;
     return false;
 }
@@ -226,7 +244,7 @@ static bool find_open_call(const byway_group *group, struct announcement *call)
 {
     const struct bw_ledger *ledger = &group->home->ledger;
     call->number = BW_CALL_NUMBER(bw_load(&ledger->entered));
-    return !bw_ledger_rests(ledger) && bw_log_find(ledger, call->number, &call->summary);
+    return !bw_ledger_rests(ledger) && find_call(ledger, call);
 }
 
 bool bw_relay_call_roll(byway_group *group)
@@ -275,7 +293,7 @@ static bool has_reached(const struct bw_ledger *ledger, uint64_t id)
 }
 
 /* Does the stage wait for nothing now but links between GPUs? Either a task's kernel is running and
- * does not end, or a fused kernel waits and every rank of its island is awake and has come as far.
+ * does not end, or a call's kernel waits and every rank of its island is awake and has come as far.
  */
 static bool is_on_a_link(const byway_group *group, uint64_t id)
 {
@@ -289,7 +307,8 @@ static bool is_on_a_link(const byway_group *group, uint64_t id)
         crosses |= peer->chosen == BYWAY_PATH_P2P;
         all_there &= home && bw_is_awake(peer) && has_reached(&home->ledger, id);
     }
-    if (id != bw_load(&relay->cpu_stage))
+    if (bw_own_executor(group, BW_COLLECTIVES) == BW_EXECUTOR_KERNEL &&
+        id != bw_load(&relay->cpu_stage))
         return crosses && all_there && id > bw_load(&relay->ledger->finished);
     return crosses && bw_load(&relay->ledger->copying);
 }
@@ -312,7 +331,7 @@ static void report_stall(byway_group *group, const struct announcement *call)
 /* A peer's progress counts too: this rank may be waiting for its turn. */
 static uint64_t island_mark(const byway_group *group)
 {
-    uint64_t mark = 0;
+    uint64_t mark = bw_load(&group->relay->office->pieces) + bw_load(&group->relay->proxied);
     BW_EACH_ATTACHED (peer, group)
         if (!peer->remote)
             mark += mark_of(&atomic_load(&peer->home)->ledger);
@@ -340,7 +359,7 @@ void bw_relay_watch(byway_group *group, bw_time elapsed)
         lookout->mark = mark;
         lookout->waited = lookout->stalled = lookout->due = lookout->warned = 0;
     }
-    if (!same_call || !bw_log_find(relay->ledger, call.number, &call.summary))
+    if (!same_call || !find_call(relay->ledger, &call))
         return;
     if (!was_heard(lookout, &call))
         announce(group, &call);

@@ -5,7 +5,7 @@
 #define KERNEL __kernel __attribute__((reqd_work_group_size(BW_KERNEL_THREADS, 1, 1)))
 #define GLOBAL __global
 #define INLINE static inline __attribute__((always_inline))
-#define OUTLINE static __attribute__((noinline))
+#define OUTLINE INLINE /* a call would cost a kernel the registers that its 512 threads need */
 #define UNROLL _Pragma("unroll")
 
 typedef unsigned int vector16 __attribute__((ext_vector_type(4)));

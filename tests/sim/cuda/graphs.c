@@ -47,6 +47,20 @@ int cuGraphAddDependencies(void *graph, const void **from, const void **to, size
                       : BW_CUDA_ERROR_NOT_SUPPORTED;
 }
 
+/* A simulated node keeps no list of its edges, and only its latest one counts. */
+int cuGraphNodeGetDependencies(void *node, const void **dependencies, size_t *count)
+{
+    (void)dependencies;
+    *count = 0;
+    return node ? BW_CUDA_SUCCESS : BW_CUDA_ERROR_INVALID_VALUE;
+}
+
+int cuGraphRemoveDependencies(void *graph, const void **from, const void **to, size_t count)
+{
+    (void)graph, (void)from, (void)to;
+    return count ? BW_CUDA_ERROR_INVALID_VALUE : BW_CUDA_SUCCESS;
+}
+
 int cuThreadExchangeStreamCaptureMode(int *mode)
 {
     BW_SIM_TRY(bw_sim_started());

@@ -1,0 +1,177 @@
+/* One piece of a move by the Simple protocol. Each of the move's peers has a thread for its flags.
+ */
+
+INLINE bw_u64 header_in(bw_u64 flags, const SHARED struct bw_connector *connector, bw_u64 number)
+{
+    return flags + slot_index(connector, number) * sizeof(struct bw_slot_header);
+}
+
+INLINE bw_u64 head_in(bw_u64 flags, const SHARED struct bw_connector *connector, bw_u64 number)
+{
+    return FIELD(flags, bw_fifo_flags, heads) + slot_index(connector, number) * sizeof(bw_u64);
+}
+
+INLINE bw_u64 data_of(const SHARED struct bw_connector *connector, bw_u64 number, unsigned bytes)
+{
+    return connector->flags & BW_CONNECTOR_INLINES && bytes <= BW_INLINE
+               ? FIELD(header_in(connector->near, connector, number), bw_slot_header, data)
+               : slot_at(connector, number);
+}
+
+/* The sizes in an uneven all-to-all are in no log, so the monitors cannot compare them. */
+INLINE void report_if_sizes_differ(SHARED struct block *block,
+                                   const SHARED struct bw_connector *connector, bw_u64 header,
+                                   bw_u64 expected)
+{
+    const bw_u64 total = peek_flag(FIELD(header, bw_slot_header, total));
+    const bw_u64 finding = FIELD(run_of(block)->counters, bw_ledger, finding);
+    if (run_of(block)->flags & BW_RUN_MESSAGES || segment_of(block)->span || total == expected ||
+        peek_flag(FIELD(header, bw_slot_header, check)) != BW_MOVE_CHECK(block->check, total) ||
+        load_flag(block->patience.poison))
+        return;
+
+    store_flag(FIELD(finding, bw_finding, number), BW_CALL_NUMBER(block->id));
+    store_flag(FIELD(finding, bw_finding, state), connector->state);
+    store_flag(FIELD(finding, bw_finding, sizes[BW_SENDER]), total);
+    store_flag(FIELD(finding, bw_finding, sizes[BW_RECEIVER]), expected);
+    poison_group(block->patience.poison, BW_POISON_SIZES);
+}
+
+/* Under another check it waits on, until the monitors have found how the calls differ. */
+INLINE int await_tail(SHARED struct block *block, const SHARED struct bw_connector *connector,
+                      bw_u64 number, bw_u64 total, int is_first)
+{
+    const bw_u64 header = header_in(connector->near, connector, number);
+    const bw_u64 check = BW_MOVE_CHECK(block->check, total);
+    struct spin spin = {0, 0};
+    do {
+        const bw_u64 seen = is_first ? peek_flag(FIELD(header, bw_slot_header, check)) : check;
+        const bw_u64 tail = load_flag(header);
+        if (tail > number && seen == check)
+            return tail < BW_RELEASED;
+        if (tail > number && spin.polls == POLLS_PER_CHECK)
+            report_if_sizes_differ(block, connector, header, total);
+        if (tail <= number && spin.polls == POLLS_PER_CHECK)
+            spin.polls = 0;
+    } while (keep_spinning(PATIENCE(block), &spin));
+    return 0;
+}
+
+/* Waits for a sender's piece, and gives its address. */
+INLINE int find_operand(SHARED struct block *block, const SHARED struct bw_move *move,
+                        const SHARED struct bw_work_edge *edge, const struct piece *piece,
+                        SHARED bw_u64 *operand)
+{
+    SHARED struct bw_segment *segment = segment_of(block);
+    const SHARED struct bw_connector *connector = &connectors_of(segment)[edge->connector];
+    const bw_u64 number = number_of(connector, edge, piece);
+    const int pulls = connector->flags & BW_CONNECTOR_ZERO_COPY && move->flags & BW_MOVE_PULL;
+    if (pulls && !await_hello(block, edge->connector))
+        return 0;
+
+    const bw_u64 borrowed = pulls ? block->borrowed[edge->connector] : 0;
+    if (move->flags & BW_MOVE_PUSHED && connector->lent)
+        *operand = move->kept + piece->at;
+    else if (borrowed)
+        *operand = borrowed + (move->own - segment->input) + piece->at;
+    else
+        *operand = data_of(connector, number, piece->bytes * segment->widening);
+    return await_tail(block, connector, number, move->bytes, piece->at == 0);
+}
+
+/* Waits for room at a receiver, and gives its address; or 0 if the receiver will fetch the piece.
+ */
+INLINE int find_result(SHARED struct block *block, const SHARED struct bw_move *move,
+                       const SHARED struct bw_work_edge *edge, const struct piece *piece,
+                       SHARED bw_u64 *result)
+{
+    SHARED struct bw_segment *segment = segment_of(block);
+    const SHARED struct bw_connector *connector = &connectors_of(segment)[edge->connector];
+    const bw_u64 number = number_of(connector, edge, piece);
+    const bw_u64 header = header_in(connector->far, connector, number);
+    const bw_u64 check = BW_MOVE_CHECK(block->check, move->bytes);
+    const unsigned bytes = piece->bytes * segment->widening;
+    const int pushes = connector->flags & BW_CONNECTOR_ZERO_COPY && move->flags & BW_MOVE_PUSH;
+    if (pushes && !await_hello(block, edge->connector))
+        return 0;
+
+    const bw_u64 borrowed = pushes ? block->borrowed[edge->connector] : 0;
+    if (borrowed)
+        *result = borrowed + (move->kept - segment->output) + piece->at;
+    else if (move->flags & BW_MOVE_OFFER && connector->lent)
+        *result = 0;
+    else
+        *result = data_of(connector, number, bytes);
+
+    const bw_u64 empty_at = connector->flags & BW_CONNECTOR_EMPTY ? connector->position : 0;
+    if (number - empty_at >= slot_count(connector) &&
+        !await_count(PATIENCE(block), head_in(connector->near, connector, number),
+                     number + 1 - slot_count(connector)))
+        return 0;
+
+    if (piece->at == 0) {
+        store_flag(FIELD(header, bw_slot_header, check), check);
+        store_flag(FIELD(header, bw_slot_header, inverse), BW_CHECK_MASK - check);
+        store_flag(FIELD(header, bw_slot_header, total), move->bytes);
+    }
+    if (connector->flags & BW_CONNECTOR_INLINES)
+        store_flag(FIELD(header, bw_slot_header, bytes), bytes);
+    return 1;
+}
+
+/* Waits for the flags of the block's piece, and describes its task. */
+INLINE int open_piece(SHARED struct block *block, unsigned index, bw_u64 wave, unsigned lane)
+{
+    const SHARED struct bw_move *move = &moves_of(segment_of(block))[index];
+    SHARED struct bw_segment *segment = segment_of(block);
+    SHARED struct bw_task *task = &block->task;
+    const unsigned senders = move->from_count;
+    const unsigned peers = senders + move->to_count;
+    int failed = 0;
+    EACH_THREAD (i, peers) {
+        const struct piece place = piece_at(segment, move, wave, lane);
+        const struct piece *piece = &place;
+        const SHARED struct bw_work_edge *edge = edge_of(segment, move, i);
+        const SHARED struct bw_connector *connector = &connectors_of(segment)[edge->connector];
+        const bw_u64 number = number_of(connector, edge, piece);
+        block->signals[i].flag = i < senders ? head_in(connector->far, connector, number)
+                                             : header_in(connector->far, connector, number);
+        block->signals[i].value = number + 1;
+        if (i < senders) {
+            weigh_operand(task, move, edge, i);
+            failed |=
+                !find_operand(block, move, edge, piece, &task->operands[operand_index(move, i)]);
+        } else {
+            failed |= !find_result(block, move, edge, piece, &task->results[i - senders]);
+        }
+    }
+    if (is_holding_thread()) {
+        const struct piece piece = piece_at(segment, move, wave, lane);
+        describe_own(block, task, move, piece.at);
+        task->bytes = piece.bytes;
+        block->signal_count = peers;
+        if (move->flags & BW_MOVE_PUSHED &&
+            connectors_of(segment)[edge_of(segment, move, 0)->connector].lent)
+            task->result_count = move->to_count; /* the sender has stored what is kept */
+    }
+    return !block_any(failed);
+}
+
+/* The last threads signal, so that the first can be waiting for the next piece meanwhile. */
+OUTLINE void close_piece(SHARED struct block *block)
+{
+    const unsigned count = block->signal_count;
+    const int touched = block->task.result_count != 0;
+    const unsigned i = thread_count() - 1 - thread_index();
+    const bw_u64 flag = block->signals[i % (2 * BW_FAN)].flag;
+    const bw_u64 value = block->signals[i % (2 * BW_FAN)].value;
+    block_any(0);
+    if (i >= count)
+        return;
+
+    if (touched)
+        fence_system();
+    store_flag(flag, value);
+    for (unsigned more = i + thread_count(); more < count; more += thread_count())
+        store_flag(block->signals[more].flag, block->signals[more].value);
+}

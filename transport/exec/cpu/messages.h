@@ -1,0 +1,11 @@
+/* The CPU as one end of a message through shared memory. It needs the group's `lock`. */
+#ifndef BW_TRANSPORT_EXEC_CPU_MESSAGES_H
+#define BW_TRANSPORT_EXEC_CPU_MESSAGES_H
+
+#include "transport/group.h"
+
+/* Moves what it can of the end's oldest operation, and marks it done if that is all of it. True if
+ * anything moved. */
+bool bw_cpu_advance(struct bw_end *end, const struct bw_op *op);
+
+#endif

@@ -1,0 +1,148 @@
+/* On the conduit, a piece is its slot's header without the tail, and then the slot's bytes. */
+#include "transport/proxy/collectives.h"
+
+#include "transport/failure.h"
+#include "transport/net/net.h"
+#include "transport/net/state.h"
+#include "transport/progress.h"
+#include "transport/proxy/offer.h"
+
+#define HEADER (sizeof(struct bw_slot_header) - offsetof(struct bw_slot_header, check))
+
+/* Calls of the conduit in one go, so that the group's other connections get their turn. */
+#define TURNS 4
+
+static uint64_t body_of(const struct bw_fifo *fifo, uint64_t number)
+{
+    uint64_t bytes = bw_load(&bw_fifo_header(fifo, number)->bytes);
+    return bytes > BW_INLINE ? bytes : 0;
+}
+
+static void add_header(struct bw_offer *offer, const struct bw_fifo *fifo, uint64_t number,
+                       uint64_t moved)
+{
+    if (moved < HEADER)
+        bw_offer_add(offer, (char *)&bw_fifo_header(fifo, number)->check + moved, HEADER - moved,
+                     NULL);
+}
+
+static void add_body(struct bw_offer *offer, const struct bw_fifo *fifo, uint64_t number,
+                     uint64_t moved)
+{
+    uint64_t bytes = body_of(fifo, number);
+    uint64_t at = bw_max(moved, HEADER) - HEADER;
+    bw_offer_add(offer, (char *)bw_fifo_data(fifo, number, bytes, false) + at, bytes - at, NULL);
+}
+
+static bool send_some(struct bw_conn *conn, struct bw_crossing *crossing, uint64_t *moved)
+{
+    const struct bw_fifo *fifo = &conn->fifos[BW_FIFO_HOST];
+    struct bw_offer offer;
+    offer.count = offer.bytes = 0;
+    for (uint64_t number = crossing->number;
+         offer.count < BW_CONDUIT_PIECES && bw_fifo_has_piece(fifo, number); number++) {
+        uint64_t sent = number == crossing->number ? crossing->moved : 0;
+        add_header(&offer, fifo, number, sent);
+        add_body(&offer, fifo, number, sent);
+    }
+
+    bool more = bw_offer_pass(conn->peer, BW_COLLECTIVES, BW_SENDER, &offer, moved);
+    crossing->moved += *moved;
+    while (crossing->moved && crossing->moved >= HEADER + body_of(fifo, crossing->number)) {
+        crossing->moved -= HEADER + body_of(fifo, crossing->number);
+        bw_fifo_take(fifo, crossing->number++);
+    }
+    return more;
+}
+
+static bool is_sound(const struct bw_conn *conn, uint64_t number)
+{
+    const struct bw_fifo *fifo = &conn->fifos[BW_FIFO_HOST];
+    byway_group *group = conn->peer->group;
+    if (body_of(fifo, number) <= fifo->shape.slot_bytes)
+        return true;
+    bw_group_fail(group,
+                  bw_fail(BYWAY_ERR_MISMATCH, "rank %d sent rank %d a piece that is too large",
+                          conn->peer->rank, group->rank));
+    return false;
+}
+
+/* A piece's size is known only from its header, which is read together with the piece before. */
+static bool receive_some(struct bw_conn *conn, struct bw_crossing *crossing, uint64_t expected,
+                         uint64_t *moved)
+{
+    struct bw_fifo *fifo = &conn->fifos[BW_FIFO_HOST];
+    struct bw_offer offer;
+    offer.count = offer.bytes = 0;
+    bool has_header = crossing->moved >= HEADER;
+    uint64_t next = crossing->number + has_header;
+    if (has_header)
+        add_body(&offer, fifo, crossing->number, crossing->moved);
+    if (next < expected && bw_fifo_has_room(fifo, next))
+        add_header(&offer, fifo, next, has_header ? 0 : crossing->moved);
+
+    bool more = bw_offer_pass(conn->peer, BW_COLLECTIVES, BW_RECEIVER, &offer, moved);
+    crossing->moved += *moved;
+    while (crossing->moved >= HEADER) {
+        if (!is_sound(conn, crossing->number))
+            return false;
+        if (crossing->moved < HEADER + body_of(fifo, crossing->number))
+            break;
+        crossing->moved -= HEADER + body_of(fifo, crossing->number);
+        bw_store(&bw_fifo_header(fifo, crossing->number)->tail, crossing->number + 1);
+        crossing->number++;
+    }
+    return more;
+}
+
+/* The host does not know how far a late call will go. */
+static uint64_t serve_peer(struct bw_peer *peer, bool late)
+{
+    struct bw_conn *conns = peer->conns[BW_COLLECTIVES];
+    struct bw_crossing *crossings = bw_remote_of(peer)->crossings;
+    uint64_t expected =
+        late ? UINT64_MAX : bw_load(&conns[BW_RECEIVER].state->positions[BW_COUNT_HOST]);
+    uint64_t all = 0;
+    uint64_t moved = 0;
+    bool more = true;
+    for (int turn = 0; turn < TURNS && more; turn++, all += moved)
+        more = send_some(&conns[BW_SENDER], &crossings[BW_SENDER], &moved);
+    more = true;
+    for (int turn = 0; turn < TURNS && more; turn++, all += moved)
+        more = receive_some(&conns[BW_RECEIVER], &crossings[BW_RECEIVER], expected, &moved);
+    return all;
+}
+
+void bw_proxy_expect(struct bw_relay *relay, uint64_t ticket)
+{
+    byway_group *group = relay->source.group;
+    group->cpu_pending += !relay->proxy_until;
+    group->cpu_posted++;
+    relay->proxy_until = ticket;
+    if (bw_load(&relay->gpu_until) == ticket && !relay->proxy_serves_stream) {
+        relay->proxy_serves_stream = true;
+        group->streams_served++;
+    }
+    bw_progress_rouse(group);
+}
+
+bool bw_proxy_collectives(struct bw_relay *relay)
+{
+    byway_group *group = relay->source.group;
+    if (relay->proxy_until &&
+        (bw_load(&relay->ledger->completed) >= relay->proxy_until || bw_failed(group))) {
+        group->cpu_pending--;
+        group->streams_served -= relay->proxy_serves_stream;
+        relay->proxy_until = 0;
+        relay->proxy_serves_stream = false;
+    }
+
+    bool late = relay->late && !bw_ledger_rests(relay->ledger);
+    uint64_t moved = 0;
+    for (struct bw_peer *peer = atomic_load(&group->net->served);
+         peer && (relay->proxy_until || late); peer = bw_remote_of(peer)->next_served)
+        moved += serve_peer(peer, late);
+    if (moved)
+        bw_store(&relay->proxied, relay->proxied + moved);
+    return moved;
+}

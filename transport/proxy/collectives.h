@@ -1,0 +1,14 @@
+/* The proxy as the other end of the collectives' FIFOs to and from remote peers. Under the group's
+ * `lock`. */
+#ifndef BW_TRANSPORT_PROXY_COLLECTIVES_H
+#define BW_TRANSPORT_PROXY_COLLECTIVES_H
+
+#include "transport/relay/state.h"
+
+/* Keeps the proxy at work until the call with that request has completed. */
+void bw_proxy_expect(struct bw_relay *relay, uint64_t ticket);
+
+/* True if anything moved. */
+bool bw_proxy_collectives(struct bw_relay *relay);
+
+#endif

@@ -1,0 +1,207 @@
+#include "transport/proxy/messages.h"
+
+#include "transport/failure.h"
+#include "transport/net/net.h"
+#include "transport/net/state.h"
+#include "transport/proxy/offer.h"
+
+/* On the conduit, a message is a header of one word and then its bytes. Both ends know every size
+ * from their own calls, so the receiver offers its buffers at once, and checks headers later. */
+#define HEADER sizeof(uint64_t)
+
+/* Calls of the conduit in one go, so that the group's other ends get their turn. */
+#define TURNS 4
+
+/* A message, as far as this rank has published it. A graph's kernel leaves only a signature. */
+struct message {
+    uint64_t number;
+    uint64_t bytes;
+    const struct bw_op *op; /* if it goes straight from or to its buffer */
+    struct bw_fifo *slots;  /* else */
+};
+
+static bool find_message(const struct bw_end *end, uint64_t number, struct message *message)
+{
+    const struct bw_op *op = &end->ops[number % BW_WINDOW];
+    if (number >= end->posted && number >= bw_load_counter(&end->mine->arrived))
+        return false;
+
+    uint64_t signature = bw_load(bw_signature_at(end->channel, end->role, number));
+    *message = (struct message){
+        number, signature & BW_SIZE_MAX,
+        op->number == number && op->by_cpu && !op->replayed ? op : NULL,
+        &end->conn->fifos[signature & BW_SIGN_GPUDIRECT ? BW_FIFO_DEVICE : BW_FIFO_HOST]};
+    return BW_SIGNS(signature, number);
+}
+
+static uint64_t header_for(const struct message *message)
+{
+    return message->bytes | message->number << 48;
+}
+
+/* Adds what is left of the header. Gives how much of the body has crossed. */
+static uint64_t offer_header(struct bw_end *end, struct bw_flow *flow,
+                             const struct message *message, struct bw_offer *offer)
+{
+    const struct bw_op *op = message->op;
+    uint64_t *header = &flow->headers[message->number % BW_FLOW_DEPTH];
+    uint64_t moved = message->number == flow->number ? flow->moved : 0;
+    if (message->number == flow->known) {
+        struct bw_lease *lease = op ? op->lease : NULL;
+        *header = header_for(message);
+        flow->leases[flow->known++ % BW_FLOW_DEPTH] =
+            op && !lease ? bw_lease_take(end->source.group->net, op->buffer, op->bytes) : lease;
+    }
+    if (moved >= HEADER)
+        return moved - HEADER;
+    bw_offer_add(offer, (char *)header + moved, HEADER - moved, NULL);
+    return 0;
+}
+
+static void offer_buffers(struct bw_end *end, struct bw_flow *flow, struct message *message,
+                          struct bw_offer *offer)
+{
+    if (bw_load(&end->mine->done) < flow->number)
+        return;
+    if (!message->op->gated && bw_load(&end->mine->arrived) <= flow->number)
+        bw_store(&end->mine->arrived, flow->number + 1);
+
+    do {
+        const struct bw_op *op = message->op;
+        if (op->gated && bw_load(&end->mine->arrived) <= message->number)
+            return;
+        uint64_t moved = offer_header(end, flow, message, offer);
+        bw_offer_add(offer, (void *)((uintptr_t)op->buffer + moved), op->bytes - moved,
+                     bw_lease_region(flow->leases[message->number % BW_FLOW_DEPTH]));
+    } while (message->number + 1 < flow->number + BW_FLOW_DEPTH &&
+             find_message(end, message->number + 1, message) && message->op);
+}
+
+/* The GPU has filled the slot, or emptied it. */
+static bool slot_is_ready(struct bw_end *end, uint64_t number)
+{
+    struct bw_fifo *fifo = &end->conn->fifos[BW_FIFO_HOST];
+    return end->role == BW_SENDER ? bw_fifo_has_piece(fifo, number)
+                                  : bw_fifo_has_room(fifo, number);
+}
+
+static void offer_slots(struct bw_end *end, struct bw_flow *flow, const struct message *message,
+                        struct bw_offer *offer)
+{
+    const struct bw_fifo *fifo = message->slots;
+    uint64_t size = bw_message_piece(fifo, message->bytes);
+    uint64_t piece = flow->pieces;
+    if (!slot_is_ready(end, flow->position + piece))
+        return;
+
+    for (uint64_t at = offer_header(end, flow, message, offer);
+         at < message->bytes && offer->count < BW_CONDUIT_PIECES &&
+         slot_is_ready(end, flow->position + piece);
+         at = ++piece * size) {
+        uint64_t bytes = bw_min(message->bytes - piece * size, size);
+        uint64_t moved = at - piece * size;
+        uint64_t slot = bw_fifo_data(fifo, flow->position + piece, bytes, !fifo->slots);
+        struct bw_region *region = fifo->slots ? flow->host_region : flow->device_region;
+        bw_offer_add(offer, (void *)(slot + moved), bytes - moved,
+                     fifo->inlines && bytes <= BW_INLINE ? NULL : region);
+    }
+}
+
+static bool check_header(struct bw_end *end, const struct bw_flow *flow,
+                         const struct message *message)
+{
+    uint64_t header = flow->headers[flow->number % BW_FLOW_DEPTH];
+    byway_group *group = end->source.group;
+    if (header == header_for(message))
+        return true;
+
+    if ((header ^ header_for(message)) <= BW_SIZE_MAX)
+        bw_fail_sizes(end, flow->number, message->bytes, header);
+    else
+        bw_group_fail(group, bw_fail(BYWAY_ERR_MISMATCH,
+                                     "what rank %d received from rank %d is not the next message",
+                                     group->rank, end->peer->rank));
+    return false;
+}
+
+/* Hands the GPU the slots that have crossed whole. */
+static void settle_slots(struct bw_end *end, struct bw_flow *flow, const struct message *message)
+{
+    const struct bw_fifo *fifo = message->slots;
+    uint64_t size = bw_message_piece(fifo, message->bytes);
+    uint64_t moved = flow->moved - HEADER;
+    uint64_t whole = moved == message->bytes ? bw_piece_count(moved, size) : moved / size;
+    for (; flow->pieces < whole; flow->pieces++) {
+        if (end->role == BW_SENDER)
+            bw_fifo_take(fifo, flow->position + flow->pieces);
+        else
+            bw_fifo_publish(fifo, flow->position + flow->pieces,
+                            bw_message_label(message->number, message->bytes), 0);
+    }
+}
+
+static void finish_message(struct bw_end *end, struct bw_flow *flow, const struct message *message)
+{
+    struct bw_lease *lease = flow->leases[flow->number % BW_FLOW_DEPTH];
+    if (lease) {
+        const struct bw_conduit *conduit = bw_net_conduit(end->peer, BW_MESSAGES);
+        end->bytes_in_place += conduit && conduit->path == BYWAY_PATH_RDMA ? message->bytes : 0;
+        bw_lease_return(end->source.group->net, lease);
+    }
+
+    flow->number++;
+    flow->position += flow->pieces;
+    flow->moved = flow->pieces = 0;
+    bw_store(&end->theirs->done, flow->number);
+    if (!message->op)
+        return;
+    if (bw_load(&end->mine->arrived) < flow->number)
+        bw_store(&end->mine->arrived, flow->number);
+    bw_store(&end->mine->done, flow->number);
+}
+
+static void account(struct bw_end *end, struct bw_flow *flow, uint64_t moved)
+{
+    struct message message;
+    bw_store(&end->theirs->progress, end->theirs->progress + moved);
+    while (moved && find_message(end, flow->number, &message)) {
+        uint64_t taken = bw_min(moved, HEADER + message.bytes - flow->moved);
+        moved -= taken;
+        flow->moved += taken;
+        if (flow->moved < HEADER ||
+            (end->role == BW_RECEIVER && !check_header(end, flow, &message)))
+            return;
+
+        if (!message.op)
+            settle_slots(end, flow, &message);
+        if (flow->moved == HEADER + message.bytes)
+            finish_message(end, flow, &message);
+    }
+}
+
+bool bw_flow_advance(struct bw_end *end)
+{
+    struct bw_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
+    struct message message;
+    bool any = false;
+    bool more = true;
+    for (int turn = 0; turn < TURNS && more && find_message(end, flow->number, &message); turn++) {
+        struct bw_offer offer;
+        offer.count = offer.bytes = 0;
+        if (message.op)
+            offer_buffers(end, flow, &message, &offer);
+        else
+            offer_slots(end, flow, &message, &offer);
+
+        /* It starts to connect while the GPU is still on its way, and after a failure makes the
+         * NICs let go. */
+        uint64_t moved;
+        if (!offer.count)
+            bw_net_conduit(end->peer, BW_MESSAGES);
+        more = bw_offer_pass(end->peer, BW_MESSAGES, end->role, &offer, &moved);
+        if (moved)
+            account(end, flow, moved);
+        any |= moved > 0;
+    }
+    return any;
+}

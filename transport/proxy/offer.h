@@ -1,0 +1,29 @@
+/* The bytes, or the room, that the proxy gives a conduit in one call. */
+#ifndef BW_TRANSPORT_PROXY_OFFER_H
+#define BW_TRANSPORT_PROXY_OFFER_H
+
+#include "transport/group.h"
+#include "transport/net/conduit.h"
+
+struct bw_offer {
+    unsigned count;
+    uint64_t bytes;
+    struct bw_piece pieces[BW_CONDUIT_PIECES];
+};
+
+/* A full offer takes no more, so it is always the start of what is due. */
+static inline void bw_offer_add(struct bw_offer *offer, void *address, uint64_t bytes,
+                                struct bw_region *region)
+{
+    if (!bytes || offer->count == BW_CONDUIT_PIECES)
+        return;
+    offer->pieces[offer->count++] = (struct bw_piece){address, bytes, region};
+    offer->bytes += bytes;
+}
+
+/* Under the group's `lock`. True if all of it has moved, so that there may be more. It moves
+ * nothing once the group has failed, so it comes after the flags that the offer was made from. */
+bool bw_offer_pass(struct bw_peer *peer, enum bw_traffic traffic, enum bw_role role,
+                   const struct bw_offer *offer, uint64_t *moved);
+
+#endif
