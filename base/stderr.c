@@ -115,6 +115,28 @@ static bool await_lines(uint32_t lines, bw_time patience, bool while_full)
     return true;
 }
 
+static _Thread_local bool never_waits;
+
+void bw_stderr_never_wait(void)
+{
+    never_waits = true;
+}
+
+void bw_stderr_catch_up(void)
+{
+    int error = errno;
+    pthread_mutex_lock(&lock);
+    uint32_t lines = queue.added;
+    bool waits = start_writer() && !queue.is_behind && !never_waits;
+    pthread_mutex_unlock(&lock);
+    if (waits && !await_lines(lines, WRITE_TIME, false)) {
+        pthread_mutex_lock(&lock);
+        queue.is_behind = queue.has_writer;
+        pthread_mutex_unlock(&lock);
+    }
+    errno = error;
+}
+
 void bw_stderr_write(const char *line, size_t length, bool urgent)
 {
     int error = errno;
@@ -124,14 +146,8 @@ void bw_stderr_write(const char *line, size_t length, bool urgent)
         add(line, length);
     else
         queue.dropped++;
-    uint32_t lines = queue.added;
-    bool waits = start_writer() && !queue.is_behind;
     pthread_mutex_unlock(&lock);
-    if (waits && !await_lines(lines, WRITE_TIME, false)) {
-        pthread_mutex_lock(&lock);
-        queue.is_behind = queue.has_writer;
-        pthread_mutex_unlock(&lock);
-    }
+    bw_stderr_catch_up();
     errno = error;
 }
 

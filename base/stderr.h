@@ -11,6 +11,12 @@
  * it is queued. A full queue drops lines, the `urgent` ones last. Keeps errno. */
 void bw_stderr_write(const char *line, size_t length, bool urgent);
 
+/* From now on, this thread's lines are only queued. For a thread that serves every group. */
+void bw_stderr_never_wait(void);
+
+/* Waits for the lines of all threads, as long as bw_stderr_write() would. Keeps errno. */
+void bw_stderr_catch_up(void);
+
 void bw_stderr_flush(bw_time patience);
 
 #endif

@@ -11,7 +11,7 @@ library_sources += configure_file(output: 'layout.h',
   configuration: {'BW_HELPER_FROM_BINDIR': '"@0@"'.format(helper_from_bindir)})
 
 library_sources += files(
-  'bootstrap/card.c', 'bootstrap/dial.c', 'bootstrap/door.c', 'bootstrap/guest.c',
+  'bootstrap/acceptor.c', 'bootstrap/card.c', 'bootstrap/dial.c', 'bootstrap/door.c', 'bootstrap/guest.c',
   'bootstrap/handshake.c', 'bootstrap/host.c', 'bootstrap/id.c', 'bootstrap/interfaces.c',
   'bootstrap/listeners.c', 'bootstrap/place.c', 'bootstrap/rendezvous.c', 'bootstrap/socket.c',
   'bootstrap/venue.c', 'bootstrap/wire.c',

@@ -53,7 +53,9 @@ static void shake_hands(const int sockets[2], bool visits, struct input input, s
     while (standing == BW_UNPROVED && feed(sockets[1], &input, piece))
         for (int turn = 0; turn < 2 && standing == BW_UNPROVED; turn++)
             standing = bw_handshake_continue(&handshake, sockets[0]);
-    REQUIRE(standing != BW_MEMBER);
+    struct bw_key key = bw_key_for(&(struct bw_access){0}, &(struct bw_place){0});
+    REQUIRE(standing != BW_MEMBER && standing != BW_CLOSED);
+    REQUIRE(standing != BW_ANSWERED || !bw_handshake_fits(&handshake, &key));
 }
 
 static void open_message(const struct bw_message *message)

@@ -161,8 +161,11 @@ static bool advance(struct dialling *dialling, struct attempt *attempt)
     } else {
         standing = bw_handshake_continue(&attempt->handshake, attempt->fd);
     }
+    attempt->telling |= standing == BW_CLOSED;
     if (standing == BW_STRANGER)
         end(dialling, attempt, BYWAY_ERR_CONFIG, "it has another secret, or is somebody else");
+    else if (standing == BW_CLOSED)
+        end(dialling, attempt, BYWAY_ERR_PEER, "its process has left the group");
     else if (standing == BW_OTHER_USER)
         end(dialling, attempt, BYWAY_ERR_CONFIG, "it belongs to another user");
     else if (standing == BW_HUNG_UP)

@@ -1,6 +1,7 @@
 /*
- * A listener with a thread of its own, which lets members in. Strangers are dropped, and cannot
- * hold a member up.
+ * A door accepts the connections of one group's members. Strangers are dropped, and cannot hold a
+ * member up. One thread serves all the doors of the process. The doors of ranks whose settings
+ * agree also share their listening sockets: the key that a visitor proves selects the door.
  *
  * A door is also where ranks find each other. Whoever hosts a meeting posts its place at a door
  * that the others know, under a tag; those who ask for the tag are answered as soon as it is there.
@@ -22,13 +23,14 @@ struct bw_post {
     struct bw_notice failure; /* of the meeting, once it has failed */
 };
 
-/* Is given a member's HELLO on the door's thread. To keep the wire, it sets its `fd` to -1. */
+/* Is given a member's HELLO on the doors' thread, and must not block. To keep the wire, it sets its
+ * `fd` to -1. */
 typedef void bw_greet_fn(void *owner, const struct bw_message *hello, struct bw_wire *wire);
 
 struct bw_door_options {
     const struct bw_access *access;
     const struct bw_config *config; /* for BYWAY_PORTS */
-    bw_greet_fn *greet;             /* NULL for a door that only holds posts */
+    bw_greet_fn *greet;             /* NULL for one that only holds posts, on its own sockets */
     void *owner;
     /* It belongs to an id: its post comes from a visitor, and it ends when that visitor leaves,
      * or after a day. Unless its opener keeps it, it then frees itself. */
@@ -36,7 +38,7 @@ struct bw_door_options {
 };
 
 /* Listens at `place`. Endpoints with port 0 are given one, and those that this host does not have
- * are removed. */
+ * are removed. A door that shares sockets takes their token, with a number of its own. */
 byway_status bw_door_open(const struct bw_door_options *options, struct bw_place *place,
                           struct bw_door **door);
 
@@ -44,7 +46,7 @@ byway_status bw_door_open(const struct bw_door_options *options, struct bw_place
  * with. NULL is accepted. */
 byway_status bw_door_check(const struct bw_door *door, int rank);
 
-/* Ends its thread and closes its sockets. The other calls may still be made. */
+/* Lets nobody in any more, and ends the calls of `greet`. The other calls may still be made. */
 void bw_door_shut(struct bw_door *door);
 
 /* Shuts and frees it. NULL is ignored. */

@@ -11,20 +11,35 @@ byway_status bw_crypto_start(void)
     return sodium_init() < 0 ? bw_fail(BYWAY_ERR_SYSTEM, "libsodium could not start") : BYWAY_OK;
 }
 
+struct bw_key bw_key_for(const struct bw_access *access, const struct bw_place *place)
+{
+    struct bw_key key;
+    crypto_generichash(key.bytes, sizeof key.bytes, place->token, sizeof place->token,
+                       access->secret, sizeof access->secret);
+    return key;
+}
+
+struct bw_key bw_key_closed(const struct bw_place *place)
+{
+    struct bw_key key;
+    crypto_generichash(key.bytes, sizeof key.bytes, place->token, BW_TOKEN_PREFIX, NULL, 0);
+    return key;
+}
+
 /* The two ends sign different texts, so that neither's proof can be played back as the other's. */
-static void sign(const struct bw_handshake *handshake, bool visitor,
+static void sign(const struct bw_handshake *handshake, const struct bw_key *key, bool visitor,
                  unsigned char proof[BW_PROOF_BYTES])
 {
     unsigned char text[1 + sizeof handshake->challenges] = {visitor ? 'v' : 'g'};
     memcpy(text + 1, handshake->challenges, sizeof handshake->challenges);
-    crypto_auth_hmacsha256(proof, text, sizeof text, handshake->key);
+    crypto_auth_hmacsha256(proof, text, sizeof text, key->bytes);
 }
 
-static bool is_signed(const struct bw_handshake *handshake, const unsigned char *given)
+bool bw_handshake_fits(const struct bw_handshake *handshake, const struct bw_key *key)
 {
     unsigned char proof[BW_PROOF_BYTES];
-    sign(handshake, !handshake->visits, proof);
-    return !crypto_verify_32(proof, given);
+    sign(handshake, key, !handshake->visits, proof);
+    return !crypto_verify_32(proof, handshake->heard + (handshake->visits ? 0 : BW_PROOF_BYTES));
 }
 
 /* A new socket always has room for these few bytes. */
@@ -39,23 +54,20 @@ enum bw_standing bw_handshake_start(struct bw_handshake *handshake, const struct
     *handshake = (struct bw_handshake){.visits = visits};
     if (access->same_user_only && !bw_socket_same_user(fd))
         return BW_OTHER_USER;
-    crypto_generichash(handshake->key, sizeof handshake->key, place->token, sizeof place->token,
-                       access->secret, sizeof access->secret);
+    if (visits) {
+        handshake->key = bw_key_for(access, place);
+        handshake->closed = bw_key_closed(place);
+    }
     randombytes_buf(handshake->challenges[visits], BW_PROOF_BYTES);
     return visits || say(fd, handshake->challenges[0], BW_PROOF_BYTES) ? BW_UNPROVED : BW_HUNG_UP;
 }
 
-/* A stranger gets zeros, so that a rank with the wrong secret can say so. */
-static enum bw_standing judge_visitor(struct bw_handshake *handshake, int fd)
+bool bw_handshake_reply(const struct bw_handshake *handshake, const struct bw_key *key, int fd)
 {
     unsigned char reply[BW_PROOF_BYTES] = {0};
-    memcpy(handshake->challenges[1], handshake->heard, BW_PROOF_BYTES);
-    bool member = is_signed(handshake, handshake->heard + BW_PROOF_BYTES);
-    if (member)
-        sign(handshake, false, reply);
-    if (!say(fd, reply, sizeof reply))
-        return BW_HUNG_UP;
-    return member ? BW_MEMBER : BW_STRANGER;
+    if (key)
+        sign(handshake, key, false, reply);
+    return say(fd, reply, sizeof reply);
 }
 
 static enum bw_standing answer_listener(struct bw_handshake *handshake, int fd)
@@ -63,7 +75,7 @@ static enum bw_standing answer_listener(struct bw_handshake *handshake, int fd)
     unsigned char answer[2 * BW_PROOF_BYTES];
     memcpy(handshake->challenges[0], handshake->heard, BW_PROOF_BYTES);
     memcpy(answer, handshake->challenges[1], BW_PROOF_BYTES);
-    sign(handshake, true, answer + BW_PROOF_BYTES);
+    sign(handshake, &handshake->key, true, answer + BW_PROOF_BYTES);
     handshake->answered = true;
     handshake->got = 0;
     return say(fd, answer, sizeof answer) ? BW_UNPROVED : BW_HUNG_UP;
@@ -78,9 +90,13 @@ enum bw_standing bw_handshake_continue(struct bw_handshake *handshake, int fd)
     handshake->got += more;
     if (handshake->got < due)
         return BW_UNPROVED;
-    if (!handshake->visits)
-        return judge_visitor(handshake, fd);
+    if (!handshake->visits) {
+        memcpy(handshake->challenges[1], handshake->heard, BW_PROOF_BYTES);
+        return BW_ANSWERED;
+    }
     if (!handshake->answered)
         return answer_listener(handshake, fd);
-    return is_signed(handshake, handshake->heard) ? BW_MEMBER : BW_STRANGER;
+    if (bw_handshake_fits(handshake, &handshake->key))
+        return BW_MEMBER;
+    return bw_handshake_fits(handshake, &handshake->closed) ? BW_CLOSED : BW_STRANGER;
 }

@@ -19,22 +19,35 @@ struct bw_access {
     const char *folder; /* BYWAY_SOCKET_DIR, or NULL */
 };
 
+struct bw_key {
+    unsigned char bytes[BW_PROOF_BYTES];
+};
+
 struct bw_handshake {
     bool visits; /* this end dialled */
     bool answered;
     size_t got;
-    unsigned char key[BW_PROOF_BYTES];
+    struct bw_key key;                           /* the visitor's, as is the next */
+    struct bw_key closed;                        /* see bw_key_closed() */
     unsigned char challenges[2][BW_PROOF_BYTES]; /* the listener's, then the visitor's */
     unsigned char heard[2 * BW_PROOF_BYTES];
 };
 
 enum bw_standing {
     BW_UNPROVED, /* so far */
+    BW_ANSWERED, /* the visitor's proof has come, and the listener is to check it */
     BW_MEMBER,
     BW_STRANGER,
+    BW_CLOSED, /* the right process answered, but it has closed that door */
     BW_OTHER_USER,
     BW_HUNG_UP,
 };
+
+/* The key to the door at `place`. */
+struct bw_key bw_key_for(const struct bw_access *access, const struct bw_place *place);
+
+/* The key with which shared sockets say that none of their doors fits. */
+struct bw_key bw_key_closed(const struct bw_place *place);
 
 /* `place` is the listener's. */
 enum bw_standing bw_handshake_start(struct bw_handshake *handshake, const struct bw_access *access,
@@ -42,6 +55,13 @@ enum bw_standing bw_handshake_start(struct bw_handshake *handshake, const struct
 
 /* Call it whenever the socket has input, while the other end is unproved. */
 enum bw_standing bw_handshake_continue(struct bw_handshake *handshake, int fd);
+
+/* For the listener, after BW_ANSWERED: whether the visitor has this key. */
+bool bw_handshake_fits(const struct bw_handshake *handshake, const struct bw_key *key);
+
+/* Sends the listener's proof. With no key it sends zeros, so that a rank with the wrong secret can
+ * say so. False if the visitor has gone. */
+bool bw_handshake_reply(const struct bw_handshake *handshake, const struct bw_key *key, int fd);
 
 /* Prepares libsodium. Thread-safe. */
 byway_status bw_crypto_start(void);

@@ -50,8 +50,8 @@ byway_status bw_listen_tcp(const struct bw_config *config, struct bw_endpoint *e
         return BYWAY_OK;
     if (in_range && errno == EADDRINUSE)
         return bw_fail(BYWAY_ERR_CONFIG,
-                       "every port of BYWAY_PORTS=%d-%d is in use; a host needs one for each rank "
-                       "of each group, one for each id, and one more",
+                       "every port of BYWAY_PORTS=%d-%d is in use; a host needs one for each "
+                       "process, one for each id, and one more",
                        config->ports[0], config->ports[1]);
     int error = errno;
     bw_endpoint_text(endpoint, text);

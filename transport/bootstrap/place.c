@@ -43,7 +43,7 @@ uint64_t bw_space_hash(void)
 void bw_place_make(struct bw_place *place)
 {
     memset(place, 0, sizeof *place);
-    randombytes_buf(place->token, sizeof place->token);
+    randombytes_buf(place->token, BW_TOKEN_PREFIX);
     place->space = bw_space_hash();
 }
 
@@ -93,8 +93,10 @@ byway_status bw_place_local(const struct bw_place *place, const char *folder,
                             struct bw_address *address)
 {
     struct sockaddr_un *local = (struct sockaddr_un *)&address->storage;
+    unsigned char prefix[BW_TOKEN_BYTES] = {0};
+    memcpy(prefix, place->token, BW_TOKEN_PREFIX);
     /* Anybody can list these names, and the token may be the job's only secret. */
-    uint64_t name = bw_hash(place->token, sizeof place->token);
+    uint64_t name = bw_hash(prefix, sizeof prefix);
     *address = (struct bw_address){.length = sizeof *local};
     local->sun_family = AF_UNIX;
     if (!folder) {

@@ -4,7 +4,9 @@
 
 #include "transport/bootstrap/socket.h"
 
+/* A token's first bytes name the listening sockets. The rest numbers the doors that share them. */
 #define BW_TOKEN_BYTES 16
+#define BW_TOKEN_PREFIX 12
 #define BW_ENDPOINTS 8
 #define BW_ENDPOINT_TEXT 56
 

@@ -135,7 +135,8 @@ static byway_status find_board(const struct bw_config *config, struct bw_venue *
     uint64_t job = bw_hash(&launcher->job, sizeof launcher->job);
     int port = config->ports[0] ? config->ports[0] : FIRST_PORT + (int)(job / 2 % PORTS);
     port = config->root_host ? config->root_port : port;
-    memcpy(venue->place.token, (uint64_t[]){job, port}, sizeof venue->place.token);
+    memcpy(venue->place.token, &job, sizeof job);
+    memcpy(venue->place.token + sizeof job, &port, sizeof port);
     venue->board = BW_BOARD_ROOT;
     venue->same_user_only = !config->secret;
     if (launcher->name && launcher->scope == BW_SCOPE_NONE && !config->root_host)

@@ -1,0 +1,414 @@
+#include "transport/bootstrap/acceptor.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/stderr.h"
+#include "base/thread.h"
+#include "transport/bootstrap/listeners.h"
+
+/* Beyond this many, the one that has been unproved for longest goes. A member tries again. */
+#define UNPROVED_MAX 128
+#define UNPROVED_FOR (60 * BW_SECOND)
+
+/* Without a descriptor to accept with, the thread tries again after this long. */
+#define PAUSE (100 * BW_MS)
+
+#define EXPIRY_INTERVAL (5 * BW_SECOND)
+
+struct bw_acceptor {
+    LIST_ENTRY(bw_acceptor) entry;
+    LIST_HEAD(, bw_binding) bindings;
+    bool shared;
+    struct bw_access access; /* its first door's; it owns `folder` */
+    struct bw_place wanted;  /* as that door asked for it */
+    int ports[2];
+    struct bw_place place;
+    uint32_t doors_numbered;
+    struct bw_visitors sockets;
+    struct bw_visitor *file; /* one of those */
+    struct bw_visitors unproved;
+    unsigned unproved_count;
+    bool overloaded; /* it has said so */
+};
+
+/* One life of the thread. The next can begin while this one is still ending. */
+struct loop {
+    pthread_t thread;
+    int events; /* an epoll */
+    int stop;   /* an eventfd */
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* never held across a wait */
+static LIST_HEAD(, bw_acceptor) acceptors;
+static struct loop *current;
+
+/* A forked child lacks the thread and the sockets. It keeps the pointers, since nobody else holds
+ * the door of an id, which would look like a leak. */
+static void start_afresh(void)
+{
+    static void *volatile inherited[2];
+    inherited[0] = LIST_EMPTY(&acceptors) ? inherited[0] : LIST_FIRST(&acceptors);
+    inherited[1] = current ? current : inherited[1];
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    LIST_INIT(&acceptors);
+    current = NULL;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, start_afresh);
+}
+
+void bw_visitor_move(struct bw_visitor *visitor, struct bw_visitors *queue)
+{
+    struct bw_acceptor *acceptor = visitor->acceptor;
+    if (visitor->queue)
+        TAILQ_REMOVE(visitor->queue, visitor, entry);
+    acceptor->unproved_count -= visitor->queue == &acceptor->unproved;
+    acceptor->unproved_count += queue == &acceptor->unproved;
+    visitor->queue = queue;
+    if (queue)
+        TAILQ_INSERT_TAIL(queue, visitor, entry);
+}
+
+/* Closing is not enough: a child that is between fork and exec holds the socket too. */
+void bw_visitor_ignore(const struct bw_visitor *visitor)
+{
+    epoll_ctl(current->events, EPOLL_CTL_DEL, visitor->wire.fd, NULL);
+}
+
+void bw_visitor_drop(struct bw_visitor *visitor)
+{
+    bw_visitor_move(visitor, NULL);
+    bw_visitor_ignore(visitor);
+    bw_wire_close(&visitor->wire);
+    bw_message_free(visitor->message);
+    free(visitor);
+}
+
+void bw_visitors_drop(struct bw_visitors *queue)
+{
+    for (struct bw_visitor *visitor = TAILQ_FIRST(queue), *next; visitor; visitor = next) {
+        next = TAILQ_NEXT(visitor, entry);
+        bw_visitor_drop(visitor);
+    }
+}
+
+/* Takes the socket over, whatever the outcome. NULL on failure. */
+static struct bw_visitor *enlist(struct bw_acceptor *acceptor, int fd, struct bw_visitors *queue)
+{
+    struct bw_visitor *visitor = malloc(sizeof *visitor);
+    if (!visitor || epoll_ctl(current->events, EPOLL_CTL_ADD, fd,
+                              &(struct epoll_event){EPOLLIN, {.ptr = visitor}})) {
+        bw_socket_close(&fd);
+        free(visitor);
+        return NULL;
+    }
+    *visitor = (struct bw_visitor){.acceptor = acceptor, .wire = BW_WIRE(fd), .since = bw_now()};
+    bw_visitor_move(visitor, queue);
+    return visitor;
+}
+
+/* False if the visitor is to be dropped. */
+static bool check_proof(struct bw_visitor *visitor)
+{
+    const struct bw_acceptor *acceptor = visitor->acceptor;
+    const struct bw_binding *binding;
+    LIST_FOREACH (binding, &acceptor->bindings, entry) {
+        if (!bw_handshake_fits(&visitor->handshake, &binding->key))
+            continue;
+        visitor->door = binding->door;
+        bw_door_admit(visitor);
+        return bw_handshake_reply(&visitor->handshake, &binding->key, visitor->wire.fd);
+    }
+    struct bw_key closed = bw_key_closed(&acceptor->place);
+    bw_handshake_reply(&visitor->handshake, acceptor->shared ? &closed : NULL, visitor->wire.fd);
+    bw_log(BW_LOG_INFO, "dropped a connection that did not know the job's secret%s",
+           acceptor->shared ? ", or was for a group that has ended" : "");
+    return false;
+}
+
+/* A connection that cannot be accepted does not say whom it is for. While groups are forming it is
+ * taken to be theirs, so that their failure spares the others. */
+static void count_refusal(struct bw_acceptor *acceptor, bool refused)
+{
+    struct bw_binding *binding;
+    bool any_meeting = false;
+    LIST_FOREACH (binding, &acceptor->bindings, entry)
+        any_meeting |= binding->meeting;
+    LIST_FOREACH (binding, &acceptor->bindings, entry)
+        binding->refusals = refused && binding->meeting == any_meeting ? binding->refusals + 1 : 0;
+    if (refused && !acceptor->overloaded)
+        bw_log(BW_LOG_WARN, "cannot accept a connection: too many open files; raise `ulimit -n`");
+    acceptor->overloaded |= refused;
+}
+
+/* False if the process has no descriptor to spare. */
+static bool accept_from(const struct bw_visitor *socket)
+{
+    struct bw_acceptor *acceptor = socket->acceptor;
+    int fd = bw_socket_accept(socket->wire.fd);
+    bool full = fd < 0 && (errno == EMFILE || errno == ENFILE);
+    if (acceptor->unproved_count && (full || acceptor->unproved_count >= UNPROVED_MAX)) {
+        bw_visitor_drop(TAILQ_FIRST(&acceptor->unproved));
+    } else if (full) {
+        count_refusal(acceptor, true);
+        return false;
+    }
+    if (fd < 0)
+        return true;
+    count_refusal(acceptor, false);
+    struct bw_visitor *visitor = enlist(acceptor, fd, &acceptor->unproved);
+    if (visitor && bw_handshake_start(&visitor->handshake, &acceptor->access, &acceptor->place,
+                                      false, fd) != BW_UNPROVED)
+        bw_visitor_drop(visitor);
+    return true;
+}
+
+/* One at a time, since handling one can free another's visitor. False if the thread must pause. */
+static bool handle_event(void)
+{
+    struct epoll_event event;
+    if (epoll_wait(current->events, &event, 1, 0) != 1)
+        return true;
+    struct bw_visitor *visitor = event.data.ptr;
+    if (visitor->queue == &visitor->acceptor->sockets)
+        return accept_from(visitor);
+    if (visitor->door) {
+        bw_door_read(visitor);
+        return true;
+    }
+    enum bw_standing standing = bw_handshake_continue(&visitor->handshake, visitor->wire.fd);
+    if (standing != BW_UNPROVED && (standing != BW_ANSWERED || !check_proof(visitor)))
+        bw_visitor_drop(visitor);
+    return true;
+}
+
+static void expire(void)
+{
+    bw_time now = bw_now();
+    for (struct bw_acceptor *acceptor = LIST_FIRST(&acceptors), *next; acceptor; acceptor = next) {
+        next = LIST_NEXT(acceptor, entry);
+        for (struct bw_visitor *visitor = TAILQ_FIRST(&acceptor->unproved), *later;
+             visitor && now - visitor->since > UNPROVED_FOR; visitor = later) {
+            later = TAILQ_NEXT(visitor, entry);
+            bw_visitor_drop(visitor);
+        }
+        /* A door that can expire is the only one of its acceptor. */
+        const struct bw_binding *binding = LIST_FIRST(&acceptor->bindings);
+        if (binding->expires && now >= binding->expires)
+            bw_door_expire(binding->door);
+    }
+}
+
+static void free_loop(struct loop *loop)
+{
+    if (loop->events >= 0)
+        close(loop->events);
+    if (loop->stop >= 0)
+        close(loop->stop);
+    free(loop);
+}
+
+static void *run_loop(void *argument)
+{
+    struct loop *loop = argument;
+    bw_time expiry = bw_after(EXPIRY_INTERVAL);
+    bw_stderr_never_wait();
+    for (bool paused = false, idle = false; !idle;) {
+        struct pollfd fds[2] = {{loop->stop, POLLIN}, {loop->events, POLLIN}};
+        bw_wait_fds(fds, paused ? 1 : 2, paused ? bw_after(PAUSE) : expiry);
+        pthread_mutex_lock(&lock);
+        if (current != loop) {
+            pthread_mutex_unlock(&lock);
+            return NULL;
+        }
+        paused = !handle_event();
+        if (bw_now() >= expiry) {
+            expire();
+            expiry = bw_after(EXPIRY_INTERVAL);
+        }
+        idle = LIST_EMPTY(&acceptors);
+        if (idle)
+            current = NULL;
+        pthread_mutex_unlock(&lock);
+    }
+    /* The last door was an id's, which closed itself, so nobody joins this thread. */
+    pthread_detach(pthread_self());
+    free_loop(loop);
+    return NULL;
+}
+
+static byway_status start_loop(void)
+{
+    if (current)
+        return BYWAY_OK;
+    struct loop *loop = malloc(sizeof *loop);
+    if (!loop)
+        return bw_fail_memory();
+    loop->events = epoll_create1(EPOLL_CLOEXEC);
+    loop->stop = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    byway_status status = loop->events < 0 || loop->stop < 0
+                              ? bw_fail_errno("cannot make a descriptor to listen with")
+                              : bw_thread_start(&loop->thread, run_loop, loop, "byway-door");
+    if (status == BYWAY_OK)
+        current = loop;
+    else
+        free_loop(loop);
+    return status;
+}
+
+void bw_acceptor_lock(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+void bw_acceptor_unlock(void)
+{
+    struct loop *idle = LIST_EMPTY(&acceptors) ? current : NULL;
+    if (idle)
+        current = NULL;
+    pthread_mutex_unlock(&lock);
+    if (!idle)
+        return;
+    eventfd_write(idle->stop, 1);
+    pthread_join(idle->thread, NULL);
+    free_loop(idle);
+}
+
+byway_status bw_acceptor_update_file(struct bw_acceptor *acceptor)
+{
+    const char *folder = acceptor->access.folder;
+    const struct bw_binding *binding;
+    bool needed = false;
+    int fd;
+    LIST_FOREACH (binding, &acceptor->bindings, entry)
+        needed |= folder && binding->file_holds;
+    if (needed == (acceptor->file != NULL))
+        return BYWAY_OK;
+    if (!needed) {
+        bw_listen_unlink(&acceptor->place, folder);
+        bw_visitor_drop(acceptor->file);
+        acceptor->file = NULL;
+        return BYWAY_OK;
+    }
+    BW_TRY(bw_listen_local(&acceptor->place, folder, &fd));
+    acceptor->file = enlist(acceptor, fd, &acceptor->sockets);
+    if (!acceptor->file)
+        bw_listen_unlink(&acceptor->place, folder);
+    return acceptor->file ? BYWAY_OK : bw_fail_memory();
+}
+
+static byway_status listen_everywhere(struct bw_acceptor *acceptor, const struct bw_config *config)
+{
+    int fd;
+    acceptor->place.count = 0;
+    for (unsigned i = 0; i < acceptor->wanted.count; i++) {
+        struct bw_endpoint endpoint = acceptor->wanted.endpoints[i];
+        BW_TRY(bw_listen_tcp(config, &endpoint, &fd));
+        if (fd >= 0 && !enlist(acceptor, fd, &acceptor->sockets))
+            return bw_fail_memory();
+        if (fd >= 0)
+            bw_place_add(&acceptor->place, &endpoint);
+    }
+    BW_TRY(bw_listen_local(&acceptor->place, NULL, &fd));
+    return enlist(acceptor, fd, &acceptor->sockets) ? BYWAY_OK : bw_fail_memory();
+}
+
+static void free_acceptor(struct bw_acceptor *acceptor)
+{
+    LIST_REMOVE(acceptor, entry);
+    bw_visitors_drop(&acceptor->sockets);
+    bw_visitors_drop(&acceptor->unproved);
+    free((char *)acceptor->access.folder);
+    free(acceptor);
+}
+
+static byway_status make_acceptor(const struct bw_door_options *options,
+                                  const struct bw_place *wanted, struct bw_acceptor **made)
+{
+    const char *folder = options->access->folder;
+    struct bw_acceptor *acceptor = malloc(sizeof *acceptor);
+    if (!acceptor)
+        return bw_fail_memory();
+    *acceptor = (struct bw_acceptor){
+        .shared = options->greet != NULL,
+        .access = *options->access,
+        .wanted = *wanted,
+        .ports = {options->config->ports[0], options->config->ports[1]},
+        .place = *wanted,
+    };
+    acceptor->access.folder = folder ? strdup(folder) : NULL;
+    TAILQ_INIT(&acceptor->sockets);
+    TAILQ_INIT(&acceptor->unproved);
+    LIST_INSERT_HEAD(&acceptors, acceptor, entry);
+    byway_status status = folder && !acceptor->access.folder
+                              ? bw_fail_memory()
+                              : listen_everywhere(acceptor, options->config);
+    if (status == BYWAY_OK)
+        *made = acceptor;
+    else
+        free_acceptor(acceptor);
+    return status;
+}
+
+/* For a job without a secret the token serves as one, so other jobs' members must not learn it. */
+static bool has_secret(const struct bw_access *access)
+{
+    return !sodium_is_zero(access->secret, sizeof access->secret);
+}
+
+static bool can_share(const struct bw_acceptor *acceptor, const struct bw_door_options *options,
+                      const struct bw_place *wanted)
+{
+    const char *folder = acceptor->access.folder;
+    const struct bw_access *access = options->access;
+    bool same =
+        acceptor->shared && options->greet && acceptor->wanted.space == wanted->space &&
+        acceptor->wanted.count == wanted->count &&
+        acceptor->ports[0] == options->config->ports[0] &&
+        acceptor->ports[1] == options->config->ports[1] &&
+        has_secret(&acceptor->access) == has_secret(access) &&
+        (folder && access->folder ? !strcmp(folder, access->folder) : folder == access->folder);
+    for (unsigned i = 0; i < wanted->count && same; i++)
+        same = bw_endpoint_same_host(&acceptor->wanted.endpoints[i], &wanted->endpoints[i]);
+    return same;
+}
+
+byway_status bw_acceptor_bind(struct bw_binding *binding, const struct bw_door_options *options,
+                              struct bw_place *place)
+{
+    BW_TRY(start_loop());
+    struct bw_acceptor *acceptor = LIST_FIRST(&acceptors);
+    while (acceptor && !can_share(acceptor, options, place))
+        acceptor = LIST_NEXT(acceptor, entry);
+    if (!acceptor)
+        BW_TRY(make_acceptor(options, place, &acceptor));
+    binding->acceptor = acceptor;
+    LIST_INSERT_HEAD(&acceptor->bindings, binding, entry);
+    BW_TRY(bw_acceptor_update_file(acceptor));
+    *place = acceptor->place;
+    uint32_t number = acceptor->doors_numbered++;
+    memcpy(place->token + BW_TOKEN_PREFIX, &number, sizeof number);
+    binding->key = bw_key_for(options->access, place);
+    return BYWAY_OK;
+}
+
+void bw_acceptor_unbind(struct bw_binding *binding)
+{
+    struct bw_acceptor *acceptor = binding->acceptor;
+    if (!acceptor)
+        return;
+    LIST_REMOVE(binding, entry);
+    binding->acceptor = NULL;
+    if (acceptor->file)
+        bw_acceptor_update_file(acceptor);
+    if (LIST_EMPTY(&acceptor->bindings))
+        free_acceptor(acceptor);
+}
