@@ -29,7 +29,7 @@ struct view {
 
 static bool has_local_link(const struct bw_peer *peer)
 {
-    return atomic_load(&peer->linked) && bw_socket_is_local(peer->wire.fd) &&
+    return atomic_load(&peer->control.linked) && bw_mux_is_local(peer->control.channel) &&
            !peer->card->solitary && !peer->group->cards[peer->group->rank].solitary;
 }
 

@@ -8,15 +8,22 @@
 #include "transport/net/flow.h"
 #include "transport/probe/pattern.h"
 
+static bool is_written(void *argument)
+{
+    const struct bw_peer *peer = argument;
+    return bw_mux_is_written(peer->control.channel) || bw_failed(peer->group);
+}
+
 byway_status bw_control_send(struct bw_peer *peer, const struct bw_parcel *parcel)
 {
     byway_group *group = peer->group;
-    /* Whoever holds the lock is under this same deadline. */
-    pthread_mutex_lock(&peer->send_lock);
-    byway_status status = bw_group_check(group);
-    if (status == BYWAY_OK)
-        status = bw_wire_send(&peer->wire, parcel, bw_after(group->config->timeouts.peer));
-    pthread_mutex_unlock(&peer->send_lock);
+    BW_TRY(bw_group_check(group));
+    byway_status status = atomic_load(&peer->control.linked)
+                              ? bw_mux_send(peer->control.channel, parcel)
+                              : bw_fail(BYWAY_ERR_MISMATCH, "the two have no control link");
+    if (status == BYWAY_OK &&
+        !bw_wait_until(is_written, peer, bw_after(group->config->timeouts.peer)))
+        status = bw_fail(BYWAY_ERR_TIMEOUT, "it took nothing before the `peer` deadline");
     if (status == BYWAY_OK || bw_failed(group))
         return bw_group_check(group);
     if (status == BYWAY_ERR_PEER)
@@ -27,54 +34,49 @@ byway_status bw_control_send(struct bw_peer *peer, const struct bw_parcel *parce
 
 bool bw_control_offer(struct bw_peer *peer, const struct bw_parcel *parcel)
 {
-    if (pthread_mutex_trylock(&peer->send_lock))
-        return false;
-    bool sent = bw_wait_fds(&(struct pollfd){.fd = peer->wire.fd, .events = POLLOUT}, 1, 0) &&
-                bw_wire_send(&peer->wire, parcel, bw_after(10 * BW_MS)) == BYWAY_OK;
-    pthread_mutex_unlock(&peer->send_lock);
-    return sent;
+    return bw_mux_send(peer->control.channel, parcel) == BYWAY_OK;
 }
 
 static struct bw_message *take(struct bw_peer *peer, struct bw_mailbag *inbox)
 {
-    pthread_mutex_lock(&peer->group->inbox_lock);
+    pthread_mutex_lock(&peer->group->control.inbox_lock);
     struct bw_message *message = inbox->first;
     if (message) {
         inbox->first = message->next;
-        atomic_fetch_sub(&peer->group->registry.chores, inbox == &peer->inbox);
+        atomic_fetch_sub(&peer->group->registry.chores, inbox == &peer->control.inbox);
     }
-    pthread_mutex_unlock(&peer->group->inbox_lock);
+    pthread_mutex_unlock(&peer->group->control.inbox_lock);
     return message;
 }
 
 struct bw_message *bw_control_take(struct bw_peer *peer)
 {
-    return take(peer, &peer->inbox);
+    return take(peer, &peer->control.inbox);
 }
 
 void bw_control_close(struct bw_peer *peer)
 {
-    for (struct bw_message *message;
-         (message = take(peer, &peer->inbox)) || (message = take(peer, &peer->rows));)
+    for (struct bw_message *message; (message = take(peer, &peer->control.inbox)) ||
+                                     (message = take(peer, &peer->control.rows));)
         bw_message_free(message);
-    bw_wire_close(&peer->wire);
+    bw_mux_close(peer->control.channel);
 }
 
 static struct bw_mailbag *inbox_for(struct bw_peer *peer, enum bw_step step)
 {
-    return step == BW_STEP_GATHER ? &peer->rows : &peer->inbox;
+    return step == BW_STEP_GATHER ? &peer->control.rows : &peer->control.inbox;
 }
 
 static void deliver(struct bw_peer *peer, struct bw_message *message)
 {
     byway_group *group = peer->group;
     struct bw_mailbag *inbox = inbox_for(peer, message->step);
-    pthread_mutex_lock(&group->inbox_lock);
+    pthread_mutex_lock(&group->control.inbox_lock);
     *(inbox->first ? &inbox->last->next : &inbox->first) = message;
     inbox->last = message;
-    atomic_fetch_add(&group->registry.chores, inbox == &peer->inbox);
-    pthread_mutex_unlock(&group->inbox_lock);
-    bw_wake_word(&group->inbox_bell);
+    atomic_fetch_add(&group->registry.chores, inbox == &peer->control.inbox);
+    pthread_mutex_unlock(&group->control.inbox_lock);
+    bw_wake_word(&group->control.inbox_bell);
     bw_ring(group->home);
 }
 
@@ -87,7 +89,7 @@ static byway_status await_message(struct bw_peer *peer, enum bw_step step,
     bw_time trials = atomic_load(&group->open) ? 0 : (bw_time)bw_min(group->ranks, 64);
     bw_time deadline = bw_after(timeouts->connect + trials * timeouts->probe);
     for (;;) {
-        uint32_t bell = atomic_load(&group->inbox_bell);
+        uint32_t bell = atomic_load(&group->control.inbox_bell);
         bool left = atomic_load(&peer->left); /* first: after this it sends nothing */
         BW_TRY(bw_group_check(group));
         if ((*message = take(peer, inbox_for(peer, step))))
@@ -102,7 +104,7 @@ static byway_status await_message(struct bw_peer *peer, enum bw_step step,
                            "the `connect` deadline",
                            peer->rank, step == BW_STEP_GATHER ? "it, or a rank behind it," : "it",
                            group->rank);
-        bw_wait_word(&group->inbox_bell, bell, deadline);
+        bw_wait_word(&group->control.inbox_bell, bell, deadline);
     }
 }
 
@@ -194,7 +196,7 @@ static void lose(struct bw_peer *peer, byway_status status)
     }
     if (status == BYWAY_ERR_NO_MEMORY) /* the peer is not to blame */
         bw_group_fail(group, status);
-    else if (peer->heard && !atomic_load(&peer->left) && !atomic_load(&group->leaving))
+    else if (peer->control.heard && !atomic_load(&peer->left) && !atomic_load(&group->leaving))
         bw_group_lose(peer, status);
     /* It may well be alive, and is told nothing once it counts as gone. */
     if (status != BYWAY_ERR_PEER && atomic_load(&group->has_failed))
@@ -208,7 +210,7 @@ static bool take_in(struct bw_peer *peer, const struct bw_message *message)
 {
     byway_group *group = peer->group;
     if (message->step == BW_STEP_NOTICE && message->bytes == sizeof(struct bw_notice)) {
-        peer->told = true;
+        peer->control.told = true;
         bw_group_fail_from(group, message->body);
     } else if (message->step == BW_STEP_FLOOD) {
         bw_flood_take(peer, message);
@@ -222,7 +224,7 @@ static bool take_in(struct bw_peer *peer, const struct bw_message *message)
     }
     if (message->step == BW_STEP_GOODBYE) {
         atomic_store(&peer->left, true);
-        bw_wake_word(&group->inbox_bell);
+        bw_wake_word(&group->control.inbox_bell);
         bw_ring(group->home);
     }
     return true;
@@ -232,9 +234,8 @@ void bw_control_read(struct bw_peer *peer)
 {
     struct bw_message *message;
     byway_status status;
-    while ((status = bw_wire_receive(&peer->wire, 0, &message)) == BYWAY_OK) {
-        peer->silent = 0;
-        peer->heard = true;
+    while ((status = bw_mux_receive(peer->control.channel, &message)) == BYWAY_OK) {
+        peer->control.heard = true;
         if (take_in(peer, message))
             bw_message_free(message);
         else

@@ -7,7 +7,7 @@
 /* A peer that has gone is no error here: the watchdog is the one to find and report that. */
 byway_status bw_control_send(struct bw_peer *peer, const struct bw_parcel *parcel);
 
-/* Sends only if that needs no more than a moment. False if it did not. */
+/* For a linked peer. It never waits: the message may be queued. False if it is lost. */
 bool bw_control_offer(struct bw_peer *peer, const struct bw_parcel *parcel);
 
 /* The peer's next message, or NULL. */

@@ -4,12 +4,11 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/eventfd.h>
+#include <unistd.h>
 
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/sized.h"
-#include "base/thread.h"
 #include "transport/bootstrap/id.h"
 #include "transport/bootstrap/interfaces.h"
 #include "transport/bootstrap/rendezvous.h"
@@ -38,8 +37,7 @@ byway_status byway_gpu_count(int *count)
 static byway_status allocate_peers(byway_group *group)
 {
     group->cards = calloc(group->ranks, sizeof *group->cards);
-    group->watchdog_fds = calloc(group->ranks + 2, sizeof *group->watchdog_fds);
-    if (!group->cards || !group->watchdog_fds)
+    if (!group->cards)
         return bw_fail_memory();
     group->peers = calloc(group->ranks, sizeof *group->peers);
     if (!group->peers)
@@ -48,8 +46,6 @@ static byway_status allocate_peers(byway_group *group)
         peer->group = group;
         peer->rank = (int)(peer - group->peers);
         peer->card = &group->cards[peer->rank];
-        peer->wire = BW_WIRE(-1);
-        pthread_mutex_init(&peer->send_lock, NULL);
         for (int role = 0; role < 2; role++)
             peer->ends[role] = (struct bw_end){.source = {group, BW_FROM_END},
                                                .peer = peer,
@@ -79,8 +75,8 @@ static byway_status open_gpu(byway_group *group, int gpu, int local_rank, void *
     group->cards[group->rank].gpu = group->device->id;
     bw_dispose_leftovers();
     byway_group **groups = bw_process_lock();
-    group->next = *groups;
-    group->listed = true;
+    group->teardown.next = *groups;
+    group->teardown.listed = true;
     *groups = group;
     bw_process_unlock();
     return BYWAY_OK;
@@ -89,14 +85,14 @@ static byway_status open_gpu(byway_group *group, int gpu, int local_rank, void *
 static byway_status open_door(byway_group *group)
 {
     struct bw_place *place = &group->cards[group->rank].place;
-    if ((group->watchdog_bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
-        return bw_fail_errno("cannot make an eventfd");
+    BW_TRY(bw_watchdog_retain(group));
     BW_TRY(bw_net_create(group));
     bw_place_make(place);
-    BW_TRY(bw_interfaces_offer(&group->config->interfaces, &group->access.loopback_only, place));
+    BW_TRY(bw_interfaces_offer(&group->config->interfaces, &group->control.access.loopback_only,
+                               place));
     return bw_door_open(
-        &(struct bw_door_options){&group->access, group->config, bw_links_greet, group}, place,
-        &group->door);
+        &(struct bw_door_options){&group->control.access, group->config, bw_links_greet, group},
+        place, &group->control.door);
 }
 
 /* All that this rank can get wrong alone. The others are told if it does. */
@@ -132,17 +128,10 @@ static void read_cards(byway_group *group)
     group->crowded = neighbours > CPU_COUNT(&cpus);
 }
 
-static byway_status start_thread(byway_group *group, void *(*run)(void *), const char *name)
-{
-    BW_TRY(bw_thread_start(&group->threads[group->thread_count], run, group, name));
-    group->thread_count++;
-    return BYWAY_OK;
-}
-
 static byway_status set_up(byway_group *group)
 {
     struct bw_device *device = group->device;
-    BW_TRY(start_thread(group, bw_watchdog, "byway-watchdog"));
+    bw_watchdog_start(group);
     BW_TRY(bw_progress_start(group));
     if (!device)
         return bw_connect(group);
@@ -161,13 +150,15 @@ static byway_status join(byway_group *group, const byway_group_options *options,
         return bw_fail_memory();
     BW_TRY(allocate_peers(group));
     byway_status status = prepare(group, options, venue, so_far);
-    BW_TRY(bw_rendezvous(
-        &(struct bw_agenda){venue, group->config, group->door, group->cards, bw_links_start, group},
-        status));
-    atomic_store(&group->has_met, true);
-    bw_door_release_file(group->door);
+    BW_TRY(bw_rendezvous(&(struct bw_agenda){venue, group->config, group->control.door,
+                                             group->cards, bw_links_start, group},
+                         status));
+    atomic_store(&group->control.has_met, true);
+    bw_door_release_file(group->control.door);
     read_cards(group);
     status = set_up(group);
+    close(group->home_fd); /* only set-up passes it to the peers */
+    group->home_fd = -1;
     if (status == BYWAY_OK)
         return BYWAY_OK;
     if (strncmp(byway_last_error(), "rank ", strlen("rank ")) != 0)
@@ -192,14 +183,12 @@ byway_status bw_group_make(const byway_group_options *options, struct bw_config 
         .gpu = BYWAY_GPU_NONE,
         .fork_count = bw_fork_count,
         .config = config,
-        .access = venue->access,
+        .control = {.access = venue->access, .inbox_lock = PTHREAD_MUTEX_INITIALIZER},
         .lineage.options = *options,
         .home_fd = -1,
-        .watchdog_bell = -1,
         .registry.source.group = made,
         .registry.lock = PTHREAD_MUTEX_INITIALIZER,
         .failure_lock = PTHREAD_MUTEX_INITIALIZER,
-        .inbox_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     made->lineage.options.policy_file = options->policy_file ? strdup(options->policy_file) : NULL;
     bw_notice_fill(&outcome, join(made, options, venue, &outcome));

@@ -76,10 +76,10 @@ static byway_status derive(byway_group *parent, const byway_group_options *optio
 {
     while (venue->former[venue->rank] != &parent->cards[parent->rank])
         venue->rank++;
-    venue->access = parent->access;
+    venue->access = parent->control.access;
     venue->board = BW_BOARD_PARENT;
     venue->place = venue->former[0]->place;
-    venue->door = venue->rank ? NULL : parent->door;
+    venue->door = venue->rank ? NULL : parent->control.door;
     venue->parent = parent;
     snprintf(venue->name, sizeof venue->name, "its address in the parent");
     struct bw_config *config;
@@ -88,9 +88,9 @@ static byway_status derive(byway_group *parent, const byway_group_options *optio
     if (so_far.status != BYWAY_OK) /* the others should hear of it */
         BW_TRY(bw_options_load(&parent->lineage.options, &config));
     venue->access.folder = config->socket_dir;
-    bw_door_hold_file(parent->door);
+    bw_door_hold_file(parent->control.door);
     byway_status status = bw_group_make(options, config, venue, bw_notice_raise(&so_far), group);
-    bw_door_release_file(parent->door);
+    bw_door_release_file(parent->control.door);
     return status;
 }
 
@@ -234,7 +234,7 @@ byway_status byway_group_grow_id(byway_group *group, byway_id *id)
         return bw_fail(BYWAY_ERR_ARGUMENT, "byway_group_grow_id: `id` is NULL");
     BW_TRY(bw_group_check(group));
     struct bw_invitation invitation = {.tag = grow_tag(group), .place = group->cards[0].place};
-    memcpy(invitation.secret, group->access.secret, sizeof invitation.secret);
+    memcpy(invitation.secret, group->control.access.secret, sizeof invitation.secret);
     bw_id_write(&invitation, id);
     return BYWAY_OK;
 }
@@ -245,5 +245,5 @@ void bw_derive_call_off(byway_group *group)
     if (post.failure.status == BYWAY_ERR_ABORTED)
         post.failure.status = BYWAY_ERR_PEER;
     if (!group->rank)
-        bw_door_post(group->door, &post);
+        bw_door_post(group->control.door, &post);
 }

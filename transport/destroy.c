@@ -1,13 +1,11 @@
 /*
  * A group with a GPU is taken apart in two stages, each when the process is quiet. First it closes
- * what it has mapped, and says so by shutting its sockets. Its own device memory, which the peers
+ * what it has mapped, and says so by shutting its links. Its own device memory, which the peers
  * have mapped, goes once they have all done the same, or died.
  */
 #include "transport/destroy.h"
 
 #include <stdlib.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 #include "transport/control.h"
 #include "transport/failure.h"
@@ -24,25 +22,20 @@
 #include "transport/relay/relay.h"
 #include "transport/staged/memory.h"
 #include "transport/wait.h"
+#include "transport/watchdog.h"
 
 /* Closing a socket can discard what it has yet to send, such as a goodbye or a notice. */
 #define LAST_WORDS (500 * BW_MS)
 
 static void stop_threads(byway_group *group)
 {
-    if (!group->thread_count)
-        return;
-    atomic_store(&group->stopping, true);
-    eventfd_write(group->watchdog_bell, 1);
+    bw_watchdog_stop(group);
     bw_progress_stop(group);
-    /* Neither makes a call that can block, beyond a wait that was just ended. */
-    while (group->thread_count)
-        pthread_join(group->threads[--group->thread_count], NULL);
 }
 
 static void free_group(byway_group *group)
 {
-    bw_door_close(group->door);
+    bw_door_close(group->control.door);
     bw_net_close(group);
     bw_relay_free(group);
     bw_net_free(group);
@@ -56,10 +49,8 @@ static void free_group(byway_group *group)
     bw_registry_free(group);
     if (group->device)
         group->device->ops->close(group->device);
-    if (group->watchdog_bell >= 0)
-        close(group->watchdog_bell);
+    bw_watchdog_release(group);
     bw_config_free(group->config);
-    free(group->watchdog_fds);
     free(group->peers);
     free((char *)group->lineage.options.policy_file);
     free(group->lineage.shrinks);
@@ -78,21 +69,20 @@ static void unmap_all(byway_group *group)
         for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++)
             if (end->own_stream)
                 device->ops->stream_destroy(device, end->own_stream);
-        if (peer->wire.fd >= 0)
-            shutdown(peer->wire.fd, SHUT_WR);
+        bw_mux_shut(peer->control.channel);
     }
     bw_flow_destroy_streams(group);
     bw_direct_release(group);
     if (group->stream)
         device->ops->stream_destroy(device, group->stream);
-    group->unmapped = true;
+    group->teardown.unmapped = true;
 }
 
 static bool peers_have_unmapped(const byway_group *group)
 {
+    bw_watchdog_read_now();
     BW_EACH_PEER (peer, group)
-        if (peer->lane && !bw_is_self(peer) &&
-            !bw_wait_fds(&(struct pollfd){.fd = peer->wire.fd, .events = POLLRDHUP}, 1, 0))
+        if (peer->lane && !bw_is_self(peer) && !bw_mux_has_ended(peer->control.channel))
             return false;
     return true;
 }
@@ -106,12 +96,12 @@ static bool is_finished_with(byway_group *group)
 static bool take_apart(byway_group *group)
 {
     struct bw_device *device = group->device;
-    if (!group->destroyed || (!group->unmapped && !is_finished_with(group)))
+    if (!group->teardown.destroyed || (!group->teardown.unmapped && !is_finished_with(group)))
         return false;
     stop_threads(group);
     if (device->ops->enter(device) != BYWAY_OK)
         return false;
-    if (!group->unmapped)
+    if (!group->teardown.unmapped)
         unmap_all(group);
     bool free_to_go = peers_have_unmapped(group);
     if (free_to_go && group->arena)
@@ -129,10 +119,10 @@ static void sweep(byway_group **groups)
         for (byway_group **link = groups; *link;) {
             byway_group *group = *link;
             if (take_apart(group)) {
-                *link = group->next;
+                *link = group->teardown.next;
                 free_group(group);
             } else {
-                link = &group->next;
+                link = &group->teardown.next;
             }
         }
     }
@@ -148,8 +138,7 @@ void bw_dispose_leftovers(void)
 static bool links_are_flushed(void *group)
 {
     BW_EACH_LINKED (peer, (byway_group *)group)
-        if (bw_is_present(peer) && !bw_socket_is_local(peer->wire.fd) &&
-            !bw_socket_is_flushed(peer->wire.fd))
+        if (bw_is_present(peer) && !bw_mux_is_flushed(peer->control.channel))
             return false;
     return true;
 }
@@ -157,8 +146,8 @@ static bool links_are_flushed(void *group)
 /* After this the rank gets no new link, so a goodbye reaches all who could miss it. */
 static void stop_connecting(byway_group *group)
 {
-    if (group->door)
-        bw_door_shut(group->door);
+    if (group->control.door)
+        bw_door_shut(group->control.door);
     bw_net_stop(group);
 }
 
@@ -169,19 +158,19 @@ void bw_group_dispose(byway_group *group)
     stop_connecting(group);
     bw_net_close(group);
     /* Without a watchdog it has mapped nothing, and only this tells the peers that it has gone. */
-    if (!group->thread_count)
+    if (!group->watchdog.watched)
         BW_EACH_LINKED (peer, group)
-            shutdown(peer->wire.fd, SHUT_WR);
+            bw_mux_shut(peer->control.channel);
     /* Until the streams have drained, the watchdog must go on releasing their flags. */
     if (bw_gpu_is_idle(group) && (!group->device || is_finished_with(group)))
         stop_threads(group);
     bw_wait_until(links_are_flushed, group, bw_after(LAST_WORDS));
-    if (!group->listed) {
+    if (!group->teardown.listed) {
         free_group(group);
         return;
     }
     byway_group **groups = bw_process_lock();
-    group->destroyed = true;
+    group->teardown.destroyed = true;
     sweep(groups);
     bw_process_unlock();
 }
@@ -212,7 +201,7 @@ static byway_status await_quiet(byway_group *group)
                 "deadline: they must not be used again",
                 group->rank);
     }
-    atomic_store(&group->gave_up, status != BYWAY_OK);
+    atomic_store(&group->teardown.gave_up, status != BYWAY_OK);
     return status;
 }
 
@@ -226,8 +215,8 @@ byway_status byway_group_abort(byway_group *group)
     BW_TRY(bw_group_usable(group));
     bw_hold_suspend(group);
     if (!bw_failed(group) && !bw_is_quiet(group)) {
-        atomic_store(&group->abort_due, true);
-        eventfd_write(group->watchdog_bell, 1);
+        atomic_store(&group->watchdog.abort_due, true);
+        bw_watchdog_wake(group);
         bw_wait_until(has_failed, group, bw_after(BW_SECOND));
     }
     bw_group_fail(group, bw_fail(BYWAY_ERR_ABORTED, "rank %d aborted the group", group->rank));
@@ -296,7 +285,7 @@ byway_status byway_group_destroy(byway_group *group)
     bw_hold_suspend(group); /* for good */
     bw_notice_fill(&outcome, drain(group));
     bw_hold_note_ending(group);
-    if (!atomic_load(&group->gave_up))
+    if (!atomic_load(&group->teardown.gave_up))
         await_quiet(group);
     bw_live_remove(group); /* or another thread's exit() could use what goes next */
     if (tenant)

@@ -2,12 +2,12 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <sys/eventfd.h>
 
 #include "base/log.h"
 #include "base/text.h"
 #include "transport/hold.h"
 #include "transport/relay/relay.h"
+#include "transport/watchdog.h"
 
 const char *bw_describe(const struct bw_end *end, uint64_t number, char text[BW_DESCRIPTION])
 {
@@ -134,9 +134,9 @@ static void spread(byway_group *group)
         if (home)
             bw_ring(home);
     }
-    bw_wake_word(&group->inbox_bell);
+    bw_wake_word(&group->control.inbox_bell);
     bw_wake_word(&group->progress_bell);
-    eventfd_write(group->watchdog_bell, 1);
+    bw_watchdog_wake(group);
 }
 
 static void fail_once(byway_group *group, const struct bw_notice *notice, bool found_here)

@@ -29,7 +29,7 @@ void bw_ring_mend(byway_group *group)
         struct bw_peer *next = &group->peers[(group->rank + step) % group->ranks];
         if (!bw_is_present(next))
             continue;
-        if (!atomic_load(&next->linked))
+        if (!atomic_load(&next->control.linked))
             bw_dialler_want(next, BW_FOR_CONTROL);
         return;
     }
@@ -40,7 +40,7 @@ void bw_control_flood(byway_group *group, const struct bw_parcel *parcel)
     struct letter letter;
     size_t bytes = bw_min(parcel->bytes, sizeof letter.body);
     letter.envelope =
-        (struct envelope){group->rank, parcel->step, ++group->peers[group->rank].floods};
+        (struct envelope){group->rank, parcel->step, ++group->peers[group->rank].control.floods};
     if (bytes)
         memcpy(letter.body, parcel->body, bytes);
     spread(group, NULL,
@@ -52,9 +52,9 @@ void bw_flood_take(struct bw_peer *from, const struct bw_message *message)
     byway_group *group = from->group;
     const struct envelope *envelope = message->body;
     if (message->bytes < sizeof *envelope || envelope->origin >= (uint32_t)group->ranks ||
-        envelope->serial <= group->peers[envelope->origin].floods)
+        envelope->serial <= group->peers[envelope->origin].control.floods)
         return;
-    group->peers[envelope->origin].floods = envelope->serial;
+    group->peers[envelope->origin].control.floods = envelope->serial;
     spread(group, from, &(struct bw_parcel){BW_STEP_FLOOD, message->body, message->bytes});
     if (atomic_load(&group->open))
         group->hear(group, (int)envelope->origin,

@@ -16,8 +16,10 @@
 
 #include "base/lock.h"
 #include "transport/bootstrap/card.h"
-#include "transport/bootstrap/door.h"
+#include "transport/control_state.h"
+#include "transport/destroy_state.h"
 #include "transport/end.h"
+#include "transport/watchdog_state.h"
 
 /* Shared memory that belongs to one rank, and that all its peers map. */
 struct bw_home {
@@ -44,12 +46,6 @@ struct bw_pair {
     struct bw_pair *earlier; /* before a later trial of a network; kept for its strings */
 };
 
-/* Messages that the watchdog has read; under the group's `inbox_lock`. */
-struct bw_mailbag {
-    struct bw_message *first;
-    struct bw_message *last;
-};
-
 struct bw_peer {
     byway_group *group;
     int rank;
@@ -66,23 +62,11 @@ struct bw_peer {
     _Atomic byway_path chosen;    /* a failover can change it; it orders nothing */
     const struct bw_path_ops *path;
 
-    /* The control link, which not every pair has. Only the watchdog receives. */
-    atomic_bool linked; /* releases `wire` */
-    struct bw_peer *next_linked;
-    struct bw_wire wire;
-    pthread_mutex_t send_lock;
-    struct bw_mailbag inbox;
-    struct bw_mailbag rows; /* for bw_control_gather() */
-    atomic_bool left;       /* it said goodbye, after all that it wrote to the channels */
-    atomic_bool gone;       /* its socket has closed, or its door has */
-    uint64_t collectives;   /* that it had begun when it left; `left` releases this */
-
-    /* The watchdog's. */
-    bw_time silent;
-    bool heard; /* it knows of the link, and so would say goodbye on it */
-    bool told;  /* of the group's failure */
-    uint64_t floods;
-    uint64_t posted[2]; /* by its role, as a remote peer last said */
+    struct bw_control_peer control;
+    atomic_bool left;     /* it said goodbye, after all that it wrote to the channels */
+    atomic_bool gone;     /* its socket has closed, or its door has */
+    uint64_t collectives; /* that it had begun when it left; `left` releases this */
+    uint64_t posted[2];   /* by its role, as a remote peer last said; the watchdog's */
 
     /* For `p2p` and `ipc`. */
     uint64_t lane;               /* this rank's device memory for the pair */
@@ -143,9 +127,9 @@ struct byway_group {
     int island_size;
     int slots;
 
-    struct bw_access access;
-    struct bw_door *door;
-    struct bw_peer *_Atomic linked; /* as `attached`, for those with a control link */
+    struct bw_control control;
+    struct bw_watchdog watchdog;
+    struct bw_teardown teardown;
     struct bw_net *net;
     atomic_bool tend_due; /* see bw_net_tend(); orders nothing */
     struct bw_lineage lineage;
@@ -187,33 +171,16 @@ struct byway_group {
     struct bw_notice failure; /* constant once `has_failed` is set, which releases it */
     bw_time drain_at;         /* likewise; see BW_DRAIN_DELAY_NS */
     atomic_bool has_failed;
-    atomic_bool abort_due; /* the watchdog is to abort, and say whom the rank was waiting for */
 
     /* See hold.h. */
     _Atomic enum bw_awareness awareness;
     atomic_uint ending;     /* calls of abort, destroy and shrink during which nothing is held */
     byway_group *next_live; /* see live.h */
 
-    pthread_mutex_t inbox_lock;
-    _Atomic uint32_t inbox_bell;
-
-    atomic_bool has_met;  /* the rendezvous is over; orders nothing */
-    atomic_bool formed;   /* and so is the rest of set-up; orders nothing */
-    atomic_bool open;     /* the channels are ready; releases them to the watchdog */
-    atomic_bool leaving;  /* after its goodbye, its peers owe it nothing; orders nothing */
-    atomic_bool stopping; /* the two threads are to end */
-    atomic_bool gave_up;  /* it has already failed to go quiet in time */
+    atomic_bool formed;  /* all of set-up is over; orders nothing */
+    atomic_bool open;    /* the channels are ready; releases them to the watchdog */
+    atomic_bool leaving; /* after its goodbye, its peers owe it nothing; orders nothing */
     _Atomic uint32_t progress_bell;
-    int watchdog_bell; /* an eventfd */
-    struct pollfd *watchdog_fds;
-    pthread_t threads[2];
-    unsigned thread_count;
-
-    /* Under the process's lock. */
-    byway_group *next;
-    bool listed;
-    bool destroyed;
-    bool unmapped;
 };
 
 #define BW_EACH_PEER(peer, group)                                                            \
@@ -224,9 +191,9 @@ struct byway_group {
     for (struct bw_peer * (peer) = atomic_load(&(group)->attached); (peer); \
          (peer) = (peer)->next_attached)
 
-#define BW_EACH_LINKED(peer, group)                                       \
-    for (struct bw_peer * (peer) = atomic_load(&(group)->linked); (peer); \
-         (peer) = (peer)->next_linked)
+#define BW_EACH_LINKED(peer, group)                                               \
+    for (struct bw_peer * (peer) = atomic_load(&(group)->control.linked); (peer); \
+         (peer) = (peer)->control.next_linked)
 
 /* For one thread at a time. */
 static inline void bw_note_attached(struct bw_peer *peer)

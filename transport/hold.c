@@ -1,7 +1,6 @@
 #include "transport/hold.h"
 
 #include <string.h>
-#include <sys/eventfd.h>
 #include <sysexits.h>
 #include <unistd.h>
 
@@ -9,6 +8,7 @@
 #include "transport/failure.h"
 #include "transport/live.h"
 #include "transport/relay/relay.h"
+#include "transport/watchdog.h"
 
 /* The least deadline for a program that has been told, or whose peer left in good order. */
 #define EXTENDED (600 * BW_SECOND)
@@ -75,7 +75,7 @@ static void raise_awareness(byway_group *group, enum bw_awareness awareness)
     while (seen < awareness && !atomic_compare_exchange_weak(&group->awareness, &seen, awareness))
         ;
     if (seen < awareness)
-        eventfd_write(group->watchdog_bell, 1);
+        bw_watchdog_wake(group);
 }
 
 static const unsigned char *lost_process(const byway_group *group)

@@ -1,25 +1,27 @@
 #include "transport/links.h"
 
-#include <sys/eventfd.h>
-
 #include "transport/bootstrap/rendezvous.h"
 #include "transport/net/dialler.h"
+#include "transport/watchdog.h"
 
-/* Takes the wire, unless the pair has a link. The door's thread and one other may both be here. */
-static void install(struct bw_peer *peer, struct bw_wire *wire, bool answered)
+/* False if the pair has a link already. The doors' thread and one other may both be here. */
+static bool install(struct bw_peer *peer, struct bw_mux_channel *channel, bool answered)
 {
     byway_group *group = peer->group;
-    pthread_mutex_lock(&group->inbox_lock);
-    if (!atomic_load(&peer->linked)) {
-        peer->wire = *wire;
-        peer->heard = answered;
-        *wire = BW_WIRE(-1);
-        peer->next_linked = atomic_load(&group->linked);
-        atomic_store(&peer->linked, true);
-        atomic_store(&group->linked, peer);
+    pthread_mutex_lock(&group->control.inbox_lock);
+    bool is_first = !atomic_load(&peer->control.linked);
+    if (is_first) {
+        peer->control.channel = channel;
+        peer->control.heard = answered;
+        peer->control.next_linked = atomic_load(&group->control.linked);
+        atomic_store(&peer->control.linked, true);
+        atomic_store(&group->control.linked, peer);
     }
-    pthread_mutex_unlock(&group->inbox_lock);
-    eventfd_write(group->watchdog_bell, 1);
+    pthread_mutex_unlock(&group->control.inbox_lock);
+    if (!is_first)
+        bw_mux_close(channel);
+    bw_watchdog_wake(group);
+    return is_first;
 }
 
 void bw_links_greet(void *owner, const struct bw_message *message, struct bw_wire *wire)
@@ -35,28 +37,37 @@ void bw_links_greet(void *owner, const struct bw_message *message, struct bw_wir
         bw_dialler_greet(peer, &hello, wire);
         return;
     }
-    /* The link is in place before the caller hears so, and the answer is the first thing on it. */
-    pthread_mutex_lock(&peer->send_lock);
-    install(peer, wire, !atomic_load(&group->has_met));
-    if (wire->fd < 0)
-        bw_wire_send(&peer->wire, BW_SIGNAL(ANSWER), 0);
-    pthread_mutex_unlock(&peer->send_lock);
+    /* The link is in place before the caller hears so. */
+    struct bw_mux_channel *channel = bw_mux_accept(&hello.offer, wire, &group->watchdog.news);
+    if (channel && install(peer, channel, !atomic_load(&group->control.has_met)))
+        bw_mux_answer(channel, wire);
+}
+
+static byway_status dial_door(const struct bw_peer *peer, unsigned ways,
+                              const struct bw_limit *limit, struct bw_wire *wire)
+{
+    *wire = BW_WIRE(-1);
+    return bw_dial(&peer->group->control.access, &peer->card->place, ways, limit, &wire->fd);
+}
+
+static byway_status say_hello(const struct bw_peer *peer, struct bw_hello hello,
+                              const struct bw_limit *limit, struct bw_wire *wire, void *answer,
+                              size_t bytes)
+{
+    struct bw_message *message;
+    hello.rank = peer->group->rank;
+    BW_TRY(bw_wire_send(wire, &BW_PARCEL(HELLO, &hello), limit->deadline));
+    BW_TRY(bw_hear(wire, limit, &message));
+    byway_status status = bw_message_open(message, BW_STEP_ANSWER, answer, bytes);
+    bw_message_free(message);
+    return status;
 }
 
 byway_status bw_links_call(struct bw_peer *peer, struct bw_hello hello, unsigned ways,
                            const struct bw_limit *limit, struct bw_wire *wire)
 {
-    struct bw_message *answer;
-    hello.rank = peer->group->rank;
-    *wire = BW_WIRE(-1);
-    BW_TRY(bw_dial(&peer->group->access, &peer->card->place, ways, limit, &wire->fd));
-    byway_status status = bw_wire_send(wire, &BW_PARCEL(HELLO, &hello), limit->deadline);
-    if (status == BYWAY_OK)
-        status = bw_hear(wire, limit, &answer);
-    if (status == BYWAY_OK) {
-        status = bw_message_open(answer, BW_STEP_ANSWER, NULL, 0);
-        bw_message_free(answer);
-    }
+    BW_TRY(dial_door(peer, ways, limit, wire));
+    byway_status status = say_hello(peer, hello, limit, wire, NULL, 0);
     if (status != BYWAY_OK)
         bw_wire_close(wire);
     return status;
@@ -64,11 +75,23 @@ byway_status bw_links_call(struct bw_peer *peer, struct bw_hello hello, unsigned
 
 byway_status bw_links_dial(struct bw_peer *peer, unsigned ways, const struct bw_limit *limit)
 {
+    byway_group *group = peer->group;
     struct bw_wire wire;
-    BW_TRY(bw_links_call(peer, (struct bw_hello){.purpose = BW_FOR_CONTROL}, ways, limit, &wire));
-    install(peer, &wire, true);
+    struct bw_hello hello = {.purpose = BW_FOR_CONTROL};
+    uint64_t connection = 0;
+    BW_TRY(dial_door(peer, ways, limit, &wire));
+    uint64_t route = bw_mux_route(&group->cards[group->rank].place, &peer->card->place, wire.fd);
+    struct bw_mux_channel *channel = bw_mux_offer(route, &group->watchdog.news, &hello.offer);
+    byway_status status = say_hello(peer, hello, limit, &wire, &connection, sizeof connection);
+    if (status != BYWAY_OK || !channel || connection != hello.offer.connection) {
+        bw_mux_close(channel);
+        if (status == BYWAY_OK)
+            status = bw_mux_adopt(route, connection, &wire, &group->watchdog.news, &channel);
+    }
+    if (status == BYWAY_OK)
+        install(peer, channel, true);
     bw_wire_close(&wire);
-    return BYWAY_OK;
+    return status;
 }
 
 static bool is_needed(const struct bw_peer *lower)

@@ -22,6 +22,7 @@ struct bw_hello {
     uint32_t purpose;
     uint32_t wanted; /* in a knock: a bit for each purpose */
     uint32_t tries_rdma;
+    struct bw_mux_offer offer; /* for a control link */
 };
 
 /* For the group's door. */

@@ -13,8 +13,8 @@ library_sources += configure_file(output: 'layout.h',
 library_sources += files(
   'bootstrap/acceptor.c', 'bootstrap/card.c', 'bootstrap/dial.c', 'bootstrap/door.c', 'bootstrap/guest.c',
   'bootstrap/handshake.c', 'bootstrap/host.c', 'bootstrap/id.c', 'bootstrap/interfaces.c',
-  'bootstrap/listeners.c', 'bootstrap/place.c', 'bootstrap/rendezvous.c', 'bootstrap/socket.c',
-  'bootstrap/venue.c', 'bootstrap/wire.c',
+  'bootstrap/listeners.c', 'bootstrap/mux.c', 'bootstrap/place.c', 'bootstrap/rendezvous.c',
+  'bootstrap/socket.c', 'bootstrap/venue.c', 'bootstrap/wire.c',
   'net/attach.c', 'net/choice.c', 'net/dialler.c', 'net/direct.c', 'net/flow.c', 'net/net.c',
   'net/regions.c',
   'create_all.c', 'derive.c', 'flood.c', 'links.c', 'pair.c',
@@ -30,5 +30,5 @@ library_sources += files(
   'connect.c', 'control.c', 'create.c', 'destroy.c', 'exit.c', 'failure.c', 'hold.c',
   'idle.c', 'monitor/transfers.c', 'live.c', 'method.c', 'post.c',
   'progress.c', 'query.c', 'queue.c', 'quiet.c', 'schedule.c',
-  'wait.c', 'watchdog.c',
+  'wait.c', 'watch.c', 'watchdog.c',
 )

@@ -60,7 +60,7 @@ bool bw_process_pause(void)
     while (shut < GATES && !pthread_rwlock_trywrlock(&gates[shut].lock))
         shut++;
     bool idle = shut == GATES && !atomic_load(&wedged);
-    for (const byway_group *group = groups; group && idle; group = group->next)
+    for (const byway_group *group = groups; group && idle; group = group->teardown.next)
         idle = bw_gpu_is_idle(group) && !bw_hold_is_set(group);
     if (!idle)
         open_gates(shut);

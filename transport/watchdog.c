@@ -1,146 +1,178 @@
 #include "transport/watchdog.h"
 
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
-#include "base/log.h"
-#include "transport/control.h"
-#include "transport/derive.h"
-#include "transport/failure.h"
-#include "transport/flood.h"
-#include "transport/hold.h"
-#include "transport/monitor/transfers.h"
-#include "transport/net/net.h"
-#include "transport/quiet.h"
-#include "transport/relay/relay.h"
+#include "base/stderr.h"
+#include "base/thread.h"
+#include "transport/watch.h"
 
-#define TICK (200 * BW_MS)
+#define IDLE (60 * BW_SECOND)
 
-static void watch_peer(struct bw_peer *peer, bw_time elapsed)
+/* Held while the thread starts or ends. The descriptors are constant while it has users. */
+static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER;
+static unsigned users;
+static uint64_t serials;
+static pthread_t thread;
+static atomic_bool stopping;
+static int bell;        /* an eventfd */
+static int armed;       /* an epoll; see bw_watchdog_arm() */
+static int connections; /* see bw_mux_start() */
+
+/* The thread holds it for each round, so that a group cannot go in the middle of its step. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static byway_group *groups;
+
+/* A forked child lacks the thread. */
+static void start_afresh(void)
 {
-    byway_group *group = peer->group;
-    if (bw_is_present(peer) && !atomic_load(&group->leaving))
-        peer->silent += elapsed;
-    if (peer->silent >= group->config->timeouts.peer)
-        bw_group_lose(peer, bw_fail(BYWAY_ERR_PEER,
-                                    "rank %d on %s is stopped or frozen%s: rank %d has heard "
-                                    "nothing from it for %.1f s, the `peer` deadline",
-                                    peer->rank, peer->card->host,
-                                    bw_socket_is_local(peer->wire.fd) ? "" : ", or cut off",
-                                    group->rank, bw_seconds(peer->silent)));
+    users_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    users = 0;
+    groups = NULL;
 }
 
-static void watch_all(byway_group *group, bw_time elapsed)
+__attribute__((constructor)) static void watch_forks(void)
 {
-    BW_EACH_LINKED (peer, group)
-        watch_peer(peer, elapsed);
-    if (!atomic_load(&group->open))
+    pthread_atfork(NULL, NULL, start_afresh);
+}
+
+/* An event carries a serial number, since its group may have gone. */
+static void ring_armed(void)
+{
+    struct epoll_event events[64];
+    int count = epoll_wait(armed, events, BW_COUNT(events), 0);
+    for (const byway_group *group = groups; group; group = group->watchdog.next)
+        for (int i = 0; i < count; i++)
+            if (events[i].data.u64 == group->watchdog.serial)
+                bw_ring(group->home);
+}
+
+static bw_time step_all(void)
+{
+    bw_time now = bw_now();
+    bw_time next = now + IDLE;
+    for (byway_group *group = groups; group; group = group->watchdog.next) {
+        struct bw_watchdog *state = &group->watchdog;
+        if (atomic_exchange(&state->news, false) || now >= state->due)
+            state->due = bw_watch_step(group);
+        next = bw_earlier(next, state->due);
+    }
+    return next;
+}
+
+static void *keep_watch(void *unused)
+{
+    bw_stderr_never_wait();
+    for (bw_time next = 0; !atomic_load(&stopping);) {
+        struct pollfd fds[3] = {{bell, POLLIN}, {connections, POLLIN}, {armed, POLLIN}};
+        bw_wait_fds(fds, BW_COUNT(fds), next);
+        if (fds[0].revents)
+            eventfd_read(bell, &(eventfd_t){0});
+        if (fds[1].revents)
+            bw_mux_progress();
+        pthread_mutex_lock(&lock);
+        if (fds[2].revents)
+            ring_armed();
+        next = step_all();
+        pthread_mutex_unlock(&lock);
+    }
+    return unused;
+}
+
+static void close_descriptors(void)
+{
+    if (bell >= 0)
+        close(bell);
+    if (armed >= 0)
+        close(armed);
+    bw_mux_stop();
+}
+
+static byway_status start_thread(void)
+{
+    bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    armed = epoll_create1(EPOLL_CLOEXEC);
+    atomic_store(&stopping, false);
+    byway_status status = bell < 0 || armed < 0
+                              ? bw_fail_errno("cannot make an eventfd or an epoll")
+                              : bw_mux_start(&connections);
+    if (status == BYWAY_OK)
+        status = bw_thread_start(&thread, keep_watch, NULL, "byway-watchdog");
+    if (status != BYWAY_OK)
+        close_descriptors();
+    return status;
+}
+
+byway_status bw_watchdog_retain(byway_group *group)
+{
+    pthread_mutex_lock(&users_lock);
+    byway_status status = users ? BYWAY_OK : start_thread();
+    if (status == BYWAY_OK) {
+        users++;
+        group->watchdog.serial = ++serials;
+    }
+    pthread_mutex_unlock(&users_lock);
+    return status;
+}
+
+void bw_watchdog_release(byway_group *group)
+{
+    if (!group->watchdog.serial)
         return;
-    bw_transfers_watch(group, elapsed);
-    bw_net_watch(group);
-    bw_ring_mend(group);
-}
-
-static void send_heartbeats(byway_group *group)
-{
-    BW_EACH_LINKED (peer, group) {
-        struct bw_tally tally = {0};
-        if (atomic_load(&group->open))
-            bw_tally_fill(peer, &tally);
-        if (bw_is_present(peer))
-            bw_control_offer(peer, &BW_PARCEL(HEARTBEAT, &tally));
+    pthread_mutex_lock(&users_lock);
+    if (!--users) {
+        atomic_store(&stopping, true);
+        eventfd_write(bell, 1);
+        pthread_join(thread, NULL);
+        close_descriptors();
     }
+    pthread_mutex_unlock(&users_lock);
 }
 
-/* Every rank that learns of a failure does this, and so it floods the group. */
-static void tell_of_failure(byway_group *group)
+void bw_watchdog_start(byway_group *group)
 {
-    BW_EACH_LINKED (peer, group)
-        if (bw_is_present(peer) && !peer->told)
-            peer->told = bw_control_offer(peer, &BW_PARCEL(NOTICE, &group->failure));
+    group->watchdog.watched = true;
+    pthread_mutex_lock(&lock);
+    bw_watch_begin(group);
+    group->watchdog.next = groups;
+    groups = group;
+    pthread_mutex_unlock(&lock);
+    bw_watchdog_wake(group);
 }
 
-static void listen_until(byway_group *group, struct pollfd *fds, bw_time deadline)
+void bw_watchdog_stop(byway_group *group)
 {
-    struct bw_peer *first = atomic_load(&group->linked);
-    size_t count = 0;
-    fds[count++] = (struct pollfd){group->watchdog_bell, POLLIN};
-    fds[count++] = (struct pollfd){bw_net_news(group), POLLIN};
-    for (struct bw_peer *peer = first; peer; peer = peer->next_linked)
-        fds[count++] = (struct pollfd){atomic_load(&peer->gone) ? -1 : peer->wire.fd, POLLIN};
-    bw_wait_fds(fds, count, deadline);
-    if ((fds++)->revents)
-        eventfd_read(group->watchdog_bell, &(eventfd_t){0});
-    if ((fds++)->revents)
-        bw_net_take_news(group);
-    for (struct bw_peer *peer = first; peer; peer = peer->next_linked)
-        if ((fds++)->revents)
-            bw_control_read(peer);
+    if (!group->watchdog.watched)
+        return;
+    group->watchdog.watched = false;
+    pthread_mutex_lock(&lock);
+    byway_group **link = &groups;
+    while (*link != group)
+        link = &(*link)->watchdog.next;
+    *link = group->watchdog.next;
+    pthread_mutex_unlock(&lock);
+    bw_watch_end(group);
+    bw_stderr_catch_up(); /* the program may go on to _exit() */
 }
 
-/* A framework's own timeout ends in an abort, and then this is the only account of the hang. */
-static void abort_with_account(byway_group *group, struct pollfd *fds)
+void bw_watchdog_wake(byway_group *group)
 {
-    char waits[BW_ERROR_MAX] = "";
-    if (bw_relay_call_roll(group)) {
-        for (bw_time start = bw_now(); !bw_relay_roll_is_over(group, bw_now() - start);)
-            listen_until(group, fds, bw_after(BW_MS));
-        bw_relay_describe_wait(group, waits, sizeof waits);
-    }
-    bw_transfers_describe_wait(group, waits, sizeof waits);
-    bw_error_set("rank %d aborted the group%s%s", group->rank, *waits ? ":" : "", waits);
-    if (bw_group_fail(group, BYWAY_ERR_ABORTED) == BYWAY_ERR_ABORTED && *waits)
-        bw_log(BW_LOG_WARN, "%s", byway_last_error());
+    atomic_store(&group->watchdog.news, true);
+    eventfd_write(bell, 1);
 }
 
-static void keep_watch(byway_group *group, struct pollfd *fds)
+void bw_watchdog_read_now(void)
 {
-    bw_time beat = INT64_MAX;
-    BW_EACH_PEER (peer, group)
-        beat = bw_earlier(beat, peer->card->patience / 8);
-    bw_time tick = bw_earlier(TICK, beat > BW_MS ? beat : BW_MS);
-    bw_time last_tick = bw_now();
-    bw_time last_beat = 0;
-    while (!atomic_load(&group->stopping) && bw_group_check(group) == BYWAY_OK) {
-        listen_until(group, fds, last_tick + tick);
-        if (atomic_load(&group->abort_due))
-            abort_with_account(group, fds);
-        bw_time now = bw_now();
-        if (now < last_tick + tick)
-            continue;
-        /* Time for which this process was itself stopped is not held against the others. */
-        bw_time elapsed = bw_earlier(now - last_tick, 2 * tick);
-        last_tick = now;
-        if (now - last_beat >= beat) {
-            send_heartbeats(group);
-            last_beat = now;
-        }
-        watch_all(group, elapsed);
-        bw_relay_watch(group, elapsed);
-    }
+    bw_mux_progress();
+    eventfd_write(bell, 1);
 }
 
-void *bw_watchdog(void *argument)
+void bw_watchdog_arm(const byway_group *group, const struct pollfd *fd)
 {
-    byway_group *group = argument;
-    keep_watch(group, group->watchdog_fds);
-    if (bw_group_check(group) == BYWAY_OK)
-        return NULL;
-    tell_of_failure(group);
-    bw_derive_call_off(group);
-    if (group->failure.status == BYWAY_ERR_TIMEOUT)
-        bw_relay_print_recorder(group);
-    bw_time failed_at = bw_now();
-    bw_time held_for = 0;
-    for (bw_time last = failed_at; !atomic_load(&group->stopping);) {
-        bw_time now = bw_now();
-        bool drains = bw_may_drain(group);
-        bw_drain_streams(group);
-        bw_hold_watch(group, &held_for, bw_earlier(now - last, 2 * TICK));
-        last = now;
-        bw_time pause = bw_earlier(BW_MS / 4 + (now - failed_at) / 64, TICK / 16);
-        listen_until(group, group->watchdog_fds,
-                     !drains ? group->drain_at : bw_after(bw_gpu_is_idle(group) ? TICK : pause));
-        tell_of_failure(group);
-    }
-    return NULL;
+    struct epoll_event event = {EPOLLONESHOT | (uint32_t)fd->events,
+                                {.u64 = group->watchdog.serial}};
+    if (epoll_ctl(armed, EPOLL_CTL_MOD, fd->fd, &event))
+        epoll_ctl(armed, EPOLL_CTL_ADD, fd->fd, &event);
 }

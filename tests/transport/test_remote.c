@@ -79,7 +79,7 @@ static void a_loss_reaches_ranks_without_a_link_to_it(void **state)
 
 static bool has_link_to_5(void *group)
 {
-    return atomic_load(&((byway_group *)group)->peers[5].linked);
+    return atomic_load(&((byway_group *)group)->peers[5].control.linked);
 }
 
 static void leave_but_for_two(struct rank *rank)

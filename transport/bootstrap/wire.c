@@ -46,34 +46,40 @@ static void attach_fds(struct msghdr *packet, union fd_space *space, const struc
     memcpy(space->bytes + CMSG_LEN(0), parcel->fds, bytes);
 }
 
-byway_status bw_wire_send(struct bw_wire *wire, const struct bw_parcel *parcel, bw_time deadline)
+byway_status bw_wire_push(struct bw_wire *wire, const struct bw_parcel *parcel, uint32_t channel,
+                          size_t *written)
 {
-    struct bw_wire_header header = {parcel->step, wire->sent, (uint32_t)parcel->bytes};
-    struct iovec parts[2] = {{&header, sizeof header}, {(void *)parcel->body, parcel->bytes}};
-    struct msghdr packet = {.msg_iov = parts, .msg_iovlen = 2};
-    union fd_space space;
-    if (parcel->fd_count)
-        attach_fds(&packet, &space, parcel);
-    while (parts[0].iov_len || parts[1].iov_len) {
+    struct bw_wire_header header = {parcel->step, channel, wire->sent, (uint32_t)parcel->bytes};
+    while (*written < sizeof header + parcel->bytes) {
+        size_t of_header = bw_min(*written, sizeof header);
+        size_t of_body = *written - of_header;
+        struct iovec parts[2] = {
+            {(char *)&header + of_header, sizeof header - of_header},
+            {(void *)((uintptr_t)parcel->body + of_body), parcel->bytes - of_body}};
+        struct msghdr packet = {.msg_iov = parts, .msg_iovlen = 2};
+        union fd_space space;
+        if (parcel->fd_count && !*written)
+            attach_fds(&packet, &space, parcel);
         ssize_t sent = sendmsg(wire->fd, &packet, MSG_NOSIGNAL | MSG_DONTWAIT);
-        if (sent < 0) {
-            byway_status status = await_retry(wire->fd, POLLOUT, deadline);
-            if (status == BYWAY_OK)
-                continue;
-            if (parts[0].iov_len < sizeof header) /* half a message: nothing can follow it */
-                shutdown(wire->fd, SHUT_WR);
-            return status;
-        }
-        packet.msg_control = NULL;
-        packet.msg_controllen = 0;
-        for (int i = 0; i < 2 && sent; i++) {
-            size_t taken = bw_min(parts[i].iov_len, sent);
-            parts[i] = (struct iovec){(char *)parts[i].iov_base + taken, parts[i].iov_len - taken};
-            sent -= (ssize_t)taken;
-        }
+        if (sent < 0)
+            return await_retry(wire->fd, POLLOUT, 0);
+        *written += sent;
     }
     wire->sent++;
     return BYWAY_OK;
+}
+
+byway_status bw_wire_send(struct bw_wire *wire, const struct bw_parcel *parcel, bw_time deadline)
+{
+    size_t written = 0;
+    byway_status status;
+    do
+        status = bw_wire_push(wire, parcel, 0, &written);
+    while (status == BYWAY_ERR_TIMEOUT && deadline &&
+           bw_wait_fds(&(struct pollfd){.fd = wire->fd, .events = POLLOUT}, 1, deadline));
+    if (status != BYWAY_OK && written) /* half a message: nothing can follow it */
+        shutdown(wire->fd, SHUT_WR);
+    return status;
 }
 
 static void keep_fds(struct msghdr *packet, struct bw_message *message)
@@ -136,6 +142,7 @@ byway_status bw_wire_receive(struct bw_wire *wire, bw_time deadline, struct bw_m
         return bw_fail_memory();
     BW_TRY(fill(wire, partial->body, sizeof *header, header->bytes, deadline));
     partial->step = header->step;
+    partial->channel = header->channel;
     partial->bytes = header->bytes;
     wire->partial = NULL;
     wire->got = 0;

@@ -37,7 +37,8 @@
     X(WITHDRAW)     \
     X(RECEIPT)      \
     X(CALL)         \
-    X(ABSENT)
+    X(ABSENT)       \
+    X(CLOSE)
 
 #define BW_STEP_NAME(name) BW_STEP_##name,
 enum bw_step {
@@ -45,7 +46,8 @@ enum bw_step {
 };
 
 struct bw_wire_header {
-    uint32_t step;
+    uint32_t step : 8;
+    uint32_t channel : 24; /* see mux.h; 0 on a socket that is not shared */
     uint32_t sequence;
     uint32_t bytes;
 };
@@ -54,6 +56,7 @@ struct bw_wire_header {
 struct bw_message {
     struct bw_message *next; /* for whoever queues it */
     enum bw_step step;
+    uint32_t channel;
     size_t bytes;
     void *body;
     unsigned fd_count; /* fewer than were sent, if this process has run out */
@@ -96,6 +99,10 @@ struct bw_wire {
 
 /* These give BYWAY_ERR_PEER if the other end has gone, and BYWAY_ERR_TIMEOUT at the deadline. */
 byway_status bw_wire_send(struct bw_wire *wire, const struct bw_parcel *parcel, bw_time deadline);
+/* Writes what the socket takes now, from *written bytes into the message on, and adds that to it.
+ * After BYWAY_ERR_TIMEOUT, the same call goes on with the rest. */
+byway_status bw_wire_push(struct bw_wire *wire, const struct bw_parcel *parcel, uint32_t channel,
+                          size_t *written);
 /* A timeout loses nothing, so a deadline of 0 asks what has come without waiting. */
 byway_status bw_wire_receive(struct bw_wire *wire, bw_time deadline, struct bw_message **message);
 

@@ -1,7 +1,5 @@
 #include "transport/net/dialler.h"
 
-#include <sys/eventfd.h>
-
 #include "base/thread.h"
 #include "transport/failure.h"
 #include "transport/net/state.h"
@@ -13,13 +11,41 @@
 /* A peer may leave between a knock and its answer, and only another knock shows that. */
 #define KNOCK_AGAIN (500 * BW_MS)
 
+static void *keep_dialling(void *argument);
+
+/* With the dialler's lock. */
+static byway_status start_thread(byway_group *group)
+{
+    struct bw_dialler *dialler = &group->net->dialler;
+    pthread_t thread;
+    if (!dialler->started || dialler->running || atomic_load(&dialler->stopping))
+        return BYWAY_OK;
+    BW_TRY(bw_thread_start(&thread, keep_dialling, group, "byway-dialler"));
+    pthread_detach(thread);
+    dialler->running = true;
+    return BYWAY_OK;
+}
+
+static void wake(const struct bw_peer *peer)
+{
+    byway_group *group = peer->group;
+    struct bw_dialler *dialler = &group->net->dialler;
+    pthread_mutex_lock(&dialler->lock);
+    bw_wake_word(&dialler->bell);
+    byway_status status = start_thread(group);
+    pthread_mutex_unlock(&dialler->lock);
+    if (status != BYWAY_OK)
+        bw_net_note_breakage(peer, bw_fail(status, "rank %d cannot connect to rank %d: %s",
+                                           group->rank, peer->rank, byway_last_error()));
+}
+
 static void want(struct bw_peer *peer, unsigned purposes)
 {
     struct bw_remote *remote = bw_remote_of(peer);
     if ((atomic_load_explicit(&remote->wanted, memory_order_relaxed) & purposes) == purposes)
         return;
     atomic_fetch_or(&remote->wanted, purposes | CONTROL);
-    eventfd_write(peer->group->net->bell, 1);
+    wake(peer);
 }
 
 void bw_dialler_want(struct bw_peer *peer, enum bw_purpose purpose)
@@ -44,13 +70,13 @@ void bw_dialler_greet(struct bw_peer *peer, const struct bw_hello *hello, struct
     remote->lines[hello->purpose].tries_rdma = hello->tries_rdma;
     atomic_store(&remote->lines[hello->purpose].accepted, wire->fd + 1);
     wire->fd = -1;
-    eventfd_write(peer->group->net->bell, 1);
+    wake(peer);
 }
 
 static byway_status check_wanted(void *argument)
 {
     byway_group *group = argument;
-    if (atomic_load(&group->net->stopping) || bw_failed(group))
+    if (atomic_load(&group->net->dialler.stopping) || bw_failed(group))
         return bw_fail(BYWAY_ERR_ABORTED, "the group has ended");
     return BYWAY_OK;
 }
@@ -131,8 +157,8 @@ static unsigned missing_for(const struct bw_peer *peer)
     unsigned wanted = atomic_load(&remote->wanted);
     if (!wanted)
         return 0;
-    return wanted & ~atomic_load(&remote->begun) & ~(atomic_load(&peer->linked) ? CONTROL : 0) &
-           (peer->remote ? ~0U : CONTROL);
+    return wanted & ~atomic_load(&remote->begun) &
+           ~(atomic_load(&peer->control.linked) ? CONTROL : 0) & (peer->remote ? ~0U : CONTROL);
 }
 
 static byway_status connect_to(struct bw_peer *peer)
@@ -167,7 +193,7 @@ static void give_up(struct bw_peer *peer, byway_status status)
     byway_group *group = peer->group;
     struct bw_remote *remote = bw_remote_of(peer);
     if (status == BYWAY_ERR_PEER) {
-        if (!atomic_load(&peer->linked))
+        if (!atomic_load(&peer->control.linked))
             atomic_store(&peer->gone, true);
         atomic_store(&remote->wanted, 0);
         atomic_store(&remote->refused, true);
@@ -182,29 +208,56 @@ static void give_up(struct bw_peer *peer, byway_status status)
     bw_net_note_breakage(peer, status);
 }
 
+/* Gives whether a connection is still to come. */
+static bool connect_all(byway_group *group)
+{
+    bool pending = false;
+    BW_EACH_PEER (peer, group) {
+        if (check_wanted(group) != BYWAY_OK)
+            return false;
+        byway_status status = connect_to(peer);
+        if (status != BYWAY_OK)
+            give_up(peer, status);
+        pending |= missing_for(peer) != 0;
+    }
+    return pending;
+}
+
 static void *keep_dialling(void *argument)
 {
     byway_group *group = argument;
-    struct bw_net *net = group->net;
-    for (;;) {
-        bool pending = false;
-        eventfd_read(net->bell, &(eventfd_t){0});
-        BW_EACH_PEER (peer, group) {
-            if (check_wanted(group) != BYWAY_OK)
-                return NULL;
-            byway_status status = connect_to(peer);
-            if (status != BYWAY_OK)
-                give_up(peer, status);
-            pending |= missing_for(peer) != 0;
+    struct bw_dialler *dialler = &group->net->dialler;
+    for (bool running = true; running;) {
+        uint32_t bell = atomic_load(&dialler->bell);
+        if (connect_all(group)) {
+            bw_wait_word(&dialler->bell, bell, bw_after(KNOCK_AGAIN / 2));
+            continue;
         }
-        bw_wait_fds(&(struct pollfd){net->bell, POLLIN}, 1,
-                    bw_after(pending ? KNOCK_AGAIN / 2 : 60 * BW_SECOND));
+        pthread_mutex_lock(&dialler->lock);
+        running = dialler->running = atomic_load(&dialler->bell) != bell;
+        pthread_cond_broadcast(&dialler->ended);
+        pthread_mutex_unlock(&dialler->lock);
     }
+    return NULL;
 }
 
 byway_status bw_dialler_start(byway_group *group)
 {
-    BW_TRY(bw_thread_start(&group->net->dialler, keep_dialling, group, "byway-dialler"));
-    group->net->has_dialler = true;
-    return BYWAY_OK;
+    struct bw_dialler *dialler = &group->net->dialler;
+    pthread_mutex_lock(&dialler->lock);
+    dialler->started = true;
+    byway_status status = atomic_load(&dialler->bell) ? start_thread(group) : BYWAY_OK;
+    pthread_mutex_unlock(&dialler->lock);
+    return status;
+}
+
+void bw_dialler_stop(byway_group *group)
+{
+    struct bw_dialler *dialler = &group->net->dialler;
+    pthread_mutex_lock(&dialler->lock);
+    atomic_store(&dialler->stopping, true);
+    bw_wake_word(&dialler->bell);
+    while (dialler->running) /* each of its waits has a deadline */
+        pthread_cond_wait(&dialler->ended, &dialler->lock);
+    pthread_mutex_unlock(&dialler->lock);
 }

@@ -1,11 +1,30 @@
-/* The thread that makes a rank's links and conduits after set-up, so that no caller waits for that.
+/*
+ * Makes a rank's links and conduits after set-up, so that no caller waits for that. It has a thread
+ * only while a connection is being made. Groups do not share that thread: a dial blocks, and an
+ * `rdma` handshake needs both ranks' diallers at once, even if they are in one process.
  */
 #ifndef BW_TRANSPORT_NET_DIALLER_H
 #define BW_TRANSPORT_NET_DIALLER_H
 
 #include "transport/links.h"
 
+struct bw_dialler {
+    _Atomic uint32_t bell; /* counts the requests */
+    atomic_bool stopping;
+    pthread_mutex_t lock; /* over the rest */
+    pthread_cond_t ended;
+    bool started;
+    bool running; /* it has a thread */
+};
+
+#define BW_DIALLER_INIT                                                      \
+    {                                                                        \
+        .lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER \
+    }
+
+/* Requests wait until the start, and are ignored after the stop. */
 byway_status bw_dialler_start(byway_group *group);
+void bw_dialler_stop(byway_group *group);
 
 /* A conduit brings a control link with it. Asking again costs one load. */
 void bw_dialler_want(struct bw_peer *peer, enum bw_purpose purpose);

@@ -1,14 +1,12 @@
 #include "transport/net/net.h"
 
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 #include "base/text.h"
 #include "transport/failure.h"
 #include "transport/net/dialler.h"
 #include "transport/net/state.h"
+#include "transport/watchdog.h"
 
 /* A conduit breaks when its peer dies or fails, and the control links know better why. */
 #define GRACE (400 * BW_MS)
@@ -20,13 +18,10 @@ byway_status bw_net_create(byway_group *group)
         return bw_fail_memory();
     *net = (struct bw_net){
         .remotes = calloc(group->ranks, sizeof *net->remotes),
-        .bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
-        .events = epoll_create1(EPOLL_CLOEXEC),
+        .dialler = BW_DIALLER_INIT,
         .attach_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    if (net->bell < 0 || net->events < 0)
-        return bw_fail_errno("cannot make an eventfd or an epoll");
     return net->remotes ? BYWAY_OK : bw_fail_memory();
 }
 
@@ -89,7 +84,7 @@ void bw_net_await(struct bw_peer *peer, bool collectives, enum bw_role role, boo
     *noted = held_up;
 }
 
-static void arm_line(const struct bw_net *net, const struct bw_net_line *line)
+static void arm_line(const byway_group *group, const struct bw_net_line *line)
 {
     struct bw_conduit *conduit = atomic_load(&line->conduit);
     struct pollfd fds[BW_CONDUIT_FDS];
@@ -97,11 +92,8 @@ static void arm_line(const struct bw_net *net, const struct bw_net_line *line)
         return;
     unsigned count =
         conduit->ops->arm(conduit, line->held_up[BW_SENDER], line->held_up[BW_RECEIVER], fds);
-    for (unsigned i = 0; i < count; i++) {
-        struct epoll_event event = {EPOLLONESHOT | (uint32_t)fds[i].events};
-        if (epoll_ctl(net->events, EPOLL_CTL_MOD, fds[i].fd, &event))
-            epoll_ctl(net->events, EPOLL_CTL_ADD, fds[i].fd, &event);
-    }
+    for (unsigned i = 0; i < count; i++)
+        bw_watchdog_arm(group, &fds[i]);
 }
 
 void bw_net_arm(byway_group *group)
@@ -111,20 +103,8 @@ void bw_net_arm(byway_group *group)
     bw_lock(&group->lock);
     BW_EACH_LINKED (peer, group)
         for (int which = 0; which < 2; which++)
-            arm_line(group->net, &bw_remote_of(peer)->lines[which]);
+            arm_line(group, &bw_remote_of(peer)->lines[which]);
     bw_unlock(&group->lock);
-}
-
-int bw_net_news(const byway_group *group)
-{
-    return group->net->events;
-}
-
-void bw_net_take_news(byway_group *group)
-{
-    struct epoll_event events[64];
-    epoll_wait(group->net->events, events, BW_COUNT(events), 0);
-    bw_ring(group->home);
 }
 
 /* Gives whether all that was sent on the line will arrive. */
@@ -194,7 +174,7 @@ void bw_net_watch(byway_group *group)
     pthread_mutex_unlock(&net->lock);
     if (due)
         report_breakage(group);
-    byway_status status = bw_door_check(group->door, group->rank);
+    byway_status status = bw_door_check(group->control.door, group->rank);
     if (status != BYWAY_OK)
         bw_group_fail(group, status);
 }
@@ -232,13 +212,8 @@ byway_status bw_net_flush(byway_group *group)
 
 void bw_net_stop(byway_group *group)
 {
-    struct bw_net *net = group->net;
-    if (!net || !net->has_dialler)
-        return;
-    atomic_store(&net->stopping, true);
-    eventfd_write(net->bell, 1);
-    pthread_join(net->dialler, NULL);
-    net->has_dialler = false;
+    if (group->net)
+        bw_dialler_stop(group);
 }
 
 void bw_net_close(byway_group *group)
@@ -270,10 +245,6 @@ void bw_net_free(byway_group *group)
     }
     bw_leases_free(net);
     bw_nics_close(net->nics);
-    if (net->bell >= 0)
-        close(net->bell);
-    if (net->events >= 0)
-        close(net->events);
     free(net->remotes);
     free(net);
 }

@@ -34,9 +34,7 @@ byway_status bw_net_plan(byway_group *group);
  * conduit that holds something up. */
 void bw_net_arm(byway_group *group);
 
-/* For the watchdog: the descriptor of such news, what to do about it, and its regular round. */
-int bw_net_news(const byway_group *group);
-void bw_net_take_news(byway_group *group);
+/* For the watchdog, at each tick: tends idle conduits, and reports a broken one. */
 void bw_net_watch(byway_group *group);
 
 /* Does the conduits' chores, under the `lock`, if `tend_due` is set. */

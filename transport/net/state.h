@@ -2,6 +2,7 @@
 #ifndef BW_TRANSPORT_NET_STATE_H
 #define BW_TRANSPORT_NET_STATE_H
 
+#include "transport/net/dialler.h"
 #include "transport/net/net.h"
 #include "transport/rdma/rdma.h"
 
@@ -56,11 +57,7 @@ struct bw_net {
     struct bw_nics *nics;
     uint64_t trial_memory; /* on the GPU, if GPUDirect was tried */
     bool gpudirect;        /* it passed on some port */
-    int bell;              /* the dialler's eventfd */
-    int events; /* an epoll of the conduits that sleepers wait for; the watchdog reads it */
-    pthread_t dialler;
-    bool has_dialler;
-    atomic_bool stopping;
+    struct bw_dialler dialler;
     bool closed; /* under the group's `lock`, as is the next */
     struct bw_lease *leases;
 

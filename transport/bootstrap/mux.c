@@ -1,0 +1,460 @@
+#include "transport/bootstrap/mux.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/queue.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+#define CHANNEL_MAX ((1U << 24) - 1)
+#define BUCKETS 64
+
+/* So that one busy connection cannot keep the watchdog from its deadlines. */
+#define READS_PER_TURN 256
+
+struct queue {
+    struct bw_message *first;
+    struct bw_message *last;
+};
+
+struct connection {
+    LIST_ENTRY(connection) entry;
+    uint64_t name;
+    uint64_t route; /* 0 at the accepting end */
+    bool local;
+    struct bw_wire wire;
+    LIST_HEAD(, bw_mux_channel) channels[BUCKETS];
+    unsigned channel_count;
+    uint32_t numbered; /* channels so far, at the dialling end; numbers are not used again */
+
+    struct queue outgoing;
+    size_t partly_written; /* of the first of those */
+    uint64_t queued;       /* messages, ever */
+    uint64_t dequeued;
+    bool corked; /* until the ANSWER, which must come first */
+
+    byway_status failure; /* once it is set, the connection is out of the epoll */
+    char why[160];
+};
+
+struct bw_mux_channel {
+    LIST_ENTRY(bw_mux_channel) entry;
+    struct connection *connection;
+    uint32_t number;
+    atomic_bool *news;
+    struct queue incoming;
+    uint64_t queued; /* its connection's count, after its latest queued message */
+    bool shut;
+    bool shut_by_peer;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* over everything in this file */
+static LIST_HEAD(, connection) connections;
+static int events = -1; /* an epoll */
+
+/* A forked child has closed the sockets. */
+static void start_afresh(void)
+{
+    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    LIST_INIT(&connections);
+    events = -1;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, start_afresh);
+}
+
+static void append(struct queue *queue, struct bw_message *message)
+{
+    *(queue->first ? &queue->last->next : &queue->first) = message;
+    queue->last = message;
+}
+
+static struct bw_message *pop(struct queue *queue)
+{
+    struct bw_message *message = queue->first;
+    if (message) {
+        queue->first = message->next;
+        message->next = NULL;
+    }
+    return message;
+}
+
+static void empty(struct queue *queue)
+{
+    while (queue->first)
+        bw_message_free(pop(queue));
+}
+
+static int watch(struct connection *connection, int operation)
+{
+    uint32_t wanted = EPOLLIN | (connection->outgoing.first && !connection->corked ? EPOLLOUT : 0);
+    return epoll_ctl(events, operation, connection->wire.fd,
+                     &(struct epoll_event){wanted, {.ptr = connection}});
+}
+
+/* Nothing can follow a lost message. The other end reads that as this process's death. */
+static void stop_writing(struct connection *connection)
+{
+    shutdown(connection->wire.fd, SHUT_WR);
+    empty(&connection->outgoing);
+    connection->partly_written = 0;
+    connection->dequeued = connection->queued;
+}
+
+/* The socket stays open for writing, so that each group can tell the peer why it fails. */
+static void fail_connection(struct connection *connection, byway_status status)
+{
+    connection->failure = status;
+    bw_text_copy(connection->why, sizeof connection->why, byway_last_error());
+    watch(connection, EPOLL_CTL_DEL);
+    if (connection->outgoing.first)
+        stop_writing(connection);
+    struct bw_mux_channel *channel;
+    for (unsigned bucket = 0; bucket < BUCKETS; bucket++)
+        LIST_FOREACH (channel, &connection->channels[bucket], entry)
+            atomic_store(channel->news, true);
+}
+
+static void write_queued(struct connection *connection)
+{
+    for (const struct bw_message *first; (first = connection->outgoing.first);) {
+        struct bw_parcel parcel = {first->step, first->body, first->bytes, first->fds,
+                                   first->fd_count};
+        byway_status status =
+            bw_wire_push(&connection->wire, &parcel, first->channel, &connection->partly_written);
+        if (status == BYWAY_ERR_TIMEOUT)
+            break;
+        if (status != BYWAY_OK) {
+            stop_writing(connection);
+            break;
+        }
+        bw_message_free(pop(&connection->outgoing));
+        connection->partly_written = 0;
+        connection->dequeued++;
+    }
+    watch(connection, EPOLL_CTL_MOD);
+}
+
+static byway_status copy_parcel(const struct bw_parcel *parcel, struct bw_message *copy)
+{
+    copy->step = parcel->step;
+    copy->bytes = parcel->bytes;
+    if (!(copy->body = malloc(parcel->bytes + 1)))
+        return bw_fail_memory();
+    if (parcel->bytes)
+        memcpy(copy->body, parcel->body, parcel->bytes);
+    for (; copy->fd_count < parcel->fd_count; copy->fd_count++) {
+        int fd = fcntl(parcel->fds[copy->fd_count], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+        if (fd < 0)
+            return bw_fail_errno("cannot keep a descriptor until it is sent");
+        copy->fds[copy->fd_count] = fd;
+    }
+    return BYWAY_OK;
+}
+
+static byway_status enqueue(struct connection *connection, uint32_t number,
+                            const struct bw_parcel *parcel)
+{
+    struct bw_message *copy = calloc(1, sizeof *copy);
+    byway_status status = copy ? copy_parcel(parcel, copy) : bw_fail_memory();
+    if (status != BYWAY_OK) {
+        bw_message_free(copy);
+        return status;
+    }
+    copy->channel = number;
+    append(&connection->outgoing, copy);
+    connection->queued++;
+    watch(connection, EPOLL_CTL_MOD);
+    return BYWAY_OK;
+}
+
+static byway_status send_on(struct connection *connection, uint32_t number,
+                            const struct bw_parcel *parcel)
+{
+    if (connection->outgoing.first || connection->corked)
+        return enqueue(connection, number, parcel);
+    size_t written = 0;
+    byway_status status = bw_wire_push(&connection->wire, parcel, number, &written);
+    if (status == BYWAY_ERR_TIMEOUT)
+        status = connection->failure != BYWAY_OK ? bw_fail(BYWAY_ERR_PEER, "%s", connection->why)
+                                                 : enqueue(connection, number, parcel);
+    if (status != BYWAY_OK && written)
+        stop_writing(connection);
+    else if (connection->outgoing.first)
+        connection->partly_written = written;
+    return status;
+}
+
+static struct bw_mux_channel *find_channel(const struct connection *connection, uint32_t number)
+{
+    struct bw_mux_channel *channel = LIST_FIRST(&connection->channels[number % BUCKETS]);
+    while (channel && channel->number != number)
+        channel = LIST_NEXT(channel, entry);
+    return channel;
+}
+
+static void dispatch(struct connection *connection, struct bw_message *message)
+{
+    struct bw_mux_channel *channel = find_channel(connection, message->channel);
+    bool closes = message->step == BW_STEP_CLOSE;
+    /* The other end may have accepted a channel after this end had given up on it. */
+    if (!channel && !closes)
+        send_on(connection, message->channel, BW_SIGNAL(CLOSE));
+    if (!channel || channel->shut_by_peer || closes)
+        bw_message_free(message);
+    else
+        append(&channel->incoming, message);
+    if (channel) {
+        channel->shut_by_peer |= closes;
+        atomic_store(channel->news, true);
+    }
+}
+
+static void read_some(struct connection *connection)
+{
+    byway_status status = BYWAY_OK;
+    for (unsigned turn = 0; turn < READS_PER_TURN && status == BYWAY_OK; turn++) {
+        struct bw_message *message;
+        if ((status = bw_wire_receive(&connection->wire, 0, &message)) == BYWAY_OK)
+            dispatch(connection, message);
+    }
+    if (status != BYWAY_OK && status != BYWAY_ERR_TIMEOUT)
+        fail_connection(connection, status);
+}
+
+byway_status bw_mux_start(int *fd)
+{
+    *fd = events = epoll_create1(EPOLL_CLOEXEC);
+    return events < 0 ? bw_fail_errno("cannot make an epoll") : BYWAY_OK;
+}
+
+void bw_mux_progress(void)
+{
+    struct epoll_event ready[32];
+    pthread_mutex_lock(&lock);
+    int count = epoll_wait(events, ready, BW_COUNT(ready), 0);
+    for (int i = 0; i < count; i++) {
+        if (ready[i].events & EPOLLOUT)
+            write_queued(ready[i].data.ptr);
+        if (ready[i].events & ~EPOLLOUT)
+            read_some(ready[i].data.ptr);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void bw_mux_stop(void)
+{
+    if (events >= 0)
+        close(events);
+    events = -1;
+}
+
+uint64_t bw_mux_route(const struct bw_place *from, const struct bw_place *to, int fd)
+{
+    return bw_hash((uint64_t[]){bw_hash(from->token, BW_TOKEN_PREFIX),
+                                bw_hash(to->token, BW_TOKEN_PREFIX), bw_socket_is_local(fd)},
+                   3 * sizeof(uint64_t));
+}
+
+static struct bw_mux_channel *add_channel(struct connection *connection, uint32_t number,
+                                          atomic_bool *news)
+{
+    struct bw_mux_channel *channel = malloc(sizeof *channel);
+    if (!channel)
+        return NULL;
+    *channel = (struct bw_mux_channel){.connection = connection, .number = number, .news = news};
+    LIST_INSERT_HEAD(&connection->channels[number % BUCKETS], channel, entry);
+    connection->channel_count++;
+    return channel;
+}
+
+/* Gives its first channel. It takes the wire, unless it fails. */
+static struct bw_mux_channel *add_connection(uint64_t route, uint64_t name, struct bw_wire *wire,
+                                             atomic_bool *news)
+{
+    struct connection *connection = malloc(sizeof *connection);
+    if (!connection)
+        return NULL;
+    *connection = (struct connection){.name = name,
+                                      .route = route,
+                                      .local = bw_socket_is_local(wire->fd),
+                                      .wire = *wire,
+                                      .numbered = 1,
+                                      .corked = !route};
+    struct bw_mux_channel *channel = add_channel(connection, 1, news);
+    if (!channel || watch(connection, EPOLL_CTL_ADD)) {
+        free(channel);
+        free(connection);
+        return NULL;
+    }
+    LIST_INSERT_HEAD(&connections, connection, entry);
+    *wire = BW_WIRE(-1);
+    return channel;
+}
+
+struct bw_mux_channel *bw_mux_offer(uint64_t route, atomic_bool *news, struct bw_mux_offer *offer)
+{
+    pthread_mutex_lock(&lock);
+    struct connection *connection = LIST_FIRST(&connections);
+    while (connection && (connection->route != route || connection->failure != BYWAY_OK ||
+                          connection->numbered == CHANNEL_MAX))
+        connection = LIST_NEXT(connection, entry);
+    struct bw_mux_channel *channel =
+        connection ? add_channel(connection, ++connection->numbered, news) : NULL;
+    *offer = channel ? (struct bw_mux_offer){connection->name, channel->number}
+                     : (struct bw_mux_offer){0};
+    pthread_mutex_unlock(&lock);
+    return channel;
+}
+
+byway_status bw_mux_adopt(uint64_t route, uint64_t connection, struct bw_wire *wire,
+                          atomic_bool *news, struct bw_mux_channel **channel)
+{
+    pthread_mutex_lock(&lock);
+    *channel = add_connection(route, connection, wire, news);
+    pthread_mutex_unlock(&lock);
+    return *channel ? BYWAY_OK : bw_fail_memory();
+}
+
+struct bw_mux_channel *bw_mux_accept(const struct bw_mux_offer *offer, struct bw_wire *wire,
+                                     atomic_bool *news)
+{
+    uint64_t name;
+    randombytes_buf(&name, sizeof name);
+    pthread_mutex_lock(&lock);
+    struct connection *connection = LIST_FIRST(&connections);
+    while (connection && (connection->route || connection->name != offer->connection))
+        connection = LIST_NEXT(connection, entry);
+    bool usable = connection && connection->failure == BYWAY_OK && offer->channel <= CHANNEL_MAX &&
+                  !find_channel(connection, offer->channel);
+    struct bw_mux_channel *channel = usable ? add_channel(connection, offer->channel, news)
+                                            : add_connection(0, name | 1, wire, news);
+    pthread_mutex_unlock(&lock);
+    return channel;
+}
+
+void bw_mux_answer(struct bw_mux_channel *channel, struct bw_wire *wire)
+{
+    struct connection *connection = channel->connection;
+    pthread_mutex_lock(&lock);
+    /* A new socket always has room for it. */
+    bw_wire_send(wire->fd < 0 ? &connection->wire : wire, &BW_PARCEL(ANSWER, &connection->name), 0);
+    connection->corked = false;
+    write_queued(connection);
+    pthread_mutex_unlock(&lock);
+}
+
+byway_status bw_mux_send(struct bw_mux_channel *channel, const struct bw_parcel *parcel)
+{
+    struct connection *connection = channel->connection;
+    pthread_mutex_lock(&lock);
+    byway_status status = channel->shut ? bw_fail(BYWAY_ERR_PEER, "the connection closed")
+                                        : send_on(connection, channel->number, parcel);
+    channel->queued = connection->queued;
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+byway_status bw_mux_receive(struct bw_mux_channel *channel, struct bw_message **message)
+{
+    const struct connection *connection = channel->connection;
+    byway_status status = BYWAY_ERR_TIMEOUT;
+    pthread_mutex_lock(&lock);
+    if ((*message = pop(&channel->incoming)))
+        status = BYWAY_OK;
+    else if (channel->shut_by_peer)
+        status = bw_fail(BYWAY_ERR_PEER, "the connection closed");
+    else if (connection->failure != BYWAY_OK)
+        status = bw_fail(connection->failure, "%s", connection->why);
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+bool bw_mux_has_ended(const struct bw_mux_channel *channel)
+{
+    int fd = channel->connection->wire.fd;
+    pthread_mutex_lock(&lock);
+    bool shut = channel->shut_by_peer;
+    pthread_mutex_unlock(&lock);
+    return shut || bw_wait_fds(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0);
+}
+
+uint64_t bw_mux_activity(const struct bw_mux_channel *channel)
+{
+    const struct bw_wire *wire = &channel->connection->wire;
+    pthread_mutex_lock(&lock);
+    uint64_t activity = (uint64_t)wire->received << 32 | wire->got;
+    pthread_mutex_unlock(&lock);
+    return activity;
+}
+
+bool bw_mux_is_local(const struct bw_mux_channel *channel)
+{
+    return channel->connection->local;
+}
+
+bool bw_mux_has_room(const struct bw_mux_channel *channel)
+{
+    const struct connection *connection = channel->connection;
+    pthread_mutex_lock(&lock);
+    bool queues = connection->outgoing.first != NULL;
+    pthread_mutex_unlock(&lock);
+    return !queues &&
+           bw_wait_fds(&(struct pollfd){.fd = connection->wire.fd, .events = POLLOUT}, 1, 0);
+}
+
+bool bw_mux_is_written(const struct bw_mux_channel *channel)
+{
+    pthread_mutex_lock(&lock);
+    bool written = channel->connection->dequeued >= channel->queued;
+    pthread_mutex_unlock(&lock);
+    return written;
+}
+
+bool bw_mux_is_flushed(const struct bw_mux_channel *channel)
+{
+    const struct connection *connection = channel->connection;
+    return bw_mux_is_written(channel) &&
+           (connection->local || bw_socket_is_flushed(connection->wire.fd));
+}
+
+void bw_mux_shut(struct bw_mux_channel *channel)
+{
+    if (!channel)
+        return;
+    pthread_mutex_lock(&lock);
+    if (!channel->shut)
+        send_on(channel->connection, channel->number, BW_SIGNAL(CLOSE));
+    channel->shut = true;
+    pthread_mutex_unlock(&lock);
+}
+
+void bw_mux_close(struct bw_mux_channel *channel)
+{
+    if (!channel)
+        return;
+    struct connection *connection = channel->connection;
+    struct bw_notice before; /* closing after a failure must leave the last error alone */
+    bw_notice_fill(&before, BYWAY_ERR_PEER);
+    bw_mux_shut(channel);
+    bw_notice_raise(&before);
+    pthread_mutex_lock(&lock);
+    LIST_REMOVE(channel, entry);
+    empty(&channel->incoming);
+    free(channel);
+    if (!--connection->channel_count) {
+        LIST_REMOVE(connection, entry);
+        watch(connection, EPOLL_CTL_DEL);
+        bw_wire_close(&connection->wire);
+        empty(&connection->outgoing);
+        free(connection);
+    }
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,163 @@
+#include "transport/watch.h"
+
+#include "base/log.h"
+#include "transport/control.h"
+#include "transport/derive.h"
+#include "transport/failure.h"
+#include "transport/flood.h"
+#include "transport/hold.h"
+#include "transport/monitor/transfers.h"
+#include "transport/net/net.h"
+#include "transport/quiet.h"
+#include "transport/relay/relay.h"
+
+#define TICK (200 * BW_MS)
+
+static void watch_peer(struct bw_peer *peer, bw_time elapsed)
+{
+    byway_group *group = peer->group;
+    uint64_t activity = bw_mux_activity(peer->control.channel);
+    if (activity != peer->control.activity)
+        peer->control.silent = 0;
+    peer->control.activity = activity;
+    if (bw_is_present(peer) && !atomic_load(&group->leaving))
+        peer->control.silent += elapsed;
+    if (peer->control.silent >= group->config->timeouts.peer)
+        bw_group_lose(peer, bw_fail(BYWAY_ERR_PEER,
+                                    "rank %d on %s is stopped or frozen%s: rank %d has heard "
+                                    "nothing from it for %.1f s, the `peer` deadline",
+                                    peer->rank, peer->card->host,
+                                    bw_mux_is_local(peer->control.channel) ? "" : ", or cut off",
+                                    group->rank, bw_seconds(peer->control.silent)));
+}
+
+static void watch_all(byway_group *group, bw_time elapsed)
+{
+    BW_EACH_LINKED (peer, group)
+        watch_peer(peer, elapsed);
+    if (!atomic_load(&group->open))
+        return;
+    bw_transfers_watch(group, elapsed);
+    bw_net_watch(group);
+    bw_ring_mend(group);
+}
+
+/* Any message on the connection shows that this process is alive, so a heartbeat can wait for room.
+ * That leaves a paused peer's socket with space for goodbyes and notices. */
+static void send_heartbeats(byway_group *group, bool due)
+{
+    BW_EACH_LINKED (peer, group) {
+        struct bw_tally tally = {0};
+        peer->control.heartbeat_due |= due;
+        if (!peer->control.heartbeat_due || !bw_is_present(peer) ||
+            !bw_mux_has_room(peer->control.channel))
+            continue;
+        if (atomic_load(&group->open))
+            bw_tally_fill(peer, &tally);
+        peer->control.heartbeat_due = !bw_control_offer(peer, &BW_PARCEL(HEARTBEAT, &tally));
+    }
+}
+
+/* Every rank that learns of a failure does this, and so it floods the group. */
+static void tell_of_failure(byway_group *group)
+{
+    BW_EACH_LINKED (peer, group)
+        if (bw_is_present(peer) && !peer->control.told)
+            peer->control.told = bw_control_offer(peer, &BW_PARCEL(NOTICE, &group->failure));
+}
+
+/* A framework's own timeout ends in an abort, and then this is the only account of the hang. The
+ * steps go on until the roll call is over. */
+static void abort_with_account(byway_group *group, bw_time now)
+{
+    struct bw_watchdog *state = &group->watchdog;
+    char waits[BW_ERROR_MAX] = "";
+    if (!state->roll_called_at && bw_relay_call_roll(group))
+        state->roll_called_at = now;
+    if (state->roll_called_at) {
+        if (!bw_relay_roll_is_over(group, now - state->roll_called_at))
+            return;
+        bw_relay_describe_wait(group, waits, sizeof waits);
+    }
+    bw_transfers_describe_wait(group, waits, sizeof waits);
+    bw_error_set("rank %d aborted the group%s%s", group->rank, *waits ? ":" : "", waits);
+    if (bw_group_fail(group, BYWAY_ERR_ABORTED) == BYWAY_ERR_ABORTED && *waits)
+        bw_log(BW_LOG_WARN, "%s", byway_last_error());
+}
+
+/* Periods are counted from the clock's start, so that one wake-up serves all groups. */
+static bw_time next_period(bw_time after, bw_time period)
+{
+    return (after / period + 1) * period;
+}
+
+static bw_time watch_healthy(byway_group *group, bw_time now)
+{
+    struct bw_watchdog *state = &group->watchdog;
+    if (atomic_load(&state->abort_due)) {
+        abort_with_account(group, now);
+        return now + BW_MS;
+    }
+    if (now >= next_period(state->last_tick, state->tick)) {
+        /* Time for which this process was itself stopped is not held against the others. */
+        bw_time elapsed = bw_earlier(now - state->last_tick, 2 * state->tick);
+        send_heartbeats(group, now >= next_period(state->last_tick, state->beat));
+        state->last_tick = now;
+        watch_all(group, elapsed);
+        bw_relay_watch(group, elapsed);
+    }
+    return next_period(state->last_tick, state->tick);
+}
+
+static void announce_failure(byway_group *group, bw_time now)
+{
+    struct bw_watchdog *state = &group->watchdog;
+    tell_of_failure(group);
+    if (state->failed_at)
+        return;
+    state->failed_at = state->last_tick = now;
+    bw_derive_call_off(group);
+    if (group->failure.status == BYWAY_ERR_TIMEOUT)
+        bw_relay_print_recorder(group);
+}
+
+static bw_time watch_failed(byway_group *group, bw_time now)
+{
+    struct bw_watchdog *state = &group->watchdog;
+    announce_failure(group, now);
+    bool drains = bw_may_drain(group);
+    bw_drain_streams(group);
+    bw_hold_watch(group, &state->held_for, bw_earlier(now - state->last_tick, 2 * TICK));
+    state->last_tick = now;
+    if (!drains)
+        return group->drain_at;
+    if (bw_gpu_is_idle(group))
+        return next_period(now, TICK);
+    return now + bw_earlier(BW_MS / 4 + (now - state->failed_at) / 64, TICK / 16);
+}
+
+void bw_watch_begin(byway_group *group)
+{
+    struct bw_watchdog *state = &group->watchdog;
+    bw_time beat = INT64_MAX;
+    BW_EACH_PEER (peer, group)
+        beat = bw_earlier(beat, peer->card->patience / 8);
+    state->beat = beat > BW_MS ? beat : BW_MS;
+    state->tick = bw_earlier(TICK, state->beat);
+    state->last_tick = bw_now();
+}
+
+bw_time bw_watch_step(byway_group *group)
+{
+    BW_EACH_LINKED (peer, group)
+        if (!atomic_load(&peer->gone))
+            bw_control_read(peer);
+    bw_time due = bw_group_check(group) == BYWAY_OK ? watch_healthy(group, bw_now()) : 0;
+    return bw_group_check(group) == BYWAY_OK ? due : watch_failed(group, bw_now());
+}
+
+void bw_watch_end(byway_group *group)
+{
+    if (bw_group_check(group) != BYWAY_OK)
+        announce_failure(group, bw_now());
+}
