@@ -212,6 +212,8 @@ static bool take_in(struct bw_peer *peer, const struct bw_message *message)
     if (message->step == BW_STEP_NOTICE && message->bytes == sizeof(struct bw_notice)) {
         peer->control.told = true;
         bw_group_fail_from(group, message->body);
+    } else if (message->step == BW_STEP_RETIRED) {
+        peer->control.retired = true;
     } else if (message->step == BW_STEP_FLOOD) {
         bw_flood_take(peer, message);
     } else if (message->step != BW_STEP_HEARTBEAT && message->step != BW_STEP_GOODBYE) {
@@ -243,6 +245,16 @@ void bw_control_read(struct bw_peer *peer)
     }
     if (status != BYWAY_ERR_TIMEOUT)
         lose(peer, status);
+}
+
+bool bw_control_has_retired(struct bw_peer *peer)
+{
+    struct bw_message *message;
+    while (bw_mux_receive(peer->control.channel, &message) == BYWAY_OK) {
+        peer->control.retired |= message->step == BW_STEP_RETIRED;
+        bw_message_free(message);
+    }
+    return peer->control.retired;
 }
 
 int bw_rounds(const byway_group *group)

@@ -45,6 +45,10 @@ void bw_control_close(struct bw_peer *peer);
 /* For the watchdog: takes in whatever has come from the peer. */
 void bw_control_read(struct bw_peer *peer);
 
+/* Whether a linked peer has destroyed the group in good order, and its GPU has finished with it.
+ * Only once the watchdog has stopped, and with the process's lock. Other messages are dropped. */
+bool bw_control_has_retired(struct bw_peer *peer);
+
 /* Pairs the ranks off in rounds, from 0 to bw_rounds() - 1, so that every pair that is not remote
  * meets once. NULL for a round in which this rank rests. Pairwise steps in this order cannot
  * deadlock. */

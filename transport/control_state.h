@@ -25,8 +25,9 @@ struct bw_control_peer {
     uint64_t activity; /* see bw_mux_activity() */
     bw_time silent;
     bool heartbeat_due;
-    bool heard; /* the peer knows of the link, and so would say goodbye on it */
-    bool told;  /* of the group's failure */
+    bool heard;   /* the peer knows of the link, and so would say goodbye on it */
+    bool told;    /* of the group's failure */
+    bool retired; /* see bw_control_has_retired() */
     uint64_t floods;
 };
 

@@ -22,6 +22,7 @@
 #include "transport/net/net.h"
 #include "transport/progress.h"
 #include "transport/quiet.h"
+#include "transport/reclaimer.h"
 #include "transport/staged/memory.h"
 #include "transport/watchdog.h"
 
@@ -73,6 +74,7 @@ static byway_status open_gpu(byway_group *group, int gpu, int local_rank, void *
     group->gpu = gpu;
     group->classifier = bw_classifier_for(group->device);
     group->cards[group->rank].gpu = group->device->id;
+    bw_reclaimer_watch_exit(group->device);
     bw_dispose_leftovers();
     byway_group **groups = bw_process_lock();
     group->teardown.next = *groups;

@@ -1,7 +1,13 @@
 /*
- * A group with a GPU is taken apart in two stages, each when the process is quiet. First it closes
- * what it has mapped, and says so by shutting its links. Its own device memory, which the peers
- * have mapped, goes once they have all done the same, or died.
+ * A destroyed group with a GPU goes in three stages.
+ *
+ * 1. Once this rank's GPU has finished with it, the rank tells its peers that it has retired. When
+ *    all have, a new group can take over the arena.
+ * 2. When the process has nothing in flight, the rank closes what it has mapped, and says so by
+ *    shutting its links.
+ * 3. When the peers have done the same or died, and nothing is in flight, it frees the rest.
+ *
+ * Every create and destroy goes as far as it can. The reclaimer's thread does the rest.
  */
 #include "transport/destroy.h"
 
@@ -11,6 +17,7 @@
 #include "transport/failure.h"
 #include "transport/hold.h"
 #include "transport/live.h"
+#include "transport/mapped/arena.h"
 #include "transport/mapped/lanes.h"
 #include "transport/mapped/registry.h"
 #include "transport/net/direct.h"
@@ -19,6 +26,7 @@
 #include "transport/pair.h"
 #include "transport/progress.h"
 #include "transport/quiet.h"
+#include "transport/reclaimer.h"
 #include "transport/relay/relay.h"
 #include "transport/staged/memory.h"
 #include "transport/wait.h"
@@ -76,11 +84,11 @@ static void unmap_all(byway_group *group)
     if (group->stream)
         device->ops->stream_destroy(device, group->stream);
     group->teardown.unmapped = true;
+    bw_watchdog_read_now(); /* for the peers that are threads of this process */
 }
 
 static bool peers_have_unmapped(const byway_group *group)
 {
-    bw_watchdog_read_now();
     BW_EACH_PEER (peer, group)
         if (peer->lane && !bw_is_self(peer) && !bw_mux_has_ended(peer->control.channel))
             return false;
@@ -92,46 +100,83 @@ static bool is_finished_with(byway_group *group)
     return bw_is_quiet(group) && !bw_relay_has_graphs(group);
 }
 
+/* After a failure the counters are forced, so they do not prove that the arena is out of use. */
+static void finish(byway_group *group)
+{
+    struct bw_teardown *state = &group->teardown;
+    if (!state->destroyed || state->finished || !bw_gpu_is_idle(group) || !is_finished_with(group))
+        return;
+    stop_threads(group);
+    state->finished = true;
+    state->retired = atomic_load(&group->formed) && !bw_failed(group);
+    BW_EACH_PEER (peer, group)
+        if (state->retired && peer->lane && !bw_is_self(peer))
+            bw_control_offer(peer, BW_SIGNAL(RETIRED));
+}
+
+static bool can_advance(const byway_group *group)
+{
+    return group->teardown.finished && (!group->teardown.unmapped || peers_have_unmapped(group));
+}
+
 /* True if nothing is left of the group on its GPU. The process is paused. */
 static bool take_apart(byway_group *group)
 {
     struct bw_device *device = group->device;
-    if (!group->teardown.destroyed || (!group->teardown.unmapped && !is_finished_with(group)))
-        return false;
-    stop_threads(group);
     if (device->ops->enter(device) != BYWAY_OK)
         return false;
     if (!group->teardown.unmapped)
         unmap_all(group);
     bool free_to_go = peers_have_unmapped(group);
-    if (free_to_go && group->arena)
-        device->ops->release(device, group->arena);
+    if (free_to_go)
+        bw_arena_release(group);
     device->ops->leave(device);
     return free_to_go;
 }
 
-static void sweep(byway_group **groups)
+/*
+ * The program can launch a graph at any time, and a pause does not hold that back. A free would
+ * wait for such a replay, and hold up the launch that the replay is waiting for. Within a create or
+ * a destroy the program has chosen the moment.
+ */
+static bool reclaimer_may_free(byway_group *groups)
 {
-    if (!*groups || !bw_process_pause())
-        return;
+    for (byway_group *group = groups; group; group = group->teardown.next)
+        if (bw_relay_has_graphs(group))
+            return false;
+    return !bw_reclaimer_is_stopping();
+}
+
+bool bw_dispose_step(byway_group **groups, bool by_reclaimer)
+{
+    bool paused = false;
+    bool any_left = false;
+    for (byway_group *group = *groups; group; group = group->teardown.next)
+        finish(group);
+    if (*groups)
+        bw_watchdog_read_now();
     /* Twice, since a rank later in the list may be what an earlier one waits for. */
     for (int pass = 0; pass < 2; pass++) {
-        for (byway_group **link = groups; *link;) {
-            byway_group *group = *link;
-            if (take_apart(group)) {
+        any_left = false;
+        for (byway_group **link = groups, *group; (group = *link);) {
+            if (can_advance(group) && (paused || (paused = bw_process_pause())) &&
+                (!by_reclaimer || reclaimer_may_free(*groups)) && take_apart(group)) {
                 *link = group->teardown.next;
                 free_group(group);
             } else {
+                any_left |= group->teardown.destroyed;
                 link = &group->teardown.next;
             }
         }
     }
-    bw_process_resume();
+    if (paused)
+        bw_process_resume();
+    return any_left;
 }
 
 void bw_dispose_leftovers(void)
 {
-    sweep(bw_process_lock());
+    bw_dispose_step(bw_process_lock(), false);
     bw_process_unlock();
 }
 
@@ -171,7 +216,8 @@ void bw_group_dispose(byway_group *group)
     }
     byway_group **groups = bw_process_lock();
     group->teardown.destroyed = true;
-    sweep(groups);
+    if (bw_dispose_step(groups, false))
+        bw_reclaimer_start();
     bw_process_unlock();
 }
 

@@ -17,4 +17,7 @@ void bw_group_dispose(byway_group *group);
 /* Frees whatever earlier groups had to leave, as far as that is safe now. */
 void bw_dispose_leftovers(void);
 
+/* The same, with the process's lock and its list. Gives whether a destroyed group is left. */
+bool bw_dispose_step(byway_group **groups, bool by_reclaimer);
+
 #endif

@@ -14,6 +14,8 @@ struct bw_teardown {
     byway_group *next;
     bool listed;
     bool destroyed;
+    bool finished; /* nothing of this rank's uses it any more, and its threads have let go */
+    bool retired;  /* it finished without a failure, and has told the peers so */
     bool unmapped;
 };
 

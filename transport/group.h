@@ -1,10 +1,10 @@
 /*
  * A rank's state in a group.
  *
- * Several kinds of thread work on it. Callers post and wait, and only they call the GPU driver. The
- * progress thread moves host buffers when no caller does. The watchdog reads the control sockets
- * and holds the deadlines; it takes no lock that is held across a copy or a driver call. The
- * door and the dialler make connections.
+ * Several kinds of thread work on it. Callers post and wait, and only they call the GPU driver
+ * until the group is destroyed. The progress thread moves host buffers when no caller does. The
+ * watchdog reads the control sockets and holds the deadlines; it takes no lock that is held across
+ * a copy or a driver call. The door and the dialler make connections.
  *
  * Locks are taken in this order: each end's `post_lock` by address, the process's (quiet.h), the
  * registry's, the group's `lock`, then any other.
@@ -71,7 +71,7 @@ struct bw_peer {
     /* For `p2p` and `ipc`. */
     uint64_t lane;               /* this rank's device memory for the pair */
     uint64_t peer_lane;          /* the peer's, as mapped here */
-    struct bw_import arena;      /* the mapping that holds it, if it came from another process */
+    struct bw_import *arena;     /* the mapping that holds it, if it came from another process */
     bool may_spin;               /* both GPUs are free of other processes of the group */
     struct bw_mapping *mappings; /* the peer's registrations; under the registry's lock */
 };
@@ -139,7 +139,7 @@ struct byway_group {
     int home_fd;
     uint64_t home_on_gpu;
     unsigned resident_blocks; /* this rank's share of its GPU's */
-    uint64_t arena;           /* all the lanes */
+    struct bw_arena *arena;   /* all the lanes */
     void *stream;             /* for set-up, and for asking after the context's health */
     struct {
         _Atomic uint64_t device;

@@ -157,13 +157,14 @@ static void exchange_over_staged(struct rank *rank)
     exchange_some(rank);
 }
 
-/* An offer is a trial, an address and an export. Rank 0 goes on to say that all is well. */
+/* An offer is a trial, an address, a serial number and an export. Rank 0 goes on to say that all is
+ * well. */
 static void a_lane_that_is_not_offered_is_not_written(void **state)
 {
     (void)state;
-    damage = (struct damage){BW_STEP_LANE,
-                             sizeof(struct bw_trial) + sizeof(uint64_t) + sizeof(struct bw_export),
-                             offsetof(struct bw_trial, result), 1, BW_TRIAL_FAILED};
+    damage = (struct damage){
+        BW_STEP_LANE, sizeof(struct bw_trial) + sizeof(uint64_t[2]) + sizeof(struct bw_export),
+        offsetof(struct bw_trial, result), 1, BW_TRIAL_FAILED};
     struct job *job = job_join(&(struct job_options){
         .ranks = 2, .gpu = true, .environment = ONE_GPU, .before = choose_culprit});
     job_run(job, EVERY_RANK, exchange_over_staged);

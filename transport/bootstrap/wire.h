@@ -38,7 +38,8 @@
     X(RECEIPT)      \
     X(CALL)         \
     X(ABSENT)       \
-    X(CLOSE)
+    X(CLOSE)        \
+    X(RETIRED)
 
 #define BW_STEP_NAME(name) BW_STEP_##name,
 enum bw_step {

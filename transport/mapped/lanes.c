@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "transport/control.h"
+#include "transport/mapped/arena.h"
 #include "transport/probe/pattern.h"
 #include "transport/probe/rounds.h"
 #include "transport/quiet.h"
@@ -18,6 +19,7 @@ _Static_assert(sizeof(struct bw_lane) <= BW_LANE_OFFSET, "the slots must follow 
 struct lane_offer {
     struct bw_trial made; /* whether there is anything to map */
     uint64_t lane;        /* in its owner */
+    uint64_t serial;      /* of the arena */
     struct bw_export arena;
 };
 
@@ -80,15 +82,15 @@ byway_status bw_lanes_create(byway_group *group)
     BW_EACH_PEER (peer, group)
         bytes += wants_lane(peer) ? lane_bytes(peer) : 0;
     bytes = bw_round_up(bytes, ARENA_UNIT);
-    BW_TRY(device->ops->allocate(device, bytes, &group->arena));
-    group->footprint.device = bytes;
+    BW_TRY(bw_arena_acquire(group, bytes));
+    group->footprint.device = group->arena->bytes;
     unsigned sharers = 1;
     BW_EACH_PEER (peer, group)
         sharers += peer != self && peer->same_process && bw_gpu_same(&peer->card->gpu, &device->id);
     group->resident_blocks = device->resident_blocks / sharers;
     if (sharers > 1 && device->ops->check_sharing)
         device->ops->check_sharing(device);
-    uint64_t next = group->arena;
+    uint64_t next = group->arena->address;
     BW_EACH_PEER (peer, group) {
         if (!wants_lane(peer))
             continue;
@@ -121,10 +123,10 @@ static byway_status map_offer(struct bw_peer *peer, struct lane_offer *offer,
     if (offset > offer->arena.bytes || offer->arena.bytes - offset < lane_bytes(peer))
         return bw_fail(BYWAY_ERR_MISMATCH, "its lane lies outside what it shared");
     BW_TRY(bw_message_take_fds(message, &offer->arena));
-    byway_status status = device->ops->map(device, &offer->arena, &peer->arena);
+    byway_status status = bw_arena_map(peer, offer->serial, &offer->arena);
     bw_export_close(&offer->arena);
     if (status == BYWAY_OK)
-        peer->peer_lane = peer->arena.base + offset;
+        peer->peer_lane = peer->arena->base + offset;
     return status;
 }
 
@@ -132,7 +134,8 @@ static byway_status swap_lanes(struct bw_peer *peer, struct bw_trial *trial)
 {
     byway_group *group = peer->group;
     struct bw_device *device = group->device;
-    struct lane_offer mine = {.made.result = BW_TRIAL_PASSED, .lane = peer->lane};
+    struct lane_offer mine = {
+        .made.result = BW_TRIAL_PASSED, .lane = peer->lane, .serial = group->arena->serial};
     struct lane_offer theirs;
     struct bw_message *message;
     if (!peer->same_process &&
@@ -249,6 +252,5 @@ byway_status bw_lanes_connect(struct bw_peer *peer, struct bw_trial *trial)
 void bw_lanes_unmap(byway_group *group)
 {
     BW_EACH_PEER (peer, group)
-        if (peer->arena.base)
-            group->device->ops->unmap(group->device, &peer->arena);
+        bw_arena_unmap(peer);
 }
