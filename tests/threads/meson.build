@@ -32,6 +32,7 @@ threads_runs = {
   'collectives, tcp': [over_tcp, [collectives, 'gpu', 'threads', '2', 'tcp', calls]],
 }
 borrowed = [['transport', 'endings'], ['transport', 'remote'], ['transport', 'derive'],
+            ['transport', 'many_groups'], ['transport', 'reclaim'],
             ['relay', 'endings'], ['collectives', 'hooks'], ['hold', 'releasing']]
 if real_nccl != ''
   borrowed += [['nccl', 'communicators'], ['nccl', 'endings']]

@@ -1,7 +1,7 @@
 transport_probe = custom_target('transport-probe', input: byway_probe, output: 'byway-probe',
   command: copy_command, build_by_default: true)
 
-foreach name : ['arguments', 'endings', 'independence', 'limits', 'one_thread']
+foreach name : ['arguments', 'endings', 'independence', 'limits', 'one_thread', 'reclaim']
   program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: job_dep)
   foreach vendor : vendors
     test('transport @0@, @1@'.format(name, vendor), simulate, timeout: 600,
@@ -9,13 +9,13 @@ foreach name : ['arguments', 'endings', 'independence', 'limits', 'one_thread']
       depends: [sim_targets, transport_probe],
       suite: ['transport'] + (name in ['arguments', 'one_thread'] ? [vendor] : variant_suites[vendor]))
   endforeach
-  if name in ['independence', 'one_thread']
+  if name in ['independence', 'one_thread', 'reclaim']
     test('transport @0@, real GPU'.format(name), program, env: one_real_gpu, suite: 'gpu',
       timeout: 600, is_parallel: false)
   endif
 endforeach
 
-foreach name : ['derive', 'healthy', 'remote', 'stderr', 'stores']
+foreach name : ['derive', 'healthy', 'many_groups', 'mux', 'remote', 'stderr', 'stores']
   program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: job_dep)
   test('transport ' + name, simulate, args: [simulate_build, '--gpus', 'nvidia:2', '--', program],
     depends: [sim_targets, transport_probe], suite: 'transport', timeout: 600)
