@@ -15,7 +15,7 @@ foreach name : ['arguments', 'endings', 'independence', 'limits', 'one_thread', 
   endif
 endforeach
 
-foreach name : ['derive', 'healthy', 'many_groups', 'mux', 'remote', 'stderr', 'stores']
+foreach name : ['derive', 'healthy', 'many_groups', 'remote', 'stderr', 'stores']
   program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: job_dep)
   test('transport ' + name, simulate, args: [simulate_build, '--gpus', 'nvidia:2', '--', program],
     depends: [sim_targets, transport_probe], suite: 'transport', timeout: 600)
@@ -29,6 +29,9 @@ endif
 
 test('transport idle_runtimes', executable('test_idle_runtimes', 'test_idle_runtimes.c',
   dependencies: job_dep), env: runtime_leaks, suite: 'transport', timeout: 600)
+
+test('transport mux', executable('test_mux', 'test_mux.c', dependencies: job_dep,
+  link_args: '-Wl,--wrap=calloc'), suite: 'transport')
 
 test('transport regroup_apart', executable('test_regroup_apart', 'test_regroup_apart.c',
   dependencies: job_dep), suite: 'transport', timeout: 600)

@@ -1,4 +1,4 @@
-/* Both ends of a shared control connection, in one thread. */
+/* Both ends of a shared control connection, in one thread. It is linked with --wrap=calloc. */
 #include <string.h>
 #include <unistd.h>
 
@@ -15,6 +15,20 @@ struct ends {
 };
 
 static atomic_bool news;
+static unsigned refusals; /* the next so many calls of calloc() fail */
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
+void *__real_calloc(size_t count, size_t bytes);
+void *__wrap_calloc(size_t count, size_t bytes);
+
+void *__wrap_calloc(size_t count, size_t bytes)
+{
+    if (!refusals)
+        return __real_calloc(count, bytes);
+    refusals--;
+    return NULL;
+}
+// NOLINTEND(bugprone-reserved-identifier)
 
 static struct ends open_channel(void)
 {
@@ -121,11 +135,28 @@ static void a_channel_that_was_given_up_ends_at_both_ends(void **state)
     close_both(first);
 }
 
+static void a_lack_of_memory_fails_one_channel(void **state)
+{
+    (void)state;
+    static unsigned char body[BW_MIB];
+    struct ends ends[2] = {open_channel(), open_channel()};
+    struct bw_message *message;
+    expect(ends[1].dialled, BW_STEP_READY);
+    assert_int_equal(bw_mux_send(ends[0].dialled, &BW_PARCEL(GATHER, &body)), BYWAY_OK);
+    assert_int_equal(bw_mux_send(ends[1].dialled, BW_SIGNAL(GOODBYE)), BYWAY_OK);
+    refusals = 1;
+    assert_int_equal(receive(ends[0].accepted, &message), BYWAY_ERR_NO_MEMORY);
+    expect(ends[1].accepted, BW_STEP_GOODBYE);
+    close_both(ends[0]);
+    close_both(ends[1]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(what_the_socket_refuses_comes_later_in_order),
         cmocka_unit_test(a_connection_that_one_end_has_closed_is_replaced),
+        cmocka_unit_test(a_lack_of_memory_fails_one_channel),
         cmocka_unit_test(a_channel_that_was_given_up_ends_at_both_ends),
     };
     if (bw_crypto_start() != BYWAY_OK || bw_mux_start(&(int){0}) != BYWAY_OK)

@@ -30,7 +30,9 @@ struct connection {
     struct bw_wire wire;
     LIST_HEAD(, bw_mux_channel) channels[BUCKETS];
     unsigned channel_count;
-    uint32_t numbered; /* channels so far, at the dialling end; numbers are not used again */
+    unsigned sending_count; /* of those, the ones that are not shut */
+    bool skipping;          /* there is no memory for the message that is coming */
+    uint32_t numbered;      /* channels so far, at the dialling end; numbers are not used again */
 
     struct queue outgoing;
     size_t partly_written; /* of the first of those */
@@ -48,9 +50,10 @@ struct bw_mux_channel {
     uint32_t number;
     atomic_bool *news;
     struct queue incoming;
-    uint64_t queued; /* its connection's count, after its latest queued message */
-    bool shut;
+    uint64_t queued;          /* its connection's count, after its latest queued message */
+    struct bw_message *close; /* set aside, so that shutting cannot fail; NULL once it is shut */
     bool shut_by_peer;
+    bool lost_message; /* for want of memory */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* over everything in this file */
@@ -114,7 +117,7 @@ static void fail_connection(struct connection *connection, byway_status status)
     connection->failure = status;
     bw_text_copy(connection->why, sizeof connection->why, byway_last_error());
     watch(connection, EPOLL_CTL_DEL);
-    if (connection->outgoing.first)
+    if (connection->outgoing.first || !connection->sending_count)
         stop_writing(connection);
     struct bw_mux_channel *channel;
     for (unsigned bucket = 0; bucket < BUCKETS; bucket++)
@@ -200,31 +203,49 @@ static struct bw_mux_channel *find_channel(const struct connection *connection, 
     return channel;
 }
 
+/* For the message whose header is in the wire. NULL if there was no memory for it, which fails only
+ * its own channel. */
 static void dispatch(struct connection *connection, struct bw_message *message)
 {
-    struct bw_mux_channel *channel = find_channel(connection, message->channel);
-    bool closes = message->step == BW_STEP_CLOSE;
+    const struct bw_wire_header *header = &connection->wire.header;
+    struct bw_mux_channel *channel = find_channel(connection, header->channel);
+    bool closes = header->step == BW_STEP_CLOSE;
+    bool wanted = channel && !closes && !channel->shut_by_peer && !channel->lost_message;
     /* The other end may have accepted a channel after this end had given up on it. */
     if (!channel && !closes)
-        send_on(connection, message->channel, BW_SIGNAL(CLOSE));
-    if (!channel || channel->shut_by_peer || closes)
-        bw_message_free(message);
-    else
+        send_on(connection, header->channel, BW_SIGNAL(CLOSE));
+    if (wanted && message)
         append(&channel->incoming, message);
+    else
+        bw_message_free(message);
     if (channel) {
         channel->shut_by_peer |= closes;
+        channel->lost_message |= wanted && !message;
         atomic_store(channel->news, true);
     }
+}
+
+static byway_status read_one(struct connection *connection)
+{
+    struct bw_message *message = NULL;
+    if (!connection->skipping) {
+        byway_status status = bw_wire_receive(&connection->wire, 0, &message);
+        if (status != BYWAY_OK && status != BYWAY_ERR_NO_MEMORY)
+            return status;
+    }
+    connection->skipping = !message;
+    if (connection->skipping)
+        BW_TRY(bw_wire_skip(&connection->wire));
+    connection->skipping = false;
+    dispatch(connection, message);
+    return BYWAY_OK;
 }
 
 static void read_some(struct connection *connection)
 {
     byway_status status = BYWAY_OK;
-    for (unsigned turn = 0; turn < READS_PER_TURN && status == BYWAY_OK; turn++) {
-        struct bw_message *message;
-        if ((status = bw_wire_receive(&connection->wire, 0, &message)) == BYWAY_OK)
-            dispatch(connection, message);
-    }
+    for (unsigned turn = 0; turn < READS_PER_TURN && status == BYWAY_OK; turn++)
+        status = read_one(connection);
     if (status != BYWAY_OK && status != BYWAY_ERR_TIMEOUT)
         fail_connection(connection, status);
 }
@@ -267,9 +288,16 @@ static struct bw_mux_channel *add_channel(struct connection *connection, uint32_
                                           atomic_bool *news)
 {
     struct bw_mux_channel *channel = malloc(sizeof *channel);
-    if (!channel)
+    struct bw_message *last = malloc(sizeof *last);
+    if (!channel || !last) {
+        free(channel);
+        free(last);
         return NULL;
-    *channel = (struct bw_mux_channel){.connection = connection, .number = number, .news = news};
+    }
+    *last = (struct bw_message){.step = BW_STEP_CLOSE, .channel = number};
+    *channel = (struct bw_mux_channel){
+        .connection = connection, .number = number, .news = news, .close = last};
+    connection->sending_count++;
     LIST_INSERT_HEAD(&connection->channels[number % BUCKETS], channel, entry);
     connection->channel_count++;
     return channel;
@@ -290,6 +318,7 @@ static struct bw_mux_channel *add_connection(uint64_t route, uint64_t name, stru
                                       .corked = !route};
     struct bw_mux_channel *channel = add_channel(connection, 1, news);
     if (!channel || watch(connection, EPOLL_CTL_ADD)) {
+        free(channel ? channel->close : NULL);
         free(channel);
         free(connection);
         return NULL;
@@ -355,8 +384,8 @@ byway_status bw_mux_send(struct bw_mux_channel *channel, const struct bw_parcel 
 {
     struct connection *connection = channel->connection;
     pthread_mutex_lock(&lock);
-    byway_status status = channel->shut ? bw_fail(BYWAY_ERR_PEER, "the connection closed")
-                                        : send_on(connection, channel->number, parcel);
+    byway_status status = !channel->close ? bw_fail(BYWAY_ERR_PEER, "the connection closed")
+                                          : send_on(connection, channel->number, parcel);
     channel->queued = connection->queued;
     pthread_mutex_unlock(&lock);
     return status;
@@ -369,6 +398,8 @@ byway_status bw_mux_receive(struct bw_mux_channel *channel, struct bw_message **
     pthread_mutex_lock(&lock);
     if ((*message = pop(&channel->incoming)))
         status = BYWAY_OK;
+    else if (channel->lost_message)
+        status = bw_fail_memory();
     else if (channel->shut_by_peer)
         status = bw_fail(BYWAY_ERR_PEER, "the connection closed");
     else if (connection->failure != BYWAY_OK)
@@ -429,11 +460,24 @@ void bw_mux_shut(struct bw_mux_channel *channel)
 {
     if (!channel)
         return;
+    struct connection *connection = channel->connection;
+    struct bw_notice before; /* shutting after a failure must leave the last error alone */
+    bw_notice_fill(&before, BYWAY_ERR_PEER);
     pthread_mutex_lock(&lock);
-    if (!channel->shut)
-        send_on(channel->connection, channel->number, BW_SIGNAL(CLOSE));
-    channel->shut = true;
+    if (channel->close) {
+        append(&connection->outgoing, channel->close);
+        channel->close = NULL;
+        connection->queued++;
+        connection->sending_count--;
+        if (!connection->corked)
+            write_queued(connection);
+    }
+    /* The other end may no longer be reading either, but bw_mux_has_ended() sees this. */
+    if (connection->failure != BYWAY_OK &&
+        (connection->outgoing.first || !connection->sending_count))
+        stop_writing(connection);
     pthread_mutex_unlock(&lock);
+    bw_notice_raise(&before);
 }
 
 void bw_mux_close(struct bw_mux_channel *channel)
@@ -441,10 +485,7 @@ void bw_mux_close(struct bw_mux_channel *channel)
     if (!channel)
         return;
     struct connection *connection = channel->connection;
-    struct bw_notice before; /* closing after a failure must leave the last error alone */
-    bw_notice_fill(&before, BYWAY_ERR_PEER);
     bw_mux_shut(channel);
-    bw_notice_raise(&before);
     pthread_mutex_lock(&lock);
     LIST_REMOVE(channel, entry);
     empty(&channel->incoming);

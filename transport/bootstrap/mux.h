@@ -54,7 +54,7 @@ void bw_mux_answer(struct bw_mux_channel *channel, struct bw_wire *wire);
 byway_status bw_mux_send(struct bw_mux_channel *channel, const struct bw_parcel *parcel);
 
 /* BYWAY_ERR_TIMEOUT if no message has come. After the last one, BYWAY_ERR_PEER if the other end has
- * shut the channel or died, or why the connection failed. */
+ * shut the channel or died, or why the channel or its connection failed. */
 byway_status bw_mux_receive(struct bw_mux_channel *channel, struct bw_message **message);
 
 /* The other end has shut the channel or died, even if the connection can no longer be read. */

@@ -90,7 +90,7 @@ static void keep_fds(struct msghdr *packet, struct bw_message *message)
         for (size_t at = CMSG_LEN(0); at < part->cmsg_len; at += sizeof(int)) {
             int fd;
             memcpy(&fd, (char *)part + at, sizeof fd);
-            if (message->fd_count < BW_EXPORT_PIECES)
+            if (message && message->fd_count < BW_EXPORT_PIECES)
                 message->fds[message->fd_count++] = bw_fd_above_standard(fd);
             else
                 close(fd);
@@ -123,6 +123,30 @@ static byway_status fill(struct bw_wire *wire, void *to, size_t start, size_t by
     return BYWAY_OK;
 }
 
+static byway_status read_header(struct bw_wire *wire, bw_time deadline)
+{
+    const struct bw_wire_header *header = &wire->header;
+    BW_TRY(fill(wire, &wire->header, 0, sizeof *header, deadline));
+    if (header->sequence != wire->received || header->bytes > BODY_MAX)
+        return bw_fail(BYWAY_ERR_MISMATCH,
+                       "control message %u was due, but number %u came (step %s, %u bytes)",
+                       wire->received, header->sequence, step_name(header->step), header->bytes);
+    return BYWAY_OK;
+}
+
+byway_status bw_wire_skip(struct bw_wire *wire)
+{
+    char scratch[4 * BW_KIB];
+    BW_TRY(read_header(wire, 0));
+    for (size_t end = sizeof wire->header + wire->header.bytes; wire->got < end;)
+        BW_TRY(fill(wire, scratch, wire->got, bw_min(end - wire->got, sizeof scratch), 0));
+    bw_message_free(wire->partial);
+    wire->partial = NULL;
+    wire->got = 0;
+    wire->received++;
+    return BYWAY_OK;
+}
+
 byway_status bw_wire_receive(struct bw_wire *wire, bw_time deadline, struct bw_message **message)
 {
     if (!wire->partial)
@@ -131,11 +155,7 @@ byway_status bw_wire_receive(struct bw_wire *wire, bw_time deadline, struct bw_m
     if (!partial)
         return bw_fail_memory();
     const struct bw_wire_header *header = &wire->header;
-    BW_TRY(fill(wire, &wire->header, 0, sizeof *header, deadline));
-    if (header->sequence != wire->received || header->bytes > BODY_MAX)
-        return bw_fail(BYWAY_ERR_MISMATCH,
-                       "control message %u was due, but number %u came (step %s, %u bytes)",
-                       wire->received, header->sequence, step_name(header->step), header->bytes);
+    BW_TRY(read_header(wire, deadline));
     if (!partial->body)
         partial->body = calloc(1, header->bytes + 1);
     if (!partial->body)

@@ -107,6 +107,10 @@ byway_status bw_wire_push(struct bw_wire *wire, const struct bw_parcel *parcel, 
 /* A timeout loses nothing, so a deadline of 0 asks what has come without waiting. */
 byway_status bw_wire_receive(struct bw_wire *wire, bw_time deadline, struct bw_message **message);
 
+/* After BYWAY_ERR_NO_MEMORY from that: drops the message, and leaves its header in the wire. It
+ * needs no memory and never waits. After BYWAY_ERR_TIMEOUT, call it again. */
+byway_status bw_wire_skip(struct bw_wire *wire);
+
 /* Copies out the body, if this is the message expected. A NOTICE becomes its own failure. */
 byway_status bw_message_open(const struct bw_message *message, enum bw_step step, void *body,
                              size_t bytes);
