@@ -15,7 +15,7 @@ struct ends {
 };
 
 static atomic_bool news;
-static unsigned refusals; /* the next so many calls of calloc() fail */
+static unsigned refusals; /* a bit for each of the next calls of calloc(), set if it is to fail */
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
 void *__real_calloc(size_t count, size_t bytes);
@@ -23,10 +23,9 @@ void *__wrap_calloc(size_t count, size_t bytes);
 
 void *__wrap_calloc(size_t count, size_t bytes)
 {
-    if (!refusals)
-        return __real_calloc(count, bytes);
-    refusals--;
-    return NULL;
+    bool refused = refusals & 1;
+    refusals >>= 1;
+    return refused ? NULL : __real_calloc(count, bytes);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
@@ -147,6 +146,12 @@ static void a_lack_of_memory_fails_one_channel(void **state)
     refusals = 1;
     assert_int_equal(receive(ends[0].accepted, &message), BYWAY_ERR_NO_MEMORY);
     expect(ends[1].accepted, BW_STEP_GOODBYE);
+    /* The first call is for the body, and the second for a next message, which has not come. */
+    refusals = 2;
+    for (int i = 0; i < 2; i++) {
+        assert_int_equal(bw_mux_send(ends[1].dialled, BW_SIGNAL(HEARTBEAT)), BYWAY_OK);
+        expect(ends[1].accepted, BW_STEP_HEARTBEAT);
+    }
     close_both(ends[0]);
     close_both(ends[1]);
 }

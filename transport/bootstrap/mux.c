@@ -233,12 +233,12 @@ static byway_status read_one(struct connection *connection)
         if (status != BYWAY_OK && status != BYWAY_ERR_NO_MEMORY)
             return status;
     }
-    connection->skipping = !message;
-    if (connection->skipping)
-        BW_TRY(bw_wire_skip(&connection->wire));
-    connection->skipping = false;
-    dispatch(connection, message);
-    return BYWAY_OK;
+    byway_status status = message ? BYWAY_OK : bw_wire_skip(&connection->wire);
+    /* A message that has not begun may come long after the shortage. */
+    connection->skipping = status != BYWAY_OK && connection->wire.got;
+    if (status == BYWAY_OK)
+        dispatch(connection, message);
+    return status;
 }
 
 static void read_some(struct connection *connection)
