@@ -14,6 +14,7 @@ library_sources += files(
   'connect.c', 'control.c', 'create.c', 'create_all.c', 'derive.c', 'destroy.c', 'exit.c',
   'failure.c', 'flood.c', 'hold.c', 'idle.c', 'links.c', 'live.c', 'method.c', 'pair.c', 'post.c',
   'progress.c', 'query.c', 'queue.c', 'quiet.c', 'route.c', 'schedule.c', 'wait.c', 'watchdog.c',
+  'reclaimer.c', 'watch.c', 'bootstrap/acceptor.c', 'bootstrap/mux.c', 'mapped/arena.c',
   'bootstrap/card.c', 'bootstrap/dial.c', 'bootstrap/door.c', 'bootstrap/guest.c',
   'bootstrap/handshake.c', 'bootstrap/host.c', 'bootstrap/id.c', 'bootstrap/interfaces.c',
   'bootstrap/listeners.c', 'bootstrap/place.c', 'bootstrap/rendezvous.c', 'bootstrap/socket.c',

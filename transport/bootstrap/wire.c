@@ -46,34 +46,40 @@ static void attach_fds(struct msghdr *packet, union fd_space *space, const struc
     memcpy(space->bytes + CMSG_LEN(0), parcel->fds, bytes);
 }
 
-byway_status bw_wire_send(struct bw_wire *wire, const struct bw_parcel *parcel, bw_time deadline)
+byway_status bw_wire_push(struct bw_wire *wire, const struct bw_parcel *parcel, uint32_t channel,
+                          size_t *written)
 {
-    struct bw_wire_header header = {parcel->step, wire->sent, (uint32_t)parcel->bytes};
-    struct iovec parts[2] = {{&header, sizeof header}, {(void *)parcel->body, parcel->bytes}};
-    struct msghdr packet = {.msg_iov = parts, .msg_iovlen = 2};
-    union fd_space space;
-    if (parcel->fd_count)
-        attach_fds(&packet, &space, parcel);
-    while (parts[0].iov_len || parts[1].iov_len) {
+    struct bw_wire_header header = {parcel->step, channel, wire->sent, (uint32_t)parcel->bytes};
+    while (*written < sizeof header + parcel->bytes) {
+        size_t of_header = bw_min(*written, sizeof header);
+        size_t of_body = *written - of_header;
+        struct iovec parts[2] = {
+            {(char *)&header + of_header, sizeof header - of_header},
+            {(void *)((uintptr_t)parcel->body + of_body), parcel->bytes - of_body}};
+        struct msghdr packet = {.msg_iov = parts, .msg_iovlen = 2};
+        union fd_space space;
+        if (parcel->fd_count && !*written)
+            attach_fds(&packet, &space, parcel);
         ssize_t sent = sendmsg(wire->fd, &packet, MSG_NOSIGNAL | MSG_DONTWAIT);
-        if (sent < 0) {
-            byway_status status = await_retry(wire->fd, POLLOUT, deadline);
-            if (status == BYWAY_OK)
-                continue;
-            if (parts[0].iov_len < sizeof header) /* half a message: nothing can follow it */
-                shutdown(wire->fd, SHUT_WR);
-            return status;
-        }
-        packet.msg_control = NULL;
-        packet.msg_controllen = 0;
-        for (int i = 0; i < 2 && sent; i++) {
-            size_t taken = bw_min(parts[i].iov_len, sent);
-            parts[i] = (struct iovec){(char *)parts[i].iov_base + taken, parts[i].iov_len - taken};
-            sent -= (ssize_t)taken;
-        }
+        if (sent < 0)
+            return await_retry(wire->fd, POLLOUT, 0);
+        *written += sent;
     }
     wire->sent++;
     return BYWAY_OK;
+}
+
+byway_status bw_wire_send(struct bw_wire *wire, const struct bw_parcel *parcel, bw_time deadline)
+{
+    size_t written = 0;
+    byway_status status;
+    do
+        status = bw_wire_push(wire, parcel, 0, &written);
+    while (status == BYWAY_ERR_TIMEOUT && deadline &&
+           bw_wait_fds(&(struct pollfd){.fd = wire->fd, .events = POLLOUT}, 1, deadline));
+    if (status != BYWAY_OK && written) /* half a message: nothing can follow it */
+        shutdown(wire->fd, SHUT_WR);
+    return status;
 }
 
 static void keep_fds(struct msghdr *packet, struct bw_message *message)
@@ -84,7 +90,7 @@ static void keep_fds(struct msghdr *packet, struct bw_message *message)
         for (size_t at = CMSG_LEN(0); at < part->cmsg_len; at += sizeof(int)) {
             int fd;
             memcpy(&fd, (char *)part + at, sizeof fd);
-            if (message->fd_count < BW_EXPORT_PIECES)
+            if (message && message->fd_count < BW_EXPORT_PIECES)
                 message->fds[message->fd_count++] = bw_fd_above_standard(fd);
             else
                 close(fd);
@@ -117,6 +123,30 @@ static byway_status fill(struct bw_wire *wire, void *to, size_t start, size_t by
     return BYWAY_OK;
 }
 
+static byway_status read_header(struct bw_wire *wire, bw_time deadline)
+{
+    const struct bw_wire_header *header = &wire->header;
+    BW_TRY(fill(wire, &wire->header, 0, sizeof *header, deadline));
+    if (header->sequence != wire->received || header->bytes > BODY_MAX)
+        return bw_fail(BYWAY_ERR_MISMATCH,
+                       "control message %u was due, but number %u came (step %s, %u bytes)",
+                       wire->received, header->sequence, step_name(header->step), header->bytes);
+    return BYWAY_OK;
+}
+
+byway_status bw_wire_skip(struct bw_wire *wire)
+{
+    char scratch[4 * BW_KIB];
+    BW_TRY(read_header(wire, 0));
+    for (size_t end = sizeof wire->header + wire->header.bytes; wire->got < end;)
+        BW_TRY(fill(wire, scratch, wire->got, bw_min(end - wire->got, sizeof scratch), 0));
+    bw_message_free(wire->partial);
+    wire->partial = NULL;
+    wire->got = 0;
+    wire->received++;
+    return BYWAY_OK;
+}
+
 byway_status bw_wire_receive(struct bw_wire *wire, bw_time deadline, struct bw_message **message)
 {
     if (!wire->partial)
@@ -125,17 +155,14 @@ byway_status bw_wire_receive(struct bw_wire *wire, bw_time deadline, struct bw_m
     if (!partial)
         return bw_fail_memory();
     const struct bw_wire_header *header = &wire->header;
-    BW_TRY(fill(wire, &wire->header, 0, sizeof *header, deadline));
-    if (header->sequence != wire->received || header->bytes > BODY_MAX)
-        return bw_fail(BYWAY_ERR_MISMATCH,
-                       "control message %u was due, but number %u came (step %s, %u bytes)",
-                       wire->received, header->sequence, step_name(header->step), header->bytes);
+    BW_TRY(read_header(wire, deadline));
     if (!partial->body)
         partial->body = calloc(1, header->bytes + 1);
     if (!partial->body)
         return bw_fail_memory();
     BW_TRY(fill(wire, partial->body, sizeof *header, header->bytes, deadline));
     partial->step = header->step;
+    partial->channel = header->channel;
     partial->bytes = header->bytes;
     wire->partial = NULL;
     wire->got = 0;
