@@ -9,7 +9,7 @@
 #include "transport/control.h"
 #include "transport/links.h"
 #include "transport/mapped/lanes.h"
-#include "transport/net/dialler.h"
+#include "transport/net/connector.h"
 #include "transport/net/net.h"
 #include "transport/pair.h"
 #include "transport/probe/rounds.h"
@@ -26,7 +26,7 @@ struct view {
 static bool has_local_link(const struct bw_peer *peer)
 {
     return atomic_load(&peer->control.linked) && bw_mux_is_local(peer->control.channel) &&
-           !peer->card->solitary && !peer->group->cards[peer->group->rank].solitary;
+           !peer->info->solitary && !peer->group->infos[peer->group->rank].solitary;
 }
 
 /* Each rank names the lowest that it has met over a local socket. Containers can meet in chains, so
@@ -59,12 +59,12 @@ static byway_status gather_facts(struct bw_peer *peer)
     struct bw_pair_facts *facts = &peer->pair->facts;
     struct view views[2] = {0};
     int own = bw_own_index(peer);
-    if (peer->group->device && bw_has_gpu(peer->card)) {
+    if (peer->group->device && bw_has_gpu(peer->info)) {
         BW_TRY(bw_wiring_between(peer->group->config, &facts->ends[0].gpu, &facts->ends[1].gpu,
                                  &views[own].wiring));
-        views[own].advertised = bw_gpu_advertises_peer(&facts->ends[own].gpu, &peer->card->gpu);
+        views[own].advertised = bw_gpu_advertises_peer(&facts->ends[own].gpu, &peer->info->gpu);
     }
-    BW_TRY(bw_control_swap(peer, &BW_PARCEL(FACTS, &views[own]), &views[!own], NULL));
+    BW_TRY(bw_control_swap(peer, &BW_CONTROL_MESSAGE(FACTS, &views[own]), &views[!own], NULL));
     facts->wiring = views[views[0].wiring.link == BW_LINK_UNKNOWN].wiring;
     facts->wiring.pcie = views[views[0].wiring.pcie == BW_PCIE_UNKNOWN].wiring.pcie;
     BW_TERMINATE(facts->wiring.suspect);
@@ -209,7 +209,7 @@ byway_status bw_connect(byway_group *group)
     BW_TRY(connect_neighbours(group));
     BW_TRY(bw_net_plan(group));
     if (group->any_remote)
-        BW_TRY(bw_dialler_start(group));
+        BW_TRY(bw_connector_start(group));
     BW_TRY(bw_relay_create(group));
     /* Nobody starts before all have finished: set-up's driver calls could block behind a peer's
      * parked stream, and a failure must find every home mapped. */

@@ -8,7 +8,7 @@
 
 #include "transport/group.h"
 
-/* The watchdog is running, and the device, if there is one, is entered. */
+/* The monitor is running, and the device, if there is one, is entered. */
 byway_status bw_connect(byway_group *group);
 
 #endif

@@ -14,12 +14,12 @@ static bool is_written(void *argument)
     return bw_mux_is_written(peer->control.channel) || bw_failed(peer->group);
 }
 
-byway_status bw_control_send(struct bw_peer *peer, const struct bw_parcel *parcel)
+byway_status bw_control_send(struct bw_peer *peer, const struct bw_control_message *outgoing)
 {
     byway_group *group = peer->group;
     BW_TRY(bw_group_check(group));
     byway_status status = atomic_load(&peer->control.linked)
-                              ? bw_mux_send(peer->control.channel, parcel)
+                              ? bw_mux_send(peer->control.channel, outgoing)
                               : bw_fail(BYWAY_ERR_MISMATCH, "the two have no control link");
     if (status == BYWAY_OK &&
         !bw_wait_until(is_written, peer, bw_after(group->config->timeouts.peer)))
@@ -32,12 +32,12 @@ byway_status bw_control_send(struct bw_peer *peer, const struct bw_parcel *parce
                                         peer->rank, byway_last_error()));
 }
 
-bool bw_control_offer(struct bw_peer *peer, const struct bw_parcel *parcel)
+bool bw_control_offer(struct bw_peer *peer, const struct bw_control_message *outgoing)
 {
-    return bw_mux_send(peer->control.channel, parcel) == BYWAY_OK;
+    return bw_mux_send(peer->control.channel, outgoing) == BYWAY_OK;
 }
 
-static struct bw_message *take(struct bw_peer *peer, struct bw_mailbag *inbox)
+static struct bw_message *take(struct bw_peer *peer, struct bw_message_queue *inbox)
 {
     pthread_mutex_lock(&peer->group->control.inbox_lock);
     struct bw_message *message = inbox->first;
@@ -62,7 +62,7 @@ void bw_control_close(struct bw_peer *peer)
     bw_mux_close(peer->control.channel);
 }
 
-static struct bw_mailbag *inbox_for(struct bw_peer *peer, enum bw_step step)
+static struct bw_message_queue *inbox_for(struct bw_peer *peer, enum bw_step step)
 {
     return step == BW_STEP_GATHER ? &peer->control.rows : &peer->control.inbox;
 }
@@ -70,7 +70,7 @@ static struct bw_mailbag *inbox_for(struct bw_peer *peer, enum bw_step step)
 static void deliver(struct bw_peer *peer, struct bw_message *message)
 {
     byway_group *group = peer->group;
-    struct bw_mailbag *inbox = inbox_for(peer, message->step);
+    struct bw_message_queue *inbox = inbox_for(peer, message->step);
     pthread_mutex_lock(&group->control.inbox_lock);
     *(inbox->first ? &inbox->last->next : &inbox->first) = message;
     inbox->last = message;
@@ -125,8 +125,8 @@ byway_status bw_control_expect(struct bw_peer *peer, enum bw_step step, void *bo
     return BYWAY_OK;
 }
 
-byway_status bw_control_swap(struct bw_peer *peer, const struct bw_parcel *mine, void *theirs,
-                             struct bw_message **message)
+byway_status bw_control_swap(struct bw_peer *peer, const struct bw_control_message *mine,
+                             void *theirs, struct bw_message **message)
 {
     BW_TRY(bw_control_send(peer, mine));
     return bw_control_expect(peer, mine->step, theirs, mine->bytes, message);
@@ -137,8 +137,8 @@ byway_status bw_control_agree(struct bw_peer *peer, enum bw_step step, struct bw
     struct bw_trial sides[2];
     int own = bw_own_index(peer);
     sides[own] = *trial;
-    BW_TRY(
-        bw_control_swap(peer, &(struct bw_parcel){step, trial, sizeof *trial}, &sides[!own], NULL));
+    BW_TRY(bw_control_swap(peer, &(struct bw_control_message){step, trial, sizeof *trial},
+                           &sides[!own], NULL));
     bw_trial_merge(&sides[0], &sides[1], trial);
     return BYWAY_OK;
 }
@@ -148,8 +148,8 @@ byway_status bw_control_gather(byway_group *group, const void *mine, void *all, 
     int rank = group->rank;
     int run = bw_tree_run(rank, group->ranks);
     char *rows = row_bytes ? all : &(char){0};
-    struct bw_parcel up = {BW_STEP_GATHER, rows + rank * row_bytes, run * row_bytes};
-    struct bw_parcel down = {BW_STEP_GATHER, rows, group->ranks * row_bytes};
+    struct bw_control_message up = {BW_STEP_GATHER, rows + rank * row_bytes, run * row_bytes};
+    struct bw_control_message down = {BW_STEP_GATHER, rows, group->ranks * row_bytes};
     if (row_bytes)
         memmove(rows + rank * row_bytes, mine, row_bytes);
     for (int child = rank + 1; child < rank + run; child += child - rank)
@@ -169,11 +169,11 @@ byway_status bw_control_gather(byway_group *group, const void *mine, void *all, 
     return BYWAY_OK;
 }
 
-void bw_tally_fill(const struct bw_peer *peer, struct bw_tally *tally)
+void bw_peer_counts_fill(const struct bw_peer *peer, struct bw_peer_counts *counts)
 {
-    *tally = (struct bw_tally){0};
+    *counts = (struct bw_peer_counts){0};
     for (int role = 0; role < 2 && peer->remote && bw_flow_is_attached(peer); role++)
-        tally->posted[role] = bw_load(&peer->ends[role].mine->posted);
+        counts->posted[role] = bw_load(&peer->ends[role].mine->posted);
 }
 
 static void lose(struct bw_peer *peer, byway_status status)
@@ -181,7 +181,7 @@ static void lose(struct bw_peer *peer, byway_status status)
     byway_group *group = peer->group;
     if (status == BYWAY_ERR_PEER)
         bw_error_set("rank %d on %s exited or was killed without leaving the group", peer->rank,
-                     peer->card->host);
+                     peer->info->host);
     else
         bw_error_set("rank %d lost its link to rank %d: %s", group->rank, peer->rank,
                      byway_last_error());
@@ -200,7 +200,7 @@ static void lose(struct bw_peer *peer, byway_status status)
         bw_group_lose(peer, status);
     /* It may well be alive, and is told nothing once it counts as gone. */
     if (status != BYWAY_ERR_PEER && atomic_load(&group->has_failed))
-        bw_control_offer(peer, &BW_PARCEL(NOTICE, &group->failure));
+        bw_control_offer(peer, &BW_CONTROL_MESSAGE(NOTICE, &group->failure));
     atomic_store(&peer->gone, true);
     bw_ring(group->home);
 }
@@ -218,11 +218,11 @@ static bool take_in(struct bw_peer *peer, const struct bw_message *message)
         bw_flood_take(peer, message);
     } else if (message->step != BW_STEP_HEARTBEAT && message->step != BW_STEP_GOODBYE) {
         return false;
-    } else if (message->bytes == sizeof(struct bw_tally)) {
-        const struct bw_tally *tally = message->body;
-        memcpy(peer->posted, tally->posted, sizeof peer->posted);
+    } else if (message->bytes == sizeof(struct bw_peer_counts)) {
+        const struct bw_peer_counts *counts = message->body;
+        memcpy(peer->posted, counts->posted, sizeof peer->posted);
         if (message->step == BW_STEP_GOODBYE) /* a heartbeat can follow it */
-            peer->collectives = tally->collectives;
+            peer->collectives = counts->collectives;
     }
     if (message->step == BW_STEP_GOODBYE) {
         atomic_store(&peer->left, true);

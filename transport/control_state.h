@@ -4,24 +4,24 @@
 
 #include <pthread.h>
 
-#include "transport/bootstrap/door.h"
+#include "transport/bootstrap/listener.h"
 #include "transport/bootstrap/mux.h"
 
-/* Messages that the watchdog has read; under the group's `inbox_lock`. */
-struct bw_mailbag {
+/* Messages that the monitor has read; under the group's `inbox_lock`. */
+struct bw_message_queue {
     struct bw_message *first;
     struct bw_message *last;
 };
 
-/* The control link, which not every pair has. Only the watchdog receives. */
+/* The control link, which not every pair has. Only the monitor receives. */
 struct bw_control_peer {
     atomic_bool linked; /* releases `channel` */
     struct bw_peer *next_linked;
     struct bw_mux_channel *channel;
-    struct bw_mailbag inbox;
-    struct bw_mailbag rows; /* for bw_control_gather() */
+    struct bw_message_queue inbox;
+    struct bw_message_queue rows; /* for bw_control_gather() */
 
-    /* The watchdog's. */
+    /* The monitor's. */
     uint64_t activity; /* see bw_mux_activity() */
     bw_time silent;
     bool heartbeat_due;
@@ -33,7 +33,7 @@ struct bw_control_peer {
 
 struct bw_control {
     struct bw_access access;
-    struct bw_door *door;
+    struct bw_listener *listener;
     /* The peers that have a control link. It only grows, and a store releases the new link. */
     struct bw_peer *_Atomic linked;
     pthread_mutex_t inbox_lock;

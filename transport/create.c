@@ -20,11 +20,11 @@
 #include "transport/hold.h"
 #include "transport/links.h"
 #include "transport/live.h"
+#include "transport/monitor/monitor.h"
 #include "transport/net/net.h"
 #include "transport/progress.h"
 #include "transport/quiet.h"
 #include "transport/reclaimer.h"
-#include "transport/watchdog.h"
 
 /* Timeouts are brought within these, in seconds, so that none is zero and no sum overflows. */
 #define SHORTEST_TIMEOUT 1e-3
@@ -37,8 +37,8 @@ byway_status byway_gpu_count(int *count)
 
 static byway_status allocate_peers(byway_group *group)
 {
-    group->cards = calloc(group->ranks, sizeof *group->cards);
-    if (!group->cards)
+    group->infos = calloc(group->ranks, sizeof *group->infos);
+    if (!group->infos)
         return bw_fail_memory();
     group->peers = calloc(group->ranks, sizeof *group->peers);
     if (!group->peers)
@@ -46,14 +46,14 @@ static byway_status allocate_peers(byway_group *group)
     BW_EACH_PEER (peer, group) {
         peer->group = group;
         peer->rank = (int)(peer - group->peers);
-        peer->card = &group->cards[peer->rank];
+        peer->info = &group->infos[peer->rank];
         for (int role = 0; role < 2; role++)
             peer->ends[role] = (struct bw_end){.source = {group, BW_FROM_END},
                                                .peer = peer,
                                                .role = role,
                                                .post_lock = PTHREAD_MUTEX_INITIALIZER};
     }
-    bw_card_fill(&group->cards[group->rank], group->rank, group->ranks);
+    bw_peer_info_fill(&group->infos[group->rank], group->rank, group->ranks);
     return BYWAY_OK;
 }
 
@@ -73,7 +73,7 @@ static byway_status open_gpu(byway_group *group, int gpu, int local_rank, void *
     BW_TRY(bw_gpu_open_in(gpu, context, &group->device));
     group->gpu = gpu;
     group->classifier = bw_classifier_for(group->device);
-    group->cards[group->rank].gpu = group->device->id;
+    group->infos[group->rank].gpu = group->device->id;
     bw_reclaimer_watch_exit(group->device);
     bw_dispose_leftovers();
     byway_group **groups = bw_process_lock();
@@ -84,48 +84,49 @@ static byway_status open_gpu(byway_group *group, int gpu, int local_rank, void *
     return BYWAY_OK;
 }
 
-static byway_status open_door(byway_group *group)
+static byway_status open_listener(byway_group *group)
 {
-    struct bw_place *place = &group->cards[group->rank].place;
-    BW_TRY(bw_watchdog_retain(group));
+    struct bw_address_list *addresses = &group->infos[group->rank].addresses;
+    BW_TRY(bw_monitor_retain(group));
     BW_TRY(bw_net_create(group));
-    bw_place_make(place);
+    bw_address_list_make(addresses);
     BW_TRY(bw_interfaces_offer(&group->config->interfaces, &group->control.access.loopback_only,
-                               place));
-    return bw_door_open(
-        &(struct bw_door_options){&group->control.access, group->config, bw_links_greet, group},
-        place, &group->control.door);
+                               addresses));
+    return bw_listener_open(&(struct bw_listener_options){&group->control.access, group->config,
+                                                          bw_links_on_hello, group},
+                            addresses, &group->control.listener);
 }
 
 /* All that this rank can get wrong alone. The others are told if it does. */
 static byway_status prepare(byway_group *group, const byway_group_options *options,
-                            const struct bw_venue *venue, const struct bw_notice *so_far)
+                            const struct bw_bootstrap_config *bootstrap,
+                            const struct bw_notice *so_far)
 {
-    byway_status status = open_door(group);
+    byway_status status = open_listener(group);
     if (status == BYWAY_OK)
         status = bw_notice_raise(so_far);
     if (status == BYWAY_OK)
-        status = open_gpu(group, options->gpu, venue->local_rank, options->gpu_context);
+        status = open_gpu(group, options->gpu, bootstrap->local_rank, options->gpu_context);
     if (status == BYWAY_OK)
         status = bw_home_create(group);
-    bw_card_apply(&group->cards[group->rank], group->config);
+    bw_peer_info_apply(&group->infos[group->rank], group->config);
     return status == BYWAY_OK ? status
                               : bw_fail(status, "rank %d: %s", group->rank, byway_last_error());
 }
 
-static void read_cards(byway_group *group)
+static void read_infos(byway_group *group)
 {
-    const struct bw_card *own = &group->cards[group->rank];
+    const struct bw_peer_info *own = &group->infos[group->rank];
     cpu_set_t cpus;
     int neighbours = 0;
     CPU_ZERO(&cpus);
     BW_EACH_PEER (peer, group) {
-        if (!bw_may_share_kernel(own, peer->card))
+        if (!bw_may_share_kernel(own, peer->info))
             continue;
         neighbours++;
-        peer->same_process = !memcmp(peer->card->process, own->process, sizeof own->process);
-        group->any_gpu |= bw_has_gpu(peer->card);
-        CPU_OR(&cpus, &cpus, &peer->card->cpus);
+        peer->same_process = !memcmp(peer->info->process, own->process, sizeof own->process);
+        group->any_gpu |= bw_has_gpu(peer->info);
+        CPU_OR(&cpus, &cpus, &peer->info->cpus);
     }
     group->crowded = neighbours > CPU_COUNT(&cpus);
 }
@@ -133,7 +134,7 @@ static void read_cards(byway_group *group)
 static byway_status set_up(byway_group *group)
 {
     struct bw_device *device = group->device;
-    bw_watchdog_start(group);
+    bw_monitor_start(group);
     BW_TRY(bw_progress_start(group));
     if (!device)
         return bw_connect(group);
@@ -146,18 +147,20 @@ static byway_status set_up(byway_group *group)
 }
 
 static byway_status join(byway_group *group, const byway_group_options *options,
-                         const struct bw_venue *venue, const struct bw_notice *so_far)
+                         const struct bw_bootstrap_config *bootstrap,
+                         const struct bw_notice *so_far)
 {
     if (options->policy_file && !group->lineage.options.policy_file)
         return bw_fail_memory();
     BW_TRY(allocate_peers(group));
-    byway_status status = prepare(group, options, venue, so_far);
-    BW_TRY(bw_rendezvous(&(struct bw_agenda){venue, group->config, group->control.door,
-                                             group->cards, bw_links_start, group},
+    byway_status status = prepare(group, options, bootstrap, so_far);
+    BW_TRY(bw_rendezvous(&(struct bw_rendezvous_args){bootstrap, group->config,
+                                                      group->control.listener, group->infos,
+                                                      bw_links_start, group},
                          status));
     atomic_store(&group->control.has_met, true);
-    bw_door_release_file(group->control.door);
-    read_cards(group);
+    bw_listener_release_file(group->control.listener);
+    read_infos(group);
     status = set_up(group);
     close(group->home_fd); /* only set-up passes it to the peers */
     group->home_fd = -1;
@@ -169,7 +172,8 @@ static byway_status join(byway_group *group, const byway_group_options *options,
 }
 
 byway_status bw_group_make(const byway_group_options *options, struct bw_config *config,
-                           const struct bw_venue *venue, byway_status so_far, byway_group **group)
+                           const struct bw_bootstrap_config *bootstrap, byway_status so_far,
+                           byway_group **group)
 {
     bw_fd_reserve_standard();
     struct bw_notice outcome;
@@ -180,12 +184,12 @@ byway_status bw_group_make(const byway_group_options *options, struct bw_config 
         return bw_fail_memory();
     }
     *made = (byway_group){
-        .rank = venue->rank,
-        .ranks = venue->ranks,
+        .rank = bootstrap->rank,
+        .ranks = bootstrap->ranks,
         .gpu = BYWAY_GPU_NONE,
         .fork_count = bw_fork_count,
         .config = config,
-        .control = {.access = venue->access, .inbox_lock = PTHREAD_MUTEX_INITIALIZER},
+        .control = {.access = bootstrap->access, .inbox_lock = PTHREAD_MUTEX_INITIALIZER},
         .lineage.options = *options,
         .home_fd = -1,
         .registry.source.group = made,
@@ -193,7 +197,7 @@ byway_status bw_group_make(const byway_group_options *options, struct bw_config 
         .failure_lock = PTHREAD_MUTEX_INITIALIZER,
     };
     made->lineage.options.policy_file = options->policy_file ? strdup(options->policy_file) : NULL;
-    bw_notice_fill(&outcome, join(made, options, venue, &outcome));
+    bw_notice_fill(&outcome, join(made, options, bootstrap, &outcome));
     if (outcome.status != BYWAY_OK) {
         bw_group_dispose(made);
         return bw_fail(outcome.status, "%s", outcome.text);
@@ -257,12 +261,12 @@ static byway_status read_store(const byway_group_options *options, byway_store *
         return bw_fail(BYWAY_ERR_ARGUMENT, "give an `id` or a `store`, not both");
     if (!store->all_gather && !(store->set && store->get))
         return bw_fail(BYWAY_ERR_ARGUMENT, "a store needs `set` and `get`, or `all_gather`");
-    return bw_venue_check(options->rank, options->ranks);
+    return bw_bootstrap_config_check(options->rank, options->ranks);
 }
 
 /* *config is the caller's to free, whatever the outcome. */
-static byway_status find_venue(const byway_group_options *options, struct bw_config **config,
-                               struct bw_venue *venue)
+static byway_status find_bootstrap(const byway_group_options *options, struct bw_config **config,
+                                   struct bw_bootstrap_config *bootstrap)
 {
     byway_id id;
     if (options->store) {
@@ -270,29 +274,30 @@ static byway_status find_venue(const byway_group_options *options, struct bw_con
         BW_TRY(read_store(options, &store));
         byway_status loaded = bw_options_load(options, config);
         BW_TRY(bw_id_share(&store, *config, options->rank, options->ranks, loaded, &id));
-        return bw_venue_from_id(&id, options->rank, options->ranks, *config, venue);
+        return bw_bootstrap_config_from_id(&id, options->rank, options->ranks, *config, bootstrap);
     }
     BW_TRY(bw_options_load(options, config));
     if (options->id)
-        return bw_venue_from_id(options->id, options->rank, options->ranks, *config, venue);
+        return bw_bootstrap_config_from_id(options->id, options->rank, options->ranks, *config,
+                                           bootstrap);
     if (options->rank != -1 || options->ranks != -1)
         return bw_fail(BYWAY_ERR_ARGUMENT,
                        "`rank` and `ranks` need an `id` or a `store`; with neither, leave them at "
                        "-1 and they come from the environment");
-    return bw_venue_from_environment(*config, venue);
+    return bw_bootstrap_config_from_environment(*config, bootstrap);
 }
 
 byway_status byway_group_create(const byway_group_options *given, byway_group **group)
 {
     byway_group_options options;
     struct bw_config *config = NULL;
-    struct bw_venue venue;
+    struct bw_bootstrap_config bootstrap;
     BW_TRY(bw_options_read(given, &options));
     if (!group)
         return bw_fail(BYWAY_ERR_ARGUMENT, "byway_group_create: `group` is NULL");
-    byway_status status = find_venue(&options, &config, &venue);
+    byway_status status = find_bootstrap(&options, &config, &bootstrap);
     if (status == BYWAY_OK)
-        return bw_group_make(&options, config, &venue, BYWAY_OK, group);
+        return bw_group_make(&options, config, &bootstrap, BYWAY_OK, group);
     bw_config_free(config);
     return status;
 }

@@ -2,7 +2,7 @@
 #ifndef BW_TRANSPORT_CREATE_H
 #define BW_TRANSPORT_CREATE_H
 
-#include "transport/bootstrap/venue.h"
+#include "transport/bootstrap/config.h"
 #include "transport/group.h"
 
 /* Copies the caller's options, or the defaults for NULL, and checks them. */
@@ -13,6 +13,7 @@ byway_status bw_options_load(const byway_group_options *options, struct bw_confi
 
 /* Takes the config, whatever the outcome. If `so_far` is a failure, the others are told of it. */
 byway_status bw_group_make(const byway_group_options *options, struct bw_config *config,
-                           const struct bw_venue *venue, byway_status so_far, byway_group **group);
+                           const struct bw_bootstrap_config *bootstrap, byway_status so_far,
+                           byway_group **group);
 
 #endif

@@ -39,12 +39,12 @@ static byway_status run_local_ranks(struct local_rank *locals, int ranks)
     return BYWAY_OK;
 }
 
-static byway_status create_local_id(const byway_group_options *options, struct bw_door **door,
-                                    byway_id *id)
+static byway_status create_local_id(const byway_group_options *options,
+                                    struct bw_listener **listener, byway_id *id)
 {
     struct bw_config *config;
     BW_TRY(bw_options_load(options, &config));
-    byway_status status = bw_id_create(config, door, id);
+    byway_status status = bw_id_create(config, listener, id);
     bw_config_free(config);
     return status;
 }
@@ -54,17 +54,17 @@ byway_status byway_group_create_all(const byway_group_options *given, int ranks,
 {
     byway_group_options options;
     byway_id id;
-    struct bw_door *door;
+    struct bw_listener *listener;
     BW_TRY(bw_options_read(given, &options));
     if (!groups)
         return bw_fail(BYWAY_ERR_ARGUMENT, "byway_group_create_all: `groups` is NULL");
-    BW_TRY(bw_venue_check(0, ranks));
+    BW_TRY(bw_bootstrap_config_check(0, ranks));
     if (gpus || options.gpu != BYWAY_GPU_NONE) /* here, since the answer is for this thread */
         BW_TRY(bw_hold_refuse_setup());
-    BW_TRY(create_local_id(&options, &door, &id));
+    BW_TRY(create_local_id(&options, &listener, &id));
     struct local_rank *locals = calloc(ranks, sizeof *locals);
     if (!locals) {
-        bw_door_close(door);
+        bw_listener_close(listener);
         return bw_fail_memory();
     }
     options.id = &id;
@@ -76,7 +76,7 @@ byway_status byway_group_create_all(const byway_group_options *given, int ranks,
     }
     struct bw_notice outcome;
     bw_notice_fill(&outcome, run_local_ranks(locals, ranks));
-    bw_door_close(door);
+    bw_listener_close(listener);
     for (int rank = 0; rank < ranks; rank++) {
         if (outcome.status == BYWAY_OK)
             groups[rank] = locals[rank].group;

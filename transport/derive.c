@@ -1,6 +1,6 @@
 /*
- * The new group's rank 0 posts its place at its door in the parent, under a tag that every member
- * can work out alone. From there on it is byway_group_create().
+ * The new group's rank 0 posts its place at its listener in the parent, under a tag that every
+ * member can work out alone. From there on it is byway_group_create().
  */
 #include "transport/derive.h"
 
@@ -20,7 +20,7 @@ enum kind {
     GROW,
 };
 
-struct ballot {
+struct split_choice {
     int colour;
     int key;
     int rank;
@@ -70,48 +70,49 @@ static byway_status inherit(const byway_group *parent, const byway_group_options
     return BYWAY_OK;
 }
 
-/* The venue has its size, its tag and its former members, this rank among them. */
+/* The bootstrap config has its size, its tag and its former members, this rank among them. */
 static byway_status derive(byway_group *parent, const byway_group_options *options,
-                           struct bw_venue *venue, byway_group **group)
+                           struct bw_bootstrap_config *bootstrap, byway_group **group)
 {
-    while (venue->former[venue->rank] != &parent->cards[parent->rank])
-        venue->rank++;
-    venue->access = parent->control.access;
-    venue->board = BW_BOARD_PARENT;
-    venue->place = venue->former[0]->place;
-    venue->door = venue->rank ? NULL : parent->control.door;
-    venue->parent = parent;
-    snprintf(venue->name, sizeof venue->name, "its address in the parent");
+    while (bootstrap->former[bootstrap->rank] != &parent->infos[parent->rank])
+        bootstrap->rank++;
+    bootstrap->access = parent->control.access;
+    bootstrap->root = BW_ROOT_PARENT;
+    bootstrap->addresses = bootstrap->former[0]->addresses;
+    bootstrap->listener = bootstrap->rank ? NULL : parent->control.listener;
+    bootstrap->parent = parent;
+    snprintf(bootstrap->name, sizeof bootstrap->name, "its address in the parent");
     struct bw_config *config;
     struct bw_notice so_far;
     bw_notice_fill(&so_far, bw_options_load(options, &config));
     if (so_far.status != BYWAY_OK) /* the others should hear of it */
         BW_TRY(bw_options_load(&parent->lineage.options, &config));
-    venue->access.folder = config->socket_dir;
-    bw_door_hold_file(parent->control.door);
-    byway_status status = bw_group_make(options, config, venue, bw_notice_raise(&so_far), group);
-    bw_door_release_file(parent->control.door);
+    bootstrap->access.folder = config->socket_dir;
+    bw_listener_hold_file(parent->control.listener);
+    byway_status status =
+        bw_group_make(options, config, bootstrap, bw_notice_raise(&so_far), group);
+    bw_listener_release_file(parent->control.listener);
     return status;
 }
 
-static int compare_ballots(const void *first, const void *second)
+static int compare_choices(const void *first, const void *second)
 {
-    const struct ballot *a = first;
-    const struct ballot *b = second;
+    const struct split_choice *a = first;
+    const struct split_choice *b = second;
     return a->key != b->key ? (a->key > b->key) - (a->key < b->key) : a->rank - b->rank;
 }
 
-static byway_status split(byway_group *parent, const struct ballot *own, struct ballot *ballots,
-                          struct bw_venue *venue)
+static byway_status split(byway_group *parent, const struct split_choice *own,
+                          struct split_choice *choices, struct bw_bootstrap_config *bootstrap)
 {
-    BW_TRY(bw_control_gather(parent, own, ballots, sizeof *own));
+    BW_TRY(bw_control_gather(parent, own, choices, sizeof *own));
     for (int rank = 0; rank < parent->ranks; rank++)
-        ballots[rank].rank = rank;
-    qsort(ballots, parent->ranks, sizeof *ballots, compare_ballots);
+        choices[rank].rank = rank;
+    qsort(choices, parent->ranks, sizeof *choices, compare_choices);
     for (int i = 0; i < parent->ranks; i++)
-        if (ballots[i].colour == own->colour)
-            venue->former[venue->ranks++] = &parent->cards[ballots[i].rank];
-    venue->tag = tag_for(SPLIT, 0, parent->lineage.splits++);
+        if (choices[i].colour == own->colour)
+            bootstrap->former[bootstrap->ranks++] = &parent->infos[choices[i].rank];
+    bootstrap->tag = tag_for(SPLIT, 0, parent->lineage.splits++);
     return BYWAY_OK;
 }
 
@@ -124,26 +125,27 @@ byway_status byway_group_split(byway_group *parent, int colour, int key,
         return bw_fail(BYWAY_ERR_ARGUMENT,
                        "`colour` is %d, but must be 0 or more, or BYWAY_NO_COLOUR", colour);
     BW_TRY(bw_group_check(parent));
-    struct ballot *ballots = calloc(parent->ranks, sizeof *ballots);
-    struct bw_venue venue = {.former = calloc(parent->ranks, sizeof(struct bw_card *)),
-                             .watch = check_parent};
+    struct split_choice *choices = calloc(parent->ranks, sizeof *choices);
+    struct bw_bootstrap_config bootstrap = {
+        .former = calloc(parent->ranks, sizeof(struct bw_peer_info *)), .watch = check_parent};
     byway_status status =
-        ballots && venue.former
-            ? split(parent, &(struct ballot){colour, key, parent->rank}, ballots, &venue)
+        choices && bootstrap.former
+            ? split(parent, &(struct split_choice){colour, key, parent->rank}, choices, &bootstrap)
             : bw_fail_memory();
     if (status != BYWAY_OK) /* the ranks are out of step from now on */
         status = bw_group_fail(parent, status);
     else if (colour == BYWAY_NO_COLOUR)
         *group = NULL;
     else
-        status = derive(parent, &options, &venue, group);
-    free(ballots);
-    free((void *)venue.former);
+        status = derive(parent, &options, &bootstrap, group);
+    free(choices);
+    free((void *)bootstrap.former);
     return status;
 }
 
 /* Ranks that an earlier shrink left out do not know of it, so only those with one list count. */
-static byway_status tag_shrink(struct bw_lineage *lineage, uint64_t list, struct bw_venue *venue)
+static byway_status tag_shrink(struct bw_lineage *lineage, uint64_t list,
+                               struct bw_bootstrap_config *bootstrap)
 {
     size_t at = 0;
     while (at < lineage->shrink_count && lineage->shrinks[at].list != list)
@@ -155,32 +157,32 @@ static byway_status tag_shrink(struct bw_lineage *lineage, uint64_t list, struct
         shrinks[lineage->shrink_count++] = (struct bw_shrink){.list = list};
         lineage->shrinks = shrinks;
     }
-    venue->tag = tag_for(SHRINK, list, 0);
-    venue->attempts = &lineage->shrinks[at].attempts;
-    venue->attempts->made++;
+    bootstrap->tag = tag_for(SHRINK, list, 0);
+    bootstrap->attempts = &lineage->shrinks[at].attempts;
+    bootstrap->attempts->made++;
     return BYWAY_OK;
 }
 
 static byway_status list_survivors(byway_group *parent, const int *excluded, int count,
-                                   struct bw_venue *venue)
+                                   struct bw_bootstrap_config *bootstrap)
 {
     uint64_t list = 0;
     for (int rank = 0; rank < parent->ranks; rank++)
-        venue->former[rank] = &parent->cards[rank];
+        bootstrap->former[rank] = &parent->infos[rank];
     for (int i = 0; i < count; i++) {
         BW_TRY(bw_check_peer(parent, excluded[i]));
         if (excluded[i] == parent->rank)
             return bw_fail(BYWAY_ERR_ARGUMENT,
                            "rank %d is excluded, and so must not call byway_group_shrink()",
                            parent->rank);
-        if (venue->former[excluded[i]])
+        if (bootstrap->former[excluded[i]])
             list += bw_hash(&excluded[i], sizeof *excluded);
-        venue->former[excluded[i]] = NULL;
+        bootstrap->former[excluded[i]] = NULL;
     }
     for (int rank = 0; rank < parent->ranks; rank++)
-        if (venue->former[rank])
-            venue->former[venue->ranks++] = venue->former[rank];
-    return tag_shrink(&parent->lineage, list, venue);
+        if (bootstrap->former[rank])
+            bootstrap->former[bootstrap->ranks++] = bootstrap->former[rank];
+    return tag_shrink(&parent->lineage, list, bootstrap);
 }
 
 byway_status byway_group_shrink(byway_group *parent, const int *excluded, int count,
@@ -191,18 +193,18 @@ byway_status byway_group_shrink(byway_group *parent, const int *excluded, int co
     if (count < 0 || (count && !excluded))
         return bw_fail(BYWAY_ERR_ARGUMENT, "byway_group_shrink: %s",
                        count < 0 ? "`count` is negative" : "`excluded` is NULL");
-    struct bw_venue venue = {
-        .former = calloc(parent->ranks, sizeof(struct bw_card *)),
+    struct bw_bootstrap_config bootstrap = {
+        .former = calloc(parent->ranks, sizeof(struct bw_peer_info *)),
         .advice = "; every rank that stays must call byway_group_shrink() with the same list"};
     byway_status status =
-        venue.former ? list_survivors(parent, excluded, count, &venue) : bw_fail_memory();
+        bootstrap.former ? list_survivors(parent, excluded, count, &bootstrap) : bw_fail_memory();
     if (status == BYWAY_OK) {
         bw_hold_suspend(parent);
         bw_hold_note_recovery(parent);
-        status = derive(parent, &options, &venue, group);
+        status = derive(parent, &options, &bootstrap, group);
         bw_hold_resume(parent);
     }
-    free((void *)venue.former);
+    free((void *)bootstrap.former);
     return status;
 }
 
@@ -215,15 +217,16 @@ byway_status byway_group_grow(byway_group *parent, int ranks, const byway_group_
         return bw_fail(BYWAY_ERR_ARGUMENT, "`ranks` is %d, but a group of %d can grow to %d to %d",
                        ranks, parent->ranks, parent->ranks, BW_RANKS_MAX);
     BW_TRY(bw_group_check(parent));
-    struct bw_venue venue = {.ranks = ranks,
-                             .tag = grow_tag(parent),
-                             .former = calloc(ranks, sizeof(struct bw_card *)),
-                             .watch = check_parent};
-    for (int rank = 0; venue.former && rank < parent->ranks; rank++)
-        venue.former[rank] = &parent->cards[rank];
-    byway_status status = venue.former ? derive(parent, &options, &venue, group) : bw_fail_memory();
+    struct bw_bootstrap_config bootstrap = {.ranks = ranks,
+                                            .tag = grow_tag(parent),
+                                            .former = calloc(ranks, sizeof(struct bw_peer_info *)),
+                                            .watch = check_parent};
+    for (int rank = 0; bootstrap.former && rank < parent->ranks; rank++)
+        bootstrap.former[rank] = &parent->infos[rank];
+    byway_status status =
+        bootstrap.former ? derive(parent, &options, &bootstrap, group) : bw_fail_memory();
     atomic_fetch_add(&parent->lineage.grows, 1);
-    free((void *)venue.former);
+    free((void *)bootstrap.former);
     return status;
 }
 
@@ -233,17 +236,18 @@ byway_status byway_group_grow_id(byway_group *group, byway_id *id)
     if (!id)
         return bw_fail(BYWAY_ERR_ARGUMENT, "byway_group_grow_id: `id` is NULL");
     BW_TRY(bw_group_check(group));
-    struct bw_invitation invitation = {.tag = grow_tag(group), .place = group->cards[0].place};
-    memcpy(invitation.secret, group->control.access.secret, sizeof invitation.secret);
-    bw_id_write(&invitation, id);
+    struct bw_id_contents contents = {.tag = grow_tag(group),
+                                      .addresses = group->infos[0].addresses};
+    memcpy(contents.secret, group->control.access.secret, sizeof contents.secret);
+    bw_id_write(&contents, id);
     return BYWAY_OK;
 }
 
 void bw_derive_call_off(byway_group *group)
 {
-    struct bw_post post = {.tag = grow_tag(group), .failure = group->failure};
-    if (post.failure.status == BYWAY_ERR_ABORTED)
-        post.failure.status = BYWAY_ERR_PEER;
+    struct bw_announcement announcement = {.tag = grow_tag(group), .failure = group->failure};
+    if (announcement.failure.status == BYWAY_ERR_ABORTED)
+        announcement.failure.status = BYWAY_ERR_PEER;
     if (!group->rank)
-        bw_door_post(group->control.door, &post);
+        bw_listener_announce(group->control.listener, &announcement);
 }

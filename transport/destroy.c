@@ -21,6 +21,7 @@
 #include "transport/mapped/arena.h"
 #include "transport/mapped/lanes.h"
 #include "transport/mapped/registry.h"
+#include "transport/monitor/monitor.h"
 #include "transport/net/direct.h"
 #include "transport/net/net.h"
 #include "transport/pair.h"
@@ -30,20 +31,19 @@
 #include "transport/reclaimer.h"
 #include "transport/relay/relay.h"
 #include "transport/wait.h"
-#include "transport/watchdog.h"
 
 /* Closing a socket can discard what it has yet to send, such as a goodbye or a notice. */
 #define LAST_WORDS (500 * BW_MS)
 
 static void stop_threads(byway_group *group)
 {
-    bw_watchdog_stop(group);
+    bw_monitor_stop(group);
     bw_progress_stop(group);
 }
 
 static void free_group(byway_group *group)
 {
-    bw_door_close(group->control.door);
+    bw_listener_close(group->control.listener);
     bw_net_close(group);
     bw_relay_free(group);
     bw_net_free(group);
@@ -57,12 +57,12 @@ static void free_group(byway_group *group)
     bw_registry_free(group);
     if (group->device)
         group->device->ops->close(group->device);
-    bw_watchdog_release(group);
+    bw_monitor_release(group);
     bw_config_free(group->config);
     free(group->peers);
     free((char *)group->lineage.options.policy_file);
     free(group->lineage.shrinks);
-    free(group->cards);
+    free(group->infos);
     free(group);
 }
 
@@ -84,7 +84,7 @@ static void unmap_all(byway_group *group)
     if (group->stream)
         device->ops->stream_destroy(device, group->stream);
     group->teardown.unmapped = true;
-    bw_watchdog_read_now(); /* for the peers that are threads of this process */
+    bw_monitor_read_now(); /* for the peers that are threads of this process */
 }
 
 static bool peers_have_unmapped(const byway_group *group)
@@ -154,7 +154,7 @@ bool bw_dispose_step(byway_group **groups, bool by_reclaimer)
     for (byway_group *group = *groups; group; group = group->teardown.next)
         finish(group);
     if (*groups)
-        bw_watchdog_read_now();
+        bw_monitor_read_now();
     /* Twice, since a rank later in the list may be what an earlier one waits for. */
     for (int pass = 0; pass < 2; pass++) {
         any_left = false;
@@ -191,8 +191,8 @@ static bool links_are_flushed(void *group)
 /* After this the rank gets no new link, so a goodbye reaches all who could miss it. */
 static void stop_connecting(byway_group *group)
 {
-    if (group->control.door)
-        bw_door_shut(group->control.door);
+    if (group->control.listener)
+        bw_listener_shut(group->control.listener);
     bw_net_stop(group);
 }
 
@@ -202,11 +202,11 @@ void bw_group_dispose(byway_group *group)
     bw_hold_lift(group);
     stop_connecting(group);
     bw_net_close(group);
-    /* Without a watchdog it has mapped nothing, and only this tells the peers that it has gone. */
-    if (!group->watchdog.watched)
+    /* Without a monitor it has mapped nothing, and only this tells the peers that it has gone. */
+    if (!group->monitor.watched)
         BW_EACH_LINKED (peer, group)
             bw_mux_shut(peer->control.channel);
-    /* Until the streams have drained, the watchdog must go on releasing their flags. */
+    /* Until the streams have drained, the monitor must go on releasing their flags. */
     if (bw_gpu_is_idle(group) && (!group->device || is_finished_with(group)))
         stop_threads(group);
     bw_wait_until(links_are_flushed, group, bw_after(LAST_WORDS));
@@ -261,8 +261,8 @@ byway_status byway_group_abort(byway_group *group)
     BW_TRY(bw_group_usable(group));
     bw_hold_suspend(group);
     if (!bw_failed(group) && !bw_is_quiet(group)) {
-        atomic_store(&group->watchdog.abort_due, true);
-        bw_watchdog_wake(group);
+        atomic_store(&group->monitor.abort_due, true);
+        bw_monitor_wake(group);
         bw_wait_until(has_failed, group, bw_after(BW_SECOND));
     }
     bw_group_fail(group, bw_fail(BYWAY_ERR_ABORTED, "rank %d aborted the group", group->rank));
@@ -284,10 +284,10 @@ static byway_status drain(byway_group *group)
 static void say_goodbye(byway_group *group)
 {
     BW_EACH_LINKED (peer, group) {
-        struct bw_tally tally;
-        bw_tally_fill(peer, &tally);
-        tally.collectives = bw_relay_begun(group);
-        bw_control_send(peer, &BW_PARCEL(GOODBYE, &tally));
+        struct bw_peer_counts counts;
+        bw_peer_counts_fill(peer, &counts);
+        counts.collectives = bw_relay_begun(group);
+        bw_control_send(peer, &BW_CONTROL_MESSAGE(GOODBYE, &counts));
     }
 }
 

@@ -16,7 +16,7 @@
 /* Where both ends can be kernels, a message of up to this size goes by LL. */
 #define BW_LL_MESSAGE (64 * BW_KIB)
 
-/* A caller's notes on a wait that the watchdog cannot see. */
+/* A caller's notes on a wait that the monitor cannot see. */
 struct bw_patience {
     bw_time checked;
     bw_time waited;
@@ -106,7 +106,7 @@ struct bw_track {
     bool held_later; /* another track's hold will follow it on its stream */
 };
 
-/* The watchdog's notes on the oldest unfinished operation. */
+/* The monitor's notes on the oldest unfinished operation. */
 struct bw_watch {
     uint64_t mark; /* changes with any progress */
     bw_time waited;

@@ -6,9 +6,9 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "transport/hold.h"
+#include "transport/monitor/monitor.h"
 #include "transport/net/net.h"
 #include "transport/relay/relay.h"
-#include "transport/watchdog.h"
 
 const char *bw_describe(const struct bw_end *end, uint64_t number, char text[BW_DESCRIPTION])
 {
@@ -139,7 +139,7 @@ static void spread(byway_group *group)
             bw_ring(home);
     }
     bw_wake_word(&group->control.inbox_bell);
-    bw_watchdog_wake(group);
+    bw_monitor_wake(group);
 }
 
 static void fail_once(byway_group *group, const struct bw_notice *notice, bool found_here)

@@ -3,24 +3,25 @@
 #include <string.h>
 
 #include "transport/control.h"
-#include "transport/net/dialler.h"
+#include "transport/net/connector.h"
 
-struct envelope {
+struct header {
     uint32_t origin;
     uint32_t step;
     uint64_t serial; /* counts the origin's floods from 1 */
 };
 
-struct letter {
-    struct envelope envelope;
+struct flood {
+    struct header header;
     unsigned char body[BW_FLOOD_BYTES];
 };
 
-static void spread(byway_group *group, const struct bw_peer *from, const struct bw_parcel *parcel)
+static void spread(byway_group *group, const struct bw_peer *from,
+                   const struct bw_control_message *outgoing)
 {
     BW_EACH_LINKED (peer, group)
         if (peer != from && bw_is_present(peer))
-            bw_control_offer(peer, parcel);
+            bw_control_offer(peer, outgoing);
 }
 
 void bw_ring_mend(byway_group *group)
@@ -30,35 +31,35 @@ void bw_ring_mend(byway_group *group)
         if (!bw_is_present(next))
             continue;
         if (!atomic_load(&next->control.linked))
-            bw_dialler_want(next, BW_FOR_CONTROL);
+            bw_connector_want(next, BW_FOR_CONTROL);
         return;
     }
 }
 
-void bw_control_flood(byway_group *group, const struct bw_parcel *parcel)
+void bw_control_flood(byway_group *group, const struct bw_control_message *outgoing)
 {
-    struct letter letter;
-    size_t bytes = bw_min(parcel->bytes, sizeof letter.body);
-    letter.envelope =
-        (struct envelope){group->rank, parcel->step, ++group->peers[group->rank].control.floods};
+    struct flood flood;
+    size_t bytes = bw_min(outgoing->bytes, sizeof flood.body);
+    flood.header =
+        (struct header){group->rank, outgoing->step, ++group->peers[group->rank].control.floods};
     if (bytes)
-        memcpy(letter.body, parcel->body, bytes);
+        memcpy(flood.body, outgoing->body, bytes);
     spread(group, NULL,
-           &(struct bw_parcel){BW_STEP_FLOOD, &letter, sizeof letter.envelope + bytes});
+           &(struct bw_control_message){BW_STEP_FLOOD, &flood, sizeof flood.header + bytes});
 }
 
 void bw_flood_take(struct bw_peer *from, const struct bw_message *message)
 {
     byway_group *group = from->group;
-    const struct envelope *envelope = message->body;
-    if (message->bytes < sizeof *envelope || envelope->origin >= (uint32_t)group->ranks ||
-        envelope->serial <= group->peers[envelope->origin].control.floods)
+    const struct header *header = message->body;
+    if (message->bytes < sizeof *header || header->origin >= (uint32_t)group->ranks ||
+        header->serial <= group->peers[header->origin].control.floods)
         return;
-    group->peers[envelope->origin].control.floods = envelope->serial;
-    spread(group, from, &(struct bw_parcel){BW_STEP_FLOOD, message->body, message->bytes});
+    group->peers[header->origin].control.floods = header->serial;
+    spread(group, from, &(struct bw_control_message){BW_STEP_FLOOD, message->body, message->bytes});
     if (atomic_load(&group->open))
-        group->hear(group, (int)envelope->origin,
-                    &(struct bw_message){.step = envelope->step,
-                                         .bytes = message->bytes - sizeof *envelope,
-                                         .body = (char *)message->body + sizeof *envelope});
+        group->hear(group, (int)header->origin,
+                    &(struct bw_message){.step = header->step,
+                                         .bytes = message->bytes - sizeof *header,
+                                         .body = (char *)message->body + sizeof *header});
 }

@@ -1,4 +1,4 @@
-/* Small messages for all ranks, from link to link. All of this is for the watchdog. */
+/* Small messages for all ranks, from link to link. All of this is for the monitor. */
 #ifndef BW_TRANSPORT_FLOOD_H
 #define BW_TRANSPORT_FLOOD_H
 
@@ -8,7 +8,7 @@
 #define BW_FLOOD_BYTES (16 * BW_KIB)
 
 /* To every other rank, once each. */
-void bw_control_flood(byway_group *group, const struct bw_parcel *parcel);
+void bw_control_flood(byway_group *group, const struct bw_control_message *outgoing);
 
 /* Has the ring closed again where ranks have left. */
 void bw_ring_mend(byway_group *group);

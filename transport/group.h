@@ -3,8 +3,8 @@
  *
  * Several kinds of thread work on it. Callers post and wait, and only they call the GPU driver
  * until the group is destroyed. The progress thread moves host buffers when no caller does. The
- * watchdog reads the control sockets and holds the deadlines; it takes no lock that is held across
- * a copy or a driver call. The door and the dialler make connections.
+ * monitor reads the control sockets and holds the deadlines; it takes no lock that is held across
+ * a copy or a driver call. The listener and the connector make connections.
  *
  * Locks are taken in this order: each end's `post_lock` by address, the process's (quiet.h), the
  * registry's, the group's `lock`, then any other.
@@ -15,11 +15,11 @@
 #include <pthread.h>
 
 #include "base/lock.h"
-#include "transport/bootstrap/card.h"
+#include "transport/bootstrap/peer_info.h"
 #include "transport/control_state.h"
 #include "transport/destroy_state.h"
 #include "transport/end.h"
-#include "transport/watchdog_state.h"
+#include "transport/monitor/state.h"
 
 /* Shared memory that belongs to one rank, and that all its peers map. */
 struct bw_home {
@@ -59,7 +59,7 @@ struct bw_peer {
     int island;  /* the lowest of the ranks that can share memory with it; all ranks agree */
     bool remote; /* the pair uses a network, and has no channels until it first needs them */
 
-    const struct bw_card *card;
+    const struct bw_peer_info *info;
     bool same_process;
     struct bw_conn conns[2][2];    /* by traffic, then by this rank's role */
     enum bw_executor executors[2]; /* the peer's, by traffic; not known of a remote one */
@@ -73,14 +73,14 @@ struct bw_peer {
 
     struct bw_control_peer control;
     atomic_bool left;     /* it said goodbye, after all that it wrote to the channels */
-    atomic_bool gone;     /* its socket has closed, or its door has */
+    atomic_bool gone;     /* its socket has closed, or its listener has */
     uint64_t collectives; /* that it had begun when it left; `left` releases this */
-    uint64_t posted[2];   /* by its role, as a remote peer last said; the watchdog's */
+    uint64_t posted[2];   /* by its role, as a remote peer last said; the monitor's */
 
     /* For `p2p` and `ipc`. */
     uint64_t lane;               /* this rank's device memory for the pair */
     uint64_t peer_lane;          /* the peer's, as mapped here */
-    struct bw_import *arena;      /* the mapping that holds it, if it came from another process */
+    struct bw_import *arena;     /* the mapping that holds it, if it came from another process */
     bool lends;                  /* the two ranks' streams copy registered messages in place */
     struct bw_mapping *mappings; /* the peer's registrations; under the registry's lock */
 };
@@ -123,7 +123,7 @@ struct byway_group {
     int gpu;
     unsigned fork_count;
     struct bw_config *config;
-    struct bw_card *cards;
+    struct bw_peer_info *infos;
     struct bw_peer *peers; /* by rank; this rank is its own peer too */
     /* The peers that have channels. It only grows, and a store releases the new peer's ends. */
     struct bw_peer *_Atomic attached;
@@ -137,7 +137,7 @@ struct byway_group {
     int island_size;
 
     struct bw_control control;
-    struct bw_watchdog watchdog;
+    struct bw_monitor monitor;
     struct bw_teardown teardown;
     struct bw_net *net;
     atomic_bool tend_due; /* see bw_net_tend(); orders nothing */
@@ -151,7 +151,7 @@ struct byway_group {
     uint64_t own_state_on_gpu; /* see conn/device.h */
     uint64_t positions_on_gpu; /* the copy in device memory */
     unsigned resident_blocks;  /* this rank's share of its GPU's */
-    struct bw_arena *arena;            /* all the lanes */
+    struct bw_arena *arena;    /* all the lanes */
     void *stream;              /* for set-up, and for asking after the context's health */
     struct {
         _Atomic uint64_t device;
@@ -178,7 +178,7 @@ struct byway_group {
     struct bw_work_pool *work_pool;
     struct bw_registry registry;
     struct bw_relay *_Atomic relay; /* set once, during set-up, which releases its contents */
-    /* For flooded messages, on the watchdog. `open` releases it. */
+    /* For flooded messages, on the monitor. `open` releases it. */
     void (*hear)(byway_group *group, int origin, const struct bw_message *message);
     struct bw_tenant *_Atomic tenant; /* set once, at first use, which releases its contents */
 
@@ -193,7 +193,7 @@ struct byway_group {
     byway_group *next_live; /* see live.h */
 
     atomic_bool formed;  /* all of set-up is over; orders nothing */
-    atomic_bool open;    /* the channels are ready; releases them to the watchdog */
+    atomic_bool open;    /* the channels are ready; releases them to the monitor */
     atomic_bool leaving; /* after its goodbye, its peers owe it nothing; orders nothing */
     _Atomic uint32_t progress_bell;
 };
@@ -233,15 +233,15 @@ static inline int bw_own_index(const struct bw_peer *peer)
     return peer->group->rank > peer->rank;
 }
 
-static inline bool bw_has_gpu(const struct bw_card *card)
+static inline bool bw_has_gpu(const struct bw_peer_info *info)
 {
-    return card->gpu.vendor != BYWAY_VENDOR_NONE;
+    return info->gpu.vendor != BYWAY_VENDOR_NONE;
 }
 
 /* Whether the pair's lanes are mapped, and both GPUs have kernels to use them with. */
 static inline bool bw_kernels_share_lanes(const struct bw_peer *peer)
 {
-    return peer->peer_lane && !peer->card->gpu.no_kernels && !peer->group->device->id.no_kernels;
+    return peer->peer_lane && !peer->info->gpu.no_kernels && !peer->group->device->id.no_kernels;
 }
 
 static inline enum bw_executor bw_own_executor(const byway_group *group, enum bw_traffic traffic)
@@ -263,7 +263,7 @@ static inline struct bw_flag_step bw_hold_step(const byway_group *group, unsigne
                                  BW_STREAMS_RUN};
 }
 
-/* When a spinning kernel gives up: later than the watchdog, which can say more about the cause. */
+/* When a spinning kernel gives up: later than the monitor, which can say more about the cause. */
 static inline bw_time bw_kernel_patience(const byway_group *group)
 {
     bw_time operation = group->config->timeouts.operation;

@@ -7,8 +7,8 @@
 #include "base/log.h"
 #include "transport/failure.h"
 #include "transport/live.h"
+#include "transport/monitor/monitor.h"
 #include "transport/relay/relay.h"
-#include "transport/watchdog.h"
 
 /* The least deadline for a program that has been told, or whose peer left in good order. */
 #define EXTENDED (600 * BW_SECOND)
@@ -19,7 +19,7 @@
 /* The lost process of which the program has most recently learnt. */
 static struct {
     pthread_mutex_t lock;
-    unsigned char process[sizeof((struct bw_card){0}).process];
+    unsigned char process[sizeof((struct bw_peer_info){0}).process];
     enum bw_awareness awareness;
     bw_time until;
 } known_loss = {PTHREAD_MUTEX_INITIALIZER};
@@ -33,7 +33,7 @@ void bw_hold_init(byway_group *group)
 {
     struct bw_failure_flags *flags = &group->home->flags;
     bw_time longest = extended_deadline(group);
-    flags->hold_limit_ns = longest + longest / 4; /* the watchdog comes first, if it can run */
+    flags->hold_limit_ns = longest + longest / 4; /* the monitor comes first, if it can run */
     for (unsigned kind = 0; kind < BW_HOLDS; kind++)
         bw_store(&flags->holds[kind].state, BW_STREAMS_RUN);
 }
@@ -75,13 +75,13 @@ static void raise_awareness(byway_group *group, enum bw_awareness awareness)
     while (seen < awareness && !atomic_compare_exchange_weak(&group->awareness, &seen, awareness))
         ;
     if (seen < awareness)
-        bw_watchdog_wake(group);
+        bw_monitor_wake(group);
 }
 
 static const unsigned char *lost_process(const byway_group *group)
 {
     int lost = group->failure.lost;
-    return lost > 0 && lost <= group->ranks ? group->cards[lost - 1].process : NULL;
+    return lost > 0 && lost <= group->ranks ? group->infos[lost - 1].process : NULL;
 }
 
 static void remember_loss(const byway_group *group, enum bw_awareness awareness)

@@ -45,7 +45,7 @@ void bw_hold_note_ending(byway_group *group);
 /* A program that shrinks a failed group knows, and no group can be made behind a held stream. */
 void bw_hold_note_recovery(byway_group *parent);
 
-/* Releases the group's streams for good. It comes before the watchdog stops, since a peer that
+/* Releases the group's streams for good. It comes before the monitor stops, since a peer that
  * fails later would set a hold that nobody lifts. */
 void bw_hold_lift(byway_group *group);
 
@@ -62,7 +62,7 @@ static inline byway_status bw_hold_refuse_setup(void)
     return bw_hold_check_process(INT64_MAX, true);
 }
 
-/* For the watchdog of a failed group, again and again. *held_for starts as 0. */
+/* For the monitor of a failed group, again and again. *held_for starts as 0. */
 void bw_hold_watch(byway_group *group, bw_time *held_for, bw_time elapsed);
 
 #endif

@@ -1,10 +1,10 @@
 #include "transport/links.h"
 
 #include "transport/bootstrap/rendezvous.h"
-#include "transport/net/dialler.h"
-#include "transport/watchdog.h"
+#include "transport/monitor/monitor.h"
+#include "transport/net/connector.h"
 
-/* False if the pair has a link already. The doors' thread and one other may both be here. */
+/* False if the pair has a link already. The listeners' thread and one other may both be here. */
 static bool install(struct bw_peer *peer, struct bw_mux_channel *channel, bool answered)
 {
     byway_group *group = peer->group;
@@ -20,77 +20,79 @@ static bool install(struct bw_peer *peer, struct bw_mux_channel *channel, bool a
     pthread_mutex_unlock(&group->control.inbox_lock);
     if (!is_first)
         bw_mux_close(channel);
-    bw_watchdog_wake(group);
+    bw_monitor_wake(group);
     return is_first;
 }
 
-void bw_links_greet(void *owner, const struct bw_message *message, struct bw_wire *wire)
+void bw_links_on_hello(void *owner, const struct bw_message *message,
+                       struct bw_control_socket *sock)
 {
     byway_group *group = owner;
     struct bw_hello hello;
     if (bw_message_open(message, BW_STEP_HELLO, &hello, sizeof hello) != BYWAY_OK ||
         hello.rank < 0 || hello.rank >= group->ranks || hello.rank == group->rank ||
-        hello.purpose > BW_FOR_KNOCKING)
+        hello.purpose > BW_FOR_CONNECT_REQUEST)
         return;
     struct bw_peer *peer = &group->peers[hello.rank];
     if (hello.purpose != BW_FOR_CONTROL) {
-        bw_dialler_greet(peer, &hello, wire);
+        bw_connector_on_hello(peer, &hello, sock);
         return;
     }
     /* The link is in place before the caller hears so. */
-    struct bw_mux_channel *channel = bw_mux_accept(&hello.offer, wire, &group->watchdog.news);
+    struct bw_mux_channel *channel = bw_mux_accept(&hello.offer, sock, &group->monitor.news);
     if (channel && install(peer, channel, !atomic_load(&group->control.has_met)))
-        bw_mux_answer(channel, wire);
+        bw_mux_answer(channel, sock);
 }
 
-static byway_status dial_door(const struct bw_peer *peer, unsigned ways,
-                              const struct bw_limit *limit, struct bw_wire *wire)
+static byway_status dial_listener(const struct bw_peer *peer, unsigned ways,
+                                  const struct bw_limit *limit, struct bw_control_socket *sock)
 {
-    *wire = BW_WIRE(-1);
-    return bw_dial(&peer->group->control.access, &peer->card->place, ways, limit, &wire->fd);
+    *sock = BW_CONTROL_SOCKET(-1);
+    return bw_dial(&peer->group->control.access, &peer->info->addresses, ways, limit, &sock->fd);
 }
 
 static byway_status say_hello(const struct bw_peer *peer, struct bw_hello hello,
-                              const struct bw_limit *limit, struct bw_wire *wire, void *answer,
-                              size_t bytes)
+                              const struct bw_limit *limit, struct bw_control_socket *sock,
+                              void *answer, size_t bytes)
 {
     struct bw_message *message;
     hello.rank = peer->group->rank;
-    BW_TRY(bw_wire_send(wire, &BW_PARCEL(HELLO, &hello), limit->deadline));
-    BW_TRY(bw_hear(wire, limit, &message));
+    BW_TRY(bw_control_socket_send(sock, &BW_CONTROL_MESSAGE(HELLO, &hello), limit->deadline));
+    BW_TRY(bw_receive_within(sock, limit, &message));
     byway_status status = bw_message_open(message, BW_STEP_ANSWER, answer, bytes);
     bw_message_free(message);
     return status;
 }
 
 byway_status bw_links_call(struct bw_peer *peer, struct bw_hello hello, unsigned ways,
-                           const struct bw_limit *limit, struct bw_wire *wire)
+                           const struct bw_limit *limit, struct bw_control_socket *sock)
 {
-    BW_TRY(dial_door(peer, ways, limit, wire));
-    byway_status status = say_hello(peer, hello, limit, wire, NULL, 0);
+    BW_TRY(dial_listener(peer, ways, limit, sock));
+    byway_status status = say_hello(peer, hello, limit, sock, NULL, 0);
     if (status != BYWAY_OK)
-        bw_wire_close(wire);
+        bw_control_socket_close(sock);
     return status;
 }
 
 byway_status bw_links_dial(struct bw_peer *peer, unsigned ways, const struct bw_limit *limit)
 {
     byway_group *group = peer->group;
-    struct bw_wire wire;
+    struct bw_control_socket sock;
     struct bw_hello hello = {.purpose = BW_FOR_CONTROL};
     uint64_t connection = 0;
-    BW_TRY(dial_door(peer, ways, limit, &wire));
-    uint64_t route = bw_mux_route(&group->cards[group->rank].place, &peer->card->place, wire.fd);
-    struct bw_mux_channel *channel = bw_mux_offer(route, &group->watchdog.news, &hello.offer);
-    byway_status status = say_hello(peer, hello, limit, &wire, &connection, sizeof connection);
+    BW_TRY(dial_listener(peer, ways, limit, &sock));
+    uint64_t route =
+        bw_mux_route(&group->infos[group->rank].addresses, &peer->info->addresses, sock.fd);
+    struct bw_mux_channel *channel = bw_mux_offer(route, &group->monitor.news, &hello.offer);
+    byway_status status = say_hello(peer, hello, limit, &sock, &connection, sizeof connection);
     if (status != BYWAY_OK || !channel || connection != hello.offer.connection) {
         bw_mux_close(channel);
         if (status == BYWAY_OK)
-            status = bw_mux_adopt(route, connection, &wire, &group->watchdog.news, &channel);
+            status = bw_mux_adopt(route, connection, &sock, &group->monitor.news, &channel);
     }
     if (status == BYWAY_OK)
         install(peer, channel, true);
-    bw_wire_close(&wire);
+    bw_control_socket_close(&sock);
     return status;
 }
 
@@ -104,8 +106,8 @@ static bool is_needed(const struct bw_peer *lower)
 /* Only a handshake over a local socket shows that the two share a host. */
 static bool may_be_neighbour(const struct bw_peer *peer)
 {
-    const struct bw_card *own = &peer->group->cards[peer->group->rank];
-    return !own->solitary && !peer->card->solitary && bw_may_share_kernel(own, peer->card);
+    const struct bw_peer_info *own = &peer->group->infos[peer->group->rank];
+    return !own->solitary && !peer->info->solitary && bw_may_share_kernel(own, peer->info);
 }
 
 static byway_status link_down(struct bw_peer *peer, const struct bw_limit *limit)
@@ -123,7 +125,7 @@ static byway_status link_down(struct bw_peer *peer, const struct bw_limit *limit
     if (!needed && (status == BYWAY_ERR_NO_PATH || status == BYWAY_ERR_PEER))
         return BYWAY_OK;
     return bw_fail(status, "rank %d on %s cannot reach rank %d on %s: %s", group->rank,
-                   group->cards[group->rank].host, peer->rank, peer->card->host,
+                   group->infos[group->rank].host, peer->rank, peer->info->host,
                    byway_last_error());
 }
 

@@ -59,7 +59,7 @@ void bw_flags_write(struct bw_flags *flags, const bw_u64 *word, uint64_t value);
 void bw_flags_follow(struct bw_flags *flags);
 /* Says that the stream has reached the job. */
 void bw_flags_arrive(struct bw_flags *flags);
-/* Brackets a copy, so that the watchdog can tell a stalled link from a late peer. */
+/* Brackets a copy, so that the monitor can tell a stalled link from a late peer. */
 void bw_flags_copying(struct bw_flags *flags, bool copying);
 /* Holds a caller's stream if the group has failed. */
 void bw_flags_hold(struct bw_flags *flags);

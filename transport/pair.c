@@ -11,17 +11,17 @@
 
 byway_status bw_pair_create(struct bw_peer *peer)
 {
-    const struct bw_card *card = &peer->group->cards[peer->group->rank];
+    const struct bw_peer_info *info = &peer->group->infos[peer->group->rank];
     struct bw_pair *pair = calloc(1, sizeof *pair);
     if (!pair)
         return bw_fail_memory();
     struct bw_pair_facts *facts = &pair->facts;
-    bw_card_facts(card, &facts->ends[bw_own_index(peer)]);
-    bw_card_facts(peer->card, &facts->ends[!bw_own_index(peer)]);
-    facts->same_host = !peer->remote || (card->boot && card->boot == peer->card->boot);
+    bw_peer_info_facts(info, &facts->ends[bw_own_index(peer)]);
+    bw_peer_info_facts(peer->info, &facts->ends[!bw_own_index(peer)]);
+    facts->same_host = !peer->remote || (info->boot && info->boot == peer->info->boot);
     /* A solitary rank has not tried, and its rules are the better reason. */
     facts->shares_memory =
-        !peer->remote || (facts->same_host && (card->solitary || peer->card->solitary));
+        !peer->remote || (facts->same_host && (info->solitary || peer->info->solitary));
     facts->advertised = -1;
     peer->pair = pair;
     return BYWAY_OK;
@@ -42,7 +42,8 @@ void bw_pair_decide(struct bw_pair *pair)
 
 byway_status bw_pair_send_ruling(struct bw_peer *peer)
 {
-    return bw_control_send(peer, &BW_PARCEL(RULING, &peer->pair->rulings[bw_own_index(peer)]));
+    return bw_control_send(peer,
+                           &BW_CONTROL_MESSAGE(RULING, &peer->pair->rulings[bw_own_index(peer)]));
 }
 
 byway_status bw_pair_take_ruling(struct bw_peer *peer)

@@ -4,7 +4,7 @@
 
 #include "transport/group.h"
 
-/* Gives the peer a pair, with what the two cards say. */
+/* Gives the peer a pair, with what the two peer infos say. */
 byway_status bw_pair_create(struct bw_peer *peer);
 
 /* Frees its earlier states too. */

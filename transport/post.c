@@ -151,7 +151,7 @@ static byway_status admit(struct bw_end *end, struct bw_call *calls, bool plain)
     for (struct bw_call *call = calls; call; call = call->next)
         record_call(end, call, !call->on_device || call->lease);
 
-    bool meets_gpu = !plain || (!end->peer->remote && bw_has_gpu(end->peer->card));
+    bool meets_gpu = !plain || (!end->peer->remote && bw_has_gpu(end->peer->info));
     byway_status status = meets_gpu ? compare_sizes(end, calls) : BYWAY_OK;
     if (end->source.group->cpu_pending)
         bw_progress_end(end);

@@ -13,7 +13,7 @@
 
 #define YIELD (300 * BW_US)
 
-/* An answer over a network takes longer, and so does waking for one, which goes by the watchdog.
+/* An answer over a network takes longer, and so does waking for one, which goes by the monitor.
  * Were that to outlast the peer's patience, each rank would keep sending the other to sleep. */
 #define NETWORK_PATIENCE 12
 

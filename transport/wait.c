@@ -3,9 +3,9 @@
 #include "transport/failure.h"
 #include "transport/hold.h"
 #include "transport/mapped/registry.h"
+#include "transport/monitor/monitor.h"
 #include "transport/progress.h"
 #include "transport/relay/state.h"
-#include "transport/watchdog.h"
 
 #define CHECK_EVERY (100 * BW_MS)
 
@@ -25,7 +25,7 @@ static byway_status check_context(byway_group *group)
                    byway_last_error());
 }
 
-/* The watchdog times operations that have begun. This times the waits that it cannot see. */
+/* The monitor times operations that have begun. This times the waits that it cannot see. */
 static byway_status check_end(struct bw_end *end, struct bw_patience *patience, bw_time elapsed)
 {
     byway_group *group = end->source.group;

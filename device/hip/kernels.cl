@@ -3,7 +3,7 @@
 
 #include "flags.h"
 
-/* Like a stream's own wait, this one ends only by its flag, which the watchdog can write. */
+/* Like a stream's own wait, this one ends only by its flag, which the monitor can write. */
 KERNEL void byway_flags(const struct bw_hip_flags_args args)
 {
     for (unsigned i = 0; thread_index() == 0 && i < args.count; i++) {

@@ -50,7 +50,7 @@ OUTLINE void block_copy(bw_u64 to, bw_u64 from, bw_u64 bytes)
 #define show_progress store_flag
 #endif
 
-/* These two show the watchdog that a kernel is running, and not waiting for a multiprocessor. The
+/* These two show the monitor that a kernel is running, and not waiting for a multiprocessor. The
  * last block does that, since it is the last to get one. */
 INLINE void begin_copying(bw_u64 flag)
 {

@@ -164,16 +164,18 @@ static void control_sequence_numbers_wrap(void **state)
     (void)state;
     int fds[2];
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds), 0);
-    struct bw_wire from = {.fd = fds[0], .sent = UINT32_MAX - 1};
-    struct bw_wire to = {.fd = fds[1], .received = UINT32_MAX - 1};
+    struct bw_control_socket from = {.fd = fds[0], .sent = UINT32_MAX - 1};
+    struct bw_control_socket to = {.fd = fds[1], .received = UINT32_MAX - 1};
     for (int sent = 0, got = -1; sent < 4; sent++) {
-        assert_int_equal(bw_wire_send(&from, &BW_PARCEL(HEARTBEAT, &sent), 0), BYWAY_OK);
-        assert_int_equal(bw_wire_expect(&to, BW_STEP_HEARTBEAT, &got, sizeof got, 0), BYWAY_OK);
+        assert_int_equal(bw_control_socket_send(&from, &BW_CONTROL_MESSAGE(HEARTBEAT, &sent), 0),
+                         BYWAY_OK);
+        assert_int_equal(bw_control_socket_expect(&to, BW_STEP_HEARTBEAT, &got, sizeof got, 0),
+                         BYWAY_OK);
         assert_int_equal(got, sent);
     }
     assert_int_equal(to.received, 2);
-    bw_wire_close(&from);
-    bw_wire_close(&to);
+    bw_control_socket_close(&from);
+    bw_control_socket_close(&to);
 }
 
 int main(void)

@@ -17,8 +17,8 @@
 #include "tests/rdma/rails.h"
 #include "tests/support/buffer.h"
 #include "tests/support/regroup.h"
-#include "transport/bootstrap/card.h"
-#include "transport/bootstrap/wire.h"
+#include "transport/bootstrap/control_socket.h"
+#include "transport/bootstrap/peer_info.h"
 
 #define BYTES (256 * BW_KIB)
 #define HANG_SECONDS 120
@@ -54,8 +54,8 @@ static size_t below(size_t limit)
 static bool may_change(size_t at, size_t bytes)
 {
     size_t handle = bytes - sizeof(struct bw_export) + offsetof(struct bw_export, handle);
-    if (damage.step == BW_STEP_CARD)
-        return at - offsetof(struct bw_card, gpu) < sizeof(struct bw_gpu_id);
+    if (damage.step == BW_STEP_PEER_INFO)
+        return at - offsetof(struct bw_peer_info, gpu) < sizeof(struct bw_gpu_id);
     if (damage.step == BW_STEP_LANE || damage.step == BW_STEP_SHARE)
         return at - handle >= sizeof((struct bw_export){0}.handle);
     return true;
@@ -88,9 +88,9 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *packet, int flags)
     const struct iovec *parts = packet->msg_iov;
     uint8_t body[32 * BW_KIB];
     if (!damage.turns || packet->msg_iovlen != 2 ||
-        parts[0].iov_len != sizeof(struct bw_wire_header) || !parts[1].iov_len ||
-        ((const struct bw_wire_header *)parts[0].iov_base)->step != damage.step ||
-        parts[1].iov_len != ((const struct bw_wire_header *)parts[0].iov_base)->bytes ||
+        parts[0].iov_len != sizeof(struct bw_message_header) || !parts[1].iov_len ||
+        ((const struct bw_message_header *)parts[0].iov_base)->step != damage.step ||
+        parts[1].iov_len != ((const struct bw_message_header *)parts[0].iov_base)->bytes ||
         !(damage.turns >> tally->sent++ % 64 & 1))
         return __real_sendmsg(fd, packet, flags);
     CHECK(parts[1].iov_len <= sizeof body);
@@ -161,9 +161,9 @@ static void run_job(const char *settings, int ranks)
 static void draw_damage(void)
 {
     static const enum bw_step of_gpus[] = {
-        BW_STEP_CARD,    BW_STEP_FACTS,  BW_STEP_RULING,  BW_STEP_HELPER, BW_STEP_TRIAL,
-        BW_STEP_LANE,    BW_STEP_WROTE,  BW_STEP_VERDICT, BW_STEP_SHARE,  BW_STEP_WITHDRAW,
-        BW_STEP_RECEIPT, BW_STEP_GATHER, BW_STEP_GOODBYE};
+        BW_STEP_PEER_INFO, BW_STEP_FACTS,  BW_STEP_RULING,  BW_STEP_HELPER, BW_STEP_TRIAL,
+        BW_STEP_LANE,      BW_STEP_WROTE,  BW_STEP_VERDICT, BW_STEP_SHARE,  BW_STEP_WITHDRAW,
+        BW_STEP_RECEIPT,   BW_STEP_GATHER, BW_STEP_GOODBYE};
     static const enum bw_step of_rdma[] = {BW_STEP_FACTS, BW_STEP_TRIAL,   BW_STEP_READY,
                                            BW_STEP_WROTE, BW_STEP_VERDICT, BW_STEP_GATHER};
     static const uint64_t turns[] = {1,         2, 4, 8, 0x5555555555555555, 0xaaaaaaaaaaaaaaaa,

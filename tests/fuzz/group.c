@@ -3,8 +3,8 @@
  * out: the program is linked with --wrap=sendmsg. So every parser meets its messages in the state
  * in which it really does. Calls may fail, but must end.
  *
- * The input is a byte of `enum plot`, then `struct edit`s. A damaged card can hold any address, so
- * this runs only in a network namespace that has nothing but loopback.
+ * The input is a byte of `enum plot`, then `struct edit`s. A damaged peer info can hold any
+ * address, so this runs only in a network namespace that has nothing but loopback.
  */
 #include <byway/byway.h>
 #include <net/if.h>
@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #include "tests/fuzz/fuzz.h"
-#include "transport/bootstrap/wire.h"
+#include "transport/bootstrap/control_socket.h"
 
 #define RANKS 3
 #define EDITS 8
@@ -66,8 +66,8 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *packet, int flags)
         count += part;
     }
     bool framed = count && packet->msg_iovlen == 2 && bytes[0] < STREAM &&
-                  packet->msg_iov[0].iov_len == sizeof(struct bw_wire_header);
-    size_t header = framed ? sizeof(struct bw_wire_header) : 0;
+                  packet->msg_iov[0].iov_len == sizeof(struct bw_message_header);
+    size_t header = framed ? sizeof(struct bw_message_header) : 0;
     unsigned step = framed ? bytes[0] : STREAM;
     unsigned turn = play.turns[step]++ % 8;
     for (const struct edit *edit = play.edits; edit < play.edits + play.count; edit++) {
@@ -75,7 +75,8 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *packet, int flags)
             continue;
         if (!(edit->step & 0x80))
             damage(edit, bytes + header, count - header);
-        else if (step != BW_STEP_POST) /* without its post, an id's door would stay for a day */
+        else if (step !=
+                 BW_STEP_ANNOUNCE) /* without its post, an id's listener would stay for a day */
             damage(edit, bytes, header);
     }
     struct msghdr damaged = *packet;

@@ -9,7 +9,7 @@ from pathlib import Path
 import machines
 
 ROOT = Path(__file__).resolve().parents[2]
-STEPS = re.findall(r"X\((\w+)\)", (ROOT / "transport/bootstrap/wire.h").read_text())
+STEPS = re.findall(r"X\((\w+)\)", (ROOT / "transport/bootstrap/control_socket.h").read_text())
 
 
 def policy():
@@ -67,7 +67,10 @@ def wire():
     """The bodies' sizes are C's business: one in each of these series is right."""
     frames = [
         b"m\xff" + struct.pack("III", STEPS.index(step), 0, size) + bytes(size)
-        for step, sizes in {"CARD": range(640, 768, 8), "POST": range(1216, 1344, 8)}.items()
+        for step, sizes in {
+            "PEER_INFO": range(640, 768, 8),
+            "ANNOUNCE": range(1216, 1344, 8),
+        }.items()
         for size in sizes
     ]
     an_id = b"BYW1" + bytes(48) + b"\4\1\2\x7f\0\0\1"
@@ -77,7 +80,8 @@ def wire():
 def group():
     """Each plot unharmed, and the start of each kind of message damaged."""
     plots = {"NOTICE": 4, "FLOOD": 3, "GATHER": 8}
-    sent = "CARD NOTICE POST CARDS HELLO FLOOD GATHER GOODBYE FACTS RULING WROTE VERDICT".split()
+    sent = "PEER_INFO NOTICE ANNOUNCE PEER_INFOS HELLO FLOOD".split()
+    sent += "GATHER GOODBYE FACTS RULING WROTE VERDICT".split()
     edits = [(plots.get(step, 0), STEPS.index(step)) for step in sent] + [(1, 31)]
     return [bytes([plot]) for plot in (0, 1, 3, 4, 9)] + [
         struct.pack("<BBBHB3B", plot, step, 255, offset, length, 255, 127, 255)

@@ -6,34 +6,35 @@
 #include <unistd.h>
 
 #include "tests/fuzz/fuzz.h"
-#include "transport/bootstrap/card.h"
-#include "transport/bootstrap/door.h"
 #include "transport/bootstrap/id.h"
+#include "transport/bootstrap/listener.h"
+#include "transport/bootstrap/peer_info.h"
 
-static void use_place(const struct bw_place *place)
+static void use_addresses(const struct bw_address_list *addresses)
 {
     char text[BW_ENDPOINT_TEXT];
     struct bw_address address;
-    REQUIRE(place->count <= BW_ENDPOINTS);
-    bw_place_is_local(place);
-    bw_place_local(place, NULL, &address);
-    for (unsigned i = 0; i < place->count; i++) {
-        bw_endpoint_text(&place->endpoints[i], text);
-        bw_endpoint_address(&place->endpoints[i]);
-        bw_endpoint_same_host(&place->endpoints[i], &place->endpoints[0]);
+    REQUIRE(addresses->count <= BW_ENDPOINTS);
+    bw_address_list_is_local(addresses);
+    bw_address_list_local(addresses, NULL, &address);
+    for (unsigned i = 0; i < addresses->count; i++) {
+        bw_endpoint_text(&addresses->endpoints[i], text);
+        bw_endpoint_address(&addresses->endpoints[i]);
+        bw_endpoint_same_host(&addresses->endpoints[i], &addresses->endpoints[0]);
     }
 }
 
 static void read_id(struct input input)
 {
     byway_id id;
-    struct bw_invitation first, second;
+    struct bw_id_contents first, second;
     fuzz_take(&input, &id, sizeof id);
     if (bw_id_read(&id, &first) != BYWAY_OK)
         return;
-    use_place(&first.place);
+    use_addresses(&first.addresses);
     bw_id_write(&first, &id);
-    REQUIRE(bw_id_read(&id, &second) == BYWAY_OK && second.place.count == first.place.count);
+    REQUIRE(bw_id_read(&id, &second) == BYWAY_OK &&
+            second.addresses.count == first.addresses.count);
 }
 
 static bool feed(int fd, struct input *input, size_t piece)
@@ -45,48 +46,49 @@ static bool feed(int fd, struct input *input, size_t piece)
 }
 
 /* The input does not know the challenge, so it must never be let in. */
-static void shake_hands(const int sockets[2], bool visits, struct input input, size_t piece)
+static void shake_hands(const int sockets[2], bool is_client, struct input input, size_t piece)
 {
     struct bw_handshake handshake;
-    enum bw_standing standing = bw_handshake_start(&handshake, &(struct bw_access){0},
-                                                   &(struct bw_place){0}, visits, sockets[0]);
-    while (standing == BW_UNPROVED && feed(sockets[1], &input, piece))
-        for (int turn = 0; turn < 2 && standing == BW_UNPROVED; turn++)
-            standing = bw_handshake_continue(&handshake, sockets[0]);
-    struct bw_key key = bw_key_for(&(struct bw_access){0}, &(struct bw_place){0});
-    REQUIRE(standing != BW_MEMBER && standing != BW_CLOSED);
-    REQUIRE(standing != BW_ANSWERED || !bw_handshake_fits(&handshake, &key));
+    enum bw_handshake_state state = bw_handshake_start(
+        &handshake, &(struct bw_access){0}, &(struct bw_address_list){0}, is_client, sockets[0]);
+    while (state == BW_UNPROVED && feed(sockets[1], &input, piece))
+        for (int turn = 0; turn < 2 && state == BW_UNPROVED; turn++)
+            state = bw_handshake_continue(&handshake, sockets[0]);
+    struct bw_key key = bw_key_for(&(struct bw_access){0}, &(struct bw_address_list){0});
+    REQUIRE(state != BW_MEMBER && state != BW_CLOSED);
+    REQUIRE(state != BW_ANSWERED || !bw_handshake_fits(&handshake, &key));
 }
 
 static void open_message(const struct bw_message *message)
 {
-    struct bw_card card;
-    struct bw_post post;
-    if (bw_message_open(message, BW_STEP_CARD, &card, sizeof card) == BYWAY_OK) {
+    struct bw_peer_info info;
+    struct bw_announcement announcement;
+    if (bw_message_open(message, BW_STEP_PEER_INFO, &info, sizeof info) == BYWAY_OK) {
         struct bw_end_facts facts;
-        bw_card_seal(&card);
-        bw_card_facts(&card, &facts);
-        use_place(&card.place);
-        REQUIRE(strlen(card.gpu.name) < sizeof card.gpu.name && card.solitary <= 1);
-    } else if (bw_message_open(message, BW_STEP_POST, &post, sizeof post) == BYWAY_OK) {
-        byway_status_string(bw_notice_raise(&post.failure));
-        bw_place_seal(&post.place);
-        use_place(&post.place);
+        bw_peer_info_sanitize(&info);
+        bw_peer_info_facts(&info, &facts);
+        use_addresses(&info.addresses);
+        REQUIRE(strlen(info.gpu.name) < sizeof info.gpu.name && info.solitary <= 1);
+    } else if (bw_message_open(message, BW_STEP_ANNOUNCE, &announcement, sizeof announcement) ==
+               BYWAY_OK) {
+        byway_status_string(bw_notice_raise(&announcement.failure));
+        bw_address_list_sanitize(&announcement.addresses);
+        use_addresses(&announcement.addresses);
     }
 }
 
 static void read_messages(const int sockets[2], struct input input, size_t piece)
 {
-    struct bw_wire wire = BW_WIRE(sockets[0]);
+    struct bw_control_socket sock = BW_CONTROL_SOCKET(sockets[0]);
     byway_status status = BYWAY_ERR_TIMEOUT;
     while (status == BYWAY_ERR_TIMEOUT && feed(sockets[1], &input, piece)) {
         struct bw_message *message;
-        while ((status = bw_wire_receive(&wire, 0, &message)) == BYWAY_OK) {
+        while ((status = bw_control_socket_receive(&sock, 0, &message)) == BYWAY_OK) {
             open_message(message);
             bw_message_free(message);
         }
     }
-    bw_message_free(wire.partial);
+    bw_message_free(sock.partial);
 }
 
 void fuzz_wire(struct input input)

@@ -28,8 +28,8 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *packet, int flags)
     const struct iovec *parts = packet->msg_iov;
     uint8_t body[4 * BW_KIB];
     if (!is_culprit || packet->msg_iovlen != 2 ||
-        parts[0].iov_len != sizeof(struct bw_wire_header) || parts[1].iov_len != damage.bytes ||
-        ((const struct bw_wire_header *)parts[0].iov_base)->step != damage.step)
+        parts[0].iov_len != sizeof(struct bw_message_header) || parts[1].iov_len != damage.bytes ||
+        ((const struct bw_message_header *)parts[0].iov_base)->step != damage.step)
         return __real_sendmsg(fd, packet, flags);
     CHECK(damage.bytes <= sizeof body);
     memcpy(body, parts[1].iov_base, damage.bytes);
@@ -75,20 +75,20 @@ static void a_rank_s_own_row_must_come_back_as_it_went(void **state)
     run((struct damage){BW_STEP_GATHER, sizeof(int[2][3]), sizeof(int[3]), 1, 7}, "", split_apart);
 }
 
-static void check_cards(struct rank *rank)
+static void check_infos(struct rank *rank)
 {
     rank_join(rank);
-    const struct bw_card *cards = rank->group->cards;
-    CHECK(!strcmp(cards[0].host, cards[1].host));
-    CHECK(cards[0].solitary == 1);
+    const struct bw_peer_info *infos = rank->group->infos;
+    CHECK(!strcmp(infos[0].host, infos[1].host));
+    CHECK(infos[0].solitary == 1);
 }
 
-static void a_rank_keeps_its_own_card(void **state)
+static void a_rank_keeps_its_own_peer_info(void **state)
 {
     (void)state;
-    run((struct damage){BW_STEP_CARDS, sizeof(struct bw_card[2]),
-                        sizeof(struct bw_card) + offsetof(struct bw_card, host), 1, '?'},
-        "BYWAY_PATHS=tcp", check_cards);
+    run((struct damage){BW_STEP_PEER_INFOS, sizeof(struct bw_peer_info[2]),
+                        sizeof(struct bw_peer_info) + offsetof(struct bw_peer_info, host), 1, '?'},
+        "BYWAY_PATHS=tcp", check_infos);
 }
 
 static void refuse_the_ruling(struct rank *rank)
@@ -110,9 +110,9 @@ static void blame_the_right_nics(struct rank *rank)
 static void a_flag_may_have_any_value(void **state)
 {
     (void)state;
-    run((struct damage){BW_STEP_CARDS, sizeof(struct bw_card[2]),
-                        offsetof(struct bw_card, solitary), 1, 0x80},
-        "BYWAY_PATHS=tcp", check_cards);
+    run((struct damage){BW_STEP_PEER_INFOS, sizeof(struct bw_peer_info[2]),
+                        offsetof(struct bw_peer_info, solitary), 1, 0x80},
+        "BYWAY_PATHS=tcp", check_infos);
     run((struct damage){BW_STEP_RULING, sizeof(struct bw_ruling),
                         offsetof(struct bw_ruling, fail_on_fallback), 1, 2},
         "", refuse_the_ruling);
@@ -175,7 +175,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         JOB_TEST(a_rank_s_own_row_must_come_back_as_it_went),
-        JOB_TEST(a_rank_keeps_its_own_card),
+        JOB_TEST(a_rank_keeps_its_own_peer_info),
         JOB_TEST(a_flag_may_have_any_value),
         JOB_TEST(a_neighbour_gets_no_conduit),
         JOB_TEST(a_lane_that_is_not_offered_is_not_written),

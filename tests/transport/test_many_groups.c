@@ -144,36 +144,36 @@ static byway_status go_on(void *unused)
     return BYWAY_OK;
 }
 
-static byway_status try_key(const struct bw_access *access, const struct bw_place *place)
+static byway_status try_key(const struct bw_access *access, const struct bw_address_list *addresses)
 {
     int fd = -1;
     struct bw_limit limit = {bw_after(60 * BW_SECOND), -1, go_on};
-    byway_status status = bw_dial(access, place, BW_WAY_ANY, &limit, &fd);
+    byway_status status = bw_dial(access, addresses, BW_WAY_ANY, &limit, &fd);
     bw_socket_close(&fd);
     return status;
 }
 
-static void try_each_other_s_doors(struct rank *rank)
+static void try_each_other_s_listeners(struct rank *rank)
 {
     byway_group *other = create_unrelated(rank);
     struct bw_access access = other->control.access;
-    struct bw_place place = other->cards[rank->peer].place;
-    const struct bw_place *first = &rank->group->cards[rank->peer].place;
-    CHECK(place.endpoints[0].port == first->endpoints[0].port);
-    CHECK_OK(try_key(&access, &place));
+    struct bw_address_list addresses = other->infos[rank->peer].addresses;
+    const struct bw_address_list *first = &rank->group->infos[rank->peer].addresses;
+    CHECK(addresses.endpoints[0].port == first->endpoints[0].port);
+    CHECK_OK(try_key(&access, &addresses));
     CHECK(try_key(&access, first) != BYWAY_OK);
-    CHECK(try_key(&rank->group->control.access, &place) != BYWAY_OK);
+    CHECK(try_key(&rank->group->control.access, &addresses) != BYWAY_OK);
     rank_barrier(rank);
     CHECK_OK(byway_group_destroy(other));
     rank_barrier(rank);
-    CHECK_FAILS(try_key(&access, &place), BYWAY_ERR_PEER, "has left the group");
+    CHECK_FAILS(try_key(&access, &addresses), BYWAY_ERR_PEER, "has left the group");
 }
 
 static void a_secret_opens_only_its_own_group(void **state)
 {
     (void)state;
     struct job *job = job_join(&(struct job_options){.ranks = 2});
-    job_run(job, EVERY_RANK, try_each_other_s_doors);
+    job_run(job, EVERY_RANK, try_each_other_s_listeners);
     job_end(job);
 }
 

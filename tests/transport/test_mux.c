@@ -35,20 +35,21 @@ static struct ends open_channel(void)
     struct bw_mux_offer offer;
     uint64_t name;
     assert_int_equal(bw_socket_pair(fds), BYWAY_OK);
-    struct bw_wire wires[2] = {BW_WIRE(fds[0]), BW_WIRE(fds[1])};
+    struct bw_control_socket socks[2] = {BW_CONTROL_SOCKET(fds[0]), BW_CONTROL_SOCKET(fds[1])};
     struct ends ends = {bw_mux_offer(ROUTE, &news, &offer)};
-    ends.accepted = bw_mux_accept(&offer, &wires[1], &news);
+    ends.accepted = bw_mux_accept(&offer, &socks[1], &news);
     assert_int_equal(bw_mux_send(ends.accepted, BW_SIGNAL(READY)),
                      BYWAY_OK); /* before the answer */
-    bw_mux_answer(ends.accepted, &wires[1]);
-    assert_int_equal(bw_wire_expect(&wires[0], BW_STEP_ANSWER, &name, sizeof name, 0), BYWAY_OK);
+    bw_mux_answer(ends.accepted, &socks[1]);
+    assert_int_equal(bw_control_socket_expect(&socks[0], BW_STEP_ANSWER, &name, sizeof name, 0),
+                     BYWAY_OK);
     ends.shared = name == offer.connection;
     if (!ends.shared) {
         bw_mux_close(ends.dialled);
-        assert_int_equal(bw_mux_adopt(ROUTE, name, &wires[0], &news, &ends.dialled), BYWAY_OK);
+        assert_int_equal(bw_mux_adopt(ROUTE, name, &socks[0], &news, &ends.dialled), BYWAY_OK);
     }
-    bw_wire_close(&wires[0]);
-    bw_wire_close(&wires[1]);
+    bw_control_socket_close(&socks[0]);
+    bw_control_socket_close(&socks[1]);
     return ends;
 }
 
@@ -85,8 +86,8 @@ static void what_the_socket_refuses_comes_later_in_order(void **state)
     for (size_t i = 0; i < 20; i++) {
         int fd = dup(STDERR_FILENO);
         memset(body, (int)i, sizeof body);
-        struct bw_parcel parcel = {BW_STEP_SHARE, body, i % 3 ? i : sizeof body, &fd, 1};
-        assert_int_equal(bw_mux_send(ends[i % 2].dialled, &parcel), BYWAY_OK);
+        struct bw_control_message outgoing = {BW_STEP_SHARE, body, i % 3 ? i : sizeof body, &fd, 1};
+        assert_int_equal(bw_mux_send(ends[i % 2].dialled, &outgoing), BYWAY_OK);
         close(fd);
     }
     assert_false(bw_mux_is_written(ends[1].dialled) || bw_mux_has_room(ends[1].dialled));
@@ -127,7 +128,7 @@ static void a_channel_that_was_given_up_ends_at_both_ends(void **state)
     struct bw_message *message;
     bw_mux_close(bw_mux_offer(ROUTE, &news, &offer));
     bw_mux_progress(); /* the CLOSE overtakes the offer */
-    struct bw_mux_channel *late = bw_mux_accept(&offer, &BW_WIRE(-1), &news);
+    struct bw_mux_channel *late = bw_mux_accept(&offer, &BW_CONTROL_SOCKET(-1), &news);
     assert_int_equal(bw_mux_send(late, BW_SIGNAL(HEARTBEAT)), BYWAY_OK);
     assert_int_equal(receive(late, &message), BYWAY_ERR_PEER);
     bw_mux_close(late);
@@ -141,7 +142,7 @@ static void a_lack_of_memory_fails_one_channel(void **state)
     struct ends ends[2] = {open_channel(), open_channel()};
     struct bw_message *message;
     expect(ends[1].dialled, BW_STEP_READY);
-    assert_int_equal(bw_mux_send(ends[0].dialled, &BW_PARCEL(GATHER, &body)), BYWAY_OK);
+    assert_int_equal(bw_mux_send(ends[0].dialled, &BW_CONTROL_MESSAGE(GATHER, &body)), BYWAY_OK);
     assert_int_equal(bw_mux_send(ends[1].dialled, BW_SIGNAL(GOODBYE)), BYWAY_OK);
     refusals = 1;
     assert_int_equal(receive(ends[0].accepted, &message), BYWAY_ERR_NO_MEMORY);

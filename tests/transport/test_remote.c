@@ -135,7 +135,7 @@ static void a_first_call_to_a_rank_that_has_left_fails(void **state)
     }
 }
 
-/* The receiver's knock can find the sender gone, with the message on its way. */
+/* The receiver's connect request can find the sender gone, with the message on its way. */
 static void send_across_and_leave(struct rank *rank)
 {
     int value = rank->rank;
@@ -331,13 +331,14 @@ static void a_broken_link_falls_to_tcp_if_staged_is_denied(void **state)
     }
 }
 
-static struct sockaddr_in *doors;
+static struct sockaddr_in *listeners;
 
 static void give_away_the_port(struct rank *rank)
 {
-    const struct bw_endpoint *door = &rank->group->cards[rank->rank].place.endpoints[0];
-    CHECK(rank->group->cards[rank->rank].place.count == 1 && bw_endpoint_is_loopback(door));
-    doors[rank->rank] = (struct sockaddr_in){AF_INET, htons(door->port), {htonl(INADDR_LOOPBACK)}};
+    const struct bw_endpoint *listener = &rank->group->infos[rank->rank].addresses.endpoints[0];
+    CHECK(rank->group->infos[rank->rank].addresses.count == 1 && bw_endpoint_is_loopback(listener));
+    listeners[rank->rank] =
+        (struct sockaddr_in){AF_INET, htons(listener->port), {htonl(INADDR_LOOPBACK)}};
 }
 
 static void swap_among_four(struct rank *rank)
@@ -350,14 +351,15 @@ static void strangers_do_not_hold_up_a_running_job(void **state)
     (void)state;
     static int strangers[600];
     char garbage[300];
-    doors = shared_memory(4 * sizeof *doors);
+    listeners = shared_memory(4 * sizeof *listeners);
     struct job *job = join(4, false, TCP PATIENT);
     job_run(job, EVERY_RANK, give_away_the_port);
     for (size_t i = 0; i < BW_COUNT(strangers); i++) {
         size_t bytes = i % 7 ? 0 : i / 2;
         memset(garbage, (int)i, sizeof garbage);
         strangers[i] = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-        assert_false(connect(strangers[i], (struct sockaddr *)&doors[i % 2], sizeof *doors));
+        assert_false(
+            connect(strangers[i], (struct sockaddr *)&listeners[i % 2], sizeof *listeners));
         assert_int_equal(send(strangers[i], garbage, bytes, MSG_NOSIGNAL), bytes);
     }
     job_run(job, EVERY_RANK, swap_among_four);

@@ -151,7 +151,7 @@ static void wait_in_vain(struct rank *rank)
     CHECK_FAILS(byway_wait(request), BYWAY_ERR_TIMEOUT, "`operation` deadline");
 }
 
-/* The watchdog warns of the late rank first, and must live on to end the wait. */
+/* The monitor warns of the late rank first, and must live on to end the wait. */
 static void a_full_stderr_stops_no_thread(void **state)
 {
     (void)state;

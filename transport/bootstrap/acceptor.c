@@ -10,7 +10,7 @@
 #include "base/log.h"
 #include "base/stderr.h"
 #include "base/thread.h"
-#include "transport/bootstrap/listeners.h"
+#include "transport/bootstrap/listen.h"
 
 /* Beyond this many, the one that has been unproved for longest goes. A member tries again. */
 #define UNPROVED_MAX 128
@@ -25,14 +25,14 @@ struct bw_acceptor {
     LIST_ENTRY(bw_acceptor) entry;
     LIST_HEAD(, bw_binding) bindings;
     bool shared;
-    struct bw_access access; /* its first door's; it owns `folder` */
-    struct bw_place wanted;  /* as that door asked for it */
+    struct bw_access access;       /* its first listener's; it owns `folder` */
+    struct bw_address_list wanted; /* as that listener asked for it */
     int ports[2];
-    struct bw_place place;
-    uint32_t doors_numbered;
-    struct bw_visitors sockets;
-    struct bw_visitor *file; /* one of those */
-    struct bw_visitors unproved;
+    struct bw_address_list addresses;
+    uint32_t listeners_numbered;
+    struct bw_clients sockets;
+    struct bw_client *file; /* one of those */
+    struct bw_clients unproved;
     unsigned unproved_count;
     bool overloaded; /* it has said so */
 };
@@ -49,7 +49,7 @@ static LIST_HEAD(, bw_acceptor) acceptors;
 static struct loop *current;
 
 /* A forked child lacks the thread and the sockets. It keeps the pointers, since nobody else holds
- * the door of an id, which would look like a leak. */
+ * the listener of an id, which would look like a leak. */
 static void start_afresh(void)
 {
     static void *volatile inherited[2];
@@ -65,70 +65,71 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(NULL, NULL, start_afresh);
 }
 
-void bw_visitor_move(struct bw_visitor *visitor, struct bw_visitors *queue)
+void bw_client_move(struct bw_client *client, struct bw_clients *queue)
 {
-    struct bw_acceptor *acceptor = visitor->acceptor;
-    if (visitor->queue)
-        TAILQ_REMOVE(visitor->queue, visitor, entry);
-    acceptor->unproved_count -= visitor->queue == &acceptor->unproved;
+    struct bw_acceptor *acceptor = client->acceptor;
+    if (client->queue)
+        TAILQ_REMOVE(client->queue, client, entry);
+    acceptor->unproved_count -= client->queue == &acceptor->unproved;
     acceptor->unproved_count += queue == &acceptor->unproved;
-    visitor->queue = queue;
+    client->queue = queue;
     if (queue)
-        TAILQ_INSERT_TAIL(queue, visitor, entry);
+        TAILQ_INSERT_TAIL(queue, client, entry);
 }
 
 /* Closing is not enough: a child that is between fork and exec holds the socket too. */
-void bw_visitor_ignore(const struct bw_visitor *visitor)
+void bw_client_ignore(const struct bw_client *client)
 {
-    epoll_ctl(current->events, EPOLL_CTL_DEL, visitor->wire.fd, NULL);
+    epoll_ctl(current->events, EPOLL_CTL_DEL, client->sock.fd, NULL);
 }
 
-void bw_visitor_drop(struct bw_visitor *visitor)
+void bw_client_drop(struct bw_client *client)
 {
-    bw_visitor_move(visitor, NULL);
-    bw_visitor_ignore(visitor);
-    bw_wire_close(&visitor->wire);
-    bw_message_free(visitor->message);
-    free(visitor);
+    bw_client_move(client, NULL);
+    bw_client_ignore(client);
+    bw_control_socket_close(&client->sock);
+    bw_message_free(client->message);
+    free(client);
 }
 
-void bw_visitors_drop(struct bw_visitors *queue)
+void bw_clients_drop(struct bw_clients *queue)
 {
-    for (struct bw_visitor *visitor = TAILQ_FIRST(queue), *next; visitor; visitor = next) {
-        next = TAILQ_NEXT(visitor, entry);
-        bw_visitor_drop(visitor);
+    for (struct bw_client *client = TAILQ_FIRST(queue), *next; client; client = next) {
+        next = TAILQ_NEXT(client, entry);
+        bw_client_drop(client);
     }
 }
 
 /* Takes the socket over, whatever the outcome. NULL on failure. */
-static struct bw_visitor *enlist(struct bw_acceptor *acceptor, int fd, struct bw_visitors *queue)
+static struct bw_client *enlist(struct bw_acceptor *acceptor, int fd, struct bw_clients *queue)
 {
-    struct bw_visitor *visitor = malloc(sizeof *visitor);
-    if (!visitor || epoll_ctl(current->events, EPOLL_CTL_ADD, fd,
-                              &(struct epoll_event){EPOLLIN, {.ptr = visitor}})) {
+    struct bw_client *client = malloc(sizeof *client);
+    if (!client || epoll_ctl(current->events, EPOLL_CTL_ADD, fd,
+                             &(struct epoll_event){EPOLLIN, {.ptr = client}})) {
         bw_socket_close(&fd);
-        free(visitor);
+        free(client);
         return NULL;
     }
-    *visitor = (struct bw_visitor){.acceptor = acceptor, .wire = BW_WIRE(fd), .since = bw_now()};
-    bw_visitor_move(visitor, queue);
-    return visitor;
+    *client =
+        (struct bw_client){.acceptor = acceptor, .sock = BW_CONTROL_SOCKET(fd), .since = bw_now()};
+    bw_client_move(client, queue);
+    return client;
 }
 
-/* False if the visitor is to be dropped. */
-static bool check_proof(struct bw_visitor *visitor)
+/* False if the client is to be dropped. */
+static bool check_proof(struct bw_client *client)
 {
-    const struct bw_acceptor *acceptor = visitor->acceptor;
+    const struct bw_acceptor *acceptor = client->acceptor;
     const struct bw_binding *binding;
     LIST_FOREACH (binding, &acceptor->bindings, entry) {
-        if (!bw_handshake_fits(&visitor->handshake, &binding->key))
+        if (!bw_handshake_fits(&client->handshake, &binding->key))
             continue;
-        visitor->door = binding->door;
-        bw_door_admit(visitor);
-        return bw_handshake_reply(&visitor->handshake, &binding->key, visitor->wire.fd);
+        client->listener = binding->listener;
+        bw_listener_admit(client);
+        return bw_handshake_reply(&client->handshake, &binding->key, client->sock.fd);
     }
-    struct bw_key closed = bw_key_closed(&acceptor->place);
-    bw_handshake_reply(&visitor->handshake, acceptor->shared ? &closed : NULL, visitor->wire.fd);
+    struct bw_key closed = bw_key_closed(&acceptor->addresses);
+    bw_handshake_reply(&client->handshake, acceptor->shared ? &closed : NULL, client->sock.fd);
     bw_log(BW_LOG_INFO, "dropped a connection that did not know the job's secret%s",
            acceptor->shared ? ", or was for a group that has ended" : "");
     return false;
@@ -139,24 +140,24 @@ static bool check_proof(struct bw_visitor *visitor)
 static void count_refusal(struct bw_acceptor *acceptor, bool refused)
 {
     struct bw_binding *binding;
-    bool any_meeting = false;
+    bool any_forming = false;
     LIST_FOREACH (binding, &acceptor->bindings, entry)
-        any_meeting |= binding->meeting;
+        any_forming |= binding->forming;
     LIST_FOREACH (binding, &acceptor->bindings, entry)
-        binding->refusals = refused && binding->meeting == any_meeting ? binding->refusals + 1 : 0;
+        binding->refusals = refused && binding->forming == any_forming ? binding->refusals + 1 : 0;
     if (refused && !acceptor->overloaded)
         bw_log(BW_LOG_WARN, "cannot accept a connection: too many open files; raise `ulimit -n`");
     acceptor->overloaded |= refused;
 }
 
 /* False if the process has no descriptor to spare. */
-static bool accept_from(const struct bw_visitor *socket)
+static bool accept_from(const struct bw_client *socket)
 {
     struct bw_acceptor *acceptor = socket->acceptor;
-    int fd = bw_socket_accept(socket->wire.fd);
+    int fd = bw_socket_accept(socket->sock.fd);
     bool full = fd < 0 && (errno == EMFILE || errno == ENFILE);
     if (acceptor->unproved_count && (full || acceptor->unproved_count >= UNPROVED_MAX)) {
-        bw_visitor_drop(TAILQ_FIRST(&acceptor->unproved));
+        bw_client_drop(TAILQ_FIRST(&acceptor->unproved));
     } else if (full) {
         count_refusal(acceptor, true);
         return false;
@@ -164,29 +165,29 @@ static bool accept_from(const struct bw_visitor *socket)
     if (fd < 0)
         return true;
     count_refusal(acceptor, false);
-    struct bw_visitor *visitor = enlist(acceptor, fd, &acceptor->unproved);
-    if (visitor && bw_handshake_start(&visitor->handshake, &acceptor->access, &acceptor->place,
-                                      false, fd) != BW_UNPROVED)
-        bw_visitor_drop(visitor);
+    struct bw_client *client = enlist(acceptor, fd, &acceptor->unproved);
+    if (client && bw_handshake_start(&client->handshake, &acceptor->access, &acceptor->addresses,
+                                     false, fd) != BW_UNPROVED)
+        bw_client_drop(client);
     return true;
 }
 
-/* One at a time, since handling one can free another's visitor. False if the thread must pause. */
+/* One at a time, since handling one can free another's client. False if the thread must pause. */
 static bool handle_event(void)
 {
     struct epoll_event event;
     if (epoll_wait(current->events, &event, 1, 0) != 1)
         return true;
-    struct bw_visitor *visitor = event.data.ptr;
-    if (visitor->queue == &visitor->acceptor->sockets)
-        return accept_from(visitor);
-    if (visitor->door) {
-        bw_door_read(visitor);
+    struct bw_client *client = event.data.ptr;
+    if (client->queue == &client->acceptor->sockets)
+        return accept_from(client);
+    if (client->listener) {
+        bw_listener_read(client);
         return true;
     }
-    enum bw_standing standing = bw_handshake_continue(&visitor->handshake, visitor->wire.fd);
-    if (standing != BW_UNPROVED && (standing != BW_ANSWERED || !check_proof(visitor)))
-        bw_visitor_drop(visitor);
+    enum bw_handshake_state state = bw_handshake_continue(&client->handshake, client->sock.fd);
+    if (state != BW_UNPROVED && (state != BW_ANSWERED || !check_proof(client)))
+        bw_client_drop(client);
     return true;
 }
 
@@ -195,15 +196,15 @@ static void expire(void)
     bw_time now = bw_now();
     for (struct bw_acceptor *acceptor = LIST_FIRST(&acceptors), *next; acceptor; acceptor = next) {
         next = LIST_NEXT(acceptor, entry);
-        for (struct bw_visitor *visitor = TAILQ_FIRST(&acceptor->unproved), *later;
-             visitor && now - visitor->since > UNPROVED_FOR; visitor = later) {
-            later = TAILQ_NEXT(visitor, entry);
-            bw_visitor_drop(visitor);
+        for (struct bw_client *client = TAILQ_FIRST(&acceptor->unproved), *later;
+             client && now - client->since > UNPROVED_FOR; client = later) {
+            later = TAILQ_NEXT(client, entry);
+            bw_client_drop(client);
         }
-        /* A door that can expire is the only one of its acceptor. */
+        /* A listener that can expire is the only one of its acceptor. */
         const struct bw_binding *binding = LIST_FIRST(&acceptor->bindings);
         if (binding->expires && now >= binding->expires)
-            bw_door_expire(binding->door);
+            bw_listener_expire(binding->listener);
     }
 }
 
@@ -239,7 +240,7 @@ static void *run_loop(void *argument)
             current = NULL;
         pthread_mutex_unlock(&lock);
     }
-    /* The last door was an id's, which closed itself, so nobody joins this thread. */
+    /* The last listener was an id's, which closed itself, so nobody joins this thread. */
     pthread_detach(pthread_self());
     free_loop(loop);
     return NULL;
@@ -256,7 +257,7 @@ static byway_status start_loop(void)
     loop->stop = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     byway_status status = loop->events < 0 || loop->stop < 0
                               ? bw_fail_errno("cannot make a descriptor to listen with")
-                              : bw_thread_start(&loop->thread, run_loop, loop, "byway-door");
+                              : bw_thread_start(&loop->thread, run_loop, loop, "byway-listener");
     if (status == BYWAY_OK)
         current = loop;
     else
@@ -293,56 +294,56 @@ byway_status bw_acceptor_update_file(struct bw_acceptor *acceptor)
     if (needed == (acceptor->file != NULL))
         return BYWAY_OK;
     if (!needed) {
-        bw_listen_unlink(&acceptor->place, folder);
-        bw_visitor_drop(acceptor->file);
+        bw_listen_unlink(&acceptor->addresses, folder);
+        bw_client_drop(acceptor->file);
         acceptor->file = NULL;
         return BYWAY_OK;
     }
-    BW_TRY(bw_listen_local(&acceptor->place, folder, &fd));
+    BW_TRY(bw_listen_local(&acceptor->addresses, folder, &fd));
     acceptor->file = enlist(acceptor, fd, &acceptor->sockets);
     if (!acceptor->file)
-        bw_listen_unlink(&acceptor->place, folder);
+        bw_listen_unlink(&acceptor->addresses, folder);
     return acceptor->file ? BYWAY_OK : bw_fail_memory();
 }
 
 static byway_status listen_everywhere(struct bw_acceptor *acceptor, const struct bw_config *config)
 {
     int fd;
-    acceptor->place.count = 0;
+    acceptor->addresses.count = 0;
     for (unsigned i = 0; i < acceptor->wanted.count; i++) {
         struct bw_endpoint endpoint = acceptor->wanted.endpoints[i];
         BW_TRY(bw_listen_tcp(config, &endpoint, &fd));
         if (fd >= 0 && !enlist(acceptor, fd, &acceptor->sockets))
             return bw_fail_memory();
         if (fd >= 0)
-            bw_place_add(&acceptor->place, &endpoint);
+            bw_address_list_add(&acceptor->addresses, &endpoint);
     }
-    BW_TRY(bw_listen_local(&acceptor->place, NULL, &fd));
+    BW_TRY(bw_listen_local(&acceptor->addresses, NULL, &fd));
     return enlist(acceptor, fd, &acceptor->sockets) ? BYWAY_OK : bw_fail_memory();
 }
 
 static void free_acceptor(struct bw_acceptor *acceptor)
 {
     LIST_REMOVE(acceptor, entry);
-    bw_visitors_drop(&acceptor->sockets);
-    bw_visitors_drop(&acceptor->unproved);
+    bw_clients_drop(&acceptor->sockets);
+    bw_clients_drop(&acceptor->unproved);
     free((char *)acceptor->access.folder);
     free(acceptor);
 }
 
-static byway_status make_acceptor(const struct bw_door_options *options,
-                                  const struct bw_place *wanted, struct bw_acceptor **made)
+static byway_status make_acceptor(const struct bw_listener_options *options,
+                                  const struct bw_address_list *wanted, struct bw_acceptor **made)
 {
     const char *folder = options->access->folder;
     struct bw_acceptor *acceptor = malloc(sizeof *acceptor);
     if (!acceptor)
         return bw_fail_memory();
     *acceptor = (struct bw_acceptor){
-        .shared = options->greet != NULL,
+        .shared = options->on_hello != NULL,
         .access = *options->access,
         .wanted = *wanted,
         .ports = {options->config->ports[0], options->config->ports[1]},
-        .place = *wanted,
+        .addresses = *wanted,
     };
     acceptor->access.folder = folder ? strdup(folder) : NULL;
     TAILQ_INIT(&acceptor->sockets);
@@ -364,13 +365,13 @@ static bool has_secret(const struct bw_access *access)
     return !sodium_is_zero(access->secret, sizeof access->secret);
 }
 
-static bool can_share(const struct bw_acceptor *acceptor, const struct bw_door_options *options,
-                      const struct bw_place *wanted)
+static bool can_share(const struct bw_acceptor *acceptor, const struct bw_listener_options *options,
+                      const struct bw_address_list *wanted)
 {
     const char *folder = acceptor->access.folder;
     const struct bw_access *access = options->access;
     bool same =
-        acceptor->shared && options->greet && acceptor->wanted.space == wanted->space &&
+        acceptor->shared && options->on_hello && acceptor->wanted.space == wanted->space &&
         acceptor->wanted.count == wanted->count &&
         acceptor->ports[0] == options->config->ports[0] &&
         acceptor->ports[1] == options->config->ports[1] &&
@@ -381,22 +382,22 @@ static bool can_share(const struct bw_acceptor *acceptor, const struct bw_door_o
     return same;
 }
 
-byway_status bw_acceptor_bind(struct bw_binding *binding, const struct bw_door_options *options,
-                              struct bw_place *place)
+byway_status bw_acceptor_bind(struct bw_binding *binding, const struct bw_listener_options *options,
+                              struct bw_address_list *addresses)
 {
     BW_TRY(start_loop());
     struct bw_acceptor *acceptor = LIST_FIRST(&acceptors);
-    while (acceptor && !can_share(acceptor, options, place))
+    while (acceptor && !can_share(acceptor, options, addresses))
         acceptor = LIST_NEXT(acceptor, entry);
     if (!acceptor)
-        BW_TRY(make_acceptor(options, place, &acceptor));
+        BW_TRY(make_acceptor(options, addresses, &acceptor));
     binding->acceptor = acceptor;
     LIST_INSERT_HEAD(&acceptor->bindings, binding, entry);
     BW_TRY(bw_acceptor_update_file(acceptor));
-    *place = acceptor->place;
-    uint32_t number = acceptor->doors_numbered++;
-    memcpy(place->token + BW_TOKEN_PREFIX, &number, sizeof number);
-    binding->key = bw_key_for(options->access, place);
+    *addresses = acceptor->addresses;
+    uint32_t number = acceptor->listeners_numbered++;
+    memcpy(addresses->token + BW_TOKEN_PREFIX, &number, sizeof number);
+    binding->key = bw_key_for(options->access, addresses);
     return BYWAY_OK;
 }
 

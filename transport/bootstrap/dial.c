@@ -42,7 +42,7 @@ struct attempt {
 
 struct dialling {
     const struct bw_access *access;
-    const struct bw_place *place;
+    const struct bw_address_list *addresses;
     bool maybe_here; /* in this network namespace */
     bw_time refused_at;
     unsigned count;
@@ -68,17 +68,17 @@ static void add(struct dialling *dialling, struct bw_address address,
 static void list_attempts(struct dialling *dialling, unsigned ways)
 {
     const struct bw_access *access = dialling->access;
-    const struct bw_place *place = dialling->place;
+    const struct bw_address_list *addresses = dialling->addresses;
     struct bw_address local;
     uint64_t space = access->space;
-    dialling->maybe_here = !space || !place->space || space == place->space;
-    if (ways & BW_WAY_ABSTRACT && bw_place_local(place, NULL, &local) == BYWAY_OK)
-        add(dialling, local, NULL, space && space == place->space);
+    dialling->maybe_here = !space || !addresses->space || space == addresses->space;
+    if (ways & BW_WAY_ABSTRACT && bw_address_list_local(addresses, NULL, &local) == BYWAY_OK)
+        add(dialling, local, NULL, space && space == addresses->space);
     if (ways & BW_WAY_FOLDER && access->folder &&
-        bw_place_local(place, access->folder, &local) == BYWAY_OK)
+        bw_address_list_local(addresses, access->folder, &local) == BYWAY_OK)
         add(dialling, local, NULL, true);
-    for (unsigned i = 0; i < place->count && ways & BW_WAY_TCP; i++) {
-        const struct bw_endpoint *endpoint = &place->endpoints[i];
+    for (unsigned i = 0; i < addresses->count && ways & BW_WAY_TCP; i++) {
+        const struct bw_endpoint *endpoint = &addresses->endpoints[i];
         if (bw_endpoint_is_loopback(endpoint) ? dialling->maybe_here : !access->loopback_only)
             add(dialling, bw_endpoint_address(endpoint), endpoint, true);
     }
@@ -144,7 +144,7 @@ static void start(struct dialling *dialling, struct attempt *attempt)
 /* True once the other end has proved itself. */
 static bool advance(struct dialling *dialling, struct attempt *attempt)
 {
-    enum bw_standing standing;
+    enum bw_handshake_state state;
     if (attempt->stage == CONNECTING) {
         int error = 0;
         getsockopt(attempt->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
@@ -156,21 +156,21 @@ static bool advance(struct dialling *dialling, struct attempt *attempt)
         /* A local socket is the only kind that can pass descriptors, so it is waited for. */
         attempt->due = attempt->endpoint ? bw_after(PROVING_START) : INT64_MAX;
         attempt->telling |= !attempt->endpoint;
-        standing = bw_handshake_start(&attempt->handshake, dialling->access, dialling->place, true,
-                                      attempt->fd);
+        state = bw_handshake_start(&attempt->handshake, dialling->access, dialling->addresses, true,
+                                   attempt->fd);
     } else {
-        standing = bw_handshake_continue(&attempt->handshake, attempt->fd);
+        state = bw_handshake_continue(&attempt->handshake, attempt->fd);
     }
-    attempt->telling |= standing == BW_CLOSED;
-    if (standing == BW_STRANGER)
+    attempt->telling |= state == BW_CLOSED;
+    if (state == BW_STRANGER)
         end(dialling, attempt, BYWAY_ERR_CONFIG, "it has another secret, or is somebody else");
-    else if (standing == BW_CLOSED)
+    else if (state == BW_CLOSED)
         end(dialling, attempt, BYWAY_ERR_PEER, "its process has left the group");
-    else if (standing == BW_OTHER_USER)
+    else if (state == BW_OTHER_USER)
         end(dialling, attempt, BYWAY_ERR_CONFIG, "it belongs to another user");
-    else if (standing == BW_HUNG_UP)
+    else if (state == BW_HUNG_UP)
         try_again(dialling, attempt);
-    return standing == BW_MEMBER;
+    return state == BW_MEMBER;
 }
 
 /* Starts the attempts whose turn it is. Returns when to look again, or 0 if all are over. */
@@ -262,10 +262,10 @@ static byway_status dial(struct dialling *dialling, const struct bw_limit *limit
     return give_account(dialling);
 }
 
-byway_status bw_dial(const struct bw_access *access, const struct bw_place *place, unsigned ways,
-                     const struct bw_limit *limit, int *fd)
+byway_status bw_dial(const struct bw_access *access, const struct bw_address_list *addresses,
+                     unsigned ways, const struct bw_limit *limit, int *fd)
 {
-    struct dialling dialling = {.access = access, .place = place};
+    struct dialling dialling = {.access = access, .addresses = addresses};
     list_attempts(&dialling, ways);
     byway_status status = dial(&dialling, limit, fd);
     for (unsigned i = 0; i < dialling.count; i++)
@@ -273,13 +273,13 @@ byway_status bw_dial(const struct bw_access *access, const struct bw_place *plac
     return status;
 }
 
-byway_status bw_hear(struct bw_wire *wire, const struct bw_limit *limit,
-                     struct bw_message **message)
+byway_status bw_receive_within(struct bw_control_socket *sock, const struct bw_limit *limit,
+                               struct bw_message **message)
 {
     for (;;) {
-        byway_status status = bw_wire_receive(wire, 0, message);
+        byway_status status = bw_control_socket_receive(sock, 0, message);
         if (status != BYWAY_ERR_TIMEOUT || bw_now() >= limit->deadline)
             return status;
-        BW_TRY(bw_wait_within(limit, (struct pollfd[2]){{wire->fd, POLLIN}}, 1, INT64_MAX));
+        BW_TRY(bw_wait_within(limit, (struct pollfd[2]){{sock->fd, POLLIN}}, 1, INT64_MAX));
     }
 }

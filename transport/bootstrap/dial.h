@@ -2,8 +2,8 @@
 #ifndef BW_TRANSPORT_BOOTSTRAP_DIAL_H
 #define BW_TRANSPORT_BOOTSTRAP_DIAL_H
 
+#include "transport/bootstrap/control_socket.h"
 #include "transport/bootstrap/handshake.h"
-#include "transport/bootstrap/wire.h"
 
 enum bw_way {
     BW_WAY_ABSTRACT = 1, /* within one network namespace */
@@ -32,11 +32,11 @@ byway_status bw_wait_within(const struct bw_limit *limit, struct pollfd *fds, si
  * secret, or is somebody else. BYWAY_ERR_TIMEOUT: an address stayed silent. BYWAY_ERR_NO_PATH: none
  * led to its host. The last error lists what each address did.
  */
-byway_status bw_dial(const struct bw_access *access, const struct bw_place *place, unsigned ways,
-                     const struct bw_limit *limit, int *fd);
+byway_status bw_dial(const struct bw_access *access, const struct bw_address_list *addresses,
+                     unsigned ways, const struct bw_limit *limit, int *fd);
 
-/* bw_wire_receive(), within such a limit. */
-byway_status bw_hear(struct bw_wire *wire, const struct bw_limit *limit,
-                     struct bw_message **message);
+/* bw_control_socket_receive(), within such a limit. */
+byway_status bw_receive_within(struct bw_control_socket *sock, const struct bw_limit *limit,
+                               struct bw_message **message);
 
 #endif

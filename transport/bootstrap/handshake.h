@@ -5,7 +5,7 @@
 #ifndef BW_TRANSPORT_BOOTSTRAP_HANDSHAKE_H
 #define BW_TRANSPORT_BOOTSTRAP_HANDSHAKE_H
 
-#include "transport/bootstrap/place.h"
+#include "transport/bootstrap/address_list.h"
 
 #define BW_SECRET_BYTES 16
 #define BW_PROOF_BYTES 32
@@ -24,43 +24,45 @@ struct bw_key {
 };
 
 struct bw_handshake {
-    bool visits; /* this end dialled */
+    bool is_client; /* this end dialled */
     bool answered;
     size_t got;
-    struct bw_key key;                           /* the visitor's, as is the next */
+    struct bw_key key;                           /* the client's, as is the next */
     struct bw_key closed;                        /* see bw_key_closed() */
-    unsigned char challenges[2][BW_PROOF_BYTES]; /* the listener's, then the visitor's */
+    unsigned char challenges[2][BW_PROOF_BYTES]; /* the listener's, then the client's */
     unsigned char heard[2 * BW_PROOF_BYTES];
 };
 
-enum bw_standing {
+enum bw_handshake_state {
     BW_UNPROVED, /* so far */
-    BW_ANSWERED, /* the visitor's proof has come, and the listener is to check it */
+    BW_ANSWERED, /* the client's proof has come, and the listener is to check it */
     BW_MEMBER,
     BW_STRANGER,
-    BW_CLOSED, /* the right process answered, but it has closed that door */
+    BW_CLOSED, /* the right process answered, but it has closed that listener */
     BW_OTHER_USER,
     BW_HUNG_UP,
 };
 
-/* The key to the door at `place`. */
-struct bw_key bw_key_for(const struct bw_access *access, const struct bw_place *place);
+/* The key to the listener at `addresses`. */
+struct bw_key bw_key_for(const struct bw_access *access, const struct bw_address_list *addresses);
 
-/* The key with which shared sockets say that none of their doors fits. */
-struct bw_key bw_key_closed(const struct bw_place *place);
+/* The key with which shared sockets say that none of their listeners fits. */
+struct bw_key bw_key_closed(const struct bw_address_list *addresses);
 
-/* `place` is the listener's. */
-enum bw_standing bw_handshake_start(struct bw_handshake *handshake, const struct bw_access *access,
-                                    const struct bw_place *place, bool visits, int fd);
+/* `addresses` is the listener's. */
+enum bw_handshake_state bw_handshake_start(struct bw_handshake *handshake,
+                                           const struct bw_access *access,
+                                           const struct bw_address_list *addresses, bool is_client,
+                                           int fd);
 
 /* Call it whenever the socket has input, while the other end is unproved. */
-enum bw_standing bw_handshake_continue(struct bw_handshake *handshake, int fd);
+enum bw_handshake_state bw_handshake_continue(struct bw_handshake *handshake, int fd);
 
-/* For the listener, after BW_ANSWERED: whether the visitor has this key. */
+/* For the listener, after BW_ANSWERED: whether the client has this key. */
 bool bw_handshake_fits(const struct bw_handshake *handshake, const struct bw_key *key);
 
 /* Sends the listener's proof. With no key it sends zeros, so that a rank with the wrong secret can
- * say so. False if the visitor has gone. */
+ * say so. False if the client has gone. */
 bool bw_handshake_reply(const struct bw_handshake *handshake, const struct bw_key *key, int fd);
 
 /* Prepares libsodium. Thread-safe. */

@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "transport/bootstrap/door.h"
 #include "transport/bootstrap/interfaces.h"
+#include "transport/bootstrap/listener.h"
 
 static const char id_magic[4] = "BYW1";
-static const char regret_magic[4] = "BYWx";
+static const char failure_magic[4] = "BYWx";
 
 struct id_fields {
     char magic[sizeof id_magic];
@@ -21,24 +21,24 @@ struct id_fields {
 };
 
 /* In a store, in place of the id. */
-struct regret {
-    char magic[sizeof regret_magic];
-    char text[sizeof(byway_id) - sizeof regret_magic];
+struct id_failure {
+    char magic[sizeof failure_magic];
+    char text[sizeof(byway_id) - sizeof failure_magic];
 };
 
 _Static_assert(sizeof(struct id_fields) == sizeof(byway_id), "an id must fit its public form");
 
-void bw_id_write(const struct bw_invitation *invitation, byway_id *id)
+void bw_id_write(const struct bw_id_contents *contents, byway_id *id)
 {
-    const struct bw_place *place = &invitation->place;
+    const struct bw_address_list *addresses = &contents->addresses;
     struct id_fields fields = {0};
     memcpy(fields.magic, id_magic, sizeof id_magic);
-    memcpy(fields.secret, invitation->secret, sizeof fields.secret);
-    memcpy(fields.token, place->token, sizeof fields.token);
-    memcpy(fields.tag, &invitation->tag, sizeof fields.tag);
-    memcpy(fields.space, &place->space, sizeof fields.space);
-    for (size_t i = 0, at = 0; i < place->count; i++) {
-        const struct bw_endpoint *endpoint = &place->endpoints[i];
+    memcpy(fields.secret, contents->secret, sizeof fields.secret);
+    memcpy(fields.token, addresses->token, sizeof fields.token);
+    memcpy(fields.tag, &contents->tag, sizeof fields.tag);
+    memcpy(fields.space, &addresses->space, sizeof fields.space);
+    for (size_t i = 0, at = 0; i < addresses->count; i++) {
+        const struct bw_endpoint *endpoint = &addresses->endpoints[i];
         if (at + 3 + endpoint->length > sizeof fields.endpoints)
             continue;
         fields.endpoints[at] = endpoint->length;
@@ -49,18 +49,18 @@ void bw_id_write(const struct bw_invitation *invitation, byway_id *id)
     memcpy(id, &fields, sizeof fields);
 }
 
-byway_status bw_id_read(const byway_id *id, struct bw_invitation *invitation)
+byway_status bw_id_read(const byway_id *id, struct bw_id_contents *contents)
 {
     struct id_fields fields;
-    struct bw_place *place = &invitation->place;
+    struct bw_address_list *addresses = &contents->addresses;
     memcpy(&fields, id, sizeof fields);
     if (memcmp(fields.magic, id_magic, sizeof id_magic) != 0)
         return bw_fail(BYWAY_ERR_ARGUMENT, "the id did not come from byway_id_create()");
-    memset(invitation, 0, sizeof *invitation);
-    memcpy(invitation->secret, fields.secret, sizeof fields.secret);
-    memcpy(place->token, fields.token, sizeof fields.token);
-    memcpy(&invitation->tag, fields.tag, sizeof fields.tag);
-    memcpy(&place->space, fields.space, sizeof fields.space);
+    memset(contents, 0, sizeof *contents);
+    memcpy(contents->secret, fields.secret, sizeof fields.secret);
+    memcpy(addresses->token, fields.token, sizeof fields.token);
+    memcpy(&contents->tag, fields.tag, sizeof fields.tag);
+    memcpy(&addresses->space, fields.space, sizeof fields.space);
     for (size_t at = 0; at < sizeof fields.endpoints && fields.endpoints[at];) {
         struct bw_endpoint endpoint = {.length = fields.endpoints[at]};
         if ((endpoint.length != 4 && endpoint.length != 16) ||
@@ -68,25 +68,25 @@ byway_status bw_id_read(const byway_id *id, struct bw_invitation *invitation)
             return bw_fail(BYWAY_ERR_ARGUMENT, "the id has been damaged since byway_id_create()");
         memcpy(&endpoint.port, &fields.endpoints[at + 1], 2);
         memcpy(endpoint.address, &fields.endpoints[at + 3], endpoint.length);
-        bw_place_add(place, &endpoint);
+        bw_address_list_add(addresses, &endpoint);
         at += 3 + endpoint.length;
     }
     return BYWAY_OK;
 }
 
-byway_status bw_id_create(const struct bw_config *config, struct bw_door **own, byway_id *id)
+byway_status bw_id_create(const struct bw_config *config, struct bw_listener **own, byway_id *id)
 {
     bool loopback_only = own != NULL;
-    struct bw_invitation invitation = {0};
+    struct bw_id_contents contents = {0};
     struct bw_access access = {.folder = config->socket_dir};
     BW_TRY(bw_crypto_start());
     randombytes_buf(access.secret, sizeof access.secret);
-    memcpy(invitation.secret, access.secret, sizeof access.secret);
-    bw_place_make(&invitation.place);
-    BW_TRY(bw_interfaces_offer(&config->interfaces, &loopback_only, &invitation.place));
-    BW_TRY(bw_door_open(&(struct bw_door_options){&access, config, .serves_once = true},
-                        &invitation.place, own));
-    bw_id_write(&invitation, id);
+    memcpy(contents.secret, access.secret, sizeof access.secret);
+    bw_address_list_make(&contents.addresses);
+    BW_TRY(bw_interfaces_offer(&config->interfaces, &loopback_only, &contents.addresses));
+    BW_TRY(bw_listener_open(&(struct bw_listener_options){&access, config, .serves_once = true},
+                            &contents.addresses, own));
+    bw_id_write(&contents, id);
     return BYWAY_OK;
 }
 
@@ -134,20 +134,20 @@ byway_status bw_id_share(const byway_store *store, const struct bw_config *confi
                          int ranks, byway_status so_far, byway_id *id)
 {
     struct bw_notice own;
-    struct regret regret = {0};
+    struct id_failure id_failure = {0};
     memset(id, 0, sizeof *id);
     bw_notice_fill(&own, so_far == BYWAY_OK && !rank ? bw_id_create(config, NULL, id) : so_far);
     if (own.status != BYWAY_OK) {
-        memcpy(regret.magic, regret_magic, sizeof regret_magic);
-        bw_text_copy(regret.text, sizeof regret.text, own.text);
-        memcpy(id, &regret, sizeof regret);
+        memcpy(id_failure.magic, failure_magic, sizeof failure_magic);
+        bw_text_copy(id_failure.text, sizeof id_failure.text, own.text);
+        memcpy(id, &id_failure, sizeof id_failure);
     }
     byway_status passed = pass_id(store, config, rank, ranks, id);
     BW_TRY(bw_notice_raise(&own));
     BW_TRY(passed);
-    memcpy(&regret, id, sizeof regret);
-    if (!memcmp(regret.magic, regret_magic, sizeof regret_magic))
+    memcpy(&id_failure, id, sizeof id_failure);
+    if (!memcmp(id_failure.magic, failure_magic, sizeof failure_magic))
         return bw_fail(BYWAY_ERR_PEER, "rank 0 could not start the group: %.*s",
-                       (int)sizeof regret.text, regret.text);
+                       (int)sizeof id_failure.text, id_failure.text);
     return BYWAY_OK;
 }

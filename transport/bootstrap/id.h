@@ -1,26 +1,27 @@
-/* What a byway_id holds: a door, the secret that opens it, and the tag to ask for there. */
+/* What a byway_id holds: a listener, the secret that opens it, and the tag to ask for there. */
 #ifndef BW_TRANSPORT_BOOTSTRAP_ID_H
 #define BW_TRANSPORT_BOOTSTRAP_ID_H
 
 #include <byway/group.h>
 
 #include "config/config.h"
-#include "transport/bootstrap/door.h"
 #include "transport/bootstrap/handshake.h"
+#include "transport/bootstrap/listener.h"
 
-struct bw_invitation {
+struct bw_id_contents {
     unsigned char secret[BW_SECRET_BYTES];
-    uint64_t tag; /* 0 if the door is the id's own, and not that of a group that is to grow */
-    struct bw_place place;
+    uint64_t tag; /* 0 if the listener is the id's own, and not that of a group that is to grow */
+    struct bw_address_list addresses;
 };
 
 /* Endpoints that do not fit are left out. */
-void bw_id_write(const struct bw_invitation *invitation, byway_id *id);
-byway_status bw_id_read(const byway_id *id, struct bw_invitation *invitation);
+void bw_id_write(const struct bw_id_contents *contents, byway_id *id);
+byway_status bw_id_read(const byway_id *id, struct bw_id_contents *contents);
 
-/* Opens a door for a new id. With `own`, the id is for this process alone, which closes the door.
+/* Opens a listener for a new id. With `own`, the id is for this process alone, which closes the
+ * listener.
  */
-byway_status bw_id_create(const struct bw_config *config, struct bw_door **own, byway_id *id);
+byway_status bw_id_create(const struct bw_config *config, struct bw_listener **own, byway_id *id);
 
 /* Rank 0 creates an id, and the others get it from the caller's store. If rank 0 cannot, or has no
  * config because `so_far` is a failure, they are told that instead. */

@@ -122,21 +122,21 @@ static size_t list_candidates(const struct ifaddrs *all, const struct bw_nic_lis
 }
 
 /* IPv4's if there is one, since the kernel lists those first. */
-static void offer_loopback(const struct ifaddrs *all, struct bw_place *place)
+static void offer_loopback(const struct ifaddrs *all, struct bw_address_list *addresses)
 {
     struct bw_endpoint endpoint;
     for (const struct ifaddrs *at = all; at; at = at->ifa_next) {
         if (is_usable(at, &endpoint) && bw_endpoint_is_loopback(&endpoint)) {
-            bw_place_add(place, &endpoint);
+            bw_address_list_add(addresses, &endpoint);
             return;
         }
     }
 }
 
 static byway_status offer(const struct ifaddrs *all, const struct bw_nic_list *choice,
-                          bool *loopback_only, struct bw_place *place)
+                          bool *loopback_only, struct bw_address_list *addresses)
 {
-    offer_loopback(all, place);
+    offer_loopback(all, addresses);
     if (*loopback_only)
         return BYWAY_OK;
     size_t count = 1;
@@ -147,7 +147,7 @@ static byway_status offer(const struct ifaddrs *all, const struct bw_nic_list *c
         return bw_fail_memory();
     count = list_candidates(all, choice, candidates);
     for (size_t i = 0; i < count; i++)
-        bw_place_add(place, &candidates[i].endpoint);
+        bw_address_list_add(addresses, &candidates[i].endpoint);
     free(candidates);
     *loopback_only = choice->count && !count;
     if (*loopback_only && preference_for(choice, "lo") < 0)
@@ -156,15 +156,16 @@ static byway_status offer(const struct ifaddrs *all, const struct bw_nic_list *c
 }
 
 byway_status bw_interfaces_offer(const struct bw_nic_list *choice, bool *loopback_only,
-                                 struct bw_place *place)
+                                 struct bw_address_list *addresses)
 {
     struct ifaddrs *all;
     if (getifaddrs(&all)) { /* a sandbox may forbid asking; one host needs no interface */
-        bw_place_add(place, &(struct bw_endpoint){.length = 4, .address = {127, 0, 0, 1}});
+        bw_address_list_add(addresses,
+                            &(struct bw_endpoint){.length = 4, .address = {127, 0, 0, 1}});
         *loopback_only = true;
         return BYWAY_OK;
     }
-    byway_status status = offer(all, choice, loopback_only, place);
+    byway_status status = offer(all, choice, loopback_only, addresses);
     freeifaddrs(all);
     return status;
 }

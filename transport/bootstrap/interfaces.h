@@ -3,17 +3,17 @@
 #define BW_TRANSPORT_BOOTSTRAP_INTERFACES_H
 
 #include "config/nic_list.h"
-#include "transport/bootstrap/place.h"
+#include "transport/bootstrap/address_list.h"
 
 /*
- * Adds this host's addresses to `place`, the likeliest first, with port 0. Loopback is always among
- * them, and `choice` limits the rest.
+ * Adds this host's addresses to `addresses`, the likeliest first, with port 0. Loopback is always
+ * among them, and `choice` limits the rest.
  *
  * *loopback_only is set if the choice leaves nothing else. If it is set already, it stands for that
  * choice.
  */
 byway_status bw_interfaces_offer(const struct bw_nic_list *choice, bool *loopback_only,
-                                 struct bw_place *place);
+                                 struct bw_address_list *addresses);
 
 /* It is known to be another host's address, which `ip_nonlocal_bind` would still let a socket take.
  */

@@ -14,7 +14,7 @@
 #define CHANNEL_MAX ((1U << 24) - 1)
 #define BUCKETS 64
 
-/* So that one busy connection cannot keep the watchdog from its deadlines. */
+/* So that one busy connection cannot keep the monitor from its deadlines. */
 #define READS_PER_TURN 256
 
 struct queue {
@@ -27,7 +27,7 @@ struct connection {
     uint64_t name;
     uint64_t route; /* 0 at the accepting end */
     bool local;
-    struct bw_wire wire;
+    struct bw_control_socket sock;
     LIST_HEAD(, bw_mux_channel) channels[BUCKETS];
     unsigned channel_count;
     unsigned sending_count; /* of those, the ones that are not shut */
@@ -98,14 +98,14 @@ static void empty(struct queue *queue)
 static int watch(struct connection *connection, int operation)
 {
     uint32_t wanted = EPOLLIN | (connection->outgoing.first && !connection->corked ? EPOLLOUT : 0);
-    return epoll_ctl(events, operation, connection->wire.fd,
+    return epoll_ctl(events, operation, connection->sock.fd,
                      &(struct epoll_event){wanted, {.ptr = connection}});
 }
 
 /* Nothing can follow a lost message. The other end reads that as this process's death. */
 static void stop_writing(struct connection *connection)
 {
-    shutdown(connection->wire.fd, SHUT_WR);
+    shutdown(connection->sock.fd, SHUT_WR);
     empty(&connection->outgoing);
     connection->partly_written = 0;
     connection->dequeued = connection->queued;
@@ -128,10 +128,10 @@ static void fail_connection(struct connection *connection, byway_status status)
 static void write_queued(struct connection *connection)
 {
     for (const struct bw_message *first; (first = connection->outgoing.first);) {
-        struct bw_parcel parcel = {first->step, first->body, first->bytes, first->fds,
-                                   first->fd_count};
-        byway_status status =
-            bw_wire_push(&connection->wire, &parcel, first->channel, &connection->partly_written);
+        struct bw_control_message outgoing = {first->step, first->body, first->bytes, first->fds,
+                                              first->fd_count};
+        byway_status status = bw_control_socket_push(&connection->sock, &outgoing, first->channel,
+                                                     &connection->partly_written);
         if (status == BYWAY_ERR_TIMEOUT)
             break;
         if (status != BYWAY_OK) {
@@ -145,16 +145,16 @@ static void write_queued(struct connection *connection)
     watch(connection, EPOLL_CTL_MOD);
 }
 
-static byway_status copy_parcel(const struct bw_parcel *parcel, struct bw_message *copy)
+static byway_status copy_message(const struct bw_control_message *outgoing, struct bw_message *copy)
 {
-    copy->step = parcel->step;
-    copy->bytes = parcel->bytes;
-    if (!(copy->body = malloc(parcel->bytes + 1)))
+    copy->step = outgoing->step;
+    copy->bytes = outgoing->bytes;
+    if (!(copy->body = malloc(outgoing->bytes + 1)))
         return bw_fail_memory();
-    if (parcel->bytes)
-        memcpy(copy->body, parcel->body, parcel->bytes);
-    for (; copy->fd_count < parcel->fd_count; copy->fd_count++) {
-        int fd = fcntl(parcel->fds[copy->fd_count], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (outgoing->bytes)
+        memcpy(copy->body, outgoing->body, outgoing->bytes);
+    for (; copy->fd_count < outgoing->fd_count; copy->fd_count++) {
+        int fd = fcntl(outgoing->fds[copy->fd_count], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
         if (fd < 0)
             return bw_fail_errno("cannot keep a descriptor until it is sent");
         copy->fds[copy->fd_count] = fd;
@@ -163,10 +163,10 @@ static byway_status copy_parcel(const struct bw_parcel *parcel, struct bw_messag
 }
 
 static byway_status enqueue(struct connection *connection, uint32_t number,
-                            const struct bw_parcel *parcel)
+                            const struct bw_control_message *outgoing)
 {
     struct bw_message *copy = calloc(1, sizeof *copy);
-    byway_status status = copy ? copy_parcel(parcel, copy) : bw_fail_memory();
+    byway_status status = copy ? copy_message(outgoing, copy) : bw_fail_memory();
     if (status != BYWAY_OK) {
         bw_message_free(copy);
         return status;
@@ -179,15 +179,15 @@ static byway_status enqueue(struct connection *connection, uint32_t number,
 }
 
 static byway_status send_on(struct connection *connection, uint32_t number,
-                            const struct bw_parcel *parcel)
+                            const struct bw_control_message *outgoing)
 {
     if (connection->outgoing.first || connection->corked)
-        return enqueue(connection, number, parcel);
+        return enqueue(connection, number, outgoing);
     size_t written = 0;
-    byway_status status = bw_wire_push(&connection->wire, parcel, number, &written);
+    byway_status status = bw_control_socket_push(&connection->sock, outgoing, number, &written);
     if (status == BYWAY_ERR_TIMEOUT)
         status = connection->failure != BYWAY_OK ? bw_fail(BYWAY_ERR_PEER, "%s", connection->why)
-                                                 : enqueue(connection, number, parcel);
+                                                 : enqueue(connection, number, outgoing);
     if (status != BYWAY_OK && written)
         stop_writing(connection);
     else if (connection->outgoing.first)
@@ -203,11 +203,11 @@ static struct bw_mux_channel *find_channel(const struct connection *connection, 
     return channel;
 }
 
-/* For the message whose header is in the wire. NULL if there was no memory for it, which fails only
- * its own channel. */
+/* For the message whose header is in the control socket. NULL if there was no memory for it, which
+ * fails only its own channel. */
 static void dispatch(struct connection *connection, struct bw_message *message)
 {
-    const struct bw_wire_header *header = &connection->wire.header;
+    const struct bw_message_header *header = &connection->sock.header;
     struct bw_mux_channel *channel = find_channel(connection, header->channel);
     bool closes = header->step == BW_STEP_CLOSE;
     bool wanted = channel && !closes && !channel->shut_by_peer && !channel->lost_message;
@@ -229,13 +229,13 @@ static byway_status read_one(struct connection *connection)
 {
     struct bw_message *message = NULL;
     if (!connection->skipping) {
-        byway_status status = bw_wire_receive(&connection->wire, 0, &message);
+        byway_status status = bw_control_socket_receive(&connection->sock, 0, &message);
         if (status != BYWAY_OK && status != BYWAY_ERR_NO_MEMORY)
             return status;
     }
-    byway_status status = message ? BYWAY_OK : bw_wire_skip(&connection->wire);
+    byway_status status = message ? BYWAY_OK : bw_control_socket_skip(&connection->sock);
     /* A message that has not begun may come long after the shortage. */
-    connection->skipping = status != BYWAY_OK && connection->wire.got;
+    connection->skipping = status != BYWAY_OK && connection->sock.got;
     if (status == BYWAY_OK)
         dispatch(connection, message);
     return status;
@@ -277,7 +277,7 @@ void bw_mux_stop(void)
     events = -1;
 }
 
-uint64_t bw_mux_route(const struct bw_place *from, const struct bw_place *to, int fd)
+uint64_t bw_mux_route(const struct bw_address_list *from, const struct bw_address_list *to, int fd)
 {
     return bw_hash((uint64_t[]){bw_hash(from->token, BW_TOKEN_PREFIX),
                                 bw_hash(to->token, BW_TOKEN_PREFIX), bw_socket_is_local(fd)},
@@ -303,17 +303,17 @@ static struct bw_mux_channel *add_channel(struct connection *connection, uint32_
     return channel;
 }
 
-/* Gives its first channel. It takes the wire, unless it fails. */
-static struct bw_mux_channel *add_connection(uint64_t route, uint64_t name, struct bw_wire *wire,
-                                             atomic_bool *news)
+/* Gives its first channel. It takes the control socket, unless it fails. */
+static struct bw_mux_channel *add_connection(uint64_t route, uint64_t name,
+                                             struct bw_control_socket *sock, atomic_bool *news)
 {
     struct connection *connection = malloc(sizeof *connection);
     if (!connection)
         return NULL;
     *connection = (struct connection){.name = name,
                                       .route = route,
-                                      .local = bw_socket_is_local(wire->fd),
-                                      .wire = *wire,
+                                      .local = bw_socket_is_local(sock->fd),
+                                      .sock = *sock,
                                       .numbered = 1,
                                       .corked = !route};
     struct bw_mux_channel *channel = add_channel(connection, 1, news);
@@ -324,7 +324,7 @@ static struct bw_mux_channel *add_connection(uint64_t route, uint64_t name, stru
         return NULL;
     }
     LIST_INSERT_HEAD(&connections, connection, entry);
-    *wire = BW_WIRE(-1);
+    *sock = BW_CONTROL_SOCKET(-1);
     return channel;
 }
 
@@ -343,17 +343,17 @@ struct bw_mux_channel *bw_mux_offer(uint64_t route, atomic_bool *news, struct bw
     return channel;
 }
 
-byway_status bw_mux_adopt(uint64_t route, uint64_t connection, struct bw_wire *wire,
+byway_status bw_mux_adopt(uint64_t route, uint64_t connection, struct bw_control_socket *sock,
                           atomic_bool *news, struct bw_mux_channel **channel)
 {
     pthread_mutex_lock(&lock);
-    *channel = add_connection(route, connection, wire, news);
+    *channel = add_connection(route, connection, sock, news);
     pthread_mutex_unlock(&lock);
     return *channel ? BYWAY_OK : bw_fail_memory();
 }
 
-struct bw_mux_channel *bw_mux_accept(const struct bw_mux_offer *offer, struct bw_wire *wire,
-                                     atomic_bool *news)
+struct bw_mux_channel *bw_mux_accept(const struct bw_mux_offer *offer,
+                                     struct bw_control_socket *sock, atomic_bool *news)
 {
     uint64_t name;
     randombytes_buf(&name, sizeof name);
@@ -364,28 +364,29 @@ struct bw_mux_channel *bw_mux_accept(const struct bw_mux_offer *offer, struct bw
     bool usable = connection && connection->failure == BYWAY_OK && offer->channel <= CHANNEL_MAX &&
                   !find_channel(connection, offer->channel);
     struct bw_mux_channel *channel = usable ? add_channel(connection, offer->channel, news)
-                                            : add_connection(0, name | 1, wire, news);
+                                            : add_connection(0, name | 1, sock, news);
     pthread_mutex_unlock(&lock);
     return channel;
 }
 
-void bw_mux_answer(struct bw_mux_channel *channel, struct bw_wire *wire)
+void bw_mux_answer(struct bw_mux_channel *channel, struct bw_control_socket *sock)
 {
     struct connection *connection = channel->connection;
     pthread_mutex_lock(&lock);
     /* A new socket always has room for it. */
-    bw_wire_send(wire->fd < 0 ? &connection->wire : wire, &BW_PARCEL(ANSWER, &connection->name), 0);
+    bw_control_socket_send(sock->fd < 0 ? &connection->sock : sock,
+                           &BW_CONTROL_MESSAGE(ANSWER, &connection->name), 0);
     connection->corked = false;
     write_queued(connection);
     pthread_mutex_unlock(&lock);
 }
 
-byway_status bw_mux_send(struct bw_mux_channel *channel, const struct bw_parcel *parcel)
+byway_status bw_mux_send(struct bw_mux_channel *channel, const struct bw_control_message *outgoing)
 {
     struct connection *connection = channel->connection;
     pthread_mutex_lock(&lock);
     byway_status status = !channel->close ? bw_fail(BYWAY_ERR_PEER, "the connection closed")
-                                          : send_on(connection, channel->number, parcel);
+                                          : send_on(connection, channel->number, outgoing);
     channel->queued = connection->queued;
     pthread_mutex_unlock(&lock);
     return status;
@@ -410,7 +411,7 @@ byway_status bw_mux_receive(struct bw_mux_channel *channel, struct bw_message **
 
 bool bw_mux_has_ended(const struct bw_mux_channel *channel)
 {
-    int fd = channel->connection->wire.fd;
+    int fd = channel->connection->sock.fd;
     pthread_mutex_lock(&lock);
     bool shut = channel->shut_by_peer;
     pthread_mutex_unlock(&lock);
@@ -419,9 +420,9 @@ bool bw_mux_has_ended(const struct bw_mux_channel *channel)
 
 uint64_t bw_mux_activity(const struct bw_mux_channel *channel)
 {
-    const struct bw_wire *wire = &channel->connection->wire;
+    const struct bw_control_socket *sock = &channel->connection->sock;
     pthread_mutex_lock(&lock);
-    uint64_t activity = (uint64_t)wire->received << 32 | wire->got;
+    uint64_t activity = (uint64_t)sock->received << 32 | sock->got;
     pthread_mutex_unlock(&lock);
     return activity;
 }
@@ -438,7 +439,7 @@ bool bw_mux_has_room(const struct bw_mux_channel *channel)
     bool queues = connection->outgoing.first != NULL;
     pthread_mutex_unlock(&lock);
     return !queues &&
-           bw_wait_fds(&(struct pollfd){.fd = connection->wire.fd, .events = POLLOUT}, 1, 0);
+           bw_wait_fds(&(struct pollfd){.fd = connection->sock.fd, .events = POLLOUT}, 1, 0);
 }
 
 bool bw_mux_is_written(const struct bw_mux_channel *channel)
@@ -453,7 +454,7 @@ bool bw_mux_is_flushed(const struct bw_mux_channel *channel)
 {
     const struct connection *connection = channel->connection;
     return bw_mux_is_written(channel) &&
-           (connection->local || bw_socket_is_flushed(connection->wire.fd));
+           (connection->local || bw_socket_is_flushed(connection->sock.fd));
 }
 
 void bw_mux_shut(struct bw_mux_channel *channel)
@@ -493,7 +494,7 @@ void bw_mux_close(struct bw_mux_channel *channel)
     if (!--connection->channel_count) {
         LIST_REMOVE(connection, entry);
         watch(connection, EPOLL_CTL_DEL);
-        bw_wire_close(&connection->wire);
+        bw_control_socket_close(&connection->sock);
         empty(&connection->outgoing);
         free(connection);
     }

@@ -12,8 +12,8 @@
 #ifndef BW_TRANSPORT_BOOTSTRAP_MUX_H
 #define BW_TRANSPORT_BOOTSTRAP_MUX_H
 
-#include "transport/bootstrap/place.h"
-#include "transport/bootstrap/wire.h"
+#include "transport/bootstrap/address_list.h"
+#include "transport/bootstrap/control_socket.h"
 
 struct bw_mux_channel;
 
@@ -23,7 +23,7 @@ struct bw_mux_offer {
     uint64_t channel;
 };
 
-/* For the watchdog, which outlives every channel. It calls bw_mux_progress() whenever *fd has
+/* For the monitor, which outlives every channel. It calls bw_mux_progress() whenever *fd has
  * input, to read the connections and write what is queued. */
 byway_status bw_mux_start(int *fd);
 void bw_mux_progress(void);
@@ -31,27 +31,28 @@ void bw_mux_stop(void);
 
 /* Equal for two dials only if they would lead from the same sockets to the same sockets, the same
  * way. `fd` is the dialled socket. */
-uint64_t bw_mux_route(const struct bw_place *from, const struct bw_place *to, int fd);
+uint64_t bw_mux_route(const struct bw_address_list *from, const struct bw_address_list *to, int fd);
 
 /*
  * Opening, at the dialling end. bw_mux_offer() gives a channel on a connection with this route, or
  * NULL. The ANSWER then names a connection. If that is not the one offered, close the channel and
- * call bw_mux_adopt(), which takes the wire unless it fails.
+ * call bw_mux_adopt(), which takes the control socket unless it fails.
  *
  * *news is set whenever bw_mux_receive() has something new to give.
  */
 struct bw_mux_channel *bw_mux_offer(uint64_t route, atomic_bool *news, struct bw_mux_offer *offer);
-byway_status bw_mux_adopt(uint64_t route, uint64_t connection, struct bw_wire *wire,
+byway_status bw_mux_adopt(uint64_t route, uint64_t connection, struct bw_control_socket *sock,
                           atomic_bool *news, struct bw_mux_channel **channel);
 
-/* Opening, at the accepting end. The first takes the wire if the offer is of no use, and gives NULL
- * on failure. The channel can be used at once, but the peer uses it only after the second. */
-struct bw_mux_channel *bw_mux_accept(const struct bw_mux_offer *offer, struct bw_wire *wire,
-                                     atomic_bool *news);
-void bw_mux_answer(struct bw_mux_channel *channel, struct bw_wire *wire);
+/* Opening, at the accepting end. The first takes the control socket if the offer is of no use, and
+ * gives NULL on failure. The channel can be used at once, but the peer uses it only after the
+ * second. */
+struct bw_mux_channel *bw_mux_accept(const struct bw_mux_offer *offer,
+                                     struct bw_control_socket *sock, atomic_bool *news);
+void bw_mux_answer(struct bw_mux_channel *channel, struct bw_control_socket *sock);
 
 /* BYWAY_ERR_PEER if the other end has gone, or after bw_mux_shut(). */
-byway_status bw_mux_send(struct bw_mux_channel *channel, const struct bw_parcel *parcel);
+byway_status bw_mux_send(struct bw_mux_channel *channel, const struct bw_control_message *outgoing);
 
 /* BYWAY_ERR_TIMEOUT if no message has come. After the last one, BYWAY_ERR_PEER if the other end has
  * shut the channel or died, or why the channel or its connection failed. */

@@ -1,26 +1,26 @@
 /*
- * The first meeting. Every rank gives rank 0 its card, gets everybody's back by way of a tree, and
- * makes its first links. Until all have, rank 0 hears of any failure and passes it on, so that no
- * rank waits for one that is gone.
+ * The first rendezvous. Every rank gives rank 0 its peer info, gets everybody's back by way of a
+ * tree, and makes its first links. Until all have, rank 0 hears of any failure and passes it on, so
+ * that no rank waits for one that is gone.
  */
 #ifndef BW_TRANSPORT_BOOTSTRAP_RENDEZVOUS_H
 #define BW_TRANSPORT_BOOTSTRAP_RENDEZVOUS_H
 
+#include "transport/bootstrap/config.h"
 #include "transport/bootstrap/dial.h"
-#include "transport/bootstrap/venue.h"
 
-struct bw_agenda {
-    const struct bw_venue *venue;
+struct bw_rendezvous_args {
+    const struct bw_bootstrap_config *bootstrap;
     const struct bw_config *config;
-    struct bw_door *door;  /* this rank's; NULL if it could not be opened */
-    struct bw_card *cards; /* a place for each rank, with this rank's filled in */
-    /* Called once the cards are there. */
+    struct bw_listener *listener; /* this rank's; NULL if it could not be opened */
+    struct bw_peer_info *infos;   /* a place for each rank, with this rank's filled in */
+    /* Called once the peer infos are there. */
     byway_status (*link)(void *argument, const struct bw_limit *limit);
     void *argument;
 };
 
 /* If `so_far` is a failure, this rank only stays long enough to tell the others, and returns it. */
-byway_status bw_rendezvous(const struct bw_agenda *agenda, byway_status so_far);
+byway_status bw_rendezvous(const struct bw_rendezvous_args *args, byway_status so_far);
 
 /* The tree over the ranks. Each leads a run of them that starts with itself; its children are
  * rank + 1, rank + 2, rank + 4 and so on, within that run. */

@@ -19,12 +19,13 @@ _Static_assert(sizeof(struct bw_home) <= BW_HOME_BYTES, "the positions must foll
 
 /* Processes on one GPU take turns at it, and a spinning kernel uses up the whole of its turn. On a
  * serial GPU it may also keep another thread's kernel from starting. */
-static bool has_gpu_to_itself(const byway_group *group, const struct bw_card *card)
+static bool has_gpu_to_itself(const byway_group *group, const struct bw_peer_info *info)
 {
-    for (const struct bw_card *other = group->cards; other < group->cards + group->ranks; other++)
-        if (other != card && bw_has_gpu(other) && bw_may_share_kernel(other, card) &&
-            bw_gpu_same(&other->gpu, &card->gpu) &&
-            (card->gpu.serial || memcmp(other->process, card->process, sizeof card->process) != 0))
+    for (const struct bw_peer_info *other = group->infos; other < group->infos + group->ranks;
+         other++)
+        if (other != info && bw_has_gpu(other) && bw_may_share_kernel(other, info) &&
+            bw_gpu_same(&other->gpu, &info->gpu) &&
+            (info->gpu.serial || memcmp(other->process, info->process, sizeof info->process) != 0))
             return false;
     return true;
 }
@@ -33,10 +34,10 @@ static bool has_gpu_to_itself(const byway_group *group, const struct bw_card *ca
  * run. */
 static void choose_executors(struct bw_peer *peer)
 {
-    const struct bw_gpu_id *gpu = &peer->card->gpu;
+    const struct bw_gpu_id *gpu = &peer->info->gpu;
     enum bw_executor executor = BW_EXECUTOR_CPU;
-    if (bw_has_gpu(peer->card))
-        executor = !gpu->no_spin && has_gpu_to_itself(peer->group, peer->card) ? BW_EXECUTOR_KERNEL
+    if (bw_has_gpu(peer->info))
+        executor = !gpu->no_spin && has_gpu_to_itself(peer->group, peer->info) ? BW_EXECUTOR_KERNEL
                                                                                : BW_EXECUTOR_STREAM;
     peer->executors[BW_COLLECTIVES] = executor;
     peer->executors[BW_MESSAGES] = gpu->serial ? BW_EXECUTOR_STREAM : executor;
@@ -175,7 +176,8 @@ static byway_status offer_channel(struct bw_peer *peer)
     if (status == BYWAY_OK)
         status = adopt_segment(peer, BW_RECEIVER, memory);
     if (status == BYWAY_OK && !bw_is_self(peer))
-        status = bw_control_send(peer, &(struct bw_parcel){BW_STEP_CHANNEL, NULL, 0, fds, 2});
+        status =
+            bw_control_send(peer, &(struct bw_control_message){BW_STEP_CHANNEL, NULL, 0, fds, 2});
     if (fds[1] >= 0)
         close(fds[1]);
     return status;

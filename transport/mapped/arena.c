@@ -5,14 +5,14 @@
 #include <sys/queue.h>
 
 #include "transport/control.h"
+#include "transport/monitor/monitor.h"
 #include "transport/quiet.h"
-#include "transport/watchdog.h"
 
 /* Another process's arena, as one GPU context of this process has mapped it. */
 struct mapping {
     struct bw_import import; /* first, since a peer points to it */
     LIST_ENTRY(mapping) entry;
-    unsigned char process[sizeof((struct bw_card){0}).process];
+    unsigned char process[sizeof((struct bw_peer_info){0}).process];
     uint64_t serial;
     struct bw_device place; /* only to compare with */
     uint64_t allocation;
@@ -71,7 +71,7 @@ static bool can_take_over(const byway_group *group, const byway_group *old, uint
 static bool take_over(byway_group *group, uint64_t bytes)
 {
     struct bw_arena *best = NULL;
-    bw_watchdog_read_now();
+    bw_monitor_read_now();
     for (const byway_group *old = *bw_process_lock(); old; old = old->teardown.next)
         if (old->teardown.destroyed && can_take_over(group, old, bytes) &&
             (!best || old->arena->bytes < best->bytes))
@@ -125,7 +125,7 @@ static struct mapping *find_mapping(const struct bw_peer *peer, uint64_t serial,
     struct mapping *mapping;
     LIST_FOREACH (mapping, &mappings, entry)
         if (mapping->serial == serial && mapping->import.bytes == bytes &&
-            !memcmp(mapping->process, peer->card->process, sizeof mapping->process) &&
+            !memcmp(mapping->process, peer->info->process, sizeof mapping->process) &&
             same_context(&mapping->place, device) && mapping->allocation &&
             mapping->allocation == allocation_at(device, mapping->import.base))
             return mapping;
@@ -140,7 +140,7 @@ static byway_status add_mapping(const struct bw_peer *peer, uint64_t serial,
     if (!mapping)
         return bw_fail_memory();
     *mapping = (struct mapping){.serial = serial, .place = *device};
-    memcpy(mapping->process, peer->card->process, sizeof mapping->process);
+    memcpy(mapping->process, peer->info->process, sizeof mapping->process);
     byway_status status = device->ops->map(device, shared, &mapping->import);
     if (status != BYWAY_OK) {
         free(mapping);

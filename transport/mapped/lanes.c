@@ -67,7 +67,7 @@ byway_status bw_lanes_create(byway_group *group)
     group->footprint.device = group->arena->bytes;
     unsigned sharers = 1;
     BW_EACH_PEER (peer, group)
-        sharers += peer != self && peer->same_process && bw_gpu_same(&peer->card->gpu, &device->id);
+        sharers += peer != self && peer->same_process && bw_gpu_same(&peer->info->gpu, &device->id);
     group->resident_blocks = device->resident_blocks / sharers;
     if (sharers > 1 && device->ops->check_sharing)
         device->ops->check_sharing(device);
@@ -93,7 +93,7 @@ static byway_status map_offer(struct bw_peer *peer, struct lane_offer *offer,
 {
     struct bw_device *device = peer->group->device;
     if (peer->same_process) {
-        BW_TRY(device->ops->reach(device, peer->card->gpu.ordinal, offer->lane, lane_bytes(peer)));
+        BW_TRY(device->ops->reach(device, peer->info->gpu.ordinal, offer->lane, lane_bytes(peer)));
         peer->peer_lane = offer->lane;
         return BYWAY_OK;
     }
@@ -120,16 +120,16 @@ static byway_status swap_lanes(struct bw_peer *peer, struct bw_trial *trial)
         device->ops->share(device, peer->lane, lane_bytes(peer), &mine.arena) != BYWAY_OK)
         bw_trial_set(&mine.made, BW_TRIAL_FAILED, "cannot-share",
                      "%s could not share its memory: %s", device->id.bus_id, byway_last_error());
-    struct bw_parcel parcel = {BW_STEP_LANE, &mine, sizeof mine, mine.arena.fds,
-                               mine.arena.fd_count};
-    byway_status status = bw_control_swap(peer, &parcel, &theirs, &message);
+    struct bw_control_message outgoing = {BW_STEP_LANE, &mine, sizeof mine, mine.arena.fds,
+                                          mine.arena.fd_count};
+    byway_status status = bw_control_swap(peer, &outgoing, &theirs, &message);
     bw_export_close(&mine.arena);
     BW_TRY(status);
     bw_trial_merge(&mine.made, &theirs.made, trial); /* what is not mapped here must not pass */
     if (theirs.made.result == BW_TRIAL_PASSED)
         status = map_offer(peer, &theirs, message);
     if (status != BYWAY_OK)
-        bw_trial_cannot_map(trial, status, &device->id, &peer->card->gpu);
+        bw_trial_cannot_map(trial, status, &device->id, &peer->info->gpu);
     bw_message_free(message);
     return bw_control_agree(peer, BW_STEP_VERDICT, trial);
 }
@@ -176,7 +176,7 @@ static byway_status fail_hung(struct bw_peer *peer)
     struct bw_trial trial;
     bw_trial_set(&trial, BW_TRIAL_FAILED, "hang",
                  "a copy from %s to %s hung: it had not finished by the `probe` deadline",
-                 group->device->id.bus_id, peer->card->gpu.bus_id);
+                 group->device->id.bus_id, peer->info->gpu.bus_id);
     bw_probe_remember(peer, &trial);
     bw_process_set_wedged();
     return bw_fail(BYWAY_ERR_TIMEOUT,
@@ -196,7 +196,7 @@ static byway_status check_pattern(struct bw_peer *peer, uint64_t seed, struct bw
     BW_TRY(bw_stream_wait(device, group->stream, bw_after(group->config->timeouts.connect)));
     if (!bw_pattern_holds(bounce(end), CHECK_BYTES, seed))
         bw_trial_set(trial, BW_TRIAL_FAILED, "wrong-writes", "%s did not receive what %s wrote",
-                     device->id.bus_id, peer->card->gpu.bus_id);
+                     device->id.bus_id, peer->info->gpu.bus_id);
     return BYWAY_OK;
 }
 
@@ -210,7 +210,7 @@ static byway_status try_lanes(struct bw_peer *peer, struct bw_trial *trial)
     bool hung = false;
     byway_status status = write_pattern(peer, mine, &hung);
     BW_TRY(hung ? fail_hung(peer) : status);
-    BW_TRY(bw_control_swap(peer, &BW_PARCEL(WROTE, &mine), &theirs, NULL));
+    BW_TRY(bw_control_swap(peer, &BW_CONTROL_MESSAGE(WROTE, &mine), &theirs, NULL));
     BW_TRY(check_pattern(peer, theirs, trial));
     return bw_control_agree(peer, BW_STEP_VERDICT, trial);
 }

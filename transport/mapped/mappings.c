@@ -30,7 +30,7 @@ static byway_status acknowledge(struct bw_peer *peer, uint64_t ticket,
     struct bw_receipt receipt = {.ticket = ticket, .mapped = mapping != NULL};
     if (mapping)
         receipt.shift = mapping->import.base - mapping->owner_base;
-    return bw_control_send(peer, &BW_PARCEL(RECEIPT, &receipt));
+    return bw_control_send(peer, &BW_CONTROL_MESSAGE(RECEIPT, &receipt));
 }
 
 static byway_status map_range(struct bw_peer *peer, struct bw_share *share)

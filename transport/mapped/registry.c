@@ -17,7 +17,8 @@ struct bw_errand {
     const struct bw_peer *peer;
 };
 
-static byway_status ask(struct bw_peer *peer, uint64_t ticket, const struct bw_parcel *parcel)
+static byway_status ask(struct bw_peer *peer, uint64_t ticket,
+                        const struct bw_control_message *outgoing)
 {
     struct bw_registry *registry = &peer->group->registry;
     if (atomic_load(&peer->left))
@@ -27,7 +28,7 @@ static byway_status ask(struct bw_peer *peer, uint64_t ticket, const struct bw_p
         return bw_fail_memory();
     *errand = (struct bw_errand){registry->errands, ticket, peer};
     registry->errands = errand;
-    return bw_control_send(peer, parcel);
+    return bw_control_send(peer, outgoing);
 }
 
 void bw_registry_note_receipt(struct bw_peer *peer, const struct bw_receipt *receipt)
@@ -62,7 +63,7 @@ static byway_status withdraw(byway_memory *memory)
                                            {loan->lent_until[0], loan->lent_until[1]},
                                            loan->lent_to_call};
         if (loan->offered)
-            BW_TRY(ask(peer, withdrawal.ticket, &BW_PARCEL(WITHDRAW, &withdrawal)));
+            BW_TRY(ask(peer, withdrawal.ticket, &BW_CONTROL_MESSAGE(WITHDRAW, &withdrawal)));
     }
     return BYWAY_OK;
 }
@@ -165,7 +166,7 @@ static bool open_to_thread(const byway_memory *memory, const struct bw_peer *pee
 {
     const struct bw_device *own = memory->group->device;
     struct bw_device *device;
-    if (bw_gpu_open_beside(own, peer->card->gpu.ordinal, &device) != BYWAY_OK)
+    if (bw_gpu_open_beside(own, peer->info->gpu.ordinal, &device) != BYWAY_OK)
         return false;
     byway_status status = device->ops->enter(device);
     if (status == BYWAY_OK) {
@@ -189,19 +190,19 @@ static byway_status offer(byway_memory *memory)
     if (!shared)
         bw_log(BW_LOG_INFO, "rank %d: registered memory will go through the ring: %s", group->rank,
                byway_last_error());
-    struct bw_parcel parcel = {BW_STEP_SHARE, &share, sizeof share, share.range.fds,
-                               share.range.fd_count};
+    struct bw_control_message outgoing = {BW_STEP_SHARE, &share, sizeof share, share.range.fds,
+                                          share.range.fd_count};
     byway_status status = BYWAY_OK;
     BW_EACH_PEER (peer, group) {
         struct bw_loan *loan = &memory->loans[peer->rank];
         if (!peer->peer_lane || status != BYWAY_OK)
             continue;
         if (peer->same_process)
-            loan->usable = bw_gpu_same(&peer->card->gpu, &device->id) ||
+            loan->usable = bw_gpu_same(&peer->info->gpu, &device->id) ||
                            (shared && open_to_thread(memory, peer));
         loan->offered = shared && !peer->same_process;
         if (loan->offered)
-            status = ask(peer, share.ticket, &parcel);
+            status = ask(peer, share.ticket, &outgoing);
     }
     bw_export_close(&share.range);
     return status;

@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "transport/failure.h"
+#include "transport/monitor/monitor.h"
 #include "transport/probe/rounds.h"
-#include "transport/watchdog.h"
 
 uint64_t bw_progress_mark(const struct bw_end *end)
 {

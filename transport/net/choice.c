@@ -74,7 +74,7 @@ static void tell_of_nics(const byway_group *group, const struct bw_rdma_facts *a
 static bool is_first_on_its_machine(const byway_group *group)
 {
     for (int rank = 0; rank < group->rank; rank++)
-        if (group->cards[rank].boot == group->cards[group->rank].boot)
+        if (group->infos[rank].boot == group->infos[group->rank].boot)
             return false;
     return true;
 }

@@ -4,9 +4,9 @@
 
 #include "base/text.h"
 #include "transport/failure.h"
-#include "transport/net/dialler.h"
+#include "transport/monitor/monitor.h"
+#include "transport/net/connector.h"
 #include "transport/net/state.h"
-#include "transport/watchdog.h"
 
 /* A conduit breaks when its peer dies or fails, and the control links know better why. */
 #define GRACE (400 * BW_MS)
@@ -18,7 +18,7 @@ byway_status bw_net_create(byway_group *group)
         return bw_fail_memory();
     *net = (struct bw_net){
         .remotes = calloc(group->ranks, sizeof *net->remotes),
-        .dialler = BW_DIALLER_INIT,
+        .connector = BW_CONNECTOR_INIT,
         .attach_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -49,9 +49,9 @@ struct bw_conduit *bw_net_conduit(struct bw_peer *peer, bool collectives)
                              bw_fail(BYWAY_ERR_PEER,
                                      "rank %d cannot connect to rank %d on %s, which has left "
                                      "the group or died",
-                                     peer->group->rank, peer->rank, peer->card->host));
+                                     peer->group->rank, peer->rank, peer->info->host));
     else
-        bw_dialler_want(peer, collectives ? BW_FOR_COLLECTIVES : BW_FOR_TRANSFERS);
+        bw_connector_want(peer, collectives ? BW_FOR_COLLECTIVES : BW_FOR_TRANSFERS);
     return NULL;
 }
 
@@ -72,7 +72,7 @@ void bw_net_broke(struct bw_peer *peer, bool collectives, byway_status status)
 {
     bw_error_set("rank %d lost its %s connection for %s to rank %d on %s: %s", peer->group->rank,
                  byway_path_name(peer->chosen), collectives ? "collectives" : "sends and receives",
-                 peer->rank, peer->card->host, byway_last_error());
+                 peer->rank, peer->info->host, byway_last_error());
     bw_net_note_breakage(peer, status);
 }
 
@@ -93,7 +93,7 @@ static void arm_line(const byway_group *group, const struct bw_net_line *line)
     unsigned count =
         conduit->ops->arm(conduit, line->held_up[BW_SENDER], line->held_up[BW_RECEIVER], fds);
     for (unsigned i = 0; i < count; i++)
-        bw_watchdog_arm(group, &fds[i]);
+        bw_monitor_arm(group, &fds[i]);
 }
 
 void bw_net_arm(byway_group *group)
@@ -174,7 +174,7 @@ void bw_net_watch(byway_group *group)
     pthread_mutex_unlock(&net->lock);
     if (due)
         report_breakage(group);
-    byway_status status = bw_door_check(group->control.door, group->rank);
+    byway_status status = bw_listener_check(group->control.listener, group->rank);
     if (status != BYWAY_OK)
         bw_group_fail(group, status);
 }
@@ -213,7 +213,7 @@ byway_status bw_net_flush(byway_group *group)
 void bw_net_stop(byway_group *group)
 {
     if (group->net)
-        bw_dialler_stop(group);
+        bw_connector_stop(group);
 }
 
 void bw_net_close(byway_group *group)

@@ -30,11 +30,11 @@ byway_status bw_net_create(byway_group *group);
 /* Plans the remote pairs, once it is known which those are. Every rank calls it. */
 byway_status bw_net_plan(byway_group *group);
 
-/* Before a sleep, without the `lock`: has the watchdog ring the home when there is news on a
+/* Before a sleep, without the `lock`: has the monitor ring the home when there is news on a
  * conduit that holds something up. */
 void bw_net_arm(byway_group *group);
 
-/* For the watchdog, at each tick: tends idle conduits, and reports a broken one. */
+/* For the monitor, at each tick: tends idle conduits, and reports a broken one. */
 void bw_net_watch(byway_group *group);
 
 /* Does the conduits' chores, under the `lock`, if `tend_due` is set. */
@@ -44,7 +44,7 @@ void bw_net_tend(byway_group *group);
 byway_status bw_net_flush(byway_group *group);
 bool bw_net_is_flushed(byway_group *group);
 
-/* Ends the dialler; later, closes the conduits; and last, frees the rest. */
+/* Ends the connector; later, closes the conduits; and last, frees the rest. */
 void bw_net_stop(byway_group *group);
 void bw_net_close(byway_group *group);
 void bw_net_free(byway_group *group);

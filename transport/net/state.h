@@ -2,7 +2,7 @@
 #ifndef BW_TRANSPORT_NET_STATE_H
 #define BW_TRANSPORT_NET_STATE_H
 
-#include "transport/net/dialler.h"
+#include "transport/net/connector.h"
 #include "transport/net/net.h"
 #include "transport/rdma/rdma.h"
 
@@ -36,11 +36,11 @@ struct bw_crossing {
 
 /* One of a pair's conduits. */
 struct bw_net_line {
-    /* The dialler releases it to the `lock`'s holders, who alone use and close it. */
+    /* The connector releases it to the `lock`'s holders, who alone use and close it. */
     struct bw_conduit *_Atomic conduit;
     bool held_up[2]; /* these two are by role, and under the `lock` */
     bool broken[2];
-    /* From the door to the dialler: a socket plus one, which releases `tries_rdma`. */
+    /* From the listener to the connector: a socket plus one, which releases `tries_rdma`. */
     atomic_int accepted;
     bool tries_rdma;
 };
@@ -48,12 +48,12 @@ struct bw_net_line {
 struct bw_remote {
     struct bw_net_line lines[2]; /* by enum bw_purpose */
     struct bw_flow flows[2];     /* by role */
-    /* A bit for each purpose. They order nothing: the dialler's bell follows each change. */
+    /* A bit for each purpose. They order nothing: the connector's bell follows each change. */
     atomic_uint wanted;
     atomic_uint begun;
-    atomic_bool refused;  /* its door has gone, so what is not begun never will be */
-    unsigned knocked_for; /* these two are the dialler's */
-    bw_time knocked_at;
+    atomic_bool refused; /* its listener has gone, so what is not begun never will be */
+    unsigned requested;  /* these two are the connector's */
+    bw_time requested_at;
     atomic_bool attached[2];         /* by traffic; releases the connections */
     struct bw_crossing crossings[2]; /* by role */
     struct bw_peer *next_served;
@@ -65,7 +65,7 @@ struct bw_net {
     struct bw_nics *nics;
     uint64_t trial_memory; /* on the GPU, if GPUDirect was tried */
     bool gpudirect;        /* it passed on some port */
-    struct bw_dialler dialler;
+    struct bw_connector connector;
     bool closed; /* under the group's `lock`, as is the next */
     struct bw_lease *leases;
 

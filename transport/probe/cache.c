@@ -14,7 +14,7 @@
 #include "base/file_limit.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "transport/bootstrap/place.h"
+#include "transport/bootstrap/address_list.h"
 
 struct entry {
     unsigned char digest[16]; /* of the trial, so that a damaged file is a miss */

@@ -64,8 +64,9 @@ static byway_status launch(struct bw_helper *helper)
     }
     helper->pid = pid;
     helper->partner = -1;
-    helper->wire = BW_WIRE(sockets[0]);
-    return bw_wire_send(&helper->wire, &BW_PARCEL(HELLO, &helper->gpu), helper->deadline);
+    helper->sock = BW_CONTROL_SOCKET(sockets[0]);
+    return bw_control_socket_send(&helper->sock, &BW_CONTROL_MESSAGE(HELLO, &helper->gpu),
+                                  helper->deadline);
 }
 
 static void give_up(struct bw_helper *helper, const char *why)
@@ -93,8 +94,9 @@ bool bw_helper_started(struct bw_helper *helper)
     if (helper->start.result != BW_TRIAL_NONE)
         return true;
     struct bw_trial start;
-    byway_status status = bw_wire_expect(&helper->wire, BW_STEP_READY, &start, sizeof start,
-                                         bw_earlier(bw_after(MOMENT), helper->deadline));
+    byway_status status =
+        bw_control_socket_expect(&helper->sock, BW_STEP_READY, &start, sizeof start,
+                                 bw_earlier(bw_after(MOMENT), helper->deadline));
     if (status == BYWAY_ERR_TIMEOUT && bw_now() < helper->deadline)
         return false;
     if (status != BYWAY_OK)
@@ -112,9 +114,9 @@ void bw_helper_order(struct bw_helper *helper, const struct bw_config *config,
     helper->order = *order;
     helper->partner = socket;
     helper->timer = bw_timer_for(config->timeouts.probe);
-    struct bw_parcel parcel = {BW_STEP_HELPER, order, sizeof *order, &socket, 1};
+    struct bw_control_message outgoing = {BW_STEP_HELPER, order, sizeof *order, &socket, 1};
     /* If this fails the helper is gone, which the wait for its answer finds. */
-    bw_wire_send(&helper->wire, &parcel, bw_after(config->timeouts.probe));
+    bw_control_socket_send(&helper->sock, &outgoing, bw_after(config->timeouts.probe));
 }
 
 /* Both helpers see the end of their socket, even if one of them cannot close it. */
@@ -130,8 +132,8 @@ bool bw_helper_finished(struct bw_helper *helper, struct bw_trial *trial)
     const char *own = helper->gpu.bus_id;
     const char *peer = helper->order.peer.bus_id;
     bw_time left = bw_timer_look(&helper->timer);
-    byway_status status = bw_wire_expect(&helper->wire, BW_STEP_TRIAL, trial, sizeof *trial,
-                                         bw_after(bw_earlier(left, MOMENT)));
+    byway_status status = bw_control_socket_expect(
+        &helper->sock, BW_STEP_TRIAL, trial, sizeof *trial, bw_after(bw_earlier(left, MOMENT)));
     if (status == BYWAY_ERR_TIMEOUT && left)
         return false;
     /* A helper that only waits for its partner, which may be paused, has seen no hang. */
@@ -171,6 +173,6 @@ void bw_helper_stop(struct bw_helper *helper)
         bw_wait_until(reaped, &helper->pid, bw_after(2 * BW_SECOND));
     }
     part(helper);
-    bw_wire_close(&helper->wire);
+    bw_control_socket_close(&helper->sock);
     helper->pid = 0;
 }

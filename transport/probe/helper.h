@@ -8,7 +8,7 @@
 #include <sys/types.h>
 
 #include "policy/policy.h"
-#include "transport/bootstrap/wire.h"
+#include "transport/bootstrap/control_socket.h"
 
 /* The helper finds its parent's socket here. It is told its GPU (HELLO), and answers with a trial
  * that has passed if it is ready (READY). Each order (HELPER) then gets a trial (TRIAL). */
@@ -23,7 +23,7 @@ struct bw_order {
 struct bw_helper {
     struct bw_gpu_id gpu;
     pid_t pid; /* 0 while there is none */
-    struct bw_wire wire;
+    struct bw_control_socket sock;
     struct bw_trial start; /* BW_TRIAL_NONE while it is starting, then whether it did */
     bw_time deadline;      /* for that */
     struct bw_order order;

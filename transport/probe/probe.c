@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "transport/bootstrap/card.h"
 #include "transport/bootstrap/handshake.h"
+#include "transport/bootstrap/peer_info.h"
 #include "transport/bootstrap/socket.h"
 #include "transport/probe/cache.h"
 #include "transport/probe/helper.h"

@@ -14,8 +14,8 @@ struct recollection {
 
 static struct bw_cache_key key_of(const struct bw_peer *peer)
 {
-    const struct bw_card *own = &peer->group->cards[peer->group->rank];
-    return (struct bw_cache_key){{&own->gpu, &peer->card->gpu}, {own->masks, peer->card->masks}};
+    const struct bw_peer_info *own = &peer->group->infos[peer->group->rank];
+    return (struct bw_cache_key){{&own->gpu, &peer->info->gpu}, {own->masks, peer->info->masks}};
 }
 
 void bw_probe_remember(const struct bw_peer *peer, const struct bw_trial *trial)
@@ -40,7 +40,7 @@ static byway_status consult_caches(struct bw_peer *peer)
     sides[own].mode = config->probe;
     if (config->probe != BW_PROBE_ALWAYS)
         bw_cache_recall(config, &key, &sides[own].trial);
-    BW_TRY(bw_control_swap(peer, &BW_PARCEL(TRIAL, &sides[own]), &sides[!own], NULL));
+    BW_TRY(bw_control_swap(peer, &BW_CONTROL_MESSAGE(TRIAL, &sides[own]), &sides[!own], NULL));
     if (sides[0].trial.result != BW_TRIAL_NONE && sides[0].trial.result == sides[1].trial.result)
         bw_trial_merge(&sides[0].trial, &sides[1].trial, &peer->pair->trials[BYWAY_PATH_P2P]);
     else
@@ -52,7 +52,7 @@ static byway_status consult_caches(struct bw_peer *peer)
 /* The lower rank makes the socket between the two helpers, and both pass their ends on. */
 static byway_status order_trial(struct bw_peer *peer, struct bw_helper *helper)
 {
-    struct bw_order order = {peer->card->gpu, bw_own_index(peer) == 0};
+    struct bw_order order = {peer->info->gpu, bw_own_index(peer) == 0};
     const struct bw_config *config = peer->group->config;
     if (!order.leads) {
         struct bw_message *message;
@@ -68,8 +68,8 @@ static byway_status order_trial(struct bw_peer *peer, struct bw_helper *helper)
     }
     int sockets[2];
     BW_TRY(bw_socket_pair(sockets));
-    byway_status status =
-        bw_control_send(peer, &(struct bw_parcel){BW_STEP_HELPER, NULL, 0, &sockets[1], 1});
+    byway_status status = bw_control_send(
+        peer, &(struct bw_control_message){BW_STEP_HELPER, NULL, 0, &sockets[1], 1});
     if (status == BYWAY_OK)
         bw_helper_order(helper, config, &order, sockets[0]);
     else
@@ -116,7 +116,7 @@ static byway_status run_rounds(byway_group *group, struct bw_helper *helper)
 
 byway_status bw_probe_group(byway_group *group)
 {
-    struct bw_helper helper = {.gpu = group->cards[group->rank].gpu};
+    struct bw_helper helper = {.gpu = group->infos[group->rank].gpu};
     byway_status status = run_rounds(group, &helper);
     bw_helper_stop(&helper);
     return status;

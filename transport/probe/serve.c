@@ -27,7 +27,7 @@ struct bench {
     double staged_gb_per_s;
     /* For the trial in hand. */
     struct bw_order order;
-    struct bw_wire partner;
+    struct bw_control_socket partner;
     struct bw_import remote;
     struct bw_trial trial;
 };
@@ -71,8 +71,9 @@ static byway_status expect_pattern(struct bench *bench, uint64_t at, uint64_t se
 static byway_status swap(struct bench *bench, uint64_t mine, uint64_t *theirs)
 {
     bw_time deadline = bw_after(PATIENCE);
-    BW_TRY(bw_wire_send(&bench->partner, &BW_PARCEL(WROTE, &mine), deadline));
-    return bw_wire_expect(&bench->partner, BW_STEP_WROTE, theirs, sizeof *theirs, deadline);
+    BW_TRY(bw_control_socket_send(&bench->partner, &BW_CONTROL_MESSAGE(WROTE, &mine), deadline));
+    return bw_control_socket_expect(&bench->partner, BW_STEP_WROTE, theirs, sizeof *theirs,
+                                    deadline);
 }
 
 static byway_status barrier(struct bench *bench)
@@ -140,11 +141,12 @@ static byway_status map_partner(struct bench *bench)
     struct bw_message *message;
     bw_time deadline = bw_after(PATIENCE);
     BW_TRY(device->ops->share(device, bench->exposed, BUFFER_BYTES, &shared));
-    struct bw_parcel parcel = {BW_STEP_LANE, &shared, sizeof shared, shared.fds, shared.fd_count};
-    byway_status status = bw_wire_send(&bench->partner, &parcel, deadline);
+    struct bw_control_message outgoing = {BW_STEP_LANE, &shared, sizeof shared, shared.fds,
+                                          shared.fd_count};
+    byway_status status = bw_control_socket_send(&bench->partner, &outgoing, deadline);
     bw_export_close(&shared);
     BW_TRY(status);
-    BW_TRY(bw_wire_receive(&bench->partner, deadline, &message));
+    BW_TRY(bw_control_socket_receive(&bench->partner, deadline, &message));
     status = bw_message_open(message, BW_STEP_LANE, &shared, sizeof shared);
     if (status == BYWAY_OK)
         status = bw_message_take_fds(message, &shared);
@@ -244,33 +246,36 @@ static void *follow_parent(void *unused)
     _exit(0);
 }
 
-static byway_status serve_order(struct bench *bench, struct bw_wire *parent)
+static byway_status serve_order(struct bench *bench, struct bw_control_socket *parent)
 {
     struct bw_message *message;
-    BW_TRY(bw_wire_receive(parent, bw_after(PATIENCE), &message));
+    BW_TRY(bw_control_socket_receive(parent, bw_after(PATIENCE), &message));
     BW_TRY(bw_message_open(message, BW_STEP_HELPER, &bench->order, sizeof bench->order));
-    bench->partner = BW_WIRE(message->fd_count ? message->fds[0] : -1);
+    bench->partner = BW_CONTROL_SOCKET(message->fd_count ? message->fds[0] : -1);
     message->fd_count = 0;
     bw_message_free(message);
     bench->trial = (struct bw_trial){0};
     conclude(bench, run_trial(bench));
-    bw_wire_close(&bench->partner);
-    return bw_wire_send(parent, &BW_PARCEL(TRIAL, &bench->trial), bw_after(PATIENCE));
+    bw_control_socket_close(&bench->partner);
+    return bw_control_socket_send(parent, &BW_CONTROL_MESSAGE(TRIAL, &bench->trial),
+                                  bw_after(PATIENCE));
 }
 
 int bw_helper_serve(void)
 {
     static struct bench bench;
-    struct bw_wire parent = BW_WIRE(BW_HELPER_FD);
+    struct bw_control_socket parent = BW_CONTROL_SOCKET(BW_HELPER_FD);
     struct bw_gpu_id gpu;
     pthread_t follower;
     if (pthread_create(&follower, NULL, follow_parent, NULL) ||
-        bw_wire_expect(&parent, BW_STEP_HELLO, &gpu, sizeof gpu, bw_after(PATIENCE)) != BYWAY_OK)
+        bw_control_socket_expect(&parent, BW_STEP_HELLO, &gpu, sizeof gpu, bw_after(PATIENCE)) !=
+            BYWAY_OK)
         return 1;
     struct bw_trial start = {.result = BW_TRIAL_PASSED};
     if (set_up(&bench, &gpu) != BYWAY_OK)
         bw_trial_set(&start, BW_TRIAL_NOT_RUN, "probe-not-run", "%s", byway_last_error());
-    byway_status status = bw_wire_send(&parent, &BW_PARCEL(READY, &start), bw_after(PATIENCE));
+    byway_status status =
+        bw_control_socket_send(&parent, &BW_CONTROL_MESSAGE(READY, &start), bw_after(PATIENCE));
     while (status == BYWAY_OK && start.result == BW_TRIAL_PASSED)
         status = serve_order(&bench, &parent);
     return 1;

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "transport/bootstrap/wire.h"
+#include "transport/bootstrap/control_socket.h"
 #include "transport/probe/pattern.h"
 #include "transport/rdma/pairing.h"
 #include "transport/rdma/stream.h"
@@ -35,7 +35,7 @@ struct report {
 
 struct search {
     struct bw_stream *stream;
-    struct bw_wire wire;
+    struct bw_control_socket sock;
     bw_time deadline;
     bw_time patience; /* what is left of it; no trial starts without any */
     int side;         /* this rank's index in arrays of two */
@@ -71,9 +71,9 @@ static void for_each_alive(struct search *search, void (*step)(struct search *, 
 static byway_status swap(struct search *search, enum bw_step step, const void *own, void *peer,
                          size_t bytes)
 {
-    struct bw_parcel parcel = {.step = step, .body = own, .bytes = bytes};
-    BW_TRY(bw_wire_send(&search->wire, &parcel, search->deadline));
-    return bw_wire_expect(&search->wire, step, peer, bytes, search->deadline);
+    struct bw_control_message outgoing = {.step = step, .body = own, .bytes = bytes};
+    BW_TRY(bw_control_socket_send(&search->sock, &outgoing, search->deadline));
+    return bw_control_socket_expect(&search->sock, step, peer, bytes, search->deadline);
 }
 
 static byway_status swap_reports(struct search *search, enum bw_step step)
@@ -340,7 +340,7 @@ byway_status bw_rdma_connect(struct bw_nics *nics, const struct bw_rdma_terms *t
     stream->terms = *terms;
     stream->socket = -1;
     struct search search = {.stream = stream,
-                            .wire = BW_WIRE(*socket),
+                            .sock = BW_CONTROL_SOCKET(*socket),
                             .deadline = deadline,
                             .side = nics->rank > terms->peer,
                             .own.fault.result = BW_TRIAL_PASSED};
@@ -356,8 +356,8 @@ byway_status bw_rdma_connect(struct bw_nics *nics, const struct bw_rdma_terms *t
             explain_failure(&search, trial);
         bw_stream_free(stream);
     }
-    search.wire.fd = -1;
-    bw_wire_close(&search.wire);
+    search.sock.fd = -1;
+    bw_control_socket_close(&search.sock);
     bw_pairing_end(&search.pairing);
     return status;
 }

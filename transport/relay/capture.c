@@ -152,7 +152,7 @@ static byway_status record(struct share *share)
     }
     BW_TRY(record_events(share));
 
-    /* Either the watchdog sees that there is a graph to hold, or the calls are refused. */
+    /* Either the monitor sees that there is a graph to hold, or the calls are refused. */
     return bw_group_check(group);
 }
 

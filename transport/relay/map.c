@@ -62,7 +62,7 @@ static int seat_ranks(byway_group *group, struct bw_chart *chart)
     group->all_gpus = true;
     BW_EACH_PEER (peer, group) {
         chart->seats[peer->rank].index = chart->seats[peer->island].island_size++;
-        group->all_gpus &= bw_has_gpu(peer->card);
+        group->all_gpus &= bw_has_gpu(peer->info);
     }
     BW_EACH_PEER (peer, group) {
         chart->seats[peer->rank].island_size = chart->seats[peer->island].island_size;
@@ -115,8 +115,8 @@ uint64_t bw_map_scratch(const byway_group *group, bool on_device)
 
 struct bw_member bw_map_member(const byway_group *group, int rank)
 {
-    return (struct bw_member){group->peers[rank].island, group->cards[rank].gpu.vendor,
-                              group->cards[rank].gpu.no_kernels};
+    return (struct bw_member){group->peers[rank].island, group->infos[rank].gpu.vendor,
+                              group->infos[rank].gpu.no_kernels};
 }
 
 struct bw_hop bw_map_link(const byway_group *group, int a, int b)

@@ -293,7 +293,7 @@ static byway_status open_job(struct batch *batch, struct bw_relay *relay)
     if (clerk->job.hands == BW_BY_CPU)
         return BYWAY_OK;
     BW_TRY(bw_clerk_open(relay, token));
-    /* Either the watchdog sees that there is a stream to hold, or the call is refused. */
+    /* Either the monitor sees that there is a stream to hold, or the call is refused. */
     atomic_thread_fence(memory_order_seq_cst);
     return bw_group_check(group);
 }

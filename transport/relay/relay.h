@@ -69,18 +69,18 @@ void bw_relay_release(byway_group *group);
 /* Sets the last error to what a kernel of collectives has found, and returns its status. */
 byway_status bw_relay_explain(const byway_group *group, uint64_t poison);
 
-/* For the watchdog, at every tick, and once after the group has failed. */
+/* For the monitor, at every tick, and once after the group has failed. */
 void bw_relay_watch(byway_group *group, bw_time elapsed);
 void bw_relay_print_recorder(const byway_group *group);
 
-/* For the watchdog, at an abort. The first asks who has not begun the rank's collective, and is
+/* For the monitor, at an abort. The first asks who has not begun the rank's collective, and is
  * false if it is in none. The second is true once there is no need to wait for more answers, and
  * the third adds them to `text`. */
 bool bw_relay_call_roll(byway_group *group);
 bool bw_relay_roll_is_over(const byway_group *group, bw_time waited);
 void bw_relay_describe_wait(const byway_group *group, char *text, size_t size);
 
-/* For a caller's wait: adds `elapsed` to it, if the watchdog cannot see what it waits for. */
+/* For a caller's wait: adds `elapsed` to it, if the monitor cannot see what it waits for. */
 byway_status bw_relay_check_patience(byway_group *group, struct bw_patience *patience,
                                      bw_time elapsed);
 

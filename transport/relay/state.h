@@ -85,7 +85,7 @@ struct bw_clerk {
     uint64_t stream_id;
 };
 
-/* The watchdog's own. See watch.c. */
+/* The monitor's own. See watch.c. */
 struct bw_lookout;
 
 struct bw_relay {

@@ -16,9 +16,9 @@
 #include "base/text.h"
 #include "transport/failure.h"
 #include "transport/flood.h"
+#include "transport/monitor/monitor.h"
 #include "transport/probe/rounds.h"
 #include "transport/relay/record.h"
-#include "transport/watchdog.h"
 
 #define REMEMBERED 16
 #define NAMED 4
@@ -139,7 +139,7 @@ static void answer_roll(byway_group *group, uint64_t number)
     absence.posted = bw_load(&ledger->completed) < bw_relay_posted(group);
     if (!bw_log_find(ledger, absence.begun, &absence.summary))
         absence.begun = 0;
-    bw_control_flood(group, &BW_PARCEL(ABSENT, &absence));
+    bw_control_flood(group, &BW_CONTROL_MESSAGE(ABSENT, &absence));
 }
 
 static void remember(byway_group *group, int origin, const struct announcement *call)
@@ -221,7 +221,7 @@ static void report_late(byway_group *group, const struct announcement *call, boo
 static void announce(byway_group *group, const struct announcement *call)
 {
     remember(group, group->rank, call);
-    bw_control_flood(group, &BW_PARCEL(CALL, call));
+    bw_control_flood(group, &BW_CONTROL_MESSAGE(CALL, call));
 }
 
 static void mind_deadlines(byway_group *group, struct announcement *call)

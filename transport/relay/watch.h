@@ -1,4 +1,4 @@
-/* The watchdog's care of collectives. See also bw_relay_watch(). */
+/* The monitor's care of collectives. See also bw_relay_watch(). */
 #ifndef BW_TRANSPORT_RELAY_WATCH_H
 #define BW_TRANSPORT_RELAY_WATCH_H
 
@@ -7,7 +7,7 @@
 /* It is given back with free(). */
 struct bw_lookout *bw_lookout_create(int ranks);
 
-/* Takes in what another rank's watchdog has flooded. */
+/* Takes in what another rank's monitor has flooded. */
 void bw_lookout_hear(byway_group *group, int origin, const struct bw_message *message);
 
 #endif

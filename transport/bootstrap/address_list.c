@@ -1,4 +1,4 @@
-#include "transport/bootstrap/place.h"
+#include "transport/bootstrap/address_list.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -40,38 +40,38 @@ uint64_t bw_space_hash(void)
     return bw_hash((uint64_t[]){boot, space.st_ino}, 2 * sizeof(uint64_t));
 }
 
-void bw_place_make(struct bw_place *place)
+void bw_address_list_make(struct bw_address_list *addresses)
 {
-    memset(place, 0, sizeof *place);
-    randombytes_buf(place->token, BW_TOKEN_PREFIX);
-    place->space = bw_space_hash();
+    memset(addresses, 0, sizeof *addresses);
+    randombytes_buf(addresses->token, BW_TOKEN_PREFIX);
+    addresses->space = bw_space_hash();
 }
 
-void bw_place_seal(struct bw_place *place)
+void bw_address_list_sanitize(struct bw_address_list *addresses)
 {
-    place->count = bw_min(place->count, BW_ENDPOINTS);
-    for (unsigned i = 0; i < place->count; i++)
-        place->endpoints[i].length = place->endpoints[i].length == 4 ? 4 : 16;
+    addresses->count = bw_min(addresses->count, BW_ENDPOINTS);
+    for (unsigned i = 0; i < addresses->count; i++)
+        addresses->endpoints[i].length = addresses->endpoints[i].length == 4 ? 4 : 16;
 }
 
-bool bw_place_is_local(const struct bw_place *place)
+bool bw_address_list_is_local(const struct bw_address_list *addresses)
 {
-    for (unsigned i = 0; i < place->count; i++)
-        if (!bw_endpoint_is_loopback(&place->endpoints[i]))
+    for (unsigned i = 0; i < addresses->count; i++)
+        if (!bw_endpoint_is_loopback(&addresses->endpoints[i]))
             return false;
     return true;
 }
 
-void bw_place_add(struct bw_place *place, const struct bw_endpoint *endpoint)
+void bw_address_list_add(struct bw_address_list *addresses, const struct bw_endpoint *endpoint)
 {
-    for (unsigned i = 0; i < place->count; i++)
-        if (bw_endpoint_same_host(&place->endpoints[i], endpoint))
+    for (unsigned i = 0; i < addresses->count; i++)
+        if (bw_endpoint_same_host(&addresses->endpoints[i], endpoint))
             return;
-    if (place->count < BW_ENDPOINTS)
-        place->endpoints[place->count++] = *endpoint;
+    if (addresses->count < BW_ENDPOINTS)
+        addresses->endpoints[addresses->count++] = *endpoint;
 }
 
-byway_status bw_place_resolve(struct bw_place *place, const char *host, int port)
+byway_status bw_address_list_resolve(struct bw_address_list *addresses, const char *host, int port)
 {
     struct addrinfo *found;
     int error = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
@@ -83,18 +83,18 @@ byway_status bw_place_resolve(struct bw_place *place, const char *host, int port
         if (!bw_endpoint_from(at->ai_addr, &endpoint))
             continue;
         endpoint.port = (uint16_t)port;
-        bw_place_add(place, &endpoint);
+        bw_address_list_add(addresses, &endpoint);
     }
     freeaddrinfo(found);
     return BYWAY_OK;
 }
 
-byway_status bw_place_local(const struct bw_place *place, const char *folder,
-                            struct bw_address *address)
+byway_status bw_address_list_local(const struct bw_address_list *addresses, const char *folder,
+                                   struct bw_address *address)
 {
     struct sockaddr_un *local = (struct sockaddr_un *)&address->storage;
     unsigned char prefix[BW_TOKEN_BYTES] = {0};
-    memcpy(prefix, place->token, BW_TOKEN_PREFIX);
+    memcpy(prefix, addresses->token, BW_TOKEN_PREFIX);
     /* Anybody can list these names, and the token may be the job's only secret. */
     uint64_t name = bw_hash(prefix, sizeof prefix);
     *address = (struct bw_address){.length = sizeof *local};

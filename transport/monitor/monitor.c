@@ -1,4 +1,4 @@
-#include "transport/watchdog.h"
+#include "transport/monitor/monitor.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -6,7 +6,7 @@
 
 #include "base/stderr.h"
 #include "base/thread.h"
-#include "transport/watch.h"
+#include "transport/monitor/step.h"
 
 #define IDLE (60 * BW_SECOND)
 
@@ -17,7 +17,7 @@ static uint64_t serials;
 static pthread_t thread;
 static atomic_bool stopping;
 static int bell;        /* an eventfd */
-static int armed;       /* an epoll; see bw_watchdog_arm() */
+static int armed;       /* an epoll; see bw_monitor_arm() */
 static int connections; /* see bw_mux_start() */
 
 /* The thread holds it for each round, so that a group cannot go in the middle of its step. */
@@ -43,9 +43,9 @@ static void ring_armed(void)
 {
     struct epoll_event events[64];
     int count = epoll_wait(armed, events, BW_COUNT(events), 0);
-    for (const byway_group *group = groups; group; group = group->watchdog.next)
+    for (const byway_group *group = groups; group; group = group->monitor.next)
         for (int i = 0; i < count; i++)
-            if (events[i].data.u64 == group->watchdog.serial)
+            if (events[i].data.u64 == group->monitor.serial)
                 bw_ring(group->home);
 }
 
@@ -53,16 +53,16 @@ static bw_time step_all(void)
 {
     bw_time now = bw_now();
     bw_time next = now + IDLE;
-    for (byway_group *group = groups; group; group = group->watchdog.next) {
-        struct bw_watchdog *state = &group->watchdog;
+    for (byway_group *group = groups; group; group = group->monitor.next) {
+        struct bw_monitor *state = &group->monitor;
         if (atomic_exchange(&state->news, false) || now >= state->due)
-            state->due = bw_watch_step(group);
+            state->due = bw_monitor_step(group);
         next = bw_earlier(next, state->due);
     }
     return next;
 }
 
-static void *keep_watch(void *unused)
+static void *run_monitor(void *unused)
 {
     bw_stderr_never_wait();
     for (bw_time next = 0; !atomic_load(&stopping);) {
@@ -99,27 +99,27 @@ static byway_status start_thread(void)
                               ? bw_fail_errno("cannot make an eventfd or an epoll")
                               : bw_mux_start(&connections);
     if (status == BYWAY_OK)
-        status = bw_thread_start(&thread, keep_watch, NULL, "byway-watchdog");
+        status = bw_thread_start(&thread, run_monitor, NULL, "byway-monitor");
     if (status != BYWAY_OK)
         close_descriptors();
     return status;
 }
 
-byway_status bw_watchdog_retain(byway_group *group)
+byway_status bw_monitor_retain(byway_group *group)
 {
     pthread_mutex_lock(&users_lock);
     byway_status status = users ? BYWAY_OK : start_thread();
     if (status == BYWAY_OK) {
         users++;
-        group->watchdog.serial = ++serials;
+        group->monitor.serial = ++serials;
     }
     pthread_mutex_unlock(&users_lock);
     return status;
 }
 
-void bw_watchdog_release(byway_group *group)
+void bw_monitor_release(byway_group *group)
 {
-    if (!group->watchdog.serial)
+    if (!group->monitor.serial)
         return;
     pthread_mutex_lock(&users_lock);
     if (!--users) {
@@ -131,48 +131,48 @@ void bw_watchdog_release(byway_group *group)
     pthread_mutex_unlock(&users_lock);
 }
 
-void bw_watchdog_start(byway_group *group)
+void bw_monitor_start(byway_group *group)
 {
-    group->watchdog.watched = true;
+    group->monitor.watched = true;
     pthread_mutex_lock(&lock);
-    bw_watch_begin(group);
-    group->watchdog.next = groups;
+    bw_monitor_step_begin(group);
+    group->monitor.next = groups;
     groups = group;
     pthread_mutex_unlock(&lock);
-    bw_watchdog_wake(group);
+    bw_monitor_wake(group);
 }
 
-void bw_watchdog_stop(byway_group *group)
+void bw_monitor_stop(byway_group *group)
 {
-    if (!group->watchdog.watched)
+    if (!group->monitor.watched)
         return;
-    group->watchdog.watched = false;
+    group->monitor.watched = false;
     pthread_mutex_lock(&lock);
     byway_group **link = &groups;
     while (*link != group)
-        link = &(*link)->watchdog.next;
-    *link = group->watchdog.next;
+        link = &(*link)->monitor.next;
+    *link = group->monitor.next;
     pthread_mutex_unlock(&lock);
-    bw_watch_end(group);
+    bw_monitor_step_end(group);
     bw_stderr_catch_up(); /* the program may go on to _exit() */
 }
 
-void bw_watchdog_wake(byway_group *group)
+void bw_monitor_wake(byway_group *group)
 {
-    atomic_store(&group->watchdog.news, true);
+    atomic_store(&group->monitor.news, true);
     eventfd_write(bell, 1);
 }
 
-void bw_watchdog_read_now(void)
+void bw_monitor_read_now(void)
 {
     bw_mux_progress();
     eventfd_write(bell, 1);
 }
 
-void bw_watchdog_arm(const byway_group *group, const struct pollfd *fd)
+void bw_monitor_arm(const byway_group *group, const struct pollfd *fd)
 {
     struct epoll_event event = {EPOLLONESHOT | (uint32_t)fd->events,
-                                {.u64 = group->watchdog.serial}};
+                                {.u64 = group->monitor.serial}};
     if (epoll_ctl(armed, EPOLL_CTL_MOD, fd->fd, &event))
         epoll_ctl(armed, EPOLL_CTL_ADD, fd->fd, &event);
 }

@@ -2,30 +2,30 @@
  * The one thread of the process that reads the control connections, sends heartbeats, and holds the
  * deadlines of every group. Nothing that it runs may wait, since that would delay all of them.
  */
-#ifndef BW_TRANSPORT_WATCHDOG_H
-#define BW_TRANSPORT_WATCHDOG_H
+#ifndef BW_TRANSPORT_MONITOR_MONITOR_H
+#define BW_TRANSPORT_MONITOR_MONITOR_H
 
 #include "transport/group.h"
 
 /* Keeps the thread running for the group's control links, until the release. That comes after the
  * links have closed, and is ignored for a group that was never retained. */
-byway_status bw_watchdog_retain(byway_group *group);
-void bw_watchdog_release(byway_group *group);
+byway_status bw_monitor_retain(byway_group *group);
+void bw_monitor_release(byway_group *group);
 
 /* Between these the group is watched. Before the second returns, the peers have been told of any
  * failure, and the thread has let go of the group. It may be called again. */
-void bw_watchdog_start(byway_group *group);
-void bw_watchdog_stop(byway_group *group);
+void bw_monitor_start(byway_group *group);
+void bw_monitor_stop(byway_group *group);
 
 /* Has the thread look at the group now. Any lock may be held. */
-void bw_watchdog_wake(byway_group *group);
+void bw_monitor_wake(byway_group *group);
 
 /* Reads the control connections on this thread, for a caller that needs what has come so far. Some
  * group must be retained. */
-void bw_watchdog_read_now(void);
+void bw_monitor_read_now(void);
 
 /* Has the thread ring the group's home, once, when the descriptor is ready. */
-void bw_watchdog_arm(const byway_group *group, const struct pollfd *fd);
+void bw_monitor_arm(const byway_group *group, const struct pollfd *fd);
 
 /* Changes whenever either rank gets anywhere on this end's channel. */
 uint64_t bw_progress_mark(const struct bw_end *end);

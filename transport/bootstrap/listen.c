@@ -1,4 +1,4 @@
-#include "transport/bootstrap/listeners.h"
+#include "transport/bootstrap/listen.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -100,10 +100,10 @@ static void sweep_once(const char *path)
     closedir(folder);
 }
 
-byway_status bw_listen_local(const struct bw_place *place, const char *folder, int *fd)
+byway_status bw_listen_local(const struct bw_address_list *addresses, const char *folder, int *fd)
 {
     struct bw_address address;
-    BW_TRY(bw_place_local(place, folder, &address));
+    BW_TRY(bw_address_list_local(addresses, folder, &address));
     if (folder)
         sweep_once(folder);
     *fd = bw_socket_listen(&address);
@@ -120,9 +120,9 @@ byway_status bw_listen_local(const struct bw_place *place, const char *folder, i
     return *fd < 0 ? bw_fail_errno("cannot listen at a local socket") : BYWAY_OK;
 }
 
-void bw_listen_unlink(const struct bw_place *place, const char *folder)
+void bw_listen_unlink(const struct bw_address_list *addresses, const char *folder)
 {
     struct bw_address address;
-    if (bw_place_local(place, folder, &address) == BYWAY_OK)
+    if (bw_address_list_local(addresses, folder, &address) == BYWAY_OK)
         unlink(path_of(&address));
 }

@@ -1,4 +1,4 @@
-#include "transport/bootstrap/venue.h"
+#include "transport/bootstrap/config.h"
 
 #include <arpa/inet.h>
 #include <sodium.h>
@@ -13,7 +13,7 @@
 #define FIRST_PORT 20000
 #define PORTS 9000
 
-byway_status bw_venue_check(int rank, int ranks)
+byway_status bw_bootstrap_config_check(int rank, int ranks)
 {
     if (ranks < 1 || ranks > BW_RANKS_MAX)
         return bw_fail(BYWAY_ERR_ARGUMENT, "`ranks` is %d, but a group has 1 to %d", ranks,
@@ -25,75 +25,76 @@ byway_status bw_venue_check(int rank, int ranks)
 }
 
 static byway_status begin(int rank, int ranks, const struct bw_config *config,
-                          struct bw_venue *venue)
+                          struct bw_bootstrap_config *bootstrap)
 {
     /* The launcher's local rank is the process's, so it is of use only if its rank is too. */
     bool is_launched = config->launcher.local_rank >= 0 && rank == config->rank;
-    *venue = (struct bw_venue){
+    *bootstrap = (struct bw_bootstrap_config){
         .rank = rank,
         .ranks = ranks,
         .local_rank = is_launched ? config->launcher.local_rank : rank,
         .access = {.folder = config->socket_dir, .loopback_only = true},
     };
     BW_TRY(bw_crypto_start());
-    venue->access.space = bw_space_hash();
+    bootstrap->access.space = bw_space_hash();
     return BYWAY_OK;
 }
 
-byway_status bw_venue_from_id(const byway_id *id, int rank, int ranks,
-                              const struct bw_config *config, struct bw_venue *venue)
+byway_status bw_bootstrap_config_from_id(const byway_id *id, int rank, int ranks,
+                                         const struct bw_config *config,
+                                         struct bw_bootstrap_config *bootstrap)
 {
-    struct bw_invitation invitation;
-    BW_TRY(bw_id_read(id, &invitation));
-    BW_TRY(bw_venue_check(rank, ranks));
-    if (invitation.tag && !rank)
+    struct bw_id_contents contents;
+    BW_TRY(bw_id_read(id, &contents));
+    BW_TRY(bw_bootstrap_config_check(rank, ranks));
+    if (contents.tag && !rank)
         return bw_fail(BYWAY_ERR_ARGUMENT, "`rank` is 0, but the id is that of a group that is to "
                                            "grow, whose newcomers take the new numbers");
-    BW_TRY(begin(rank, ranks, config, venue));
-    memcpy(venue->access.secret, invitation.secret, sizeof invitation.secret);
-    venue->access.loopback_only = bw_place_is_local(&invitation.place);
-    venue->board = invitation.tag ? BW_BOARD_PARENT : BW_BOARD_ID;
-    venue->place = invitation.place;
-    venue->tag = invitation.tag;
-    snprintf(venue->name, sizeof venue->name, "the id's address");
+    BW_TRY(begin(rank, ranks, config, bootstrap));
+    memcpy(bootstrap->access.secret, contents.secret, sizeof contents.secret);
+    bootstrap->access.loopback_only = bw_address_list_is_local(&contents.addresses);
+    bootstrap->root = contents.tag ? BW_ROOT_PARENT : BW_ROOT_ID;
+    bootstrap->addresses = contents.addresses;
+    bootstrap->tag = contents.tag;
+    snprintf(bootstrap->name, sizeof bootstrap->name, "the id's address");
     return BYWAY_OK;
 }
 
 /* A host's own name often resolves to loopback there, and to something else on the other hosts. */
-static bool means_loopback(const char *host, const struct bw_place *place)
+static bool means_loopback(const char *host, const struct bw_address_list *addresses)
 {
     unsigned char address[16];
-    return bw_place_is_local(place) &&
+    return bw_address_list_is_local(addresses) &&
            (!strcmp(host, "localhost") || inet_pton(AF_INET, host, address) == 1 ||
             inet_pton(AF_INET6, host, address) == 1);
 }
 
-static bool is_here(const struct bw_place *place)
+static bool is_here(const struct bw_address_list *addresses)
 {
-    for (unsigned i = 0; i < place->count; i++) {
-        struct bw_address address = bw_endpoint_address(&place->endpoints[i]);
-        if (bw_socket_can_bind(&address) && !bw_interfaces_lack(&place->endpoints[i]))
+    for (unsigned i = 0; i < addresses->count; i++) {
+        struct bw_address address = bw_endpoint_address(&addresses->endpoints[i]);
+        if (bw_socket_can_bind(&address) && !bw_interfaces_lack(&addresses->endpoints[i]))
             return true;
     }
     return false;
 }
 
 static byway_status add_own_addresses(const struct bw_config *config, int port,
-                                      struct bw_venue *venue)
+                                      struct bw_bootstrap_config *bootstrap)
 {
     bool loopback_only = false;
-    BW_TRY(bw_interfaces_offer(&config->interfaces, &loopback_only, &venue->place));
-    for (unsigned i = 0; i < venue->place.count; i++)
-        venue->place.endpoints[i].port = (uint16_t)port;
+    BW_TRY(bw_interfaces_offer(&config->interfaces, &loopback_only, &bootstrap->addresses));
+    for (unsigned i = 0; i < bootstrap->addresses.count; i++)
+        bootstrap->addresses.endpoints[i].port = (uint16_t)port;
     return BYWAY_OK;
 }
 
-static byway_status fail_secret(const struct bw_venue *venue)
+static byway_status fail_secret(const struct bw_bootstrap_config *bootstrap)
 {
     return bw_fail(BYWAY_ERR_CONFIG,
                    "the ranks are to meet at %s from several hosts, which needs a secret: give "
                    "every rank the same BYWAY_SECRET or BYWAY_SECRET_FILE",
-                   venue->name);
+                   bootstrap->name);
 }
 
 /* With only a port to tell it from another job, a rank may use a local socket only where that leads
@@ -107,38 +108,40 @@ static unsigned ways_to_other_roots(const struct bw_config *config, bool here, b
 }
 
 static byway_status find_root(const struct bw_config *config, const char *host, int port,
-                              struct bw_venue *venue)
+                              struct bw_bootstrap_config *bootstrap)
 {
     if (!host)
         return bw_fail(BYWAY_ERR_CONFIG, "BYWAY_ROOT is not set: give every rank the host:port at "
                                          "which rank 0 is to listen, or start with byway-run");
-    snprintf(venue->name, sizeof venue->name, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host, port);
+    snprintf(bootstrap->name, sizeof bootstrap->name, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host,
+             port);
     if (!config->secret && config->launcher.hosts == BW_HOSTS_SEVERAL)
-        return fail_secret(venue);
-    BW_TRY(bw_place_resolve(&venue->place, host, port));
-    bool here = is_here(&venue->place);
-    bool loopback = means_loopback(host, &venue->place);
-    venue->barred_ways = ways_to_other_roots(config, here, loopback);
+        return fail_secret(bootstrap);
+    BW_TRY(bw_address_list_resolve(&bootstrap->addresses, host, port));
+    bool here = is_here(&bootstrap->addresses);
+    bool loopback = means_loopback(host, &bootstrap->addresses);
+    bootstrap->barred_ways = ways_to_other_roots(config, here, loopback);
     if (!config->secret) { /* no port is opened: its number only names a local socket */
-        venue->place.count = 0;
-        return here ? BYWAY_OK : fail_secret(venue);
+        bootstrap->addresses.count = 0;
+        return here ? BYWAY_OK : fail_secret(bootstrap);
     }
-    venue->access.loopback_only = loopback;
-    if (venue->rank || venue->access.loopback_only)
+    bootstrap->access.loopback_only = loopback;
+    if (bootstrap->rank || bootstrap->access.loopback_only)
         return BYWAY_OK;
-    return add_own_addresses(config, port, venue);
+    return add_own_addresses(config, port, bootstrap);
 }
 
-static byway_status find_board(const struct bw_config *config, struct bw_venue *venue)
+static byway_status choose_root(const struct bw_config *config,
+                                struct bw_bootstrap_config *bootstrap)
 {
     const struct bw_launcher *launcher = &config->launcher;
     uint64_t job = bw_hash(&launcher->job, sizeof launcher->job);
     int port = config->ports[0] ? config->ports[0] : FIRST_PORT + (int)(job / 2 % PORTS);
     port = config->root_host ? config->root_port : port;
-    memcpy(venue->place.token, &job, sizeof job);
-    memcpy(venue->place.token + sizeof job, &port, sizeof port);
-    venue->board = BW_BOARD_ROOT;
-    venue->same_user_only = !config->secret;
+    memcpy(bootstrap->addresses.token, &job, sizeof job);
+    memcpy(bootstrap->addresses.token + sizeof job, &port, sizeof port);
+    bootstrap->root = BW_ROOT_LAUNCHER;
+    bootstrap->same_user_only = !config->secret;
     if (launcher->name && launcher->scope == BW_SCOPE_NONE && !config->root_host)
         return bw_fail(
             BYWAY_ERR_CONFIG,
@@ -150,13 +153,15 @@ static byway_status find_board(const struct bw_config *config, struct bw_venue *
                          config->root_host ? config->root_host
                          : *launcher->root ? launcher->root
                                            : NULL,
-                         port, venue);
-    venue->barred_ways = ways_to_other_roots(config, true, false);
-    snprintf(venue->name, sizeof venue->name, "the local socket of this %s job", launcher->name);
+                         port, bootstrap);
+    bootstrap->barred_ways = ways_to_other_roots(config, true, false);
+    snprintf(bootstrap->name, sizeof bootstrap->name, "the local socket of this %s job",
+             launcher->name);
     return BYWAY_OK;
 }
 
-byway_status bw_venue_from_environment(const struct bw_config *config, struct bw_venue *venue)
+byway_status bw_bootstrap_config_from_environment(const struct bw_config *config,
+                                                  struct bw_bootstrap_config *bootstrap)
 {
     BW_TRY(bw_launcher_check(&config->launcher));
     if (config->rank < 0 || config->size < 0)
@@ -171,9 +176,9 @@ byway_status bw_venue_from_environment(const struct bw_config *config, struct bw
         return bw_fail(BYWAY_ERR_CONFIG, "%s is %d, but must be below %s, %d",
                        config->launcher.rank_variable, config->rank, config->launcher.size_variable,
                        config->size);
-    BW_TRY(begin(config->rank, config->size, config, venue));
+    BW_TRY(begin(config->rank, config->size, config, bootstrap));
     if (config->secret)
-        crypto_generichash(venue->access.secret, sizeof venue->access.secret,
+        crypto_generichash(bootstrap->access.secret, sizeof bootstrap->access.secret,
                            (const unsigned char *)config->secret, strlen(config->secret), NULL, 0);
-    return venue->ranks == 1 ? BYWAY_OK : find_board(config, venue);
+    return bootstrap->ranks == 1 ? BYWAY_OK : choose_root(config, bootstrap);
 }

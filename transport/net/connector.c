@@ -1,4 +1,4 @@
-#include "transport/net/dialler.h"
+#include "transport/net/connector.h"
 
 #include "base/thread.h"
 #include "transport/failure.h"
@@ -8,32 +8,33 @@
 #define CONTROL (1U << BW_FOR_CONTROL)
 #define CONDUITS (1U << BW_FOR_TRANSFERS | 1U << BW_FOR_COLLECTIVES)
 
-/* A peer may leave between a knock and its answer, and only another knock shows that. */
-#define KNOCK_AGAIN (500 * BW_MS)
+/* A peer may leave between a connect request and its answer, and only another connect request shows
+ * that. */
+#define REQUEST_AGAIN (500 * BW_MS)
 
-static void *keep_dialling(void *argument);
+static void *run_connector(void *argument);
 
-/* With the dialler's lock. */
+/* With the connector's lock. */
 static byway_status start_thread(byway_group *group)
 {
-    struct bw_dialler *dialler = &group->net->dialler;
+    struct bw_connector *connector = &group->net->connector;
     pthread_t thread;
-    if (!dialler->started || dialler->running || atomic_load(&dialler->stopping))
+    if (!connector->started || connector->running || atomic_load(&connector->stopping))
         return BYWAY_OK;
-    BW_TRY(bw_thread_start(&thread, keep_dialling, group, "byway-dialler"));
+    BW_TRY(bw_thread_start(&thread, run_connector, group, "byway-connector"));
     pthread_detach(thread);
-    dialler->running = true;
+    connector->running = true;
     return BYWAY_OK;
 }
 
 static void wake(const struct bw_peer *peer)
 {
     byway_group *group = peer->group;
-    struct bw_dialler *dialler = &group->net->dialler;
-    pthread_mutex_lock(&dialler->lock);
-    bw_wake_word(&dialler->bell);
+    struct bw_connector *connector = &group->net->connector;
+    pthread_mutex_lock(&connector->lock);
+    bw_wake_word(&connector->bell);
     byway_status status = start_thread(group);
-    pthread_mutex_unlock(&dialler->lock);
+    pthread_mutex_unlock(&connector->lock);
     if (status != BYWAY_OK)
         bw_net_note_breakage(peer, bw_fail(status, "rank %d cannot connect to rank %d: %s",
                                            group->rank, peer->rank, byway_last_error()));
@@ -48,35 +49,37 @@ static void want(struct bw_peer *peer, unsigned purposes)
     wake(peer);
 }
 
-void bw_dialler_want(struct bw_peer *peer, enum bw_purpose purpose)
+void bw_connector_want(struct bw_peer *peer, enum bw_purpose purpose)
 {
     want(peer, 1U << purpose);
 }
 
-void bw_dialler_greet(struct bw_peer *peer, const struct bw_hello *hello, struct bw_wire *wire)
+void bw_connector_on_hello(struct bw_peer *peer, const struct bw_hello *hello,
+                           struct bw_control_socket *sock)
 {
     struct bw_remote *remote = bw_remote_of(peer);
-    if (hello->purpose == BW_FOR_KNOCKING) {
+    if (hello->purpose == BW_FOR_CONNECT_REQUEST) {
         want(peer, hello->wanted & (CONTROL | CONDUITS));
-        bw_wire_send(wire, BW_SIGNAL(ANSWER), 0);
+        bw_control_socket_send(sock, BW_SIGNAL(ANSWER), 0);
         return;
     }
-    if (peer->rank < peer->group->rank) /* it may only knock: this rank's own dial would cross it */
+    if (peer->rank <
+        peer->group->rank) /* it may only connect request: this rank's own dial would cross it */
         return;
     /* Noted before the answer, after which the peer may send and leave. */
     if (atomic_fetch_or(&remote->begun, 1U << hello->purpose) >> hello->purpose & 1)
         return;
-    bw_wire_send(wire, BW_SIGNAL(ANSWER), 0);
+    bw_control_socket_send(sock, BW_SIGNAL(ANSWER), 0);
     remote->lines[hello->purpose].tries_rdma = hello->tries_rdma;
-    atomic_store(&remote->lines[hello->purpose].accepted, wire->fd + 1);
-    wire->fd = -1;
+    atomic_store(&remote->lines[hello->purpose].accepted, sock->fd + 1);
+    sock->fd = -1;
     wake(peer);
 }
 
 static byway_status check_wanted(void *argument)
 {
     byway_group *group = argument;
-    if (atomic_load(&group->net->dialler.stopping) || bw_failed(group))
+    if (atomic_load(&group->net->connector.stopping) || bw_failed(group))
         return bw_fail(BYWAY_ERR_ABORTED, "the group has ended");
     return BYWAY_OK;
 }
@@ -126,28 +129,29 @@ static byway_status dial_down(struct bw_peer *peer, unsigned missing)
         BW_TRY(bw_links_dial(peer, BW_WAY_ANY, &limit));
     for (int which = 0; which < 2; which++) {
         struct bw_hello hello = {.purpose = which, .tries_rdma = peer->chosen == BYWAY_PATH_RDMA};
-        struct bw_wire wire;
+        struct bw_control_socket sock;
         if (!(missing >> which & 1))
             continue;
-        BW_TRY(bw_links_call(peer, hello, BW_WAY_TCP, &limit, &wire));
+        BW_TRY(bw_links_call(peer, hello, BW_WAY_TCP, &limit, &sock));
         atomic_fetch_or(&bw_remote_of(peer)->begun, 1U << which);
-        BW_TRY(open_conduit(peer, which, wire.fd, hello.tries_rdma));
+        BW_TRY(open_conduit(peer, which, sock.fd, hello.tries_rdma));
     }
     return BYWAY_OK;
 }
 
-static byway_status knock(struct bw_peer *peer, unsigned missing)
+static byway_status request_connect(struct bw_peer *peer, unsigned missing)
 {
     struct bw_remote *remote = bw_remote_of(peer);
     struct bw_limit limit = limit_for(peer->group);
-    struct bw_wire wire;
-    if (!(missing & ~remote->knocked_for) && bw_now() - remote->knocked_at < KNOCK_AGAIN)
+    struct bw_control_socket sock;
+    if (!(missing & ~remote->requested) && bw_now() - remote->requested_at < REQUEST_AGAIN)
         return BYWAY_OK;
-    BW_TRY(bw_links_call(peer, (struct bw_hello){.purpose = BW_FOR_KNOCKING, .wanted = missing},
-                         BW_WAY_ANY, &limit, &wire));
-    bw_wire_close(&wire);
-    remote->knocked_for = missing;
-    remote->knocked_at = bw_now();
+    BW_TRY(bw_links_call(peer,
+                         (struct bw_hello){.purpose = BW_FOR_CONNECT_REQUEST, .wanted = missing},
+                         BW_WAY_ANY, &limit, &sock));
+    bw_control_socket_close(&sock);
+    remote->requested = missing;
+    remote->requested_at = bw_now();
     return BYWAY_OK;
 }
 
@@ -181,7 +185,8 @@ static byway_status connect_to(struct bw_peer *peer)
         return BYWAY_OK;
     if (!present)
         return bw_fail(BYWAY_ERR_PEER, "it is not there");
-    return peer->rank < peer->group->rank ? dial_down(peer, missing) : knock(peer, missing);
+    return peer->rank < peer->group->rank ? dial_down(peer, missing)
+                                          : request_connect(peer, missing);
 }
 
 /*
@@ -204,7 +209,7 @@ static void give_up(struct bw_peer *peer, byway_status status)
     if (check_wanted(group) != BYWAY_OK)
         return;
     bw_error_set("rank %d on %s cannot connect to rank %d on %s: %s", group->rank,
-                 group->cards[group->rank].host, peer->rank, peer->card->host, byway_last_error());
+                 group->infos[group->rank].host, peer->rank, peer->info->host, byway_last_error());
     bw_net_note_breakage(peer, status);
 }
 
@@ -223,41 +228,41 @@ static bool connect_all(byway_group *group)
     return pending;
 }
 
-static void *keep_dialling(void *argument)
+static void *run_connector(void *argument)
 {
     byway_group *group = argument;
-    struct bw_dialler *dialler = &group->net->dialler;
+    struct bw_connector *connector = &group->net->connector;
     for (bool running = true; running;) {
-        uint32_t bell = atomic_load(&dialler->bell);
+        uint32_t bell = atomic_load(&connector->bell);
         if (connect_all(group)) {
-            bw_wait_word(&dialler->bell, bell, bw_after(KNOCK_AGAIN / 2));
+            bw_wait_word(&connector->bell, bell, bw_after(REQUEST_AGAIN / 2));
             continue;
         }
-        pthread_mutex_lock(&dialler->lock);
-        running = dialler->running = atomic_load(&dialler->bell) != bell;
-        pthread_cond_broadcast(&dialler->ended);
-        pthread_mutex_unlock(&dialler->lock);
+        pthread_mutex_lock(&connector->lock);
+        running = connector->running = atomic_load(&connector->bell) != bell;
+        pthread_cond_broadcast(&connector->ended);
+        pthread_mutex_unlock(&connector->lock);
     }
     return NULL;
 }
 
-byway_status bw_dialler_start(byway_group *group)
+byway_status bw_connector_start(byway_group *group)
 {
-    struct bw_dialler *dialler = &group->net->dialler;
-    pthread_mutex_lock(&dialler->lock);
-    dialler->started = true;
-    byway_status status = atomic_load(&dialler->bell) ? start_thread(group) : BYWAY_OK;
-    pthread_mutex_unlock(&dialler->lock);
+    struct bw_connector *connector = &group->net->connector;
+    pthread_mutex_lock(&connector->lock);
+    connector->started = true;
+    byway_status status = atomic_load(&connector->bell) ? start_thread(group) : BYWAY_OK;
+    pthread_mutex_unlock(&connector->lock);
     return status;
 }
 
-void bw_dialler_stop(byway_group *group)
+void bw_connector_stop(byway_group *group)
 {
-    struct bw_dialler *dialler = &group->net->dialler;
-    pthread_mutex_lock(&dialler->lock);
-    atomic_store(&dialler->stopping, true);
-    bw_wake_word(&dialler->bell);
-    while (dialler->running) /* each of its waits has a deadline */
-        pthread_cond_wait(&dialler->ended, &dialler->lock);
-    pthread_mutex_unlock(&dialler->lock);
+    struct bw_connector *connector = &group->net->connector;
+    pthread_mutex_lock(&connector->lock);
+    atomic_store(&connector->stopping, true);
+    bw_wake_word(&connector->bell);
+    while (connector->running) /* each of its waits has a deadline */
+        pthread_cond_wait(&connector->ended, &connector->lock);
+    pthread_mutex_unlock(&connector->lock);
 }

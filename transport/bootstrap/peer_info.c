@@ -1,4 +1,4 @@
-#include "transport/bootstrap/card.h"
+#include "transport/bootstrap/peer_info.h"
 
 #include <pthread.h>
 #include <sodium.h>
@@ -38,35 +38,35 @@ static void name_process(unsigned char name[16])
     pthread_mutex_unlock(&lock);
 }
 
-void bw_card_fill(struct bw_card *card, int rank, int ranks)
+void bw_peer_info_fill(struct bw_peer_info *info, int rank, int ranks)
 {
-    memset(card, 0, sizeof *card);
-    bw_text_copy(card->version, sizeof card->version, byway_version());
-    card->rank = rank;
-    card->ranks = ranks;
-    gethostname(card->host, sizeof card->host - 1);
-    if (sched_getaffinity(0, sizeof card->cpus, &card->cpus)) /* more than the set can hold */
-        memset(&card->cpus, 0xff, sizeof card->cpus);
-    name_process(card->process);
-    card->boot = bw_boot_hash();
-    card->masks = bw_masks_hash();
+    memset(info, 0, sizeof *info);
+    bw_text_copy(info->version, sizeof info->version, byway_version());
+    info->rank = rank;
+    info->ranks = ranks;
+    gethostname(info->host, sizeof info->host - 1);
+    if (sched_getaffinity(0, sizeof info->cpus, &info->cpus)) /* more than the set can hold */
+        memset(&info->cpus, 0xff, sizeof info->cpus);
+    name_process(info->process);
+    info->boot = bw_boot_hash();
+    info->masks = bw_masks_hash();
 }
 
-void bw_card_facts(const struct bw_card *card, struct bw_end_facts *facts)
+void bw_peer_info_facts(const struct bw_peer_info *info, struct bw_end_facts *facts)
 {
-    facts->rank = card->rank;
-    facts->gpu = card->gpu;
-    bw_text_copy(facts->host, sizeof facts->host, card->host);
+    facts->rank = info->rank;
+    facts->gpu = info->gpu;
+    bw_text_copy(facts->host, sizeof facts->host, info->host);
 }
 
 /* A rule that matches this rank beside a nameless one, on unknown wiring, matches all its pairs on
  * this host. NCCL_P2P_LEVEL is the exception. */
-static bool is_solitary(const struct bw_card *card, const struct bw_config *config)
+static bool is_solitary(const struct bw_peer_info *info, const struct bw_config *config)
 {
     struct bw_pair_facts facts = {.ends[1].rank = -1, .same_host = true};
     struct bw_ruling ruling;
-    bool has_gpu = card->gpu.vendor != BYWAY_VENDOR_NONE;
-    bw_card_facts(card, &facts.ends[0]);
+    bool has_gpu = info->gpu.vendor != BYWAY_VENDOR_NONE;
+    bw_peer_info_facts(info, &facts.ends[0]);
     bw_policy_rule(config, &facts, &ruling);
     for (size_t i = 0; i < config->rule_count; i++)
         if (has_gpu && config->rules[i].match.has_level)
@@ -99,25 +99,25 @@ static void mix_rule(uint64_t *digest, const struct bw_rule *rule)
     }
 }
 
-void bw_card_apply(struct bw_card *card, const struct bw_config *config)
+void bw_peer_info_apply(struct bw_peer_info *info, const struct bw_config *config)
 {
-    card->patience = bw_earlier(config->timeouts.peer, config->timeouts.stall);
-    card->solitary = is_solitary(card, config);
-    card->rules = 2 * config->on_fallback + card->solitary;
+    info->shortest_timeout = bw_earlier(config->timeouts.peer, config->timeouts.stall);
+    info->solitary = is_solitary(info, config);
+    info->rules = 2 * config->on_fallback + info->solitary;
     for (size_t i = 0; i < config->rule_count; i++) {
         const struct bw_rule *rule = &config->rules[i];
         if (rule->path_count || rule->deny & (1U << BYWAY_PATH_RDMA | 1U << BYWAY_PATH_TCP))
-            mix_rule(&card->rules, rule);
+            mix_rule(&info->rules, rule);
     }
 }
 
-void bw_card_seal(struct bw_card *card)
+void bw_peer_info_sanitize(struct bw_peer_info *info)
 {
-    BW_TERMINATE(card->version);
-    BW_TERMINATE(card->host);
-    bw_place_seal(&card->place);
-    card->solitary = card->solitary != 0;
-    BW_TERMINATE(card->gpu.bus_id);
-    BW_TERMINATE(card->gpu.uuid);
-    BW_TERMINATE(card->gpu.name);
+    BW_TERMINATE(info->version);
+    BW_TERMINATE(info->host);
+    bw_address_list_sanitize(&info->addresses);
+    info->solitary = info->solitary != 0;
+    BW_TERMINATE(info->gpu.bus_id);
+    BW_TERMINATE(info->gpu.uuid);
+    BW_TERMINATE(info->gpu.name);
 }

@@ -1,14 +1,14 @@
 /*
  * Makes a rank's links and conduits after set-up, so that no caller waits for that. It has a thread
  * only while a connection is being made. Groups do not share that thread: a dial blocks, and an
- * `rdma` handshake needs both ranks' diallers at once, even if they are in one process.
+ * `rdma` handshake needs both ranks' connectors at once, even if they are in one process.
  */
-#ifndef BW_TRANSPORT_NET_DIALLER_H
-#define BW_TRANSPORT_NET_DIALLER_H
+#ifndef BW_TRANSPORT_NET_CONNECTOR_H
+#define BW_TRANSPORT_NET_CONNECTOR_H
 
 #include "transport/links.h"
 
-struct bw_dialler {
+struct bw_connector {
     _Atomic uint32_t bell; /* counts the requests */
     atomic_bool stopping;
     pthread_mutex_t lock; /* over the rest */
@@ -17,19 +17,20 @@ struct bw_dialler {
     bool running; /* it has a thread */
 };
 
-#define BW_DIALLER_INIT                                                      \
+#define BW_CONNECTOR_INIT                                                    \
     {                                                                        \
         .lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER \
     }
 
 /* Requests wait until the start, and are ignored after the stop. */
-byway_status bw_dialler_start(byway_group *group);
-void bw_dialler_stop(byway_group *group);
+byway_status bw_connector_start(byway_group *group);
+void bw_connector_stop(byway_group *group);
 
 /* A conduit brings a control link with it. Asking again costs one load. */
-void bw_dialler_want(struct bw_peer *peer, enum bw_purpose purpose);
+void bw_connector_want(struct bw_peer *peer, enum bw_purpose purpose);
 
-/* On the door's thread: a knock, or the socket for a conduit. */
-void bw_dialler_greet(struct bw_peer *peer, const struct bw_hello *hello, struct bw_wire *wire);
+/* On the listener's thread: a connect request, or the socket for a conduit. */
+void bw_connector_on_hello(struct bw_peer *peer, const struct bw_hello *hello,
+                           struct bw_control_socket *sock);
 
 #endif

@@ -2,21 +2,21 @@
  * Control messages on a socket: framed, numbered, named for their step, and carrying descriptors.
  * A peer's body may hold any bytes, so it has no `bool`, most of whose bit patterns are undefined.
  */
-#ifndef BW_TRANSPORT_BOOTSTRAP_WIRE_H
-#define BW_TRANSPORT_BOOTSTRAP_WIRE_H
+#ifndef BW_TRANSPORT_BOOTSTRAP_CONTROL_SOCKET_H
+#define BW_TRANSPORT_BOOTSTRAP_CONTROL_SOCKET_H
 
 #include "base/deadline.h"
 #include "base/status.h"
 #include "device/device.h"
 
-/* The header, the first four steps, a post, and the start of a card must stay the same in every
- * version: they are how ranks of different versions find that out. */
+/* The header, the first four steps, a post, and the start of a peer info must stay the same in
+ * every version: they are how ranks of different versions find that out. */
 #define BW_STEPS(X) \
-    X(CARD)         \
+    X(PEER_INFO)    \
     X(NOTICE)       \
-    X(ASK)          \
-    X(POST)         \
-    X(CARDS)        \
+    X(LOOKUP)       \
+    X(ANNOUNCE)     \
+    X(PEER_INFOS)   \
     X(HELLO)        \
     X(ANSWER)       \
     X(FLOOD)        \
@@ -46,7 +46,7 @@ enum bw_step {
     BW_STEPS(BW_STEP_NAME)
 };
 
-struct bw_wire_header {
+struct bw_message_header {
     uint32_t step : 8;
     uint32_t channel : 24; /* see mux.h; 0 on a socket that is not shared */
     uint32_t sequence;
@@ -65,7 +65,7 @@ struct bw_message {
 };
 
 /* A message to send. */
-struct bw_parcel {
+struct bw_control_message {
     enum bw_step step;
     const void *body;
     size_t bytes;
@@ -73,9 +73,10 @@ struct bw_parcel {
     unsigned fd_count;
 };
 
-#define BW_PARCEL(name, pointer) \
-    ((struct bw_parcel){.step = BW_STEP_##name, .body = (pointer), .bytes = sizeof *(pointer)})
-#define BW_SIGNAL(name) (&(struct bw_parcel){.step = BW_STEP_##name})
+#define BW_CONTROL_MESSAGE(name, pointer) \
+    ((struct bw_control_message){         \
+        .step = BW_STEP_##name, .body = (pointer), .bytes = sizeof *(pointer)})
+#define BW_SIGNAL(name) (&(struct bw_control_message){.step = BW_STEP_##name})
 
 /* The body of a NOTICE: why a group has failed. */
 struct bw_notice {
@@ -87,37 +88,40 @@ struct bw_notice {
 };
 
 /* One thread may send while one other receives. */
-struct bw_wire {
+struct bw_control_socket {
     int fd;
     uint32_t sent;
     uint32_t received;
-    struct bw_wire_header header; /* of the message being received */
+    struct bw_message_header header; /* of the message being received */
     size_t got;
     struct bw_message *partial;
 };
 
-#define BW_WIRE(socket) ((struct bw_wire){.fd = (socket)})
+#define BW_CONTROL_SOCKET(socket) ((struct bw_control_socket){.fd = (socket)})
 
 /* These give BYWAY_ERR_PEER if the other end has gone, and BYWAY_ERR_TIMEOUT at the deadline. */
-byway_status bw_wire_send(struct bw_wire *wire, const struct bw_parcel *parcel, bw_time deadline);
+byway_status bw_control_socket_send(struct bw_control_socket *sock,
+                                    const struct bw_control_message *outgoing, bw_time deadline);
 /* Writes what the socket takes now, from *written bytes into the message on, and adds that to it.
  * After BYWAY_ERR_TIMEOUT, the same call goes on with the rest. */
-byway_status bw_wire_push(struct bw_wire *wire, const struct bw_parcel *parcel, uint32_t channel,
-                          size_t *written);
+byway_status bw_control_socket_push(struct bw_control_socket *sock,
+                                    const struct bw_control_message *outgoing, uint32_t channel,
+                                    size_t *written);
 /* A timeout loses nothing, so a deadline of 0 asks what has come without waiting. */
-byway_status bw_wire_receive(struct bw_wire *wire, bw_time deadline, struct bw_message **message);
+byway_status bw_control_socket_receive(struct bw_control_socket *sock, bw_time deadline,
+                                       struct bw_message **message);
 
-/* After BYWAY_ERR_NO_MEMORY from that: drops the message, and leaves its header in the wire. It
- * needs no memory and never waits. After BYWAY_ERR_TIMEOUT, call it again. */
-byway_status bw_wire_skip(struct bw_wire *wire);
+/* After BYWAY_ERR_NO_MEMORY from that: drops the message, and leaves its header in the control
+ * socket. It needs no memory and never waits. After BYWAY_ERR_TIMEOUT, call it again. */
+byway_status bw_control_socket_skip(struct bw_control_socket *sock);
 
 /* Copies out the body, if this is the message expected. A NOTICE becomes its own failure. */
 byway_status bw_message_open(const struct bw_message *message, enum bw_step step, void *body,
                              size_t bytes);
 
 /* Receives and opens a message that carries no descriptors. */
-byway_status bw_wire_expect(struct bw_wire *wire, enum bw_step step, void *body, size_t bytes,
-                            bw_time deadline);
+byway_status bw_control_socket_expect(struct bw_control_socket *sock, enum bw_step step, void *body,
+                                      size_t bytes, bw_time deadline);
 
 /* Moves the message's descriptors into the export that its body held. */
 byway_status bw_message_take_fds(struct bw_message *message, struct bw_export *shared);
@@ -129,6 +133,6 @@ byway_status bw_notice_raise(const struct bw_notice *notice);
 void bw_notice_fill(struct bw_notice *notice, byway_status status);
 
 void bw_message_free(struct bw_message *message);
-void bw_wire_close(struct bw_wire *wire);
+void bw_control_socket_close(struct bw_control_socket *sock);
 
 #endif

@@ -1,10 +1,11 @@
 /* Where a listener can be reached: on its own host, and over the networks that it is on. */
-#ifndef BW_TRANSPORT_BOOTSTRAP_PLACE_H
-#define BW_TRANSPORT_BOOTSTRAP_PLACE_H
+#ifndef BW_TRANSPORT_BOOTSTRAP_ADDRESS_LIST_H
+#define BW_TRANSPORT_BOOTSTRAP_ADDRESS_LIST_H
 
 #include "transport/bootstrap/socket.h"
 
-/* A token's first bytes name the listening sockets. The rest numbers the doors that share them. */
+/* A token's first bytes name the listening sockets. The rest numbers the listeners that share them.
+ */
 #define BW_TOKEN_BYTES 16
 #define BW_TOKEN_PREFIX 12
 #define BW_ENDPOINTS 8
@@ -17,7 +18,7 @@ struct bw_endpoint {
 };
 
 /* Plain data: it crosses the wire. */
-struct bw_place {
+struct bw_address_list {
     /* Names the local sockets, and is part of the listener's key: so whoever else answers at one
      * of the addresses is found out, even if it is another rank of the job. */
     unsigned char token[BW_TOKEN_BYTES];
@@ -35,23 +36,23 @@ uint64_t bw_space_hash(void);
 uint64_t bw_hash(const void *bytes, size_t count);
 
 /* A new place, with a random token and no endpoints. */
-void bw_place_make(struct bw_place *place);
+void bw_address_list_make(struct bw_address_list *addresses);
 
 /* Makes a place from the wire safe to use. */
-void bw_place_seal(struct bw_place *place);
+void bw_address_list_sanitize(struct bw_address_list *addresses);
 
 /* It has no endpoint but loopback. */
-bool bw_place_is_local(const struct bw_place *place);
+bool bw_address_list_is_local(const struct bw_address_list *addresses);
 
 /* Ignores an endpoint that is there already, or for which there is no room. */
-void bw_place_add(struct bw_place *place, const struct bw_endpoint *endpoint);
+void bw_address_list_add(struct bw_address_list *addresses, const struct bw_endpoint *endpoint);
 
 /* Adds the addresses of a host. */
-byway_status bw_place_resolve(struct bw_place *place, const char *host, int port);
+byway_status bw_address_list_resolve(struct bw_address_list *addresses, const char *host, int port);
 
 /* The abstract socket, or with a folder, the path in it that containers can share. */
-byway_status bw_place_local(const struct bw_place *place, const char *folder,
-                            struct bw_address *address);
+byway_status bw_address_list_local(const struct bw_address_list *addresses, const char *folder,
+                                   struct bw_address *address);
 
 /* False for anything but IPv4, and IPv6 that can be routed. */
 bool bw_endpoint_from(const struct sockaddr *address, struct bw_endpoint *endpoint);

@@ -1,4 +1,4 @@
-#include "transport/bootstrap/wire.h"
+#include "transport/bootstrap/control_socket.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -35,50 +35,54 @@ static byway_status await_retry(int fd, short event, bw_time deadline)
     return BYWAY_OK;
 }
 
-static void attach_fds(struct msghdr *packet, union fd_space *space, const struct bw_parcel *parcel)
+static void attach_fds(struct msghdr *packet, union fd_space *space,
+                       const struct bw_control_message *outgoing)
 {
-    size_t bytes = parcel->fd_count * sizeof(int);
+    size_t bytes = outgoing->fd_count * sizeof(int);
     memset(space, 0, sizeof *space);
     packet->msg_control = space;
     packet->msg_controllen = CMSG_SPACE(bytes);
     space->align = (struct cmsghdr){
         .cmsg_len = CMSG_LEN(bytes), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-    memcpy(space->bytes + CMSG_LEN(0), parcel->fds, bytes);
+    memcpy(space->bytes + CMSG_LEN(0), outgoing->fds, bytes);
 }
 
-byway_status bw_wire_push(struct bw_wire *wire, const struct bw_parcel *parcel, uint32_t channel,
-                          size_t *written)
+byway_status bw_control_socket_push(struct bw_control_socket *sock,
+                                    const struct bw_control_message *outgoing, uint32_t channel,
+                                    size_t *written)
 {
-    struct bw_wire_header header = {parcel->step, channel, wire->sent, (uint32_t)parcel->bytes};
-    while (*written < sizeof header + parcel->bytes) {
+    struct bw_message_header header = {outgoing->step, channel, sock->sent,
+                                       (uint32_t)outgoing->bytes};
+    while (*written < sizeof header + outgoing->bytes) {
         size_t of_header = bw_min(*written, sizeof header);
         size_t of_body = *written - of_header;
         struct iovec parts[2] = {
             {(char *)&header + of_header, sizeof header - of_header},
-            {(void *)((uintptr_t)parcel->body + of_body), parcel->bytes - of_body}};
+            {(void *)((uintptr_t)outgoing->body + of_body), outgoing->bytes - of_body}};
         struct msghdr packet = {.msg_iov = parts, .msg_iovlen = 2};
         union fd_space space;
-        if (parcel->fd_count && !*written)
-            attach_fds(&packet, &space, parcel);
-        ssize_t sent = sendmsg(wire->fd, &packet, MSG_NOSIGNAL | MSG_DONTWAIT);
+        if (outgoing->fd_count && !*written)
+            attach_fds(&packet, &space, outgoing);
+        ssize_t sent = sendmsg(sock->fd, &packet, MSG_NOSIGNAL | MSG_DONTWAIT);
         if (sent < 0)
-            return await_retry(wire->fd, POLLOUT, 0);
+            return await_retry(sock->fd, POLLOUT, 0);
         *written += sent;
     }
-    wire->sent++;
+    sock->sent++;
     return BYWAY_OK;
 }
 
-byway_status bw_wire_send(struct bw_wire *wire, const struct bw_parcel *parcel, bw_time deadline)
+byway_status bw_control_socket_send(struct bw_control_socket *sock,
+                                    const struct bw_control_message *outgoing, bw_time deadline)
 {
     size_t written = 0;
     byway_status status;
     do
-        status = bw_wire_push(wire, parcel, 0, &written);
+        status = bw_control_socket_push(sock, outgoing, 0, &written);
     while (status == BYWAY_ERR_TIMEOUT && deadline &&
-           bw_wait_fds(&(struct pollfd){.fd = wire->fd, .events = POLLOUT}, 1, deadline));
+           bw_wait_fds(&(struct pollfd){.fd = sock->fd, .events = POLLOUT}, 1, deadline));
     if (status != BYWAY_OK && written) /* half a message: nothing can follow it */
-        shutdown(wire->fd, SHUT_WR);
+        shutdown(sock->fd, SHUT_WR);
     return status;
 }
 
@@ -100,73 +104,74 @@ static void keep_fds(struct msghdr *packet, struct bw_message *message)
 
 /* Reads until `bytes` lie at `to`, which stands `start` bytes into the message. It never reads past
  * them, so descriptors stay with the message that they were sent with. */
-static byway_status fill(struct bw_wire *wire, void *to, size_t start, size_t bytes,
+static byway_status fill(struct bw_control_socket *sock, void *to, size_t start, size_t bytes,
                          bw_time deadline)
 {
-    while (wire->got < start + bytes) {
+    while (sock->got < start + bytes) {
         union fd_space space;
-        struct iovec part = {(char *)to + (wire->got - start), start + bytes - wire->got};
+        struct iovec part = {(char *)to + (sock->got - start), start + bytes - sock->got};
         struct msghdr packet = {.msg_iov = &part,
                                 .msg_iovlen = 1,
                                 .msg_control = &space,
                                 .msg_controllen = sizeof space};
-        ssize_t got = recvmsg(wire->fd, &packet, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+        ssize_t got = recvmsg(sock->fd, &packet, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
         if (got == 0)
             errno = EPIPE;
         if (got <= 0) {
-            BW_TRY(await_retry(wire->fd, POLLIN, deadline));
+            BW_TRY(await_retry(sock->fd, POLLIN, deadline));
             continue;
         }
-        keep_fds(&packet, wire->partial);
-        wire->got += got;
+        keep_fds(&packet, sock->partial);
+        sock->got += got;
     }
     return BYWAY_OK;
 }
 
-static byway_status read_header(struct bw_wire *wire, bw_time deadline)
+static byway_status read_header(struct bw_control_socket *sock, bw_time deadline)
 {
-    const struct bw_wire_header *header = &wire->header;
-    BW_TRY(fill(wire, &wire->header, 0, sizeof *header, deadline));
-    if (header->sequence != wire->received || header->bytes > BODY_MAX)
+    const struct bw_message_header *header = &sock->header;
+    BW_TRY(fill(sock, &sock->header, 0, sizeof *header, deadline));
+    if (header->sequence != sock->received || header->bytes > BODY_MAX)
         return bw_fail(BYWAY_ERR_MISMATCH,
                        "control message %u was due, but number %u came (step %s, %u bytes)",
-                       wire->received, header->sequence, step_name(header->step), header->bytes);
+                       sock->received, header->sequence, step_name(header->step), header->bytes);
     return BYWAY_OK;
 }
 
-byway_status bw_wire_skip(struct bw_wire *wire)
+byway_status bw_control_socket_skip(struct bw_control_socket *sock)
 {
     char scratch[4 * BW_KIB];
-    BW_TRY(read_header(wire, 0));
-    for (size_t end = sizeof wire->header + wire->header.bytes; wire->got < end;)
-        BW_TRY(fill(wire, scratch, wire->got, bw_min(end - wire->got, sizeof scratch), 0));
-    bw_message_free(wire->partial);
-    wire->partial = NULL;
-    wire->got = 0;
-    wire->received++;
+    BW_TRY(read_header(sock, 0));
+    for (size_t end = sizeof sock->header + sock->header.bytes; sock->got < end;)
+        BW_TRY(fill(sock, scratch, sock->got, bw_min(end - sock->got, sizeof scratch), 0));
+    bw_message_free(sock->partial);
+    sock->partial = NULL;
+    sock->got = 0;
+    sock->received++;
     return BYWAY_OK;
 }
 
-byway_status bw_wire_receive(struct bw_wire *wire, bw_time deadline, struct bw_message **message)
+byway_status bw_control_socket_receive(struct bw_control_socket *sock, bw_time deadline,
+                                       struct bw_message **message)
 {
-    if (!wire->partial)
-        wire->partial = calloc(1, sizeof *wire->partial);
-    struct bw_message *partial = wire->partial;
+    if (!sock->partial)
+        sock->partial = calloc(1, sizeof *sock->partial);
+    struct bw_message *partial = sock->partial;
     if (!partial)
         return bw_fail_memory();
-    const struct bw_wire_header *header = &wire->header;
-    BW_TRY(read_header(wire, deadline));
+    const struct bw_message_header *header = &sock->header;
+    BW_TRY(read_header(sock, deadline));
     if (!partial->body)
         partial->body = calloc(1, header->bytes + 1);
     if (!partial->body)
         return bw_fail_memory();
-    BW_TRY(fill(wire, partial->body, sizeof *header, header->bytes, deadline));
+    BW_TRY(fill(sock, partial->body, sizeof *header, header->bytes, deadline));
     partial->step = header->step;
     partial->channel = header->channel;
     partial->bytes = header->bytes;
-    wire->partial = NULL;
-    wire->got = 0;
-    wire->received++;
+    sock->partial = NULL;
+    sock->got = 0;
+    sock->received++;
     *message = partial;
     return BYWAY_OK;
 }
@@ -188,11 +193,11 @@ byway_status bw_message_open(const struct bw_message *message, enum bw_step step
     return BYWAY_OK;
 }
 
-byway_status bw_wire_expect(struct bw_wire *wire, enum bw_step step, void *body, size_t bytes,
-                            bw_time deadline)
+byway_status bw_control_socket_expect(struct bw_control_socket *sock, enum bw_step step, void *body,
+                                      size_t bytes, bw_time deadline)
 {
     struct bw_message *message;
-    BW_TRY(bw_wire_receive(wire, deadline, &message));
+    BW_TRY(bw_control_socket_receive(sock, deadline, &message));
     byway_status status = bw_message_open(message, step, body, bytes);
     bw_message_free(message);
     return status;
@@ -235,9 +240,9 @@ void bw_message_free(struct bw_message *message)
     free(message);
 }
 
-void bw_wire_close(struct bw_wire *wire)
+void bw_control_socket_close(struct bw_control_socket *sock)
 {
-    bw_socket_close(&wire->fd);
-    bw_message_free(wire->partial);
-    wire->partial = NULL;
+    bw_socket_close(&sock->fd);
+    bw_message_free(sock->partial);
+    sock->partial = NULL;
 }

@@ -1,4 +1,4 @@
-#include "transport/watch.h"
+#include "transport/monitor/step.h"
 
 #include "base/log.h"
 #include "transport/control.h"
@@ -26,7 +26,7 @@ static void watch_peer(struct bw_peer *peer, bw_time elapsed)
         bw_group_lose(peer, bw_fail(BYWAY_ERR_PEER,
                                     "rank %d on %s is stopped or frozen%s: rank %d has heard "
                                     "nothing from it for %.1f s, the `peer` deadline",
-                                    peer->rank, peer->card->host,
+                                    peer->rank, peer->info->host,
                                     bw_mux_is_local(peer->control.channel) ? "" : ", or cut off",
                                     group->rank, bw_seconds(peer->control.silent)));
 }
@@ -47,14 +47,15 @@ static void watch_all(byway_group *group, bw_time elapsed)
 static void send_heartbeats(byway_group *group, bool due)
 {
     BW_EACH_LINKED (peer, group) {
-        struct bw_tally tally = {0};
+        struct bw_peer_counts counts = {0};
         peer->control.heartbeat_due |= due;
         if (!peer->control.heartbeat_due || !bw_is_present(peer) ||
             !bw_mux_has_room(peer->control.channel))
             continue;
         if (atomic_load(&group->open))
-            bw_tally_fill(peer, &tally);
-        peer->control.heartbeat_due = !bw_control_offer(peer, &BW_PARCEL(HEARTBEAT, &tally));
+            bw_peer_counts_fill(peer, &counts);
+        peer->control.heartbeat_due =
+            !bw_control_offer(peer, &BW_CONTROL_MESSAGE(HEARTBEAT, &counts));
     }
 }
 
@@ -63,14 +64,15 @@ static void tell_of_failure(byway_group *group)
 {
     BW_EACH_LINKED (peer, group)
         if (bw_is_present(peer) && !peer->control.told)
-            peer->control.told = bw_control_offer(peer, &BW_PARCEL(NOTICE, &group->failure));
+            peer->control.told =
+                bw_control_offer(peer, &BW_CONTROL_MESSAGE(NOTICE, &group->failure));
 }
 
 /* A framework's own timeout ends in an abort, and then this is the only account of the hang. The
  * steps go on until the roll call is over. */
 static void abort_with_account(byway_group *group, bw_time now)
 {
-    struct bw_watchdog *state = &group->watchdog;
+    struct bw_monitor *state = &group->monitor;
     char waits[BW_ERROR_MAX] = "";
     if (!state->roll_called_at && bw_relay_call_roll(group))
         state->roll_called_at = now;
@@ -93,7 +95,7 @@ static bw_time next_period(bw_time after, bw_time period)
 
 static bw_time watch_healthy(byway_group *group, bw_time now)
 {
-    struct bw_watchdog *state = &group->watchdog;
+    struct bw_monitor *state = &group->monitor;
     if (atomic_load(&state->abort_due)) {
         abort_with_account(group, now);
         return now + BW_MS;
@@ -111,7 +113,7 @@ static bw_time watch_healthy(byway_group *group, bw_time now)
 
 static void announce_failure(byway_group *group, bw_time now)
 {
-    struct bw_watchdog *state = &group->watchdog;
+    struct bw_monitor *state = &group->monitor;
     tell_of_failure(group);
     if (state->failed_at)
         return;
@@ -123,7 +125,7 @@ static void announce_failure(byway_group *group, bw_time now)
 
 static bw_time watch_failed(byway_group *group, bw_time now)
 {
-    struct bw_watchdog *state = &group->watchdog;
+    struct bw_monitor *state = &group->monitor;
     announce_failure(group, now);
     bool drains = bw_may_drain(group);
     bw_drain_streams(group);
@@ -136,18 +138,18 @@ static bw_time watch_failed(byway_group *group, bw_time now)
     return now + bw_earlier(BW_MS / 4 + (now - state->failed_at) / 64, TICK / 16);
 }
 
-void bw_watch_begin(byway_group *group)
+void bw_monitor_step_begin(byway_group *group)
 {
-    struct bw_watchdog *state = &group->watchdog;
+    struct bw_monitor *state = &group->monitor;
     bw_time beat = INT64_MAX;
     BW_EACH_PEER (peer, group)
-        beat = bw_earlier(beat, peer->card->patience / 8);
+        beat = bw_earlier(beat, peer->info->shortest_timeout / 8);
     state->beat = beat > BW_MS ? beat : BW_MS;
     state->tick = bw_earlier(TICK, state->beat);
     state->last_tick = bw_now();
 }
 
-bw_time bw_watch_step(byway_group *group)
+bw_time bw_monitor_step(byway_group *group)
 {
     BW_EACH_LINKED (peer, group)
         if (!atomic_load(&peer->gone))
@@ -156,7 +158,7 @@ bw_time bw_watch_step(byway_group *group)
     return bw_group_check(group) == BYWAY_OK ? due : watch_failed(group, bw_now());
 }
 
-void bw_watch_end(byway_group *group)
+void bw_monitor_step_end(byway_group *group)
 {
     if (bw_group_check(group) != BYWAY_OK)
         announce_failure(group, bw_now());

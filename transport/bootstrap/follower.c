@@ -1,0 +1,171 @@
+/* A rendezvous, for every rank but 0. */
+#include "transport/bootstrap/rendezvous_roles.h"
+
+struct follower {
+    const struct bw_rendezvous_args *args;
+    const struct bw_bootstrap_config *bootstrap;
+    struct bw_limit limit;
+    struct bw_control_socket connection; /* to rank 0 */
+    struct bw_notice ending; /* what came on it, or from the parent, if that was a failure */
+    bool all_linked;
+};
+
+/* It leaves the last error alone unless it fails. */
+static byway_status take_news(void *argument)
+{
+    struct follower *follower = argument;
+    const struct bw_bootstrap_config *bootstrap = follower->bootstrap;
+    if (follower->ending.status == BYWAY_OK && follower->connection.fd >= 0 &&
+        !follower->all_linked &&
+        bw_wait_fds(&(struct pollfd){follower->connection.fd, POLLIN}, 1, 0))
+        bw_notice_fill(
+            &follower->ending,
+            bw_rendezvous_read_meshed(bootstrap, &follower->connection, 0, &follower->all_linked));
+    if (follower->ending.status == BYWAY_OK && bootstrap->watch)
+        bw_notice_fill(&follower->ending, bootstrap->watch(bootstrap->parent));
+    BW_TRY(bw_notice_raise(&follower->ending));
+    return bw_listener_check(follower->args->listener, bootstrap->rank);
+}
+
+static byway_status fail_unheard(const struct follower *follower)
+{
+    const char *advice = follower->bootstrap->advice;
+    char name[BW_RANK_TEXT];
+    return bw_fail(BYWAY_ERR_TIMEOUT,
+                   "rank %d heard nothing from %s before the `connect` deadline%s",
+                   follower->bootstrap->rank, bw_rendezvous_name_rank(follower->bootstrap, 0, name),
+                   advice ? advice : "");
+}
+
+static byway_status receive_announcement(struct follower *follower, struct bw_control_socket *root,
+                                         struct bw_announcement *announcement)
+{
+    const struct bw_bootstrap_config *bootstrap = follower->bootstrap;
+    struct bw_message *message;
+    byway_status status = bw_receive_within(root, &follower->limit, &message);
+    if (status != BYWAY_OK)
+        BW_TRY(take_news(follower));
+    if (status == BYWAY_ERR_PEER && bootstrap->root == BW_ROOT_ID)
+        return bw_fail(status, "the process that made the id ended while the group was forming");
+    if (status != BYWAY_OK)
+        return status == BYWAY_ERR_TIMEOUT ? fail_unheard(follower)
+                                           : bw_rendezvous_fail_lost(bootstrap, 0);
+    status = bw_message_open(message, BW_STEP_ANNOUNCE, announcement, sizeof *announcement);
+    bw_message_free(message);
+    return status;
+}
+
+static bool is_stale(const struct bw_attempts *attempts, const struct bw_announcement *announcement)
+{
+    return attempts &&
+           (announcement->attempt <= attempts->last_found ||
+            (announcement->attempt < attempts->made && announcement->failure.status != BYWAY_OK));
+}
+
+static byway_status look_up_leader(struct follower *follower, struct bw_control_socket *root,
+                                   struct bw_announcement *announcement)
+{
+    const struct bw_bootstrap_config *bootstrap = follower->bootstrap;
+    BW_TRY(bw_rendezvous_dial_root(bootstrap, &follower->limit, root));
+    bw_control_socket_send(root, &BW_CONTROL_MESSAGE(LOOKUP, &bootstrap->tag),
+                           follower->limit.deadline);
+    do
+        BW_TRY(receive_announcement(follower, root, announcement));
+    while (is_stale(bootstrap->attempts, announcement));
+    if (bootstrap->attempts)
+        *bootstrap->attempts = (struct bw_attempts){announcement->attempt, announcement->attempt};
+    return BYWAY_OK;
+}
+
+static byway_status arrive(struct follower *follower)
+{
+    const struct bw_bootstrap_config *bootstrap = follower->bootstrap;
+    const struct bw_peer_info *info = &follower->args->infos[bootstrap->rank];
+    struct bw_control_socket root = BW_CONTROL_SOCKET(-1);
+    struct bw_announcement announcement = {0};
+    int fd;
+    byway_status status = look_up_leader(follower, &root, &announcement);
+    bw_control_socket_close(&root);
+    BW_TRY(status);
+    BW_TRY(bw_notice_raise(&announcement.failure));
+    bw_address_list_sanitize(&announcement.addresses);
+    status =
+        bw_dial(&bootstrap->access, &announcement.addresses, BW_WAY_ANY, &follower->limit, &fd);
+    if (status != BYWAY_OK)
+        BW_TRY(take_news(follower));
+    if (status == BYWAY_ERR_PEER)
+        return bw_rendezvous_fail_lost(bootstrap, 0);
+    if (status != BYWAY_OK)
+        return bw_fail(status, "rank %d on %s cannot reach rank 0: %s", bootstrap->rank, info->host,
+                       byway_last_error());
+    follower->connection = BW_CONTROL_SOCKET(fd);
+    follower->limit.news = fd;
+    /* If rank 0 has gone, the connection shows that next. */
+    bw_control_socket_send(&follower->connection, &BW_CONTROL_MESSAGE(PEER_INFO, info),
+                           follower->limit.deadline);
+    return BYWAY_OK;
+}
+
+static byway_status wait_for(struct follower *follower, int fd)
+{
+    if (bw_now() >= follower->limit.deadline)
+        return fail_unheard(follower);
+    return bw_wait_within(&follower->limit, (struct pollfd[2]){{fd, POLLIN}}, 1, INT64_MAX);
+}
+
+static byway_status await_infos(struct follower *follower)
+{
+    const struct bw_rendezvous_args *args = follower->args;
+    struct bw_message *message;
+    struct bw_control_socket sock;
+    while (!bw_listener_take(args->listener, &message, &sock))
+        BW_TRY(wait_for(follower, bw_listener_bell(args->listener)));
+    /* What a rank knows of itself is not for a peer to change. */
+    struct bw_peer_info own = args->infos[follower->bootstrap->rank];
+    byway_status status = bw_message_open(message, BW_STEP_PEER_INFOS, args->infos,
+                                          follower->bootstrap->ranks * sizeof *args->infos);
+    args->infos[follower->bootstrap->rank] = own;
+    bw_message_free(message);
+    bw_control_socket_close(&sock);
+    return status;
+}
+
+static byway_status take_part(struct follower *follower)
+{
+    BW_TRY(arrive(follower));
+    BW_TRY(await_infos(follower));
+    BW_TRY(bw_rendezvous_link(follower->args, &follower->limit));
+    bw_control_socket_send(&follower->connection, BW_SIGNAL(MESHED), follower->limit.deadline);
+    while (!follower->all_linked)
+        BW_TRY(wait_for(follower, -1));
+    return BYWAY_OK;
+}
+
+/* Reports a failure to rank 0, and takes its account instead: it knows who is absent or dead. */
+static void report(struct follower *follower, struct bw_notice *outcome)
+{
+    bw_rendezvous_send_notice(&follower->connection, outcome);
+    if (follower->connection.fd < 0 || follower->ending.status != BYWAY_OK)
+        return;
+    bw_wait_fds(&(struct pollfd){follower->connection.fd, POLLIN}, 1, bw_after(BW_LINGER));
+    if (take_news(follower) != BYWAY_OK)
+        *outcome = follower->ending;
+}
+
+void bw_rendezvous_follow(const struct bw_rendezvous_args *args, struct bw_notice *outcome)
+{
+    bw_time timeout = args->config->timeouts.connect;
+    struct follower follower = {
+        args, args->bootstrap, {0, -1, take_news, &follower}, BW_CONTROL_SOCKET(-1)};
+    if (outcome->status == BYWAY_OK) {
+        follower.limit.deadline = bw_after(timeout);
+        bw_notice_fill(outcome, take_part(&follower));
+        if (outcome->status != BYWAY_OK)
+            report(&follower, outcome);
+    } else {
+        follower.limit.deadline = bw_after(bw_earlier(timeout, BW_LINGER));
+        if (arrive(&follower) == BYWAY_OK)
+            bw_rendezvous_send_notice(&follower.connection, outcome);
+    }
+    bw_control_socket_close(&follower.connection);
+}

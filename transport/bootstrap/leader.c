@@ -1,0 +1,292 @@
+/* A rendezvous, for rank 0. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "transport/bootstrap/rendezvous_roles.h"
+
+/* How often the parent's members that have yet to come are looked in on. */
+#define ROLL_CALL (250 * BW_MS)
+
+struct member {
+    struct bw_control_socket connection;
+    bool heard; /* at the current step */
+};
+
+struct leader {
+    const struct bw_rendezvous_args *args;
+    const struct bw_bootstrap_config *bootstrap;
+    struct bw_limit limit; /* its news is an epoll of the connections */
+    struct member *members;
+    int missing;
+    struct bw_notice ending; /* the first failure that the news brought */
+    struct bw_listener *root;
+    struct bw_control_socket root_socket; /* an id's listener stays open for as long as this does */
+};
+
+static void note_heard(struct leader *leader, int rank)
+{
+    leader->missing -= !leader->members[rank].heard;
+    leader->members[rank].heard = true;
+}
+
+static byway_status read_connection(struct leader *leader, int rank)
+{
+    bool heard = false;
+    BW_TRY(bw_rendezvous_read_meshed(leader->bootstrap, &leader->members[rank].connection, rank,
+                                     &heard));
+    if (heard)
+        note_heard(leader, rank);
+    return BYWAY_OK;
+}
+
+/* It leaves the last error alone unless there is news. */
+static byway_status take_news(void *argument)
+{
+    struct leader *leader = argument;
+    struct epoll_event event;
+    while (leader->ending.status == BYWAY_OK && epoll_wait(leader->limit.news, &event, 1, 0) == 1)
+        bw_notice_fill(&leader->ending, read_connection(leader, (int)event.data.u32));
+    if (leader->ending.status == BYWAY_OK && leader->bootstrap->watch)
+        bw_notice_fill(&leader->ending, leader->bootstrap->watch(leader->bootstrap->parent));
+    BW_TRY(bw_notice_raise(&leader->ending));
+    BW_TRY(bw_listener_check(leader->root, 0));
+    return bw_listener_check(leader->args->listener, 0);
+}
+
+static byway_status fail_absent(const struct leader *leader, const char *what, const char *advice)
+{
+    char list[128] = "";
+    int count = 0;
+    for (int rank = 1; rank < leader->bootstrap->ranks; rank++)
+        if (!leader->members[rank].heard && count++ < 12)
+            bw_text_append(list, sizeof list, "%s%d", count > 1 ? ", " : "", rank);
+    return bw_fail(BYWAY_ERR_TIMEOUT,
+                   "rank%s %s%s of %d did not %s before the `connect` deadline%s",
+                   count > 1 ? "s" : "", list, count > 12 ? " and more" : "",
+                   leader->bootstrap->ranks, what, advice ? advice : "");
+}
+
+static byway_status check_info(const struct leader *leader, const struct bw_message *message,
+                               struct bw_peer_info *info)
+{
+    const struct bw_peer_info *own = &leader->args->infos[0];
+    memcpy(info, message->body, bw_min(message->bytes, sizeof *info));
+    if (strncmp(info->version, own->version, sizeof info->version) != 0)
+        return bw_fail(BYWAY_ERR_MISMATCH,
+                       "rank %d runs Byway %.31s, but rank 0 runs %s; use one version for all",
+                       info->rank, info->version, own->version);
+    BW_TRY(bw_message_open(message, BW_STEP_PEER_INFO, info, sizeof *info));
+    if (info->ranks != own->ranks || info->rank < 1 || info->rank >= own->ranks)
+        return bw_fail(BYWAY_ERR_MISMATCH,
+                       "rank %d expects a group of %d, but rank 0 expects one of %d", info->rank,
+                       info->ranks, own->ranks);
+    if (leader->members[info->rank].heard)
+        return bw_fail(BYWAY_ERR_MISMATCH, "two members both say that they are rank %d",
+                       info->rank);
+    return BYWAY_OK;
+}
+
+/* Seats whoever is at the listener. One that is turned away is told why: with `failure`, all are.
+ */
+static byway_status take_infos(struct leader *leader, const struct bw_notice *failure)
+{
+    struct bw_message *message;
+    struct bw_control_socket sock;
+    while (bw_listener_take(leader->args->listener, &message, &sock)) {
+        struct bw_peer_info info = {0};
+        struct bw_notice refusal;
+        byway_status status = check_info(leader, message, &info);
+        bw_message_free(message);
+        if (status == BYWAY_OK && !failure &&
+            epoll_ctl(leader->limit.news, EPOLL_CTL_ADD, sock.fd,
+                      &(struct epoll_event){EPOLLIN, {.u32 = info.rank}}))
+            status = bw_fail_errno("rank 0 cannot watch rank %d", info.rank);
+        if (info.rank > 0 && info.rank < leader->bootstrap->ranks)
+            note_heard(leader, info.rank);
+        if (status != BYWAY_OK || failure) {
+            bw_notice_fill(&refusal, status);
+            bw_rendezvous_send_notice(&sock, failure ? failure : &refusal);
+            bw_control_socket_close(&sock);
+            return bw_notice_raise(&refusal);
+        }
+        leader->args->infos[info.rank] = info;
+        leader->members[info.rank].connection = sock;
+        bw_log(BW_LOG_DEBUG, "rank %d of %d has come", info.rank, info.ranks);
+    }
+    return BYWAY_OK;
+}
+
+/* A member of the parent whose listener there is gone will never come. */
+static byway_status call_roll(struct leader *leader)
+{
+    const struct bw_bootstrap_config *bootstrap = leader->bootstrap;
+    struct bw_limit limit = leader->limit;
+    for (int rank = 1; rank < bootstrap->ranks && bw_now() < leader->limit.deadline; rank++) {
+        if (leader->members[rank].heard || !bootstrap->former[rank])
+            continue;
+        int fd = -1;
+        limit.deadline = bw_earlier(leader->limit.deadline, bw_after(2 * BW_SECOND));
+        byway_status status = bw_dial(&bootstrap->access, &bootstrap->former[rank]->addresses,
+                                      BW_WAY_ANY, &limit, &fd);
+        bw_socket_close(&fd);
+        BW_TRY(take_news(leader));
+        BW_TRY(take_infos(leader, NULL));
+        if (status == BYWAY_ERR_PEER && !leader->members[rank].heard) {
+            note_heard(leader, rank);
+            return bw_rendezvous_fail_lost(bootstrap, rank);
+        }
+    }
+    return BYWAY_OK;
+}
+
+static byway_status await_infos(struct leader *leader)
+{
+    struct pollfd fds[2] = {{bw_listener_bell(leader->args->listener), POLLIN}};
+    for (bw_time roll = bw_after(ROLL_CALL); leader->missing;) {
+        byway_status status = bw_wait_within(&leader->limit, fds, 1, INT64_MAX);
+        /* Its own deadline, or another rank's. */
+        if (status == BYWAY_ERR_TIMEOUT && !leader->bootstrap->watch)
+            return fail_absent(leader, "join the group", leader->bootstrap->advice);
+        BW_TRY(status);
+        BW_TRY(take_infos(leader, NULL));
+        if (leader->missing && bw_now() >= leader->limit.deadline)
+            return fail_absent(leader, "join the group", leader->bootstrap->advice);
+        if (leader->bootstrap->former && bw_now() >= roll) {
+            BW_TRY(call_roll(leader));
+            roll = bw_after(ROLL_CALL);
+        }
+    }
+    return BYWAY_OK;
+}
+
+static byway_status open_root(struct leader *leader)
+{
+    const struct bw_bootstrap_config *bootstrap = leader->bootstrap;
+    struct bw_access access = bootstrap->access;
+    struct bw_address_list addresses = bootstrap->addresses;
+    access.same_user_only = bootstrap->same_user_only;
+    if (bootstrap->barred_ways & BW_WAY_FOLDER)
+        access.folder = NULL;
+    byway_status status = bw_listener_open(
+        &(struct bw_listener_options){&access, leader->args->config}, &addresses, &leader->root);
+    if (status == BYWAY_OK && bootstrap->addresses.count && !addresses.count)
+        status = bw_fail(BYWAY_ERR_CONFIG, "that is not an address of its host");
+    if (status != BYWAY_OK)
+        return bw_fail(status, "rank 0 cannot meet the others at %s: %s", bootstrap->name,
+                       byway_last_error());
+    return BYWAY_OK;
+}
+
+/* Says where rank 0 is, or why there is no point in coming. */
+static byway_status announce(struct leader *leader, const struct bw_notice *outcome)
+{
+    const struct bw_bootstrap_config *bootstrap = leader->bootstrap;
+    struct bw_announcement announcement = {.tag = bootstrap->tag,
+                                           .attempt =
+                                               bootstrap->attempts ? bootstrap->attempts->made : 0,
+                                           .addresses = leader->args->infos[0].addresses};
+    if (!leader->args->listener || bootstrap->root == BW_ROOT_PARENT)
+        announcement.failure = *outcome;
+    if (bootstrap->root == BW_ROOT_NONE)
+        return BYWAY_OK;
+    if (bootstrap->root == BW_ROOT_ID) {
+        BW_TRY(bw_rendezvous_dial_root(bootstrap, &leader->limit, &leader->root_socket));
+        return bw_control_socket_send(&leader->root_socket,
+                                      &BW_CONTROL_MESSAGE(ANNOUNCE, &announcement),
+                                      leader->limit.deadline);
+    }
+    if (bootstrap->root == BW_ROOT_LAUNCHER)
+        BW_TRY(open_root(leader));
+    return bw_listener_announce(leader->root ? leader->root : bootstrap->listener, &announcement);
+}
+
+static void close_root(struct leader *leader)
+{
+    bw_listener_close(leader->root);
+    leader->root = NULL;
+    bw_control_socket_close(&leader->root_socket);
+}
+
+static byway_status lead(struct leader *leader)
+{
+    const struct bw_bootstrap_config *bootstrap = leader->bootstrap;
+    BW_TRY(await_infos(leader));
+    /* Before any rank can finish, and come back for another group. */
+    close_root(leader);
+    if (bootstrap->listener)
+        bw_listener_withdraw(bootstrap->listener, bootstrap->tag);
+    for (int rank = 1; rank < bootstrap->ranks; rank++)
+        leader->members[rank].heard = false;
+    leader->missing = bootstrap->ranks - 1;
+    BW_TRY(bw_rendezvous_link(leader->args, &leader->limit));
+    while (leader->missing) {
+        if (bw_now() >= leader->limit.deadline)
+            return fail_absent(leader, "connect to the others", NULL);
+        BW_TRY(bw_wait_within(&leader->limit, (struct pollfd[1]){{0}}, 0, INT64_MAX));
+    }
+    /* A rank that cannot be written to is found out by the monitors. */
+    for (int rank = 1; rank < bootstrap->ranks; rank++)
+        bw_control_socket_send(&leader->members[rank].connection, BW_SIGNAL(MESHED),
+                               leader->limit.deadline);
+    return BYWAY_OK;
+}
+
+/* Tells those who have come, and for a short while those who still do. A parent's root keeps the
+ * failure, so there only those who are on their way need be waited for. */
+static void spread(struct leader *leader, const struct bw_notice *failure)
+{
+    struct bw_listener *listener = leader->args->listener;
+    bw_time linger = leader->root || leader->root_socket.fd >= 0 ? BW_LINGER : 0;
+    if (leader->bootstrap->listener && announce(leader, failure) == BYWAY_OK)
+        linger = ROLL_CALL;
+    for (int rank = 1; rank < leader->bootstrap->ranks; rank++)
+        bw_rendezvous_send_notice(&leader->members[rank].connection, failure);
+    bw_time end = failure->status == BYWAY_ERR_TIMEOUT ? 0 : bw_after(linger);
+    struct pollfd bell = {listener ? bw_listener_bell(listener) : -1, POLLIN};
+    while (leader->missing && bw_now() < end && bw_wait_fds(&bell, 1, end))
+        take_infos(leader, failure);
+}
+
+static void run_rendezvous(struct leader *leader, struct bw_notice *outcome)
+{
+    byway_status status = announce(leader, outcome);
+    /* A rank that is alone has only told its id that it is done with. */
+    if (outcome->status == BYWAY_OK)
+        bw_notice_fill(outcome, status == BYWAY_OK || !leader->missing ? lead(leader) : status);
+    if (outcome->status != BYWAY_OK)
+        spread(leader, outcome);
+    close_root(leader);
+}
+
+void bw_rendezvous_lead(const struct bw_rendezvous_args *args, struct bw_notice *outcome)
+{
+    int ranks = args->bootstrap->ranks;
+    struct leader leader = {
+        .args = args,
+        .bootstrap = args->bootstrap,
+        .limit = {bw_after(args->config->timeouts.connect), epoll_create1(EPOLL_CLOEXEC), take_news,
+                  &leader},
+        .missing = ranks - 1,
+        .root_socket = BW_CONTROL_SOCKET(-1),
+    };
+    if (leader.limit.news < 0) {
+        bw_notice_fill(outcome, bw_fail_errno("rank 0 cannot make an epoll"));
+        return;
+    }
+    leader.members = calloc(ranks, sizeof *leader.members);
+    if (leader.members) {
+        for (int rank = 0; rank < ranks; rank++)
+            leader.members[rank].connection = BW_CONTROL_SOCKET(-1);
+        run_rendezvous(&leader, outcome);
+        for (int rank = 0; rank < ranks; rank++)
+            bw_control_socket_close(&leader.members[rank].connection);
+    } else {
+        bw_notice_fill(outcome, bw_fail_memory());
+    }
+    free(leader.members);
+    close(leader.limit.news);
+}

@@ -1,0 +1,36 @@
+/* What the two sides of a rendezvous share: rank 0, which hosts it, and the followers. */
+#ifndef BW_TRANSPORT_BOOTSTRAP_RENDEZVOUS_ROLES_H
+#define BW_TRANSPORT_BOOTSTRAP_RENDEZVOUS_ROLES_H
+
+#include "transport/bootstrap/rendezvous.h"
+
+/* How long a failed rendezvous goes on so that every rank can hear why. */
+#define BW_LINGER (2 * BW_SECOND)
+
+/* Each sets *outcome, unless that is a failure already. */
+void bw_rendezvous_lead(const struct bw_rendezvous_args *args, struct bw_notice *outcome);
+void bw_rendezvous_follow(const struct bw_rendezvous_args *args, struct bw_notice *outcome);
+
+/* Dials the root, for as long as it may yet appear. */
+byway_status bw_rendezvous_dial_root(const struct bw_bootstrap_config *bootstrap,
+                                     const struct bw_limit *limit, struct bw_control_socket *sock);
+
+/* Passes the peer infos down the tree, and makes this rank's links. */
+byway_status bw_rendezvous_link(const struct bw_rendezvous_args *args,
+                                const struct bw_limit *limit);
+
+/* "rank 2", or "rank 2 (rank 3 of the parent)". */
+#define BW_RANK_TEXT 48
+const char *bw_rendezvous_name_rank(const struct bw_bootstrap_config *bootstrap, int rank,
+                                    char text[BW_RANK_TEXT]);
+
+byway_status bw_rendezvous_fail_lost(const struct bw_bootstrap_config *bootstrap, int rank);
+
+/* Takes in the MESHED that `rank` sends on its connection, and sets *heard, if that has come. */
+byway_status bw_rendezvous_read_meshed(const struct bw_bootstrap_config *bootstrap,
+                                       struct bw_control_socket *connection, int rank, bool *heard);
+
+/* As far as the control socket is open and takes it. */
+void bw_rendezvous_send_notice(struct bw_control_socket *sock, const struct bw_notice *notice);
+
+#endif

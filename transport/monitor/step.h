@@ -1,0 +1,15 @@
+/* What the monitor does for one group. None of it waits. */
+#ifndef BW_TRANSPORT_MONITOR_STEP_H
+#define BW_TRANSPORT_MONITOR_STEP_H
+
+#include "transport/group.h"
+
+void bw_monitor_step_begin(byway_group *group);
+
+/* Reads the group's messages, and does whatever is due. Gives the time for the next step. */
+bw_time bw_monitor_step(byway_group *group);
+
+/* After the last step: tells the peers of a failure that no step has seen. */
+void bw_monitor_step_end(byway_group *group);
+
+#endif
