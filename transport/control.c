@@ -159,7 +159,7 @@ byway_status bw_control_gather(byway_group *group, const void *mine, void *all, 
         struct bw_peer *parent = &group->peers[bw_tree_parent(rank)];
         BW_TRY(bw_control_send(parent, &up));
         BW_TRY(bw_control_expect(parent, BW_STEP_GATHER, rows, down.bytes, NULL));
-        /* Callers count on finding themselves. */
+        /* Callers rely on their own row being intact. */
         if (row_bytes && memcmp(rows + rank * row_bytes, mine, row_bytes) != 0)
             return bw_fail(BYWAY_ERR_MISMATCH, "what rank %d gave came back changed from rank %d",
                            rank, parent->rank);
@@ -198,7 +198,7 @@ static void lose(struct bw_peer *peer, byway_status status)
         bw_group_fail(group, status);
     else if (peer->control.heard && !atomic_load(&peer->left) && !atomic_load(&group->leaving))
         bw_group_lose(peer, status);
-    /* It may well be alive, and is told nothing once it counts as gone. */
+    /* The peer may be alive, and this is its last chance to learn the cause. */
     if (status != BYWAY_ERR_PEER && atomic_load(&group->has_failed))
         bw_control_offer(peer, &BW_CONTROL_MESSAGE(NOTICE, &group->failure));
     atomic_store(&peer->gone, true);

@@ -97,7 +97,7 @@ static byway_status open_listener(byway_group *group)
                             addresses, &group->control.listener);
 }
 
-/* All that this rank can get wrong alone. The others are told if it does. */
+/* The steps that need no peer. If one fails, the rendezvous tells the other ranks. */
 static byway_status prepare(byway_group *group, const byway_group_options *options,
                             const struct bw_bootstrap_config *bootstrap,
                             const struct bw_notice *so_far)

@@ -1,6 +1,6 @@
 /*
- * The new group's rank 0 posts its place at its listener in the parent, under a tag that every
- * member can work out alone. From there on it is byway_group_create().
+ * The new group's rank 0 announces its addresses at its listener in the parent, under a tag that
+ * every member can compute alone. The rest is as in byway_group_create().
  */
 #include "transport/derive.h"
 
@@ -70,7 +70,7 @@ static byway_status inherit(const byway_group *parent, const byway_group_options
     return BYWAY_OK;
 }
 
-/* The bootstrap config has its size, its tag and its former members, this rank among them. */
+/* The caller has set the size, the tag and the former members, this rank among them. */
 static byway_status derive(byway_group *parent, const byway_group_options *options,
                            struct bw_bootstrap_config *bootstrap, byway_group **group)
 {

@@ -1,4 +1,5 @@
-/* Small messages for all ranks, from link to link. All of this is for the monitor. */
+/* Flooding: a small message reaches every rank over the control links. Only the monitor calls
+ * these. */
 #ifndef BW_TRANSPORT_FLOOD_H
 #define BW_TRANSPORT_FLOOD_H
 
@@ -10,7 +11,7 @@
 /* To every other rank, once each. */
 void bw_control_flood(byway_group *group, const struct bw_control_message *outgoing);
 
-/* Has the ring closed again where ranks have left. */
+/* Asks for a control link to the next rank that is still present, so that the ring stays closed. */
 void bw_ring_mend(byway_group *group);
 
 /* A FLOOD has come from the peer. */

@@ -4,7 +4,7 @@
 #include "transport/monitor/monitor.h"
 #include "transport/net/connector.h"
 
-/* False if the pair has a link already. The listeners' thread and one other may both be here. */
+/* False if the pair has a link already. The listener thread can race with a dialling thread. */
 static bool install(struct bw_peer *peer, struct bw_mux_channel *channel, bool answered)
 {
     byway_group *group = peer->group;
@@ -38,7 +38,7 @@ void bw_links_on_hello(void *owner, const struct bw_message *message,
         bw_connector_on_hello(peer, &hello, sock);
         return;
     }
-    /* The link is in place before the caller hears so. */
+    /* The link is installed before the ANSWER, after which the peer counts on it. */
     struct bw_mux_channel *channel = bw_mux_accept(&hello.offer, sock, &group->monitor.news);
     if (channel && install(peer, channel, !atomic_load(&group->control.has_met)))
         bw_mux_answer(channel, sock);

@@ -1,7 +1,7 @@
 /*
  * A rank's control links: to its neighbours in the ring and in the tree, to the ranks that it
  * shares memory with, and to those that it has a conduit to. The higher rank of a pair always
- * dials, so two attempts never cross; the lower one can only connect request, to ask for that.
+ * dials, so two attempts never cross. The lower one sends a connect request to ask for that.
  */
 #ifndef BW_TRANSPORT_LINKS_H
 #define BW_TRANSPORT_LINKS_H
@@ -31,8 +31,7 @@ bw_hello_fn bw_links_on_hello;
 /* For the rendezvous: makes the links that set-up needs. */
 byway_status bw_links_start(void *group, const struct bw_limit *limit);
 
-/* Dials the peer's listener, and waits until it has taken the connection. Fails as bw_dial() does.
- */
+/* Dials the peer's listener, and waits for its ANSWER. Fails as bw_dial() does. */
 byway_status bw_links_call(struct bw_peer *peer, struct bw_hello hello, unsigned ways,
                            const struct bw_limit *limit, struct bw_control_socket *sock);
 

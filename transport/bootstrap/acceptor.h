@@ -63,7 +63,8 @@ void bw_client_ignore(const struct bw_client *client);
 void bw_client_drop(struct bw_client *client);
 void bw_clients_drop(struct bw_clients *queue);
 
-/* listener.c: a client has proved the listener's key; it has input; the listener's time is up. */
+/* Defined in listener.c. The thread calls them when a client has proved the listener's key, when
+ * that client has input, and when the listener's time is up. */
 void bw_listener_admit(struct bw_client *client);
 void bw_listener_read(struct bw_client *client);
 void bw_listener_expire(struct bw_listener *listener);

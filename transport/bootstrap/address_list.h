@@ -4,8 +4,7 @@
 
 #include "transport/bootstrap/socket.h"
 
-/* A token's first bytes name the listening sockets. The rest numbers the listeners that share them.
- */
+/* A token's prefix names the listening sockets. The rest numbers the listeners that share them. */
 #define BW_TOKEN_BYTES 16
 #define BW_TOKEN_PREFIX 12
 #define BW_ENDPOINTS 8
@@ -35,10 +34,10 @@ uint64_t bw_space_hash(void);
 /* A digest of anything. Never 0. */
 uint64_t bw_hash(const void *bytes, size_t count);
 
-/* A new place, with a random token and no endpoints. */
+/* A new list, with a random token and no endpoints. */
 void bw_address_list_make(struct bw_address_list *addresses);
 
-/* Makes a place from the wire safe to use. */
+/* Makes a list from the wire safe to use. */
 void bw_address_list_sanitize(struct bw_address_list *addresses);
 
 /* It has no endpoint but loopback. */

@@ -1,6 +1,6 @@
 /*
- * Who a rank is in a group that is to form, and the root: the listener at which rank 0 posts where
- * it is, and the others ask.
+ * Bootstrap config: the rank, the group's size and the root's address. The root is the listener at
+ * which rank 0 announces its own addresses, and the other ranks look them up.
  */
 #ifndef BW_TRANSPORT_BOOTSTRAP_CONFIG_H
 #define BW_TRANSPORT_BOOTSTRAP_CONFIG_H
@@ -19,8 +19,8 @@ enum bw_root_kind {
     BW_ROOT_PARENT,   /* rank 0's listener in the group that this one comes from */
 };
 
-/* For a tag that serves again and again. The ranks' counts can differ, as when one gives up before
- * another has begun, so a follower takes on that of the rendezvous which it finds. */
+/* Numbers the rendezvous that use one tag, as repeated shrinks do. A rank can give up before
+ * another has begun, so a follower adopts the number that rank 0 announces. */
 struct bw_attempts {
     uint64_t made; /* this one included */
     uint64_t last_found;
@@ -33,8 +33,8 @@ struct bw_bootstrap_config {
     struct bw_access access; /* to the group's listeners */
     enum bw_root_kind root;
     struct bw_address_list addresses;
-    bool same_user_only;  /* at the root; what it hands out admits to the rest */
-    unsigned barred_ways; /* to the root, since they could lead to another job's */
+    bool same_user_only;  /* the root has no secret, so it checks the user */
+    unsigned barred_ways; /* enum bw_way: those that could reach another job's root */
     uint64_t tag;
     struct bw_attempts *attempts; /* NULL if the tag serves once */
     char name[300];               /* the root, for messages */
@@ -42,7 +42,7 @@ struct bw_bootstrap_config {
     /* For members of a parent. */
     struct bw_listener *listener;
     const struct bw_peer_info **former;  /* by new rank; NULL for a newcomer */
-    const char *advice;                  /* for a rank that stays away */
+    const char *advice;                  /* added to the error if a rank never joins */
     byway_status (*watch)(void *parent); /* ends the rendezvous if it fails; may be NULL */
     void *parent;
 };

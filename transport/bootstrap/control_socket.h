@@ -9,8 +9,8 @@
 #include "base/status.h"
 #include "device/device.h"
 
-/* The header, the first four steps, a post, and the start of a peer info must stay the same in
- * every version: they are how ranks of different versions find that out. */
+/* The header, the first four steps, an announcement and the start of a peer info must stay the same
+ * in every version: they are how ranks of different versions find that out. */
 #define BW_STEPS(X) \
     X(PEER_INFO)    \
     X(NOTICE)       \

@@ -13,7 +13,7 @@
 /* Once the host has refused, its other addresses get this long. */
 #define SECOND_OPINION (1500 * BW_MS)
 
-/* A crowded listener drops those who have yet to prove themselves, members among them. */
+/* An overloaded listener drops unauthenticated connections, those of members included. */
 #define TRIES 16
 
 #define ATTENTION (200 * BW_MS)
@@ -31,7 +31,7 @@ struct attempt {
     enum stage stage;
     struct bw_address address;
     const struct bw_endpoint *endpoint; /* NULL for a local socket */
-    bool telling; /* what answers here is the listener's host, so its "no" means something */
+    bool telling; /* this address is known to lead to the listener's host, so a refusal counts */
     int fd;
     int tries;
     bw_time due; /* when to start it, or once it has started, the next one */

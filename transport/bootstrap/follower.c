@@ -6,11 +6,11 @@ struct follower {
     const struct bw_bootstrap_config *bootstrap;
     struct bw_limit limit;
     struct bw_control_socket connection; /* to rank 0 */
-    struct bw_notice ending; /* what came on it, or from the parent, if that was a failure */
+    struct bw_notice ending;             /* a failure that rank 0 or the parent reported */
     bool all_linked;
 };
 
-/* It leaves the last error alone unless it fails. */
+/* Reads rank 0's messages. It leaves the last error alone unless it fails. */
 static byway_status take_news(void *argument)
 {
     struct follower *follower = argument;
@@ -120,7 +120,7 @@ static byway_status await_infos(struct follower *follower)
     struct bw_control_socket sock;
     while (!bw_listener_take(args->listener, &message, &sock))
         BW_TRY(wait_for(follower, bw_listener_bell(args->listener)));
-    /* What a rank knows of itself is not for a peer to change. */
+    /* A peer must not be able to change this rank's own info. */
     struct bw_peer_info own = args->infos[follower->bootstrap->rank];
     byway_status status = bw_message_open(message, BW_STEP_PEER_INFOS, args->infos,
                                           follower->bootstrap->ranks * sizeof *args->infos);
@@ -141,7 +141,8 @@ static byway_status take_part(struct follower *follower)
     return BYWAY_OK;
 }
 
-/* Reports a failure to rank 0, and takes its account instead: it knows who is absent or dead. */
+/* Reports a failure to rank 0, and adopts the one that rank 0 sends back: only rank 0 knows who is
+ * absent or dead. */
 static void report(struct follower *follower, struct bw_notice *outcome)
 {
     bw_rendezvous_send_notice(&follower->connection, outcome);

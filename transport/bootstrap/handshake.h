@@ -10,7 +10,7 @@
 #define BW_SECRET_BYTES 16
 #define BW_PROOF_BYTES 32
 
-/* What a rank needs to get in, and what limits its ways there. */
+/* A rank's credentials, and the limits on how it may connect. */
 struct bw_access {
     unsigned char secret[BW_SECRET_BYTES];
     bool same_user_only; /* there is no secret, so the kernel must vouch for the peer */

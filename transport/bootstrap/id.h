@@ -1,4 +1,4 @@
-/* What a byway_id holds: a listener, the secret that opens it, and the tag to ask for there. */
+/* A byway_id holds the root's addresses, the group's secret, and the tag to look up. */
 #ifndef BW_TRANSPORT_BOOTSTRAP_ID_H
 #define BW_TRANSPORT_BOOTSTRAP_ID_H
 
@@ -18,9 +18,8 @@ struct bw_id_contents {
 void bw_id_write(const struct bw_id_contents *contents, byway_id *id);
 byway_status bw_id_read(const byway_id *id, struct bw_id_contents *contents);
 
-/* Opens a listener for a new id. With `own`, the id is for this process alone, which closes the
- * listener.
- */
+/* Opens the root of a new id. With `own`, the id is for this process alone, and the caller closes
+ * the listener. */
 byway_status bw_id_create(const struct bw_config *config, struct bw_listener **own, byway_id *id);
 
 /* Rank 0 creates an id, and the others get it from the caller's store. If rank 0 cannot, or has no

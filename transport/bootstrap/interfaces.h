@@ -15,8 +15,8 @@
 byway_status bw_interfaces_offer(const struct bw_nic_list *choice, bool *loopback_only,
                                  struct bw_address_list *addresses);
 
-/* It is known to be another host's address, which `ip_nonlocal_bind` would still let a socket take.
- */
+/* True for an address that is known not to be this host's. With `ip_nonlocal_bind`, bind() cannot
+ * tell. */
 bool bw_interfaces_lack(const struct bw_endpoint *endpoint);
 
 #endif

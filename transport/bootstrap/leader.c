@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "transport/bootstrap/rendezvous_roles.h"
 
-/* How often the parent's members that have yet to come are looked in on. */
+/* How often rank 0 checks that the parent's members which have yet to join are alive. */
 #define ROLL_CALL (250 * BW_MS)
 
 struct member {
@@ -19,10 +19,10 @@ struct member {
 struct leader {
     const struct bw_rendezvous_args *args;
     const struct bw_bootstrap_config *bootstrap;
-    struct bw_limit limit; /* its news is an epoll of the connections */
+    struct bw_limit limit; /* its `news` is an epoll of the connections */
     struct member *members;
     int missing;
-    struct bw_notice ending; /* the first failure that the news brought */
+    struct bw_notice ending; /* the first failure that a follower or the parent reported */
     struct bw_listener *root;
     struct bw_control_socket root_socket; /* an id's listener stays open for as long as this does */
 };
@@ -43,7 +43,7 @@ static byway_status read_connection(struct leader *leader, int rank)
     return BYWAY_OK;
 }
 
-/* It leaves the last error alone unless there is news. */
+/* Reads the followers' messages. It leaves the last error alone unless there is one. */
 static byway_status take_news(void *argument)
 {
     struct leader *leader = argument;
@@ -90,8 +90,8 @@ static byway_status check_info(const struct leader *leader, const struct bw_mess
     return BYWAY_OK;
 }
 
-/* Seats whoever is at the listener. One that is turned away is told why: with `failure`, all are.
- */
+/* Admits the followers that have connected. One that is refused is told why. With `failure`, all
+ * are refused. */
 static byway_status take_infos(struct leader *leader, const struct bw_notice *failure)
 {
     struct bw_message *message;
@@ -120,7 +120,7 @@ static byway_status take_infos(struct leader *leader, const struct bw_notice *fa
     return BYWAY_OK;
 }
 
-/* A member of the parent whose listener there is gone will never come. */
+/* Fails if an absent member has closed its listener in the parent, since it will never join. */
 static byway_status call_roll(struct leader *leader)
 {
     const struct bw_bootstrap_config *bootstrap = leader->bootstrap;
@@ -148,7 +148,7 @@ static byway_status await_infos(struct leader *leader)
     struct pollfd fds[2] = {{bw_listener_bell(leader->args->listener), POLLIN}};
     for (bw_time roll = bw_after(ROLL_CALL); leader->missing;) {
         byway_status status = bw_wait_within(&leader->limit, fds, 1, INT64_MAX);
-        /* Its own deadline, or another rank's. */
+        /* Rank 0's own deadline has passed, or a follower has reported that its has. */
         if (status == BYWAY_ERR_TIMEOUT && !leader->bootstrap->watch)
             return fail_absent(leader, "join the group", leader->bootstrap->advice);
         BW_TRY(status);
@@ -181,7 +181,7 @@ static byway_status open_root(struct leader *leader)
     return BYWAY_OK;
 }
 
-/* Says where rank 0 is, or why there is no point in coming. */
+/* Announces rank 0's addresses at the root, or its failure. */
 static byway_status announce(struct leader *leader, const struct bw_notice *outcome)
 {
     const struct bw_bootstrap_config *bootstrap = leader->bootstrap;
@@ -215,7 +215,7 @@ static byway_status lead(struct leader *leader)
 {
     const struct bw_bootstrap_config *bootstrap = leader->bootstrap;
     BW_TRY(await_infos(leader));
-    /* Before any rank can finish, and come back for another group. */
+    /* The root closes before any rank can finish and look up the next group there. */
     close_root(leader);
     if (bootstrap->listener)
         bw_listener_withdraw(bootstrap->listener, bootstrap->tag);
@@ -235,8 +235,8 @@ static byway_status lead(struct leader *leader)
     return BYWAY_OK;
 }
 
-/* Tells those who have come, and for a short while those who still do. A parent's root keeps the
- * failure, so there only those who are on their way need be waited for. */
+/* Sends the failure to the followers that have joined, and for a short while to late ones. A
+ * parent's listener announces the failure too, so the wait is shorter there. */
 static void spread(struct leader *leader, const struct bw_notice *failure)
 {
     struct bw_listener *listener = leader->args->listener;
@@ -254,7 +254,7 @@ static void spread(struct leader *leader, const struct bw_notice *failure)
 static void run_rendezvous(struct leader *leader, struct bw_notice *outcome)
 {
     byway_status status = announce(leader, outcome);
-    /* A rank that is alone has only told its id that it is done with. */
+    /* In a group of one, the announcement only closes the root, so its failure is ignored. */
     if (outcome->status == BYWAY_OK)
         bw_notice_fill(outcome, status == BYWAY_OK || !leader->missing ? lead(leader) : status);
     if (outcome->status != BYWAY_OK)

@@ -1,4 +1,4 @@
-/* The listening sockets behind a place. */
+/* Opening the listening sockets of an address list. */
 #ifndef BW_TRANSPORT_BOOTSTRAP_LISTEN_H
 #define BW_TRANSPORT_BOOTSTRAP_LISTEN_H
 

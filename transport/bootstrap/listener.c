@@ -46,7 +46,7 @@ static struct published **find_announcement(struct bw_listener *listener, uint64
     return link;
 }
 
-/* One that cannot be written to has gone, and is dropped when that is read. */
+/* A failed write is ignored: the client has gone, and is dropped at its next read. */
 static void answer(struct bw_client *client, const struct published *published)
 {
     if (published && published->announcement.tag == client->tag)
@@ -101,7 +101,7 @@ void bw_listener_admit(struct bw_client *client)
 void bw_listener_read(struct bw_client *client)
 {
     struct bw_listener *listener = client->listener;
-    /* After its first message it has nothing more to say, so input means that it has left. */
+    /* A client sends only one message, so later input means that it has closed. */
     if (client->queue == &listener->clients[ADMITTED]) {
         byway_status status = bw_control_socket_receive(&client->sock, 0, &client->message);
         if (status == BYWAY_OK ? serve(listener, client) : status == BYWAY_ERR_TIMEOUT)

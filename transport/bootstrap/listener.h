@@ -1,12 +1,10 @@
 /*
- * A listener accepts the connections of one group's members. Strangers are dropped, and cannot hold
- * a member up. One thread serves all the listeners of the process. The listeners of ranks whose
- * settings agree also share their listening sockets: the key that a client proves selects the
- * listener.
+ * A listener accepts the connections of one group's members, and drops all others. One thread
+ * serves all the listeners of the process. Listeners whose settings agree also share their
+ * listening sockets: the key that a client proves selects the listener.
  *
- * A listener is also where ranks find each other. Whoever hosts a rendezvous posts its place at a
- * listener that the others know, under a tag; those who ask for the tag are answered as soon as it
- * is there.
+ * A listener can also be the root of a rendezvous. Rank 0 announces its addresses there under a
+ * tag, and each rank that looks the tag up is answered as soon as the announcement exists.
  */
 #ifndef BW_TRANSPORT_BOOTSTRAP_LISTENER_H
 #define BW_TRANSPORT_BOOTSTRAP_LISTENER_H
@@ -17,7 +15,7 @@
 
 struct bw_listener;
 
-/* The body of a ANNOUNCE. That of an LOOKUP is the tag alone. */
+/* The body of an ANNOUNCE. The body of a LOOKUP is the tag alone. */
 struct bw_announcement {
     uint64_t tag;
     uint64_t attempt; /* see struct bw_attempts */
@@ -25,18 +23,18 @@ struct bw_announcement {
     struct bw_notice failure; /* of the rendezvous, once it has failed */
 };
 
-/* Is given a member's HELLO on the listeners' thread, and must not block. To keep the control
- * socket, it sets its `fd` to -1. */
+/* Called on the listener thread with a member's HELLO, and must not block. To keep the socket, the
+ * callback sets its `fd` to -1. */
 typedef void bw_hello_fn(void *owner, const struct bw_message *hello,
                          struct bw_control_socket *sock);
 
 struct bw_listener_options {
     const struct bw_access *access;
     const struct bw_config *config; /* for BYWAY_PORTS */
-    bw_hello_fn *on_hello;          /* NULL for one that only holds posts, on its own sockets */
+    bw_hello_fn *on_hello;          /* NULL for a pure root, which has its own sockets */
     void *owner;
-    /* It belongs to an id: its post comes from a client, and it ends when that client leaves,
-     * or after a day. Unless its opener keeps it, it then frees itself. */
+    /* The root of an id. Rank 0 announces over a connection, and the listener shuts when that
+     * closes, or after a day. It then frees itself, unless the opener keeps a pointer. */
     bool serves_once;
 };
 
@@ -45,11 +43,11 @@ struct bw_listener_options {
 byway_status bw_listener_open(const struct bw_listener_options *options,
                               struct bw_address_list *addresses, struct bw_listener **listener);
 
-/* Fails if a client has waited for a second, since the process has no descriptor to let it in
- * with. NULL is accepted. */
+/* Fails if the process has had no descriptor to accept a connection with for a second. NULL is
+ * accepted. */
 byway_status bw_listener_check(const struct bw_listener *listener, int rank);
 
-/* Lets nobody in any more, and ends the calls of `on_hello`. The other calls may still be made. */
+/* Stops accepting. `on_hello` is not called again, and the other calls may still be made. */
 void bw_listener_shut(struct bw_listener *listener);
 
 /* Shuts and frees it. NULL is ignored. */
@@ -61,13 +59,13 @@ void bw_listener_close(struct bw_listener *listener);
 void bw_listener_hold_file(struct bw_listener *listener);
 void bw_listener_release_file(struct bw_listener *listener);
 
-/* Replaces any post with the same tag. */
+/* Replaces any announcement with the same tag. */
 byway_status bw_listener_announce(struct bw_listener *listener,
                                   const struct bw_announcement *announcement);
 void bw_listener_withdraw(struct bw_listener *listener, uint64_t tag);
 
-/* Members who bring a PEER_INFO or the PEER_INFOS wait for the rendezvous to take them, until it
- * has ended. The descriptor has input while there may be any. */
+/* Until the rendezvous ends, connections whose first message is PEER_INFO or PEER_INFOS are queued
+ * for bw_listener_take(). The descriptor is readable while there may be any. */
 int bw_listener_bell(const struct bw_listener *listener);
 bool bw_listener_take(struct bw_listener *listener, struct bw_message **message,
                       struct bw_control_socket *sock);

@@ -1,4 +1,4 @@
-/* What each rank tells all the others about itself. */
+/* Peer info: what each rank tells all the others about itself, as NCCL's ncclPeerInfo. */
 #ifndef BW_TRANSPORT_BOOTSTRAP_PEER_INFO_H
 #define BW_TRANSPORT_BOOTSTRAP_PEER_INFO_H
 
@@ -16,7 +16,7 @@ struct bw_peer_info {
     struct bw_address_list addresses; /* its listener */
     uint64_t boot;                    /* see bw_boot_hash() */
     uint64_t masks;                   /* see bw_masks_hash() */
-    bw_time shortest_timeout;         /* the shortest silence that it would act on */
+    bw_time shortest_timeout;         /* of its `peer` and `stall` deadlines */
     cpu_set_t cpus;                   /* those that it may run on */
     struct bw_gpu_id gpu;
     /* Its rules allow it no path that shares memory, so it need not look for neighbours. */
@@ -24,7 +24,7 @@ struct bw_peer_info {
     uint64_t rules; /* equal for ranks whose rules say the same about the networks */
 };
 
-/* Describes this process. The GPU and the place are left empty. */
+/* Describes this process. The GPU and the addresses are left empty. */
 void bw_peer_info_fill(struct bw_peer_info *info, int rank, int ranks);
 
 /* Adds what follows from the settings, once the peer info has its GPU. */

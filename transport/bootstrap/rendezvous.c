@@ -43,8 +43,8 @@ void bw_rendezvous_send_notice(struct bw_control_socket *sock, const struct bw_n
         bw_control_socket_send(sock, &BW_CONTROL_MESSAGE(NOTICE, notice), bw_after(100 * BW_MS));
 }
 
-/* A launcher's root is not there until rank 0 has started. The other roots have been from the
- * start, but a parent's has its socket in the shared folder only while it expects clients. */
+/* A launcher's root does not exist until rank 0 has started. The other roots do, but a parent has
+ * its socket in the shared folder only while it is deriving a group. */
 static bool may_yet_appear(const struct bw_bootstrap_config *bootstrap, byway_status status)
 {
     if (bootstrap->root == BW_ROOT_LAUNCHER)

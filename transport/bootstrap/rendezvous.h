@@ -1,6 +1,6 @@
 /*
- * The first rendezvous. Every rank gives rank 0 its peer info, gets everybody's back by way of a
- * tree, and makes its first links. Until all have, rank 0 hears of any failure and passes it on, so
+ * The rendezvous. Every rank sends rank 0 its peer info, receives everybody's down a binomial tree,
+ * and makes its first control links. Until all have, rank 0 passes any failure on to the others, so
  * that no rank waits for one that is gone.
  */
 #ifndef BW_TRANSPORT_BOOTSTRAP_RENDEZVOUS_H
@@ -13,7 +13,7 @@ struct bw_rendezvous_args {
     const struct bw_bootstrap_config *bootstrap;
     const struct bw_config *config;
     struct bw_listener *listener; /* this rank's; NULL if it could not be opened */
-    struct bw_peer_info *infos;   /* a place for each rank, with this rank's filled in */
+    struct bw_peer_info *infos;   /* by rank; only this rank's is filled in */
     /* Called once the peer infos are there. */
     byway_status (*link)(void *argument, const struct bw_limit *limit);
     void *argument;
@@ -22,8 +22,8 @@ struct bw_rendezvous_args {
 /* If `so_far` is a failure, this rank only stays long enough to tell the others, and returns it. */
 byway_status bw_rendezvous(const struct bw_rendezvous_args *args, byway_status so_far);
 
-/* The tree over the ranks. Each leads a run of them that starts with itself; its children are
- * rank + 1, rank + 2, rank + 4 and so on, within that run. */
+/* The binomial tree. A rank is the root of a run of consecutive ranks that starts with itself. Its
+ * children are rank + 1, rank + 2, rank + 4 and so on, within that run. */
 static inline int bw_tree_parent(int rank)
 {
     return rank & (rank - 1);

@@ -1,4 +1,4 @@
-/* What the two sides of a rendezvous share: rank 0, which hosts it, and the followers. */
+/* What the leader of a rendezvous, which is rank 0, shares with the followers. */
 #ifndef BW_TRANSPORT_BOOTSTRAP_RENDEZVOUS_ROLES_H
 #define BW_TRANSPORT_BOOTSTRAP_RENDEZVOUS_ROLES_H
 
@@ -11,7 +11,7 @@
 void bw_rendezvous_lead(const struct bw_rendezvous_args *args, struct bw_notice *outcome);
 void bw_rendezvous_follow(const struct bw_rendezvous_args *args, struct bw_notice *outcome);
 
-/* Dials the root, for as long as it may yet appear. */
+/* Dials the root, and retries for as long as the root may still be starting. */
 byway_status bw_rendezvous_dial_root(const struct bw_bootstrap_config *bootstrap,
                                      const struct bw_limit *limit, struct bw_control_socket *sock);
 
@@ -30,7 +30,7 @@ byway_status bw_rendezvous_fail_lost(const struct bw_bootstrap_config *bootstrap
 byway_status bw_rendezvous_read_meshed(const struct bw_bootstrap_config *bootstrap,
                                        struct bw_control_socket *connection, int rank, bool *heard);
 
-/* As far as the control socket is open and takes it. */
+/* Best effort: a closed or full socket is ignored. */
 void bw_rendezvous_send_notice(struct bw_control_socket *sock, const struct bw_notice *notice);
 
 #endif

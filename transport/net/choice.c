@@ -91,7 +91,7 @@ static byway_status choose(byway_group *group, const struct bw_rdma_facts *all)
         const struct bw_pair *pair = peer->pair;
         BW_TRY(bw_pair_check(pair));
         if (!bw_is_network(pair->plan.order[0]))
-            return bw_fail(BYWAY_ERR_MISMATCH, "the ruling of rank %d goes against its card",
+            return bw_fail(BYWAY_ERR_MISMATCH, "the ruling of rank %d contradicts its peer info",
                            peer->rank);
         peer->chosen = pair->plan.order[0];
 

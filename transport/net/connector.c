@@ -8,8 +8,8 @@
 #define CONTROL (1U << BW_FOR_CONTROL)
 #define CONDUITS (1U << BW_FOR_TRANSFERS | 1U << BW_FOR_COLLECTIVES)
 
-/* A peer may leave between a connect request and its answer, and only another connect request shows
- * that. */
+/* A peer may leave without acting on a connect request, and only repeating the request shows that.
+ */
 #define REQUEST_AGAIN (500 * BW_MS)
 
 static void *run_connector(void *argument);
@@ -63,8 +63,7 @@ void bw_connector_on_hello(struct bw_peer *peer, const struct bw_hello *hello,
         bw_control_socket_send(sock, BW_SIGNAL(ANSWER), 0);
         return;
     }
-    if (peer->rank <
-        peer->group->rank) /* it may only connect request: this rank's own dial would cross it */
+    if (peer->rank < peer->group->rank) /* only the higher rank dials */
         return;
     /* Noted before the answer, after which the peer may send and leave. */
     if (atomic_fetch_or(&remote->begun, 1U << hello->purpose) >> hello->purpose & 1)
@@ -190,8 +189,8 @@ static byway_status connect_to(struct bw_peer *peer)
 }
 
 /*
- * A peer that is not there has left or died. If it died, its neighbours say so. Either way that is
- * no failure of this rank's, unless something here asks for the conduit again.
+ * A peer that refuses has left or died, and if it died its neighbours report that. So a refusal
+ * fails this rank only if something here asks for the conduit again.
  */
 static void give_up(struct bw_peer *peer, byway_status status)
 {
