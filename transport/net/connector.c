@@ -17,7 +17,7 @@ static void *run_connector(void *argument);
 /* With the connector's lock. */
 static byway_status start_thread(byway_group *group)
 {
-    struct bw_connector *connector = &group->net->connector;
+    struct bw_connector_thread *connector = &group->net->connector;
     pthread_t thread;
     if (!connector->started || connector->running || atomic_load(&connector->stopping))
         return BYWAY_OK;
@@ -30,7 +30,7 @@ static byway_status start_thread(byway_group *group)
 static void wake(const struct bw_peer *peer)
 {
     byway_group *group = peer->group;
-    struct bw_connector *connector = &group->net->connector;
+    struct bw_connector_thread *connector = &group->net->connector;
     pthread_mutex_lock(&connector->lock);
     bw_wake_word(&connector->bell);
     byway_status status = start_thread(group);
@@ -230,7 +230,7 @@ static bool connect_all(byway_group *group)
 static void *run_connector(void *argument)
 {
     byway_group *group = argument;
-    struct bw_connector *connector = &group->net->connector;
+    struct bw_connector_thread *connector = &group->net->connector;
     for (bool running = true; running;) {
         uint32_t bell = atomic_load(&connector->bell);
         if (connect_all(group)) {
@@ -247,7 +247,7 @@ static void *run_connector(void *argument)
 
 byway_status bw_connector_start(byway_group *group)
 {
-    struct bw_connector *connector = &group->net->connector;
+    struct bw_connector_thread *connector = &group->net->connector;
     pthread_mutex_lock(&connector->lock);
     connector->started = true;
     byway_status status = atomic_load(&connector->bell) ? start_thread(group) : BYWAY_OK;
@@ -257,7 +257,7 @@ byway_status bw_connector_start(byway_group *group)
 
 void bw_connector_stop(byway_group *group)
 {
-    struct bw_connector *connector = &group->net->connector;
+    struct bw_connector_thread *connector = &group->net->connector;
     pthread_mutex_lock(&connector->lock);
     atomic_store(&connector->stopping, true);
     bw_wake_word(&connector->bell);

@@ -8,7 +8,7 @@
 
 #include "transport/links.h"
 
-struct bw_connector {
+struct bw_connector_thread {
     _Atomic uint32_t bell; /* counts the requests */
     atomic_bool stopping;
     pthread_mutex_t lock; /* over the rest */

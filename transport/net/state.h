@@ -65,7 +65,7 @@ struct bw_net {
     struct bw_nics *nics;
     uint64_t trial_memory; /* on the GPU, if GPUDirect was tried */
     bool gpudirect;        /* it passed on some port */
-    struct bw_connector connector;
+    struct bw_connector_thread connector;
     bool closed; /* under the group's `lock`, as is the next */
     struct bw_lease *leases;
 
