@@ -37,6 +37,7 @@ extern const struct bw_method bw_pump_method; /* parks and copies, a piece at a 
 
 /* Could the next step of a pump run without waiting for the peer? */
 bool bw_pump_is_ready(const struct bw_end *end);
+uint64_t bw_pump_step_bytes(const struct bw_end *end);
 
 extern const struct bw_method bw_kernel_method; /* one kernel, for the jobs of several ends */
 extern const struct bw_method bw_lend_method;   /* waits while the peer copies in place */

@@ -131,17 +131,22 @@ static bool is_held_later(struct bw_end *wave, const struct bw_end *end)
     return false;
 }
 
-static int64_t turn_of(const struct bw_track *track)
+/* A receive goes by its last byte, since the two ends of a network may cut a message differently.
+ */
+static int64_t turn_of(const struct bw_end *end)
 {
-    return track->leads ? -2 : (int64_t)track->at * 4 + track->phase;
+    const struct bw_track *track = &end->track;
+    uint64_t at = track->at;
+    if (end->role == BW_RECEIVER && track->job->method == &bw_pump_method)
+        at += bw_max(bw_pump_step_bytes(end), 1) - 1;
+    return track->leads ? -2 : (int64_t)at * 4 + track->phase;
 }
 
 static struct bw_end *next_in_turn(struct bw_end *wave)
 {
     struct bw_end *next = NULL;
     EACH_END (end, wave)
-        if (end->track.job && !end->track.rides &&
-            (!next || turn_of(&end->track) < turn_of(&next->track)))
+        if (end->track.job && !end->track.rides && (!next || turn_of(end) < turn_of(next)))
             next = end;
     return next;
 }

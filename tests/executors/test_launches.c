@@ -72,8 +72,10 @@ static void count_launches(struct rank *rank)
           (path_to(rank, 1) == row->to_next && path_to(rank, rank->ranks - 1) == row->to_last));
     struct operation operation = operation_make(rank, LARGE);
     bool each_is_one_launch = true;
+    /* On a GPU that runs a queue's kernels one by one, sends use the stream executor. */
+    enum kind kinds = rank->device->id.serial ? LONE_SEND : KINDS;
     for (const size_t *bytes = row->sizes; *bytes; bytes++)
-        for (enum kind kind = 0; kind < KINDS; kind++) {
+        for (enum kind kind = 0; kind < kinds; kind++) {
             count_call(&operation, kind, *bytes, false); /* a first call may set things up */
             each_is_one_launch &= is_one_launch(&operation, kind, *bytes, false);
             each_is_one_launch &= is_one_launch(&operation, kind, *bytes, true);

@@ -84,6 +84,8 @@ static void receive_before_sending(struct rank *rank)
 static void send_before_receiving(struct rank *rank)
 {
     size_t bytes = rank->device ? SWAPPED : 0;
+    if (bytes && rank->device->id.serial) /* the stream executor's sends fill the driver's queue */
+        bytes /= 8;
     struct buffer out = buffer_make(rank, best_memory(rank), bytes, 0);
     struct buffer in = buffer_make(rank, best_memory(rank), bytes, 0);
     if (rank->device) {

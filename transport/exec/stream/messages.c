@@ -56,6 +56,13 @@ static unsigned pieces_in_step(const struct bw_end *end)
     return next_number(end) % 2 == 0 && left > fifo_of(end)->shape.slot_bytes + BW_INLINE ? 2 : 1;
 }
 
+uint64_t bw_pump_step_bytes(const struct bw_end *end)
+{
+    uint64_t bytes = end->track.job->bytes;
+    uint64_t size = bw_message_piece(fifo_of(end), bytes);
+    return bw_min(bytes - end->track.piece * size, pieces_in_step(end) * size);
+}
+
 /*
  * On a mapped pair, a large message goes through the receiver's device memory if both buffers are
  * on GPUs. If the peer has not posted yet, a kernel makes that choice when the time comes.
@@ -153,7 +160,7 @@ byway_status bw_pump_piece(struct bw_flags *flags, enum bw_role role, uint64_t b
     uint64_t size = bw_message_piece(fifo, call->bytes);
     uint64_t at = track->piece * size;
     unsigned count = pieces_in_step(end);
-    uint64_t bytes = bw_min(call->bytes - at, count * size);
+    uint64_t bytes = bw_pump_step_bytes(end);
     wait_for_slots(flags, role);
     if (bytes)
         BW_TRY(copy_piece(flags, role, buffer + at, bytes));
