@@ -3,8 +3,8 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "collectives/hooks.h"
-#include "transport/progress.h"
-#include "transport/wait.h"
+#include "transport/progress/progress.h"
+#include "transport/progress/wait.h"
 
 static uint64_t ticket_of(byway_request request)
 {

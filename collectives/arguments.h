@@ -3,7 +3,7 @@
 #define BW_COLLECTIVES_ARGUMENTS_H
 
 #include "base/sized.h"
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 /* What the driver says of a caller's stream. All zero if there is none. */
 struct bw_stream_facts {

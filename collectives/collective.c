@@ -5,7 +5,7 @@
 #include "collectives/batch.h"
 #include "collectives/plan/plan.h"
 #include "collectives/shape.h"
-#include "transport/relay/map.h"
+#include "transport/path/link_table.h"
 
 static bool has_root(byway_operation operation)
 {

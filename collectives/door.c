@@ -7,8 +7,8 @@
 #include "collectives/nan.h"
 #include "collectives/summary.h"
 #include "collectives/trace.h"
-#include "transport/failure.h"
-#include "transport/post.h"
+#include "transport/enqueue/messages.h"
+#include "transport/group/failure.h"
 
 const struct bw_ticket bw_blank_ticket = {
     {.size = sizeof(byway_call), .type = BYWAY_UINT8, .root = -1, .peer = -1}};

@@ -5,9 +5,9 @@
 #include <byway/collective.h>
 
 #include "collectives/plan/layout.h"
-#include "transport/hold.h"
-#include "transport/post.h"
-#include "transport/relay/program.h"
+#include "transport/enqueue/messages.h"
+#include "transport/group/hold.h"
+#include "transport/plan/plan.h"
 
 /* Operations that complete in order: the collectives, or one direction of one pair. */
 struct bw_backlog {

@@ -6,7 +6,7 @@
 #include "base/sized.h"
 #include "base/text.h"
 #include "collectives/after.h"
-#include "transport/failure.h"
+#include "transport/group/failure.h"
 
 struct byway_hook {
     struct bw_dispatch *door;

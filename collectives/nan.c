@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "collectives/hooks.h"
-#include "transport/relay/screen.h"
+#include "transport/enqueue/nan_check.h"
 
 static int by_first(const void *a, const void *b)
 {

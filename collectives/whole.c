@@ -2,10 +2,10 @@
 #include <byway/transfer.h>
 
 #include "transport/destroy.h"
-#include "transport/failure.h"
-#include "transport/hold.h"
-#include "transport/relay/relay.h"
-#include "transport/wait.h"
+#include "transport/group/coll_status.h"
+#include "transport/group/failure.h"
+#include "transport/group/hold.h"
+#include "transport/progress/wait.h"
 
 /* Long enough for an operation whose peers have all arrived. */
 #define GRACE (250 * BW_MS)

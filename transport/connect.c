@@ -4,18 +4,18 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "transport/conn/device.h"
-#include "transport/conn/memory.h"
-#include "transport/control.h"
-#include "transport/links.h"
-#include "transport/mapped/lanes.h"
-#include "transport/net/connector.h"
-#include "transport/net/net.h"
-#include "transport/pair.h"
+#include "transport/group/coll_status.h"
+#include "transport/group/control.h"
+#include "transport/group/device_layout.h"
+#include "transport/path/control_links.h"
+#include "transport/path/mapped/device_buffers.h"
+#include "transport/path/net/connector.h"
+#include "transport/path/net/net.h"
+#include "transport/path/pair.h"
+#include "transport/path/shared_memory.h"
+#include "transport/path/staged.h"
 #include "transport/probe/rounds.h"
 #include "transport/proxy/messages.h"
-#include "transport/relay/relay.h"
-#include "transport/staged/staged.h"
 
 /* What only one rank may know about a pair: its container or its mask can hide the rest. */
 struct view {

@@ -6,7 +6,7 @@
 #ifndef BW_TRANSPORT_CONNECT_H
 #define BW_TRANSPORT_CONNECT_H
 
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 /* The monitor is running, and the device, if there is one, is entered. */
 byway_status bw_connect(byway_group *group);

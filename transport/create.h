@@ -3,7 +3,7 @@
 #define BW_TRANSPORT_CREATE_H
 
 #include "transport/bootstrap/config.h"
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 /* Copies the caller's options, or the defaults for NULL, and checks them. */
 byway_status bw_options_read(const byway_group_options *given, byway_group_options *options);

@@ -4,7 +4,7 @@
 
 #include "transport/bootstrap/id.h"
 #include "transport/create.h"
-#include "transport/hold.h"
+#include "transport/group/hold.h"
 
 struct local_rank {
     byway_group_options options;

@@ -9,10 +9,10 @@
 #include <string.h>
 
 #include "transport/bootstrap/id.h"
-#include "transport/control.h"
 #include "transport/create.h"
-#include "transport/failure.h"
-#include "transport/hold.h"
+#include "transport/group/control.h"
+#include "transport/group/failure.h"
+#include "transport/group/hold.h"
 
 enum kind {
     SPLIT,

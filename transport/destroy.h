@@ -2,7 +2,7 @@
 #ifndef BW_TRANSPORT_DESTROY_H
 #define BW_TRANSPORT_DESTROY_H
 
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 /* Whether all that was sent will arrive, even if this rank leaves now. */
 bool bw_group_is_flushed(byway_group *group);

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 #include "transport/destroy.h"
-#include "transport/live.h"
+#include "transport/group/live.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static bool succeeded; /* only the thread that exits uses it */

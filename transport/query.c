@@ -1,8 +1,8 @@
 /* What a caller can ask about a group. */
 #include "base/sized.h"
-#include "transport/failure.h"
-#include "transport/hold.h"
-#include "transport/mapped/registry.h"
+#include "transport/group/failure.h"
+#include "transport/group/hold.h"
+#include "transport/path/mapped/registry.h"
 
 byway_status byway_group_status(byway_group *group)
 {

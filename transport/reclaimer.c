@@ -4,7 +4,7 @@
 
 #include "base/thread.h"
 #include "transport/destroy.h"
-#include "transport/quiet.h"
+#include "transport/group/quiesce.h"
 
 /* Nothing signals that a GPU has become idle, so the thread polls. */
 #define INTERVAL (100 * BW_MS)

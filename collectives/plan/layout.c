@@ -6,8 +6,8 @@
 #include "base/util.h"
 #include "collectives/plan/ring.h"
 #include "device/kernels/work.h"
-#include "transport/relay/map.h"
-#include "transport/relay/program.h"
+#include "transport/path/link_table.h"
+#include "transport/plan/plan.h"
 
 /* For a team that has no links. */
 static const struct bw_geometry unlimited = {{64 * BW_MIB, 0, BW_BLOCKS, 16 * BW_KIB}, UINT8_MAX};

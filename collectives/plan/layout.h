@@ -2,7 +2,7 @@
 #ifndef BW_COLLECTIVES_PLAN_LAYOUT_H
 #define BW_COLLECTIVES_PLAN_LAYOUT_H
 
-#include "transport/relay/program.h"
+#include "transport/plan/plan.h"
 #include <byway/group.h>
 
 /* Which of a team's links a pattern uses. Each includes those before it. */

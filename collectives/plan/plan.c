@@ -6,7 +6,7 @@
 #include "collectives/plan/blocks.h"
 #include "collectives/plan/exchange.h"
 #include "collectives/plan/tree.h"
-#include "transport/relay/map.h"
+#include "transport/path/link_table.h"
 
 #define BOTH_BLOCKS (BW_REDUCE_BLOCKS | BW_SPREAD_BLOCKS)
 

@@ -6,7 +6,7 @@
 #include <byway/collective.h>
 
 #include "collectives/plan/layout.h"
-#include "transport/relay/program.h"
+#include "transport/plan/plan.h"
 
 /*
  * This rank's program for a checked call with the caller's `count`, or NULL if memory ran out.

@@ -3,7 +3,7 @@
 #define BW_COLLECTIVES_PLAN_WRITER_H
 
 #include "collectives/plan/layout.h"
-#include "transport/relay/program.h"
+#include "transport/plan/plan.h"
 
 /* No algorithm needs more moves than this, or more entries of `peers`. Nor does it need more edges
  * than twice this, or more bindings than the second. */

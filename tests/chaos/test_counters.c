@@ -2,9 +2,9 @@
 #include <sys/socket.h>
 
 #include "tests/collectives/act.h"
-#include "transport/net/state.h"
+#include "transport/group/coll_state.h"
+#include "transport/path/net/state.h"
 #include "transport/proxy/messages.h"
-#include "transport/relay/state.h"
 
 #define POWER(bits) (UINT64_C(1) << (bits))
 

@@ -11,7 +11,7 @@
 #include "collectives/plan/plan.h"
 #include "collectives/plan/writer.h"
 #include "device/combine.h"
-#include "transport/relay/steps.h"
+#include "transport/plan/steps.h"
 
 #define PER_PEER 4 /* two waves of the widest link, or all of an LL stage */
 

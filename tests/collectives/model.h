@@ -3,7 +3,7 @@
 #define BW_TESTS_COLLECTIVES_MODEL_H
 
 #include "tests/collectives/trial.h"
-#include "transport/relay/map.h"
+#include "transport/path/link_table.h"
 
 /* The planner is linked with this in place of the transport, and sees it only through the map. */
 struct byway_group {

@@ -1,9 +1,11 @@
 # For scripts/fuzz. Meson takes one C compiler for a whole build, and libFuzzer needs clang, so this
 # compiles only the code that reads input, and takes the rest from the ordinary build's archive.
-folders := base config topology topology/files policy transport transport/bootstrap transport/net \
-    transport/relay transport/staged transport/survey transport/tcp tools/topo-show tests/fuzz
+folders := base config topology topology/files policy transport transport/bootstrap \
+    transport/link transport/link/tcp transport/group transport/path transport/path/net transport/exec \
+    transport/exec/cpu transport/progress transport/enqueue transport/monitor transport/survey \
+    tools/topo-show tests/fuzz
 sources := $(filter-out tools/topo-show/main.c tests/fuzz/damage.c,$(wildcard $(folders:=/*.c))) \
-    transport/probe/cache.c transport/probe/pattern.c
+    transport/probe/cache.c
 objects := $(sources:%.c=$(BUILD)/fuzz/objects/%.o)
 packages := yaml-0.1 hwloc expat jansson libsodium libibverbs
 sanitize := -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all

@@ -12,7 +12,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "transport/bootstrap/socket.h"
-#include "transport/probe/pattern.h"
+#include "transport/link/pattern.h"
 
 #define PERIOD 1000003 /* of the stream's bytes; a prime, so that no slip goes unseen */
 #define LARGEST (1536 * BW_KIB)

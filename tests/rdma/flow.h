@@ -3,7 +3,7 @@
 #define BW_TESTS_RDMA_FLOW_H
 
 #include "tests/rdma/rails.h"
-#include "transport/rdma/rdma.h"
+#include "transport/link/rdma/rdma.h"
 
 /* Shared by the test and its ranks. Arrays are by rank. */
 struct plan {

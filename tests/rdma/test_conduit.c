@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "tests/rdma/flow.h"
-#include "transport/rdma/stream.h"
+#include "transport/link/rdma/conn.h"
 
 #define ECHOES 128 /* more than a window, and than the receives that are posted */
 

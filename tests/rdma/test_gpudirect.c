@@ -4,7 +4,7 @@
 
 #include "tests/rdma/flow.h"
 #include "tests/rdma/group.h"
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 #define FALLBACK "using the bounce ring, not GPUDirect"
 
@@ -120,7 +120,8 @@ static bool pinned_ring_is_unused(const struct rank *rank, enum bw_role role)
 {
     const struct bw_end *end = &rank->group->peers[rank->peer].ends[role];
     const char *ring = (const char *)end->channel + 0;
-    return !ring[0] && !memcmp(ring, ring + 1, bw_shape_bytes(&end->conn->fifos[BW_FIFO_HOST].shape) - 1);
+    return !ring[0] &&
+           !memcmp(ring, ring + 1, bw_shape_bytes(&end->conn->fifos[BW_FIFO_HOST].shape) - 1);
 }
 
 /* The first message, which makes the connection, is of host memory. */

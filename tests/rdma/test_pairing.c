@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "tests/support/job.h"
-#include "transport/rdma/pairing.h"
+#include "transport/link/rdma/pairing.h"
 
 static struct bw_port_list lists[2];
 static char rails[128];

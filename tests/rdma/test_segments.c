@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "tests/support/job.h"
-#include "transport/rdma/stream.h"
+#include "transport/link/rdma/conn.h"
 
 static struct bw_stream stream;
 static char ring[BW_RING_MIN];

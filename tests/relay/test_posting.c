@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "tests/support/buffer.h"
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 #define SEED 7
 

@@ -9,7 +9,7 @@ ORDER = "include base config device topology policy transport collectives tools"
 OUTSIDE = ["integrations", "examples"]  # on the public API alone
 NOT_FOR_COLLECTIVES = re.compile(
     r"(?<![a-z])(nvidia|cuda|amd|hip|rocm|intel|level_zero|ze_|p2p|ipc|staged|rdma|tcp)(?![a-z])"
-    r"|transport/(mapped|net)/|BYWAY_PATH_",
+    r"|transport/(link|path/mapped|path/net)/|BYWAY_PATH_",
     re.IGNORECASE,
 )
 
@@ -53,10 +53,10 @@ class Layout(unittest.TestCase):
     def test_a_violation_is_found(self):
         for file, line in (
             ("base/new.c", '#include "config/config.h"'),
-            ("policy/new.c", '#include "../transport/group.h"'),
+            ("policy/new.c", '#include "../transport/group/group.h"'),
             ("include/byway/new.h", "#include <base/util.h>"),
             ("integrations/nccl/new.c", '#include "base/util.h"'),
-            ("collectives/new.c", '#include "transport/net/net.h"'),
+            ("collectives/new.c", '#include "transport/path/net/net.h"'),
             ("collectives/new.c", "if (vendor == BYWAY_VENDOR_AMD)"),
         ):
             self.assertTrue(violations(ROOT / file, line), line)

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "tests/support/buffer.h"
-#include "transport/group.h"
-#include "transport/rdma/rdma.h"
-#include "transport/wait.h"
+#include "transport/group/group.h"
+#include "transport/link/rdma/rdma.h"
+#include "transport/progress/wait.h"
 
 /* To every message of this step and size. */
 static struct damage {

@@ -9,7 +9,7 @@
 #include "tests/support/holdings.h"
 #include "tests/support/regroup.h"
 #include "transport/bootstrap/dial.h"
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 #define GROUPS 40
 

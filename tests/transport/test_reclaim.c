@@ -2,7 +2,7 @@
 #include "tests/support/buffer.h"
 #include "tests/support/holdings.h"
 #include "tests/support/regroup.h"
-#include "transport/mapped/arena.h"
+#include "transport/path/mapped/arena.h"
 
 static byway_group *split(struct rank *rank)
 {

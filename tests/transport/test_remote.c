@@ -8,7 +8,7 @@
 
 #include "tests/support/buffer.h"
 #include "tests/support/regroup.h"
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 #define TCP "BYWAY_PATHS=tcp "
 

@@ -5,7 +5,7 @@
 #ifndef BW_TRANSPORT_MONITOR_MONITOR_H
 #define BW_TRANSPORT_MONITOR_MONITOR_H
 
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 /* Keeps the thread running for the group's control links, until the release. That comes after the
  * links have closed, and is ignored for a group that was never retained. */

@@ -1,15 +1,15 @@
 #include "transport/monitor/step.h"
 
 #include "base/log.h"
-#include "transport/control.h"
 #include "transport/derive.h"
-#include "transport/failure.h"
-#include "transport/flood.h"
-#include "transport/hold.h"
+#include "transport/group/coll_status.h"
+#include "transport/group/control.h"
+#include "transport/group/failure.h"
+#include "transport/group/hold.h"
+#include "transport/group/quiesce.h"
+#include "transport/monitor/flood.h"
 #include "transport/monitor/transfers.h"
-#include "transport/net/net.h"
-#include "transport/quiet.h"
-#include "transport/relay/relay.h"
+#include "transport/path/net/net.h"
 
 #define TICK (200 * BW_MS)
 

@@ -2,7 +2,7 @@
 #ifndef BW_TRANSPORT_MONITOR_STEP_H
 #define BW_TRANSPORT_MONITOR_STEP_H
 
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 void bw_monitor_step_begin(byway_group *group);
 

@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "transport/failure.h"
+#include "transport/group/failure.h"
 #include "transport/monitor/monitor.h"
 #include "transport/probe/rounds.h"
 

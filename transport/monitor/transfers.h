@@ -2,7 +2,7 @@
 #ifndef BW_TRANSPORT_MONITOR_TRANSFERS_H
 #define BW_TRANSPORT_MONITOR_TRANSFERS_H
 
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 /* At every tick of an open group. */
 void bw_transfers_watch(byway_group *group, bw_time elapsed);

@@ -11,7 +11,7 @@
 #include "base/folder.h"
 #include "transport/bootstrap/socket.h"
 #include "transport/layout.h"
-#include "transport/probe/pattern.h"
+#include "transport/link/pattern.h"
 
 #define PROGRAM "byway-probe"
 

@@ -5,9 +5,9 @@
 #include "transport/bootstrap/handshake.h"
 #include "transport/bootstrap/peer_info.h"
 #include "transport/bootstrap/socket.h"
+#include "transport/link/pattern.h"
 #include "transport/probe/cache.h"
 #include "transport/probe/helper.h"
-#include "transport/probe/pattern.h"
 
 /* The helpers of one survey: one for each GPU, and a second while a GPU is tried with itself. */
 struct crew {

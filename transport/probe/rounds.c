@@ -1,11 +1,11 @@
 #include "transport/probe/rounds.h"
 
 #include "base/log.h"
-#include "transport/control.h"
-#include "transport/failure.h"
+#include "transport/group/control.h"
+#include "transport/group/failure.h"
+#include "transport/link/pattern.h"
 #include "transport/probe/cache.h"
 #include "transport/probe/helper.h"
-#include "transport/probe/pattern.h"
 
 struct recollection {
     enum bw_probe_mode mode;

@@ -2,7 +2,7 @@
 #ifndef BW_TRANSPORT_PROBE_ROUNDS_H
 #define BW_TRANSPORT_PROBE_ROUNDS_H
 
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 /* Gives every pair that plans to use `p2p` a trial of it, from the caches or afresh. */
 byway_status bw_probe_group(byway_group *group);

@@ -10,8 +10,8 @@
 #include "base/text.h"
 #include "device/kernels/args.h"
 #include "transport/bootstrap/handshake.h"
+#include "transport/link/pattern.h"
 #include "transport/probe/helper.h"
-#include "transport/probe/pattern.h"
 
 #define BUFFER_BYTES (8 * BW_MIB)
 #define PATTERN_BYTES (256 * BW_KIB)

@@ -1,10 +1,10 @@
 /* On the conduit, a piece is its slot's header without the tail, and then the slot's bytes. */
 #include "transport/proxy/collectives.h"
 
-#include "transport/failure.h"
-#include "transport/net/net.h"
-#include "transport/net/state.h"
-#include "transport/progress.h"
+#include "transport/group/failure.h"
+#include "transport/path/net/net.h"
+#include "transport/path/net/state.h"
+#include "transport/progress/progress.h"
 #include "transport/proxy/offer.h"
 
 #define HEADER (sizeof(struct bw_slot_header) - offsetof(struct bw_slot_header, check))

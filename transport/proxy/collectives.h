@@ -3,7 +3,7 @@
 #ifndef BW_TRANSPORT_PROXY_COLLECTIVES_H
 #define BW_TRANSPORT_PROXY_COLLECTIVES_H
 
-#include "transport/relay/state.h"
+#include "transport/group/coll_state.h"
 
 /* Keeps the proxy at work until the call with that request has completed. */
 void bw_proxy_expect(struct bw_relay *relay, uint64_t ticket);

@@ -1,8 +1,8 @@
 #include "transport/proxy/messages.h"
 
-#include "transport/failure.h"
-#include "transport/net/net.h"
-#include "transport/net/state.h"
+#include "transport/group/failure.h"
+#include "transport/path/net/net.h"
+#include "transport/path/net/state.h"
 #include "transport/proxy/offer.h"
 
 /* On the conduit, a message is a header of one word and then its bytes. Both ends know every size

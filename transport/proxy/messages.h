@@ -7,7 +7,7 @@
 #ifndef BW_TRANSPORT_PROXY_MESSAGES_H
 #define BW_TRANSPORT_PROXY_MESSAGES_H
 
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 /* Gives a remote peer its connections, unless it has them. Only callers do this. */
 byway_status bw_flow_attach(struct bw_peer *peer, enum bw_traffic traffic);

@@ -1,7 +1,7 @@
 #include "transport/proxy/offer.h"
 
-#include "transport/net/net.h"
-#include "transport/net/state.h"
+#include "transport/path/net/net.h"
+#include "transport/path/net/state.h"
 
 bool bw_offer_pass(struct bw_peer *peer, enum bw_traffic traffic, enum bw_role role,
                    const struct bw_offer *offer, uint64_t *moved)

@@ -2,8 +2,8 @@
 #ifndef BW_TRANSPORT_PROXY_OFFER_H
 #define BW_TRANSPORT_PROXY_OFFER_H
 
-#include "transport/group.h"
-#include "transport/net/conduit.h"
+#include "transport/group/group.h"
+#include "transport/link/endpoint.h"
 
 struct bw_offer {
     unsigned count;

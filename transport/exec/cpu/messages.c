@@ -2,7 +2,7 @@
 
 #include "base/copy.h"
 #include "transport/conn/ll.h"
-#include "transport/failure.h"
+#include "transport/group/failure.h"
 
 /* The most that is moved in one go, so that the group's other ends get their turn. */
 #define TURN (512 * BW_KIB)

@@ -2,7 +2,7 @@
 #ifndef BW_TRANSPORT_EXEC_CPU_MESSAGES_H
 #define BW_TRANSPORT_EXEC_CPU_MESSAGES_H
 
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 /* Moves what it can of the end's oldest operation, and marks it done if that is all of it. True if
  * anything moved. */

@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "transport/conn/device.h"
 #include "transport/exec/kernel/work.h"
-#include "transport/mapped/registry.h"
+#include "transport/group/device_layout.h"
+#include "transport/path/mapped/registry.h"
 
 /* Below this, the hellos and asking the driver about a registration cost more than they save. */
 #define IN_PLACE (256 * BW_KIB)

@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "transport/conn/device.h"
 #include "transport/exec/kernel/work.h"
-#include "transport/method.h"
+#include "transport/exec/method.h"
+#include "transport/group/device_layout.h"
 
 /* A send of up to this size does not wait to learn what kind of memory the receiver has. It goes to
  * both FIFOs instead. */

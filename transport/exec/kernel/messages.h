@@ -2,7 +2,7 @@
 #ifndef BW_TRANSPORT_EXEC_KERNEL_MESSAGES_H
 #define BW_TRANSPORT_EXEC_KERNEL_MESSAGES_H
 
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 /* Consecutive calls of one end, linked by `next`. */
 struct bw_message_run {

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "transport/conn/device.h"
+#include "transport/exec/kernel/ll_kernel.h"
 #include "transport/exec/kernel/pool.h"
-#include "transport/exec/kernel/quick.h"
-#include "transport/relay/graphs.h"
+#include "transport/group/device_layout.h"
+#include "transport/group/graph_resources.h"
 
 _Static_assert(sizeof(struct bw_execute_args) <= 2048, "the words must fit in the arguments");
 

@@ -2,7 +2,7 @@
 #ifndef BW_TRANSPORT_EXEC_KERNEL_WORK_H
 #define BW_TRANSPORT_EXEC_KERNEL_WORK_H
 
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 struct bw_work {
     byway_group *group;

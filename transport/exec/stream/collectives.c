@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "transport/relay/passage.h"
+#include "transport/exec/chunk.h"
 
 static void wait_for_slots(struct bw_clerk *clerk, const struct bw_stage *stage, uint64_t check)
 {

@@ -2,7 +2,7 @@
 #ifndef BW_TRANSPORT_EXEC_STREAM_MESSAGES_H
 #define BW_TRANSPORT_EXEC_STREAM_MESSAGES_H
 
-#include "transport/method.h"
+#include "transport/exec/method.h"
 
 /*
  * Enqueues the copy of the job's next piece, as `role`, between `buffer` and the FIFO, after

@@ -1,0 +1,26 @@
+/* The NaN check, where no runner does it. */
+#ifndef BW_TRANSPORT_ENQUEUE_NAN_CHECK_H
+#define BW_TRANSPORT_ENQUEUE_NAN_CHECK_H
+
+#include "transport/group/group.h"
+
+/*
+ * Checks a send, just before it is posted. A NaN fails the group, now or when the stream gets
+ * there. If the CPU has to look, and the send has a stream, this waits for that stream.
+ */
+byway_status bw_screen_call(const struct bw_call *call, byway_type type);
+
+/* For a send that was checked, and whose post then failed: it cannot show that the check is over,
+ * so this has the stream show that. Until then the rank is not quiet. */
+void bw_screen_abandon(const struct bw_call *call);
+
+struct bw_feed;
+struct bw_screen;
+struct bw_summary;
+
+/* Enqueues the kernel. If it finds a NaN, the stream parks until all ranks have been told. */
+byway_status bw_screen_launch(const byway_group *group, struct bw_feed *feed,
+                              const struct bw_screen *screen, uint64_t number,
+                              const struct bw_summary *summary);
+
+#endif

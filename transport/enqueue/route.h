@@ -1,0 +1,28 @@
+/* Choosing how each send or receive is carried out. */
+#ifndef BW_TRANSPORT_ENQUEUE_ROUTE_H
+#define BW_TRANSPORT_ENQUEUE_ROUTE_H
+
+#include "transport/group/group.h"
+
+/* Host memory without a stream, which needs none of the three steps below. */
+static inline bool bw_is_plain(const struct bw_call *call)
+{
+    return !call->on_device && !call->has_stream &&
+           (call->bytes < BW_IN_PLACE || !call->end->peer->lends);
+}
+
+/* Looks at an end's new calls with the registry's lock but not the group's, so it may ask the
+ * driver. */
+void bw_route_prepare(struct bw_end *end, struct bw_call *calls);
+
+/* The rest have both locks. This adds to the calls' signatures, once they are numbered. */
+void bw_route_sign(struct bw_end *end, struct bw_call *calls);
+
+/* Chooses their methods, once they are published. */
+void bw_route_choose(struct bw_end *end, struct bw_call *calls);
+
+/* In place of those three, for a published call that a graph replays: the peer's buffer as mapped
+ * here, if the peer has lent it; or 0. */
+uint64_t bw_route_borrow(struct bw_end *end, const struct bw_call *call);
+
+#endif

@@ -1,0 +1,12 @@
+/* Work in the form that byway_ll() takes: see device/kernels/quick.h. */
+#ifndef BW_TRANSPORT_EXEC_KERNEL_LL_KERNEL_H
+#define BW_TRANSPORT_EXEC_KERNEL_LL_KERNEL_H
+
+#include <stdbool.h>
+
+#include "device/kernels/args.h"
+
+/* False if that kernel cannot run the work. */
+bool bw_quick_from(const struct bw_execute_args *work, struct bw_quick_args *args);
+
+#endif

@@ -1,0 +1,27 @@
+/*
+ * The layout of a rank's device memory for one peer: slots, and then flags, which start as zeros.
+ * In the memory for itself, the rank's own state follows.
+ */
+#ifndef BW_TRANSPORT_GROUP_DEVICE_LAYOUT_H
+#define BW_TRANSPORT_GROUP_DEVICE_LAYOUT_H
+
+#include "transport/group/group.h"
+
+uint64_t bw_lane_slot_bytes(const struct bw_peer *peer);
+uint64_t bw_lane_flag_bytes(const struct bw_peer *peer);
+
+/* Once it is known which pairs are mapped: gives their connections their device FIFOs. */
+void bw_conns_use_lanes(byway_group *group);
+
+/* Where the pair's lanes are not mapped, the GPU's own state still has a place. */
+uint64_t bw_scratch_on_gpu(const byway_group *group);
+uint64_t bw_lease_on_gpu(const byway_group *group);
+
+/* The struct bw_run_sync of an end, or with NULL, of the collectives. */
+uint64_t bw_sync_on_gpu(const byway_group *group, const struct bw_end *end);
+
+/* A connection's struct bw_conn_state in device memory, and the peer that such an address names. */
+uint64_t bw_state_on_gpu(const struct bw_conn *conn);
+int bw_state_peer(const byway_group *group, uint64_t address);
+
+#endif

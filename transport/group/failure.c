@@ -1,0 +1,241 @@
+#include "transport/group/failure.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "transport/group/coll_status.h"
+#include "transport/group/hold.h"
+#include "transport/monitor/monitor.h"
+#include "transport/path/net/net.h"
+
+const char *bw_describe(const struct bw_end *end, uint64_t number, char text[BW_DESCRIPTION])
+{
+    bool sends = end->role == BW_SENDER;
+    uint64_t bytes = bw_load(bw_signature_at(end->channel, end->role, number)) & BW_SIZE_MAX;
+    snprintf(text, BW_DESCRIPTION,
+             "rank %d's %s #%" PRIu64 " of %" PRIu64 " bytes %s rank %d over %s",
+             end->source.group->rank, sends ? "send" : "receive", number + 1, bytes,
+             sends ? "to" : "from", end->peer->rank, byway_path_name(end->peer->chosen));
+    return text;
+}
+
+static void release_end(struct bw_end *end)
+{
+    if (bw_load(&end->mine->done) >= bw_load(&end->gpu_until) ||
+        bw_own_executor(end->source.group, BW_MESSAGES) != BW_EXECUTOR_STREAM)
+        return;
+
+    bw_conn_release(end->conn);
+    bw_store(&end->theirs->gate, BW_RELEASED);
+    if (!end->peer->lends)
+        return;
+    bw_conn_release(&(struct bw_conn){.role = !end->role, .fifos = {end->conn->fifos[0]}});
+    bw_store(&end->theirs->arrived, BW_RELEASED);
+    bw_store(&end->mine->repaid, BW_RELEASED);
+}
+
+void bw_drain_streams(byway_group *group)
+{
+    if (!atomic_load(&group->open) || !bw_may_drain(group))
+        return;
+
+    /* A draining stream overwrites slots, which no NIC or socket may then be reading. */
+    if (group->any_remote)
+        bw_net_close(group);
+    BW_EACH_ATTACHED (peer, group) {
+        release_end(&peer->ends[BW_SENDER]);
+        release_end(&peer->ends[BW_RECEIVER]);
+    }
+    bw_relay_release(group);
+}
+
+/* Does nothing if the word has another value. */
+static void replace(bw_u64 *word, bw_u64 expected, bw_u64 value)
+{
+    __atomic_compare_exchange_n(word, &expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+
+/* A peer that has left needs nothing more. */
+static struct bw_home *home_to_fail(const struct bw_peer *peer)
+{
+    return atomic_load(&peer->left) ? NULL : atomic_load(&peer->home);
+}
+
+static void hold_streams(byway_group *group)
+{
+    BW_EACH_PEER (peer, group) {
+        struct bw_home *home = home_to_fail(peer);
+        for (unsigned kind = 0; home && kind < BW_HOLDS; kind++)
+            replace(&home->flags.holds[kind].state, BW_STREAMS_RUN, BW_STREAMS_HELD);
+    }
+}
+
+/* A kernel that gives up raises the count too, but only after the poison is set. */
+static void keep_count(const struct bw_home *owner, const bw_u64 *count, bw_u64 *at_failure)
+{
+    uint64_t value = bw_load(count);
+    replace(at_failure, 0, bw_load(&owner->flags.poison) ? 1 : value + 1);
+}
+
+/*
+ * What is over has succeeded, whether or not the caller has asked yet. This rank's failure can make
+ * a peer's counts go on rising, over garbage, so it keeps those for the peer as well.
+ */
+static void keep_successes(byway_group *group)
+{
+    if (!atomic_load(&group->open))
+        return;
+    bw_relay_note_success(group);
+    BW_EACH_ATTACHED (peer, group) {
+        struct bw_home *home = peer->remote ? NULL : home_to_fail(peer);
+        if (home)
+            keep_count(home, &home->ledger.completed, &home->ledger.completed_at_failure);
+        for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++) {
+            keep_count(group->home, &end->mine->done, &end->mine->done_at_failure);
+            if (home)
+                keep_count(home, &end->theirs->done, &end->theirs->done_at_failure);
+        }
+    }
+}
+
+static void adopt(byway_group *group, const struct bw_notice *notice)
+{
+    group->failure = *notice;
+    BW_TERMINATE(group->failure.text);
+    if (notice->status == BYWAY_OK || notice->status == BYWAY_ERR_ABORTED)
+        group->failure.status = BYWAY_ERR_PEER;
+}
+
+/* Takes the cause from the rank that has failed this one through shared memory, if one has. */
+static bool adopt_from_home(byway_group *group)
+{
+    uint64_t origin = bw_load(&group->home->failed);
+    if (!origin || origin > (uint64_t)group->ranks)
+        return false;
+    struct bw_home *home = atomic_load(&group->peers[origin - 1].home);
+    if (home)
+        adopt(group, &home->notice);
+    return home != NULL;
+}
+
+static void spread(byway_group *group)
+{
+    hold_streams(group);
+    keep_successes(group);
+    group->home->notice = group->failure;
+    BW_EACH_PEER (peer, group) {
+        struct bw_home *home = home_to_fail(peer);
+        if (home) /* releases the notice to adopt_from_home() */
+            replace(&home->failed, 0, group->rank + 1);
+    }
+    group->drain_at = bw_after(BW_DRAIN_DELAY_NS);
+    bw_store(&group->home->flags.poison, 1);
+    atomic_store(&group->has_failed, true);
+    BW_EACH_PEER (peer, group) {
+        struct bw_home *home = atomic_load(&peer->home);
+        if (home)
+            bw_ring(home);
+    }
+    bw_wake_word(&group->control.inbox_bell);
+    bw_monitor_wake(group);
+}
+
+static void fail_once(byway_group *group, const struct bw_notice *notice, bool found_here)
+{
+    pthread_mutex_lock(&group->failure_lock);
+    bool first = !atomic_load(&group->has_failed);
+    if (first) {
+        if (adopt_from_home(group))
+            found_here = false;
+        else if (found_here)
+            group->failure = *notice;
+        else
+            adopt(group, notice);
+        group->failure.formed |= atomic_load(&group->formed);
+        spread(group);
+    }
+    pthread_mutex_unlock(&group->failure_lock);
+    /* A program that only watches its streams would otherwise never show the cause. */
+    if (first && atomic_load(&group->open) && group->failure.status != BYWAY_ERR_ABORTED &&
+        (found_here || bw_hold_may_apply(group)))
+        bw_log(BW_LOG_ERROR, "%s", group->failure.text);
+}
+
+byway_status bw_group_fail(byway_group *group, byway_status status)
+{
+    struct bw_notice notice;
+    bw_notice_fill(&notice, status);
+    fail_once(group, &notice, true);
+    return bw_fail(group->failure.status, "%s", group->failure.text);
+}
+
+void bw_group_lose(const struct bw_peer *peer, byway_status status)
+{
+    struct bw_notice notice;
+    bw_notice_fill(&notice, status);
+    notice.lost = peer->rank + 1;
+    fail_once(peer->group, &notice, true);
+}
+
+byway_status bw_group_fail_left(byway_group *group)
+{
+    struct bw_notice notice;
+    bw_notice_fill(&notice, BYWAY_ERR_PEER);
+    notice.left = true;
+    fail_once(group, &notice, true);
+    return bw_notice_raise(&group->failure);
+}
+
+void bw_group_fail_with(byway_group *group, const struct bw_notice *notice)
+{
+    fail_once(group, notice, true);
+}
+
+void bw_group_fail_from(byway_group *group, const struct bw_notice *notice)
+{
+    fail_once(group, notice, false);
+}
+
+byway_status bw_group_check(byway_group *group)
+{
+    if (!bw_failed(group))
+        return BYWAY_OK;
+    /* The cause given here stands only if no other is known. */
+    uint64_t poison = bw_load(&group->home->flags.poison);
+    if (poison == BW_POISON_NAN || poison == BW_POISON_SIZES)
+        return bw_group_fail(group, bw_relay_explain(group, poison));
+    if (poison == BW_POISON_PATIENCE)
+        return bw_group_fail(group, bw_fail(BYWAY_ERR_TIMEOUT,
+                                            "a kernel of rank %d waited for a peer until past the "
+                                            "`operation` deadline",
+                                            group->rank));
+    return bw_group_fail(group,
+                         bw_fail(BYWAY_ERR_PEER, "rank %d failed while the group was forming",
+                                 (int)bw_load(&group->home->failed) - 1));
+}
+
+byway_status bw_fail_sizes(struct bw_end *end, uint64_t number, uint64_t bytes, uint64_t signature)
+{
+    int ranks[2];
+    uint64_t sizes[2];
+    ranks[end->role] = end->source.group->rank;
+    ranks[!end->role] = end->peer->rank;
+    sizes[end->role] = bytes;
+    sizes[!end->role] = signature & BW_SIZE_MAX;
+    bw_error_set(
+        "rank %d's send #%" PRIu64 " to rank %d has %" PRIu64 " bytes, but the receive that "
+        "it matches has %" PRIu64 "; the two must be equal",
+        ranks[BW_SENDER], number + 1, ranks[BW_RECEIVER], sizes[BW_SENDER], sizes[BW_RECEIVER]);
+    return bw_group_fail(end->source.group, BYWAY_ERR_MISMATCH);
+}
+
+byway_status bw_compare_sizes(struct bw_end *end, uint64_t number)
+{
+    uint64_t mine = bw_load(bw_signature_at(end->channel, end->role, number));
+    uint64_t theirs = bw_peer_signature(end, number);
+    if (!theirs || !BW_SIGNS(mine, number) || !((mine ^ theirs) & BW_SIZE_MAX))
+        return BYWAY_OK;
+    return bw_fail_sizes(end, number, mine & BW_SIZE_MAX, theirs);
+}

@@ -1,0 +1,40 @@
+/*
+ * What graphs have captured of a rank's work, kept until they are destroyed. Where the CPU has a
+ * part in it, a replay calls for that by a token at the replay desk.
+ */
+#ifndef BW_TRANSPORT_GROUP_GRAPH_RESOURCES_H
+#define BW_TRANSPORT_GROUP_GRAPH_RESOURCES_H
+
+#include "transport/enqueue/side_streams.h"
+#include "transport/group/coll_state.h"
+
+struct bw_errands;
+
+/* Keeps the group's GPU resources while the graph that `stream` is capturing exists. The device is
+ * entered. */
+byway_status bw_graphs_add(struct bw_relay *relay, uint64_t capture, void *stream);
+
+/* For a graph that has been added. On success it owns the job's program, or the errands. */
+byway_status bw_graphs_add_job(struct bw_relay *relay, uint64_t capture, const struct bw_job *job,
+                               uint64_t *token);
+byway_status bw_graphs_add_errands(struct bw_relay *relay, uint64_t capture,
+                                   struct bw_errands *errands, uint64_t *token);
+
+/* For a graph that has been added: has the proxy poll while it exists. */
+void bw_graphs_serve(struct bw_relay *relay, uint64_t capture);
+
+/* Gives a word, which lasts as long as the group, that becomes 1 once the graph has gone. */
+byway_status bw_graphs_watch(struct bw_relay *relay, uint64_t capture, const bw_u64 **gone);
+
+/* The rest need the group's `lock`. */
+bool bw_graphs_exist(struct bw_relay *relay);
+
+/* The job that a replay is waiting at the desk for, or NULL. The desk is then set for it. */
+struct bw_job *bw_graphs_due_job(struct bw_relay *relay);
+
+/* Runs replayed sends and receives. True if anything moved. */
+bool bw_graphs_progress(struct bw_relay *relay);
+
+void bw_graphs_free(struct bw_relay *relay);
+
+#endif

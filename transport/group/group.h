@@ -1,0 +1,300 @@
+/*
+ * A rank's state in a group.
+ *
+ * Several kinds of thread work on it. Callers post and wait, and only they call the GPU driver
+ * until the group is destroyed. The progress thread moves host buffers when no caller does. The
+ * monitor reads the control sockets and holds the deadlines; it takes no lock that is held across
+ * a copy or a driver call. The listener and the connector make connections.
+ *
+ * Locks are taken in this order: each end's `post_lock` by address, the process's (quiet.h), the
+ * registry's, the group's `lock`, then any other.
+ */
+#ifndef BW_TRANSPORT_GROUP_GROUP_H
+#define BW_TRANSPORT_GROUP_GROUP_H
+
+#include <pthread.h>
+
+#include "base/lock.h"
+#include "transport/bootstrap/peer_info.h"
+#include "transport/group/control_state.h"
+#include "transport/group/destroy_state.h"
+#include "transport/group/end.h"
+#include "transport/group/monitor_state.h"
+
+/* Shared memory that belongs to one rank, and that all its peers map. */
+struct bw_home {
+    /* The rank that failed the group, plus one. It is set in every home before any flag is released
+     * or any kernel stopped, and read after every completion: so nobody succeeds on garbage. */
+    bw_u64 failed;
+    struct bw_failure_flags flags;
+    _Atomic uint32_t armed; /* a thread of this rank is, or is about to be, asleep on `bell` */
+    _Atomic uint32_t bell;
+    struct bw_notice notice; /* written before this rank sets `failed` anywhere */
+    _Alignas(128) struct bw_ledger ledger;
+};
+
+/* The rank's struct bw_positions follows the home here, out of the peers' reach. */
+#define BW_HOME_BYTES (64 * BW_KIB)
+
+/* Where all of a rank's connections stand. It has a copy in pinned and one in device memory. */
+struct bw_positions {
+    bw_u64 collectives; /* how many have run, while graphs number them */
+    bw_u64 pad[3];
+    struct bw_conn_state states[]; /* the collectives' by rank and role, and then the messages' */
+};
+
+/* How a pair came by its path. */
+struct bw_pair {
+    struct bw_pair_facts facts;
+    struct bw_ruling rulings[2];
+    struct bw_trial trials[BW_PATH_COUNT];
+    struct bw_plan plan;
+    bool needs_trial;
+    struct bw_pair *earlier; /* before a later trial of a network; kept for its strings */
+};
+
+struct bw_peer {
+    byway_group *group;
+    int rank;
+    int island;  /* the lowest of the ranks that can share memory with it; all ranks agree */
+    bool remote; /* the pair uses a network, and has no channels until it first needs them */
+
+    const struct bw_peer_info *info;
+    bool same_process;
+    struct bw_conn conns[2][2];    /* by traffic, then by this rank's role */
+    enum bw_executor executors[2]; /* the peer's, by traffic; not known of a remote one */
+    struct bw_end ends[2];         /* by this rank's role */
+    struct bw_home *_Atomic home;  /* NULL unless the two share memory */
+    struct bw_peer *next_attached;
+
+    struct bw_pair *_Atomic pair; /* after set-up, a store releases a whole new one */
+    _Atomic byway_path chosen;    /* a failover can change it; it orders nothing */
+    bool connected;               /* a pattern has crossed its path in shared memory */
+
+    struct bw_control_peer control;
+    atomic_bool left;     /* it said goodbye, after all that it wrote to the channels */
+    atomic_bool gone;     /* its socket has closed, or its listener has */
+    uint64_t collectives; /* that it had begun when it left; `left` releases this */
+    uint64_t posted[2];   /* by its role, as a remote peer last said; the monitor's */
+
+    /* For `p2p` and `ipc`. */
+    uint64_t lane;               /* this rank's device memory for the pair */
+    uint64_t peer_lane;          /* the peer's, as mapped here */
+    struct bw_import *arena;     /* the mapping that holds it, if it came from another process */
+    bool lends;                  /* the two ranks' streams copy registered messages in place */
+    struct bw_mapping *mappings; /* the peer's registrations; under the registry's lock */
+};
+
+struct bw_registry {
+    struct bw_source source;
+    pthread_mutex_t lock; /* never held across a wait for a peer's call */
+    byway_memory *memories;
+    struct bw_errand *errands;
+    uint64_t tickets;
+    atomic_uint chores; /* messages to read and mappings to close; only a hint, ordering nothing */
+};
+
+/* The start of what collectives/ keeps for a group. It is closed once nothing is in flight. */
+struct bw_tenant {
+    byway_status (*may_close)(const struct bw_tenant *tenant); /* on this thread */
+    byway_status (*close)(struct bw_tenant *tenant); /* on failure, it still needs the group */
+    void (*at_exit)(struct bw_tenant *tenant);       /* in place of `close`; it frees nothing */
+};
+
+/* What the program knows of a group's failure. It only rises. */
+enum bw_awareness {
+    BW_UNAWARE,
+    BW_TOLD, /* perhaps only a watchdog thread of its own was */
+    BW_ACKNOWLEDGED,
+};
+
+/* What split, shrink and grow need. */
+struct bw_lineage {
+    byway_group_options options; /* owns its `policy_file` */
+    uint64_t splits;
+    _Atomic uint64_t grows;    /* orders nothing */
+    struct bw_shrink *shrinks; /* one for each list */
+    size_t shrink_count;
+};
+
+struct byway_group {
+    int rank;
+    int ranks;
+    int gpu;
+    unsigned fork_count;
+    struct bw_config *config;
+    struct bw_peer_info *infos;
+    struct bw_peer *peers; /* by rank; this rank is its own peer too */
+    /* The peers that have channels. It only grows, and a store releases the new peer's ends. */
+    struct bw_peer *_Atomic attached;
+    struct bw_device *device;
+    const struct bw_device_ops *classifier; /* tells device memory from host memory; or NULL */
+    bool any_gpu;                           /* some rank of this host has one */
+    bool all_gpus;                          /* every rank of the group has one */
+    bool crowded;                           /* this host has more ranks than cores */
+    bool any_remote;
+    atomic_bool any_managed; /* this rank has posted managed memory; it orders nothing */
+    int island_size;
+
+    struct bw_control control;
+    struct bw_monitor monitor;
+    struct bw_teardown teardown;
+    struct bw_net *net;
+    atomic_bool tend_due; /* see bw_net_tend(); orders nothing */
+    struct bw_lineage lineage;
+
+    struct bw_home *home;
+    size_t home_bytes;
+    int home_fd;
+    uint64_t home_on_gpu;
+    struct bw_positions *positions;
+    uint64_t own_state_on_gpu; /* see conn/device.h */
+    uint64_t positions_on_gpu; /* the copy in device memory */
+    unsigned resident_blocks;  /* this rank's share of its GPU's */
+    struct bw_arena *arena;    /* all the lanes */
+    void *stream;              /* for set-up, and for asking after the context's health */
+    struct {
+        _Atomic uint64_t device;
+        _Atomic uint64_t pinned;
+    } footprint; /* it grows as remote peers are first used; orders nothing */
+
+    struct bw_lock lock; /* never held across a driver call or a wait */
+    struct bw_end *active;
+    struct bw_queue *queues; /* see queue.h */
+    uint64_t cpu_pending;    /* operations that the CPU has yet to finish */
+    uint64_t cpu_posted;
+    uint64_t attended;       /* how often a caller has made progress */
+    unsigned waiters;        /* callers that are doing so now */
+    unsigned streams_served; /* of the pending, those on which a stream waits at every step */
+    bool standing_in;        /* the progress thread is making progress */
+    bool dormant;            /* the progress thread needs waking */
+    bool hurried;            /* and is to start without waiting to see whether a caller does */
+
+    pthread_t progress_thread;
+    bool has_progress_thread;
+    atomic_bool progress_stopping;
+
+    pthread_mutex_t pool_lock;
+    struct bw_work_pool *work_pool;
+    struct bw_registry registry;
+    struct bw_relay *_Atomic relay; /* set once, during set-up, which releases its contents */
+    /* For flooded messages, on the monitor. `open` releases it. */
+    void (*hear)(byway_group *group, int origin, const struct bw_message *message);
+    struct bw_tenant *_Atomic tenant; /* set once, at first use, which releases its contents */
+
+    pthread_mutex_t failure_lock;
+    struct bw_notice failure; /* constant once `has_failed` is set, which releases it */
+    bw_time drain_at;         /* likewise; see BW_DRAIN_DELAY_NS */
+    atomic_bool has_failed;
+
+    /* See hold.h. */
+    _Atomic enum bw_awareness awareness;
+    atomic_uint ending;     /* calls of abort, destroy and shrink during which nothing is held */
+    byway_group *next_live; /* see live.h */
+
+    atomic_bool formed;  /* all of set-up is over; orders nothing */
+    atomic_bool open;    /* the channels are ready; releases them to the monitor */
+    atomic_bool leaving; /* after its goodbye, its peers owe it nothing; orders nothing */
+    _Atomic uint32_t progress_bell;
+};
+
+#define BW_EACH_PEER(peer, group)                                                            \
+    for (struct bw_peer * (peer) = (group)->peers; (peer) < (group)->peers + (group)->ranks; \
+         (peer)++)
+
+#define BW_EACH_ATTACHED(peer, group)                                       \
+    for (struct bw_peer * (peer) = atomic_load(&(group)->attached); (peer); \
+         (peer) = (peer)->next_attached)
+
+#define BW_EACH_LINKED(peer, group)                                               \
+    for (struct bw_peer * (peer) = atomic_load(&(group)->control.linked); (peer); \
+         (peer) = (peer)->control.next_linked)
+
+/* For one thread at a time. */
+static inline void bw_note_attached(struct bw_peer *peer)
+{
+    peer->next_attached = atomic_load(&peer->group->attached);
+    atomic_store(&peer->group->attached, peer);
+}
+
+static inline bool bw_is_self(const struct bw_peer *peer)
+{
+    return peer->rank == peer->group->rank;
+}
+
+static inline bool bw_is_present(const struct bw_peer *peer)
+{
+    return !bw_is_self(peer) && !atomic_load(&peer->gone) && !atomic_load(&peer->left);
+}
+
+/* This rank's index in the pair's facts and rulings. */
+static inline int bw_own_index(const struct bw_peer *peer)
+{
+    return peer->group->rank > peer->rank;
+}
+
+static inline bool bw_has_gpu(const struct bw_peer_info *info)
+{
+    return info->gpu.vendor != BYWAY_VENDOR_NONE;
+}
+
+/* Whether the pair's lanes are mapped, and both GPUs have kernels to use them with. */
+static inline bool bw_kernels_share_lanes(const struct bw_peer *peer)
+{
+    return peer->peer_lane && !peer->info->gpu.no_kernels && !peer->group->device->id.no_kernels;
+}
+
+static inline enum bw_executor bw_own_executor(const byway_group *group, enum bw_traffic traffic)
+{
+    return group->peers[group->rank].executors[traffic];
+}
+
+static inline uint64_t bw_poison_on_gpu(const byway_group *group)
+{
+    return group->home_on_gpu + offsetof(struct bw_home, flags.poison);
+}
+
+/* What an operation on a stream ends by waiting for. `kind` is BW_HOLD_POSTED or BW_HOLD_GRAPHS. */
+static inline struct bw_flag_step bw_hold_step(const byway_group *group, unsigned kind)
+{
+    return (struct bw_flag_step){true,
+                                 group->home_on_gpu + offsetof(struct bw_home, flags.holds) +
+                                     kind * sizeof(struct bw_hold),
+                                 BW_STREAMS_RUN};
+}
+
+/* When a spinning kernel gives up: later than the monitor, which can say more about the cause. */
+static inline bw_time bw_kernel_patience(const byway_group *group)
+{
+    bw_time operation = group->config->timeouts.operation;
+    return operation + operation / 4 + 2 * BW_SECOND;
+}
+
+/* The start of every public call on a group. */
+static inline byway_status bw_group_usable(const byway_group *group)
+{
+    if (!group)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "the group is NULL");
+    if (group->fork_count != bw_fork_count)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "a group cannot be used in a forked child");
+    return BYWAY_OK;
+}
+
+static inline byway_status bw_check_peer(const byway_group *group, int peer)
+{
+    BW_TRY(bw_group_usable(group));
+    if (peer < 0 || peer >= group->ranks)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "there is no rank %d: the group has ranks 0 to %d", peer,
+                       group->ranks - 1);
+    return BYWAY_OK;
+}
+
+/* Wakes a rank's sleepers. See SETTLE in progress.c for why the load can be relaxed. */
+static inline void bw_ring(struct bw_home *home)
+{
+    if (atomic_load_explicit(&home->armed, memory_order_relaxed) &&
+        atomic_exchange(&home->armed, 0))
+        bw_wake_word(&home->bell);
+}
+
+#endif

@@ -1,0 +1,35 @@
+/*
+ * When it is safe to let go of GPU resources.
+ *
+ * Freeing, unpinning and unmapping wait for every stream of the context, and hold up its other
+ * threads meanwhile. If one of those streams is parked on a peer, that can deadlock. So they are
+ * done only while no group of this process has GPU work in flight, and none can be posted.
+ */
+#ifndef BW_TRANSPORT_GROUP_QUIESCE_H
+#define BW_TRANSPORT_GROUP_QUIESCE_H
+
+#include "transport/group/group.h"
+
+/* None of this rank's own GPU work is unfinished. */
+bool bw_gpu_is_idle(const byway_group *group);
+
+/* Nor can this rank's CPU, or any peer, touch its buffers. */
+bool bw_is_quiet(const byway_group *group);
+
+/* Brackets the enqueuing of work that may park. */
+void bw_process_post_begin(void);
+void bw_process_post_end(void);
+
+/* The process's lock, over its list of groups that have a GPU. */
+byway_group **bw_process_lock(void);
+bool bw_process_try_lock(void);
+void bw_process_unlock(void);
+
+/* With the lock held. If true, nothing is in flight or can be posted until bw_process_resume(). */
+bool bw_process_pause(void);
+void bw_process_resume(void);
+
+/* A trial in this process has hung, so the process will never be quiet again. */
+void bw_process_set_wedged(void);
+
+#endif

@@ -1,0 +1,247 @@
+/*
+ * The conduit over a pair's rails.
+ *
+ * Each direction is cut into numbered segments, each one RDMA write with an immediate on any rail.
+ * A segment goes from the sender's ring or, if lent, from its caller's memory; to the receiver's
+ * ring or, if direct, to memory that the receiver has advertised. The sender keeps it until the
+ * receiver, not its NIC, says that it has arrived, and so can send it again over another rail.
+ *
+ * All else is said in notes. A note tells its sender's whole state, in counts that only grow, so
+ * one that is lost, late or repeated does no harm.
+ */
+#ifndef BW_TRANSPORT_LINK_RDMA_CONN_H
+#define BW_TRANSPORT_LINK_RDMA_CONN_H
+
+#include "transport/link/rdma/rail.h"
+#include "transport/link/rdma/region.h"
+
+#define BW_SEGMENTS 64 /* segments that have been sent and not consumed */
+#define BW_NOTES 24    /* notes on one rail that the peer has not answered */
+#define BW_ADVERTS 16  /* pieces on offer to the peer */
+#define BW_LINE 64     /* segments start in a ring at multiples of this */
+
+/* A rail that is slow but alive must finish one well within BW_SILENCE. */
+#define BW_SEGMENT_MAX (512 * BW_KIB)
+
+/* A registered piece of host memory is worth moving in place from this size. */
+#define BW_IN_PLACE_MIN (32 * BW_KIB)
+
+_Static_assert(BW_SEGMENTS + BW_NOTES <= BW_RAIL_CREDITS, "a rail must have a receive for each");
+
+/* An immediate: three flags, and for a segment its number modulo 128, how many more segments its
+ * sender has consumed, and its line in the ring. */
+#define BW_IS_NOTE (UINT32_C(1) << 31)
+#define BW_IS_DIRECT (UINT32_C(1) << 30)
+#define BW_IS_LENT (UINT32_C(1) << 29)
+#define BW_NUMBER_SHIFT 22
+#define BW_NUMBER_MASK 0x7f
+#define BW_CREDIT_SHIFT 14
+#define BW_CREDIT_MASK 0xff
+#define BW_LINE_MASK 0x3fff
+
+_Static_assert(BW_RING_MAX / BW_LINE <= BW_LINE_MASK + 1, "an immediate must hold any line");
+
+/* Where the bytes from `start` to `end` of the stream may be written. */
+struct bw_advert {
+    uint64_t start;
+    uint64_t end;
+    uint64_t address;
+    uint32_t keys[BW_RAILS_MAX];
+};
+
+struct bw_note {
+    uint64_t arrived; /* segments, without a gap */
+    uint64_t consumed;
+    uint64_t wanted; /* up to this byte there is room, and all that can be is advertised */
+    uint64_t asked;  /* up to this byte the sender waits to hear that */
+    uint64_t notes_read[BW_RAILS_MAX];
+    uint32_t stopped;             /* a bit for each rail; `arrived` has all that came over those */
+    uint8_t faults[BW_RAILS_MAX]; /* why each was */
+    uint64_t advert_number;       /* from 1; 0 if it has none */
+    struct bw_advert advert;
+};
+
+/* A conduit's pinned memory starts with this; the two rings follow, the inward one first. */
+struct bw_mailboxes {
+    _Alignas(4096) struct bw_note in[BW_RAILS_MAX][BW_NOTES];
+    struct bw_note out[BW_RAILS_MAX][BW_NOTES];
+};
+
+struct bw_rdma_lane {
+    struct bw_rail rail;
+    char name[96]; /* of both ports, for messages */
+    uint32_t cost;
+    uint32_t key; /* of the pinned block, here and at the peer */
+    uint32_t peer_key;
+    uint64_t notes_sent; /* these must not wrap, since BW_NOTES is no power of two */
+    uint64_t notes_answered;
+    uint64_t notes_read;
+    uint64_t notes_told; /* `notes_read`, as last sent */
+    bool owes_stop;      /* it has yet to carry the news that another rail has stopped */
+    bool waiting;        /* at the last tick it had work that was not complete */
+    uint64_t polled;     /* the rail's count at that tick */
+    bw_time silent;
+};
+
+struct bw_segment {
+    const char *from;
+    const struct bw_region *region; /* that holds `from` */
+    uint64_t to;
+    uint32_t keys[BW_RAILS_MAX]; /* for `to`, if it is direct */
+    uint32_t bytes;
+    uint32_t immediate;
+    uint64_t ring_end; /* the sender's count of ring bytes after it */
+    uint64_t ticket;   /* its work request on that lane */
+    int lane;          /* -1: it has to be sent again */
+};
+
+struct bw_outflow {
+    struct bw_segment segments[BW_SEGMENTS];
+    uint64_t made;    /* these four count segments */
+    uint64_t settled; /* the caller's memory is no longer needed for them */
+    uint64_t arrived;
+    uint64_t consumed;
+    bool has_orphans;  /* some segment's lane is -1 */
+    uint64_t position; /* these five count bytes of the stream */
+    uint64_t released; /* those of the settled segments */
+    uint64_t taken;    /* as reported to the caller */
+    uint64_t asked;
+    uint64_t wanted;
+    uint64_t ring_head; /* bytes of the ring that have been used, and freed */
+    uint64_t ring_tail;
+    uint64_t credits;       /* the sum of those in the peer's immediates */
+    unsigned turn;          /* picks the lane for the next stripe */
+    uint64_t advert_number; /* the first that may still be of use */
+    uint64_t advert_numbers[BW_ADVERTS];
+    struct bw_advert adverts[BW_ADVERTS];
+    uint32_t replayed; /* over the socket: the bytes of segment `arrived` that have gone */
+};
+
+struct bw_landing {
+    uint32_t immediate;
+    uint32_t bytes; /* 0: it has not come */
+    unsigned lane;
+};
+
+struct bw_inflow {
+    struct bw_landing landings[BW_SEGMENTS];
+    uint64_t arrived; /* these four count segments */
+    uint64_t consumed;
+    uint64_t told;     /* `consumed`, as the peer knows it */
+    uint64_t credited; /* the sum of the credits in immediates */
+    uint32_t partly;   /* the bytes of segment `consumed` that the caller has had */
+    uint64_t position; /* these seven count bytes of the stream */
+    uint64_t told_position;
+    uint64_t landed; /* those of the segments that have arrived */
+    uint64_t asked;
+    uint64_t wanted;
+    uint64_t told_wanted;
+    uint64_t advertised;
+    struct bw_advert adverts[BW_ADVERTS]; /* by number */
+    uint64_t adverts_made;
+    uint64_t adverts_told;
+    uint64_t adverts_done;
+    bool owes_note;
+};
+
+struct bw_stream {
+    struct bw_conduit conduit;
+    struct bw_nics *nics;
+    struct bw_rdma_terms terms;
+    struct bw_region *block;
+    struct bw_mailboxes *mail;
+    char *in_ring;
+    char *out_ring;
+    size_t ring_bytes;
+    uint64_t peer_block;
+    uint32_t segment_max;
+
+    unsigned lane_count;
+    struct bw_rdma_lane lanes[BW_RAILS_MAX]; /* by cost */
+    unsigned stripe_count;
+    unsigned stripes[BW_RAILS_MAX]; /* the best lanes that are left */
+
+    struct bw_outflow out;
+    struct bw_inflow in;
+
+    /* Failover. The masks have a bit for each lane. */
+    unsigned stopped;
+    unsigned peer_stopped;
+    unsigned agreed; /* stopped at both ends, and what they had not delivered is being resent */
+    unsigned reported;
+    bw_time unanswered; /* for how long a stop has gone unreported */
+    bw_time ticked;
+    int socket; /* -1 once it has failed, or `tcp` owns it */
+    size_t socket_got;
+    struct bw_note socket_note;
+    bool socket_ready; /* the peer's last note has been read from it */
+    bool peer_gone;
+    char loss[BW_WHY_MAX / 2]; /* the latest that was reported */
+    struct bw_conduit *tcp;    /* carries all once no rail is left */
+
+    byway_status failure;
+    char error[BW_WHY_MAX];
+};
+
+static inline unsigned bw_every_lane(const struct bw_stream *stream)
+{
+    return (1U << stream->lane_count) - 1;
+}
+
+static inline size_t bw_block_bytes(size_t ring_bytes)
+{
+    return sizeof(struct bw_mailboxes) + 2 * ring_bytes;
+}
+
+static inline bool bw_is_on_device(const struct bw_piece *piece)
+{
+    return piece->region && piece->region->on_device;
+}
+
+static inline bool bw_goes_in_place(const struct bw_piece *piece)
+{
+    return piece->region && (piece->bytes >= BW_IN_PLACE_MIN || piece->region->on_device);
+}
+
+/* conduit.c */
+
+/* Makes a conduit of a zeroed stream, in which the caller has set all up to `lanes`. */
+void bw_stream_start(struct bw_stream *stream, int socket);
+void bw_stream_free(struct bw_stream *stream);
+
+/* Fails the stream for good, with the last error, unless it has failed already. */
+void bw_stream_fail(struct bw_stream *stream, byway_status status);
+
+/* notes.c */
+
+/* Takes what has come on the rails, and stops those that have failed. */
+void bw_stream_poll(struct bw_stream *stream);
+void bw_lane_poll(struct bw_stream *stream, unsigned lane);
+
+/* Sends the notes that are due, as far as credits allow. */
+void bw_stream_tell(struct bw_stream *stream);
+void bw_note_fill(const struct bw_stream *stream, struct bw_note *note);
+void bw_note_apply(struct bw_stream *stream, const struct bw_note *note);
+
+/* send.c; the first returns the bytes that the caller may reuse. */
+size_t bw_outflow_send(struct bw_stream *stream, const struct bw_piece *pieces, unsigned count);
+void bw_outflow_resend(struct bw_stream *stream);
+void bw_outflow_settle(struct bw_stream *stream);
+size_t bw_outflow_take(struct bw_outflow *out, const struct bw_piece *pieces, unsigned count);
+void bw_outflow_credit(struct bw_stream *stream, uint64_t arrived, uint64_t consumed);
+
+/* receive.c; the first returns the bytes that the caller may read. */
+size_t bw_inflow_receive(struct bw_stream *stream, const struct bw_piece *pieces, unsigned count);
+void bw_inflow_land(struct bw_stream *stream, unsigned lane, struct bw_arrival arrival);
+
+/* failover.c */
+void bw_stream_choose_stripes(struct bw_stream *stream);
+void bw_stream_tick(struct bw_stream *stream, bw_time now);
+
+/* Stops the lanes that have a fault or that the peer has stopped, and does what follows. */
+void bw_stream_recover(struct bw_stream *stream);
+
+/* Once `tcp` is set, sends over it what the rails did not deliver. True if all that has gone. */
+bool bw_stream_replay(struct bw_stream *stream);
+
+#endif

@@ -1,0 +1,363 @@
+/*
+ * Finding a pair's rails, by waves of trial writes. Whatever goes wrong at one end, both make the
+ * same exchanges, and act only on what they have exchanged.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "transport/bootstrap/control_socket.h"
+#include "transport/link/pattern.h"
+#include "transport/link/rdma/conn.h"
+#include "transport/link/rdma/pairing.h"
+
+#define TRIAL_BYTES 4096 /* the largest MTU, which a switch on the way may not pass */
+#define WAVES_WITH_A_RAIL 3
+
+_Static_assert(BW_WAVE_MAX <= BW_RING_MIN / TRIAL_BYTES, "a wave's writes must fit in a ring");
+
+struct greeting {
+    struct bw_port_list list;
+    uint64_t ring_bytes;
+};
+
+/* What one end knows of a wave so far. */
+struct report {
+    uint64_t block;
+    uint64_t seed;
+    uint32_t alive; /* a bit for each candidate that has not failed here */
+    uint32_t late;  /* this end has no time for another wave */
+    struct bw_rail_address addresses[BW_WAVE_MAX];
+    uint32_t keys[BW_WAVE_MAX];
+    struct bw_trial fault; /* the first that was this end's own, not the network's */
+};
+
+struct search {
+    struct bw_stream *stream;
+    struct bw_control_socket sock;
+    bw_time deadline;
+    bw_time patience; /* what is left of it; no trial starts without any */
+    int side;         /* this rank's index in arrays of two */
+    struct bw_port_list lists[2];
+    struct bw_pairing pairing;
+    unsigned count;
+    const struct bw_candidate *wave[BW_WAVE_MAX];
+    struct bw_rail rails[BW_WAVE_MAX];
+    uint32_t arrived;
+    struct report own;
+    struct report peer;
+};
+
+static bool is_alive(const struct search *search, unsigned i)
+{
+    return search->own.alive >> i & 1;
+}
+
+/* Only the two steps that wait for the network count, each for no more than it can take: the rest
+ * is time for which one of the processes did not run, and must not cost the pair a rail. */
+static void spend_patience(struct search *search, bw_time since)
+{
+    search->patience -= bw_earlier(bw_now() - since, BW_SILENCE);
+}
+
+static void for_each_alive(struct search *search, void (*step)(struct search *, unsigned))
+{
+    for (unsigned i = 0; i < search->count; i++)
+        if (is_alive(search, i))
+            step(search, i);
+}
+
+static byway_status swap(struct search *search, enum bw_step step, const void *own, void *peer,
+                         size_t bytes)
+{
+    struct bw_control_message outgoing = {.step = step, .body = own, .bytes = bytes};
+    BW_TRY(bw_control_socket_send(&search->sock, &outgoing, search->deadline));
+    return bw_control_socket_expect(&search->sock, step, peer, bytes, search->deadline);
+}
+
+static byway_status swap_reports(struct search *search, enum bw_step step)
+{
+    search->own.late = search->patience <= 0;
+    BW_TRY(swap(search, step, &search->own, &search->peer, sizeof search->own));
+    search->own.alive &= search->peer.alive;
+    return BYWAY_OK;
+}
+
+static bool seal(struct greeting *greeting)
+{
+    uint64_t ring = greeting->ring_bytes;
+    bool sound = greeting->list.count && greeting->list.count <= BW_PORTS_MAX &&
+                 ring >= BW_RING_MIN && !(ring & (ring - 1));
+    for (unsigned i = 0; sound && i < greeting->list.count; i++) {
+        BW_TERMINATE(greeting->list.ports[i].name);
+        sound = greeting->list.ports[i].gid_count <= BW_PORT_GIDS;
+    }
+    return sound;
+}
+
+static byway_status greet(struct search *search)
+{
+    struct bw_stream *stream = search->stream;
+    struct bw_nics *nics = stream->nics;
+    struct greeting own = {.list = {nics->count, nics->rank},
+                           .ring_bytes = bw_nics_next_ring(nics)};
+    struct greeting peer;
+    for (unsigned i = 0; i < nics->count; i++)
+        own.list.ports[i] = nics->ports[i].facts;
+    BW_TRY(swap(search, BW_STEP_FACTS, &own, &peer, sizeof own));
+    if (!seal(&peer))
+        return bw_fail(BYWAY_ERR_MISMATCH, "the peer's list of RDMA ports is malformed");
+    search->lists[search->side] = own.list;
+    search->lists[!search->side] = peer.list;
+    stream->ring_bytes = bw_min(own.ring_bytes, peer.ring_bytes);
+    BW_TRY(bw_block_create(bw_block_bytes(stream->ring_bytes), &stream->block));
+    search->own.block = (uintptr_t)stream->block->address;
+    return bw_pairing_start(search->lists, &search->pairing);
+}
+
+static const struct bw_port_facts *port_of(const struct search *search,
+                                           const struct bw_candidate *candidate, int side)
+{
+    return &search->lists[side].ports[candidate->ports[side]];
+}
+
+static struct bw_rdma_way way_of(const struct search *search, unsigned i)
+{
+    const struct bw_candidate *candidate = search->wave[i];
+    int side = search->side;
+    const struct bw_gid *to = &port_of(search, candidate, !side)->gids[candidate->gids[!side]];
+    struct bw_rdma_way way = {candidate->ports[side], candidate->gids[side], .peer_kind = to->kind};
+    memcpy(way.peer_gid, to->raw, sizeof way.peer_gid);
+    return way;
+}
+
+/* A way that has failed once would take as long to fail again, with any rank of that host. */
+static void give_up(struct search *search, unsigned i)
+{
+    struct bw_rdma_way way = way_of(search, i);
+    bw_nics_note_dead_end(search->stream->nics, &way);
+    bw_rail_close(&search->rails[i]); /* now, so that no late write lands among the data */
+    search->own.alive &= ~(1U << i);
+}
+
+static bool open_rail(struct search *search, unsigned i)
+{
+    struct bw_stream *stream = search->stream;
+    struct bw_nics *nics = stream->nics;
+    struct bw_rdma_way way = way_of(search, i);
+    const struct bw_port *port = &nics->ports[way.port];
+    if (bw_nics_is_dead_end(nics, &way) || bw_nics_has_lost(nics, stream->terms.peer, way.port))
+        return false;
+    byway_status status = bw_region_add_port(stream->block, port);
+    if (status == BYWAY_OK)
+        status = bw_rail_open(port, &search->rails[i]);
+    if (status == BYWAY_OK) {
+        search->own.addresses[i] = search->rails[i].address;
+        search->own.keys[i] = stream->block->keys[way.port]->rkey;
+    } else if (search->own.fault.result == BW_TRIAL_PASSED) {
+        bw_trial_set(&search->own.fault, BW_TRIAL_FAILED,
+                     status == BYWAY_ERR_NO_MEMORY ? "memlock-limit" : "no-queue-pair",
+                     "on rank %d, %s", nics->rank, byway_last_error());
+    }
+    return status == BYWAY_OK;
+}
+
+/* On RoCE, finding that a neighbour does not answer takes the kernel a second. */
+static void connect_rail(struct search *search, unsigned i)
+{
+    const struct bw_candidate *candidate = search->wave[i];
+    int side = search->side;
+    bw_time start = bw_now();
+    if (search->pairing.waves > 1 && search->patience <= 0)
+        search->own.alive &= ~(1U << i);
+    else if (bw_rail_connect(&search->rails[i], candidate->gids[side],
+                             port_of(search, candidate, !side), candidate->gids[!side],
+                             &search->peer.addresses[i]) != BYWAY_OK)
+        give_up(search, i);
+    spend_patience(search, start);
+}
+
+/* A trial uses the rings, before they carry anything: the inward one, then the outward one. */
+static size_t trial_offset(const struct search *search, unsigned i, bool outward)
+{
+    return sizeof(struct bw_mailboxes) + outward * search->stream->ring_bytes + i * TRIAL_BYTES;
+}
+
+static void write_pattern(struct search *search, unsigned i)
+{
+    const struct bw_region *block = search->stream->block;
+    struct bw_rail *rail = &search->rails[i];
+    char *pattern = block->address + trial_offset(search, i, true);
+    bw_pattern_fill(pattern, TRIAL_BYTES, search->own.seed + i);
+    bw_rail_post(rail, &(struct bw_write){
+                           .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
+                           .local = pattern,
+                           .bytes = TRIAL_BYTES,
+                           .local_key = block->keys[rail->port->index]->lkey,
+                           .remote = search->peer.block + trial_offset(search, i, false),
+                           .remote_key = search->peer.keys[i],
+                           .signal = true,
+                       });
+}
+
+static bool has_crossed(const struct search *search, unsigned i)
+{
+    return search->rails[i].completed && search->arrived >> i & 1;
+}
+
+static bool wave_is_over(void *argument)
+{
+    struct search *search = argument;
+    bool over = true;
+    for (unsigned i = 0; i < search->count; i++) {
+        if (!is_alive(search, i))
+            continue;
+        struct bw_arrival arrivals[BW_ARRIVALS];
+        if (bw_rail_poll(&search->rails[i], arrivals))
+            search->arrived |= 1U << i;
+        over &= search->rails[i].fault || has_crossed(search, i);
+    }
+    return over;
+}
+
+static void judge(struct search *search, unsigned i)
+{
+    const char *landed = search->stream->block->address + trial_offset(search, i, false);
+    if (search->rails[i].fault || !has_crossed(search, i) ||
+        !bw_pattern_holds(landed, TRIAL_BYTES, search->peer.seed + i))
+        give_up(search, i);
+}
+
+static void keep_rail(struct search *search, unsigned i)
+{
+    struct bw_stream *stream = search->stream;
+    const struct bw_candidate *candidate = search->wave[i];
+    if (!bw_pairing_accept(&search->pairing, candidate))
+        return;
+    unsigned at = stream->lane_count++;
+    for (; at > 0 && stream->lanes[at - 1].cost > candidate->cost; at--)
+        stream->lanes[at] = stream->lanes[at - 1];
+    struct bw_rdma_lane *lane = &stream->lanes[at];
+    *lane = (struct bw_rdma_lane){.rail = search->rails[i],
+                                  .cost = candidate->cost,
+                                  .key = stream->block->keys[search->rails[i].port->index]->lkey,
+                                  .peer_key = search->peer.keys[i]};
+    snprintf(lane->name, sizeof lane->name, "%s - %s", port_of(search, candidate, 0)->name,
+             port_of(search, candidate, 1)->name);
+    search->rails[i] = (struct bw_rail){0};
+    if (!search->side)
+        bw_log(BW_LOG_INFO, "rank %d <-> rank %d: rail %s, GIDs %d and %d", stream->nics->rank,
+               stream->terms.peer, lane->name,
+               port_of(search, candidate, 0)->gids[candidate->gids[0]].index,
+               port_of(search, candidate, 1)->gids[candidate->gids[1]].index);
+}
+
+/* The wait starts only once both have written, so a slow rank does not fail a good rail. */
+static byway_status try_wave(struct search *search)
+{
+    search->own.seed = bw_pattern_seed();
+    search->own.alive = search->arrived = 0;
+    for (unsigned i = 0; i < search->count; i++)
+        search->own.alive |= (uint32_t)open_rail(search, i) << i;
+    BW_TRY(swap_reports(search, BW_STEP_TRIAL));
+    for_each_alive(search, connect_rail);
+    BW_TRY(swap_reports(search, BW_STEP_READY));
+    for_each_alive(search, write_pattern);
+    BW_TRY(swap_reports(search, BW_STEP_WROTE));
+    bw_time start = bw_now();
+    bw_wait_until(wave_is_over, search, bw_earlier(start + BW_SILENCE, search->deadline));
+    spend_patience(search, start);
+    for_each_alive(search, judge);
+    BW_TRY(swap_reports(search, BW_STEP_VERDICT));
+    for_each_alive(search, keep_rail);
+    return BYWAY_OK;
+}
+
+/* Each registration counts against the memlock limit. */
+static void clear_wave(struct search *search)
+{
+    const struct bw_stream *stream = search->stream;
+    unsigned used = 0;
+    for (unsigned i = 0; i < search->count; i++)
+        bw_rail_close(&search->rails[i]);
+    for (unsigned i = 0; i < stream->lane_count; i++)
+        used |= 1U << stream->lanes[i].rail.port->index;
+    for (unsigned port = 0; port < BW_PORTS_MAX; port++)
+        if (!(used >> port & 1))
+            bw_region_drop_port(stream->block, port);
+}
+
+static byway_status find_rails(struct search *search)
+{
+    struct bw_pairing *pairing = &search->pairing;
+    BW_TRY(greet(search));
+    search->patience = search->stream->nics->config->timeouts.probe;
+    while (!search->own.late && !search->peer.late &&
+           (!pairing->rail_count || pairing->waves < WAVES_WITH_A_RAIL) &&
+           (search->count = bw_pairing_next(pairing, search->wave))) {
+        byway_status status = try_wave(search);
+        clear_wave(search);
+        BW_TRY(status);
+    }
+    return BYWAY_OK;
+}
+
+static void list_ports(const struct bw_port_list *list, char *text, size_t size)
+{
+    bw_text_copy(text, size, list->ports[0].name);
+    if (list->count > 1)
+        bw_text_append(text, size, " and %u more", list->count - 1);
+}
+
+static void explain_failure(const struct search *search, struct bw_trial *trial)
+{
+    const struct bw_trial *faults[2] = {&search->own.fault, &search->peer.fault};
+    char names[2][64];
+    list_ports(&search->lists[0], names[0], sizeof names[0]);
+    list_ports(&search->lists[1], names[1], sizeof names[1]);
+    if (search->own.fault.result == BW_TRIAL_FAILED || search->peer.fault.result == BW_TRIAL_FAILED)
+        bw_trial_merge(faults[search->side], faults[!search->side], trial);
+    else if (search->pairing.count)
+        bw_trial_set(trial, BW_TRIAL_FAILED, "no-rail",
+                     "no test write got from %s to %s and back; check the cables, addresses and "
+                     "MTUs, as with ib_write_bw",
+                     names[0], names[1]);
+    else
+        bw_trial_set(trial, BW_TRIAL_FAILED, "no-common-gid",
+                     "%s and %s have no kind of GID in common; check their link layers, their "
+                     "addresses and NCCL_IB_GID_INDEX",
+                     names[0], names[1]);
+}
+
+byway_status bw_rdma_connect(struct bw_nics *nics, const struct bw_rdma_terms *terms, int *socket,
+                             bw_time deadline, struct bw_trial *trial, struct bw_conduit **conduit)
+{
+    struct bw_stream *stream = calloc(1, sizeof *stream);
+    if (!stream)
+        return bw_fail_memory();
+    stream->nics = nics;
+    stream->terms = *terms;
+    stream->socket = -1;
+    struct search search = {.stream = stream,
+                            .sock = BW_CONTROL_SOCKET(*socket),
+                            .deadline = deadline,
+                            .side = nics->rank > terms->peer,
+                            .own.fault.result = BW_TRIAL_PASSED};
+    byway_status status = find_rails(&search);
+    if (status == BYWAY_OK && stream->lane_count) {
+        stream->peer_block = search.peer.block;
+        bw_stream_start(stream, *socket);
+        *socket = -1;
+        *conduit = &stream->conduit;
+        *trial = (struct bw_trial){.result = BW_TRIAL_PASSED};
+    } else {
+        if (status == BYWAY_OK)
+            explain_failure(&search, trial);
+        bw_stream_free(stream);
+    }
+    search.sock.fd = -1;
+    bw_control_socket_close(&search.sock);
+    bw_pairing_end(&search.pairing);
+    return status;
+}

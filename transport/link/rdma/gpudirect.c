@@ -1,0 +1,311 @@
+#include "transport/link/rdma/gpudirect.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/descriptor.h"
+#include "base/text.h"
+#include "policy/policy.h"
+#include "transport/link/pattern.h"
+#include "transport/link/rdma/rail.h"
+
+struct bw_loop {
+    pthread_mutex_t lock;
+    struct bw_rail rail;
+    struct bw_region *scratch;
+    struct bw_region fence; /* device memory that only flushes use, in strict PCIe order */
+};
+
+static bool is_over(void *argument)
+{
+    struct bw_rail *rail = argument;
+    struct bw_arrival none[BW_ARRIVALS];
+    for (int turn = 0; turn < 256 && !rail->fault && rail->completed < rail->posted; turn++)
+        bw_rail_poll(rail, none);
+    return rail->fault || rail->completed == rail->posted;
+}
+
+/* These two are under the loop's lock. */
+static void post(const struct bw_port *port, enum ibv_wr_opcode opcode,
+                 const struct bw_piece *local, const struct bw_piece *remote, bool signal)
+{
+    bw_rail_post(&port->loop->rail, &(struct bw_write){
+                                        .opcode = opcode,
+                                        .local = local->address,
+                                        .bytes = local->bytes,
+                                        .local_key = local->region->keys[port->index]->lkey,
+                                        .remote = (uintptr_t)remote->address,
+                                        .remote_key = remote->region->keys[port->index]->rkey,
+                                        .in_place = true,
+                                        .signal = signal,
+                                    });
+}
+
+/* Posts one more request, and waits for all. */
+static byway_status run(const struct bw_port *port, enum ibv_wr_opcode opcode,
+                        const struct bw_piece *local, const struct bw_piece *remote)
+{
+    struct bw_rail *rail = &port->loop->rail;
+    if (rail->live) {
+        post(port, opcode, local, remote, true);
+        if (!bw_wait_until(is_over, rail, bw_after(BW_SILENCE)))
+            bw_rail_blame(rail, BW_FAULT_SILENT);
+        if (rail->fault)
+            bw_rail_reset(rail);
+    }
+    if (rail->fault)
+        return bw_fail(BYWAY_ERR_NO_PATH, "%s cannot reach the GPU's memory: %s", port->facts.name,
+                       bw_fault_text(rail->fault));
+    return BYWAY_OK;
+}
+
+byway_status bw_loop_write(const struct bw_port *port, const struct bw_piece *to,
+                           const struct bw_piece *from)
+{
+    pthread_mutex_lock(&port->loop->lock);
+    byway_status status = run(port, IBV_WR_RDMA_WRITE, from, to);
+    pthread_mutex_unlock(&port->loop->lock);
+    return status;
+}
+
+static byway_status read_by(const struct bw_port *port, void *to, const struct bw_piece *from)
+{
+    struct bw_loop *loop = port->loop;
+    struct bw_piece scratch = {loop->scratch->address, from->bytes, loop->scratch};
+    pthread_mutex_lock(&loop->lock);
+    byway_status status = run(port, IBV_WR_RDMA_READ, &scratch, from);
+    memcpy(to, scratch.address, from->bytes);
+    pthread_mutex_unlock(&loop->lock);
+    return status;
+}
+
+/* NVIDIA's library reads the data back. AMD's found that this can pass writes with relaxed
+ * ordering, and writes and reads strictly ordered memory instead. Each GPU gets both, in one wait.
+ */
+byway_status bw_loop_flush(const struct bw_port *port, const struct bw_piece *written)
+{
+    if (!written->region->needs_flush)
+        return BYWAY_OK;
+    struct bw_loop *loop = port->loop;
+    struct bw_piece scratch = {loop->scratch->address, 1, loop->scratch};
+    struct bw_piece fence = {loop->fence.address, 1, &loop->fence};
+    struct bw_piece data = {written->address, 1, written->region};
+    pthread_mutex_lock(&loop->lock);
+    if (loop->rail.live) {
+        post(port, IBV_WR_RDMA_WRITE, &scratch, &fence, false);
+        post(port, IBV_WR_RDMA_READ, &scratch, &fence, false);
+    }
+    byway_status status = run(port, IBV_WR_RDMA_READ, &scratch, &data);
+    pthread_mutex_unlock(&loop->lock);
+    return status;
+}
+
+byway_status bw_nics_read_gpu(struct bw_nics *nics, void *to, const struct bw_piece *from)
+{
+    for (const struct bw_port *port = nics->ports; port < nics->ports + nics->count; port++)
+        if (port->loop && read_by(port, to, from) == BYWAY_OK)
+            return BYWAY_OK;
+    return bw_fail_gpudirect(byway_last_error());
+}
+
+byway_status bw_fail_gpudirect(const char *why)
+{
+    return bw_fail(BYWAY_ERR_NO_PATH,
+                   "%s; no rail is left, and tcp cannot take over from GPUDirect",
+                   *why ? why : "the rails were lost");
+}
+
+void bw_loop_close(struct bw_loop *loop)
+{
+    if (!loop)
+        return;
+    bw_rail_close(&loop->rail);
+    bw_region_destroy(loop->scratch);
+    for (unsigned port = 0; port < BW_PORTS_MAX; port++)
+        bw_region_drop_port(&loop->fence, port);
+    free(loop);
+}
+
+static byway_status open_loop(struct bw_port *port)
+{
+    struct bw_loop *loop = port->loop = calloc(1, sizeof *loop);
+    if (!loop)
+        return bw_fail_memory();
+    pthread_mutex_init(&loop->lock, NULL);
+    BW_TRY(bw_block_create(BW_GPU_TRIAL_BYTES, &loop->scratch));
+    BW_TRY(bw_region_add_port(loop->scratch, port));
+    BW_TRY(bw_rail_open(port, &loop->rail));
+    return bw_rail_connect(&loop->rail, 0, &port->facts, 0, &loop->rail.address);
+}
+
+/* The registration holds the buffer, so the descriptor can be closed at once. */
+static byway_status add_by_dmabuf(struct bw_device *gpu, const struct bw_port *port,
+                                  struct bw_region *region)
+{
+    struct bw_dmabuf dmabuf;
+    uint64_t address = (uintptr_t)region->address;
+    bw_fd_reserve_standard();
+    BW_TRY(gpu->ops->export_dmabuf(gpu, address, region->bytes, &dmabuf));
+    region->needs_flush = dmabuf.needs_flush;
+    region->keys[port->index] =
+        ibv_reg_dmabuf_mr(port->domain, dmabuf.offset, region->bytes, address, dmabuf.fd,
+                          (int)bw_region_access(region, port));
+    byway_status status = region->keys[port->index]
+                              ? BYWAY_OK
+                              : bw_fail_errno("%s takes no dma-buf", port->facts.name);
+    close(dmabuf.fd);
+    return status;
+}
+
+/* A peer-memory module lets the ordinary call take a device address. */
+static byway_status add_port(const struct bw_nics *nics, const struct bw_port *port,
+                             struct bw_region *region)
+{
+    return port->by_dmabuf ? add_by_dmabuf(nics->gpu, port, region)
+                           : bw_region_add_port(region, port);
+}
+
+byway_status bw_gpudirect_register(const struct bw_nics *nics, struct bw_region *region)
+{
+    bool any = false;
+    region->needs_flush = true; /* unless an export says otherwise */
+    for (const struct bw_port *port = nics->ports; port < nics->ports + nics->count; port++) {
+        if (port->loop && add_port(nics, port, region) != BYWAY_OK)
+            return BYWAY_ERR_UNSUPPORTED;
+        any |= port->loop != NULL;
+    }
+    return any ? BYWAY_OK : bw_fail(BYWAY_ERR_UNSUPPORTED, "no NIC is proved to reach the GPU");
+}
+
+struct gpu_trial {
+    struct bw_nics *nics;
+    void *stream;
+    void *address;
+    bw_time patience; /* for each copy; none once one has failed, since the rest queue behind it */
+    uint64_t words[BW_GPU_TRIAL_BYTES / sizeof(uint64_t)];
+};
+
+static byway_status copy_by_gpu(struct gpu_trial *trial, void *to, const void *from)
+{
+    struct bw_device *gpu = trial->nics->gpu;
+    BW_TRY(gpu->ops->copy(gpu, trial->stream, (uintptr_t)to, (uintptr_t)from, BW_GPU_TRIAL_BYTES));
+    byway_status status = bw_stream_wait(gpu, trial->stream, bw_after(trial->patience));
+    if (status != BYWAY_OK)
+        trial->patience = 0;
+    return status;
+}
+
+/* The GPU checks what the NIC wrote: a NIC that writes to the wrong place reads it back happily. */
+static byway_status cross(struct gpu_trial *trial, const struct bw_port *port,
+                          struct bw_region *region)
+{
+    struct bw_region *scratch = port->loop->scratch;
+    struct bw_piece host = {scratch->address, BW_GPU_TRIAL_BYTES, scratch};
+    struct bw_piece device = {region->address, BW_GPU_TRIAL_BYTES, region};
+    uint64_t seed = bw_pattern_seed();
+    bw_pattern_fill(host.address, host.bytes, seed);
+    BW_TRY(bw_loop_write(port, &device, &host));
+    BW_TRY(bw_loop_flush(port, &device));
+    BW_TRY(copy_by_gpu(trial, trial->words, device.address));
+    if (!bw_pattern_holds(trial->words, sizeof trial->words, seed))
+        return bw_fail(BYWAY_ERR_NO_PATH, "the GPU did not receive what %s wrote",
+                       port->facts.name);
+    bw_pattern_fill(trial->words, sizeof trial->words, ~seed);
+    BW_TRY(copy_by_gpu(trial, device.address, trial->words));
+    BW_TRY(bw_loop_write(port, &host, &device));
+    if (!bw_pattern_holds(host.address, host.bytes, ~seed))
+        return bw_fail(BYWAY_ERR_NO_PATH, "%s did not read what the GPU wrote", port->facts.name);
+    return BYWAY_OK;
+}
+
+static byway_status add_fence(const struct gpu_trial *trial, const struct bw_port *port)
+{
+    port->loop->fence = (struct bw_region){.address = (char *)trial->address + BW_GPU_TRIAL_BYTES,
+                                           .bytes = BW_GPU_TRIAL_BYTES,
+                                           .on_device = true,
+                                           .strict_ordering = true};
+    return add_port(trial->nics, port, &port->loop->fence);
+}
+
+/* A way that cannot even register the memory is absent, and has not failed. */
+static enum bw_trial_result try_way(struct gpu_trial *trial, struct bw_port *port, bool by_dmabuf)
+{
+    struct bw_region region = {.address = trial->address,
+                               .bytes = BW_GPU_TRIAL_BYTES,
+                               .on_device = true,
+                               .needs_flush = true};
+    port->by_dmabuf = by_dmabuf;
+    if (add_port(trial->nics, port, &region) != BYWAY_OK)
+        return BW_TRIAL_NONE;
+    bool passed = open_loop(port) == BYWAY_OK && add_fence(trial, port) == BYWAY_OK &&
+                  cross(trial, port, &region) == BYWAY_OK;
+    if (!passed) {
+        bw_loop_close(port->loop);
+        port->loop = NULL;
+    }
+    bw_region_drop_port(&region, port->index);
+    return passed ? BW_TRIAL_PASSED : BW_TRIAL_FAILED;
+}
+
+/* Leaves in `failure` the first reason for which an advertised way did not work. */
+static void try_port(struct gpu_trial *trial, struct bw_port *port, char failure[BW_WHY_MAX])
+{
+    static const char *const ways[] = {"the peer-memory module", "dma-buf"};
+    char why[BW_WHY_MAX] = "";
+    for (int by_dmabuf = 1; by_dmabuf >= 0 && !port->loop; by_dmabuf--) {
+        enum bw_trial_result result = try_way(trial, port, by_dmabuf);
+        bw_log(BW_LOG_INFO, "rank %d: GPUDirect on %s by %s: %s", trial->nics->rank,
+               port->facts.name, ways[by_dmabuf], port->loop ? "proved" : byway_last_error());
+        if (result == BW_TRIAL_FAILED && !*why)
+            bw_text_append(why, sizeof why, "by %s, %s", ways[by_dmabuf], byway_last_error());
+    }
+    if (!port->loop && !*failure)
+        bw_text_copy(failure, BW_WHY_MAX, why);
+}
+
+/* Through a CPU's root complex, GPUDirect is often slower than the bounce ring. If some port is
+ * nearer than that, the others are tried too, since they are its spares. */
+bool bw_nics_are_near_gpu(const struct bw_nics *nics)
+{
+    for (unsigned i = 0; i < nics->count; i++)
+        if (bw_policy_level(&(struct bw_wiring){.pcie = nics->ports[i].pcie}) <=
+            nics->config->gpudirect_level)
+            return true;
+    bw_log(BW_LOG_INFO,
+           "rank %d: no GPUDirect: no NIC is known to be near enough to the GPU; see "
+           "NCCL_NET_GDR_LEVEL",
+           nics->rank);
+    return false;
+}
+
+bool bw_nics_try_gpu(struct bw_nics *nics, void *stream, uint64_t address)
+{
+    struct gpu_trial trial = {nics, stream, (void *)address, nics->config->timeouts.probe};
+    char failure[BW_WHY_MAX] = "";
+    bool any = false;
+    if (nics->gpu->id.needs_hdp_flush) {
+        bw_log(BW_LOG_INFO,
+               "rank %d: no GPUDirect: a NIC could read stale data from this GPU's host data path",
+               nics->rank);
+        return false;
+    }
+    for (struct bw_port *port = nics->ports; port < nics->ports + nics->count; port++) {
+        try_port(&trial, port, failure);
+        any |= port->loop != NULL;
+    }
+    if (*failure)
+        bw_log(BW_LOG_WARN,
+               "rank %d: using the bounce ring, not GPUDirect: %s. `topo-show --check` shows ACS "
+               "and IOMMU settings that can break it.",
+               nics->rank, failure);
+    return any;
+}
+
+void bw_nics_leave_gpu(struct bw_nics *nics)
+{
+    for (struct bw_port *port = nics->ports; port < nics->ports + nics->count; port++) {
+        bw_loop_close(port->loop);
+        port->loop = NULL;
+    }
+}

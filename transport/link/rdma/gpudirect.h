@@ -1,0 +1,25 @@
+/* NICs that read and write the rank's GPU memory. */
+#ifndef BW_TRANSPORT_LINK_RDMA_GPUDIRECT_H
+#define BW_TRANSPORT_LINK_RDMA_GPUDIRECT_H
+
+#include "transport/link/rdma/region.h"
+
+/* With every port that has a loop, in the way that was proved. */
+byway_status bw_gpudirect_register(const struct bw_nics *nics, struct bw_region *region);
+
+/* A port's loop is a queue pair that is connected to itself. These are thread-safe, and wait for
+ * the NIC: microseconds, or at worst BW_SILENCE. */
+byway_status bw_loop_write(const struct bw_port *port, const struct bw_piece *to,
+                           const struct bw_piece *from);
+
+/* A completion can reach the CPU before the data has reached the GPU. After this, the GPU sees the
+ * port's earlier writes. */
+byway_status bw_loop_flush(const struct bw_port *port, const struct bw_piece *written);
+
+/* For device memory that no rail is left to reach. */
+byway_status bw_fail_gpudirect(const char *why);
+
+/* NULL is ignored. */
+void bw_loop_close(struct bw_loop *loop);
+
+#endif

@@ -1,0 +1,95 @@
+/* One RC queue pair, with its completion queue. One thread at a time uses it. */
+#ifndef BW_TRANSPORT_LINK_RDMA_RAIL_H
+#define BW_TRANSPORT_LINK_RDMA_RAIL_H
+
+#include "transport/link/rdma/port.h"
+
+/* How many writes with an immediate may be on their way, or wait unpolled. Users keep within it, so
+ * a receiver that is late never refuses one. */
+#define BW_RAIL_CREDITS 88
+
+/* A rail that has work, and completes none of it for this long, is lost. */
+#define BW_SILENCE BW_SECOND
+
+/* Why a rail can carry no more: one of these, or an enum ibv_wc_status. It crosses the wire. */
+enum bw_fault {
+    BW_FAULT_NONE,
+    BW_FAULT_SILENT = 128,
+    BW_FAULT_PORT_DOWN,
+    BW_FAULT_REFUSED,
+    BW_FAULT_COMPLETIONS,
+};
+
+const char *bw_fault_text(unsigned fault);
+
+struct bw_rail_address {
+    uint32_t queue;
+    uint32_t sequence; /* of its first packet */
+};
+
+struct bw_rail {
+    const struct bw_port *port;
+    struct ibv_comp_channel *channel;
+    struct ibv_cq *completions;
+    struct ibv_qp *queue;
+    bool live; /* it is open, and has not been reset */
+    struct bw_rail_address address;
+    uint32_t inline_max;
+    unsigned used_receives;
+    uint64_t posted; /* these three count work requests from the first */
+    uint64_t signalled;
+    uint64_t completed;
+    uint64_t polled; /* completions of any kind */
+    uint8_t fault;
+};
+
+struct bw_write {
+    enum ibv_wr_opcode opcode;
+    uint32_t immediate;
+    const void *local;
+    uint32_t bytes;
+    uint32_t local_key;
+    uint64_t remote;
+    uint32_t remote_key;
+    bool in_place; /* the CPU is not to read it */
+    bool signal;   /* else its completion is seen with a later one's */
+};
+
+/* A write with an immediate that has come. */
+struct bw_arrival {
+    uint32_t immediate;
+    uint32_t bytes;
+};
+
+#define BW_ARRIVALS 16
+
+byway_status bw_rail_open(const struct bw_port *port, struct bw_rail *rail);
+
+/* The GIDs are positions in each port's facts. */
+byway_status bw_rail_connect(struct bw_rail *rail, unsigned gid, const struct bw_port_facts *peer,
+                             unsigned peer_gid, const struct bw_rail_address *address);
+
+bool bw_rail_has_room(const struct bw_rail *rail);
+
+/* The first fault is the one that is kept. */
+void bw_rail_blame(struct bw_rail *rail, unsigned fault);
+
+/* What goes wrong in these two sets `fault`. A post needs room. A poll that gives fewer than
+ * BW_ARRIVALS has emptied the queue. */
+void bw_rail_post(struct bw_rail *rail, const struct bw_write *write);
+unsigned bw_rail_poll(struct bw_rail *rail, struct bw_arrival arrivals[BW_ARRIVALS]);
+
+/* Gives a descriptor that is readable after the next completion. */
+int bw_rail_arm(struct bw_rail *rail);
+
+/* Ends its traffic; what came before can still be polled. */
+void bw_rail_halt(struct bw_rail *rail);
+
+/* Afterwards the NIC touches no memory for it. */
+void bw_rail_reset(struct bw_rail *rail);
+
+/* The same, and frees it, which with Soft-RoCE waits for up to 3 s for packets that are stuck on a
+ * dead link. It may be zeroed, or closed already. */
+void bw_rail_close(struct bw_rail *rail);
+
+#endif

@@ -1,0 +1,27 @@
+/* Memory that is registered with some of a rank's ports. */
+#ifndef BW_TRANSPORT_LINK_RDMA_REGION_H
+#define BW_TRANSPORT_LINK_RDMA_REGION_H
+
+#include "transport/link/rdma/nics.h"
+
+struct bw_region {
+    char *address;
+    size_t bytes;
+    bool on_device;
+    bool needs_flush; /* see bw_loop_flush() */
+    bool strict_ordering;
+    bool owns_memory;
+    struct ibv_mr *keys[BW_PORTS_MAX]; /* by port; NULL where it is not registered */
+};
+
+/* Zeroed host memory of the region's own, registered with no port yet. */
+byway_status bw_block_create(size_t bytes, struct bw_region **block);
+
+/* The flags with which the port registers it. */
+unsigned bw_region_access(const struct bw_region *region, const struct bw_port *port);
+
+/* Registers it by address, unless it is already. */
+byway_status bw_region_add_port(struct bw_region *region, const struct bw_port *port);
+void bw_region_drop_port(struct bw_region *region, unsigned port);
+
+#endif

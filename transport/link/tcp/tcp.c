@@ -1,0 +1,86 @@
+#include "transport/link/tcp/tcp.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/status.h"
+#include "transport/bootstrap/socket.h"
+
+struct tcp_conduit {
+    struct bw_conduit conduit;
+    int socket;
+};
+
+static byway_status move(struct bw_conduit *conduit, bool sending, const struct bw_piece *pieces,
+                         unsigned count, size_t *moved)
+{
+    int socket = ((struct tcp_conduit *)conduit)->socket;
+    struct iovec parts[BW_CONDUIT_PIECES];
+    size_t offered = 0;
+    for (unsigned i = 0; i < count; i++) {
+        parts[i] = (struct iovec){pieces[i].address, pieces[i].bytes};
+        offered += pieces[i].bytes;
+    }
+    *moved = 0;
+    if (!offered)
+        return BYWAY_OK;
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = count};
+    ssize_t done = sending ? sendmsg(socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
+                           : recvmsg(socket, &message, MSG_DONTWAIT);
+    if (done == 0)
+        return bw_fail(BYWAY_ERR_PEER, "the connection closed");
+    if (done < 0 && errno != EAGAIN && errno != EINTR)
+        return bw_fail(BYWAY_ERR_PEER, "the connection failed: %m");
+    *moved = done > 0 ? (size_t)done : 0;
+    return BYWAY_OK;
+}
+
+static byway_status tcp_send(struct bw_conduit *conduit, const struct bw_piece *pieces,
+                             unsigned count, size_t *moved)
+{
+    return move(conduit, true, pieces, count, moved);
+}
+
+static byway_status tcp_receive(struct bw_conduit *conduit, const struct bw_piece *pieces,
+                                unsigned count, size_t *moved)
+{
+    return move(conduit, false, pieces, count, moved);
+}
+
+/* A close discards what the kernel has yet to send, if anything is left unread. */
+static byway_status tcp_tend(struct bw_conduit *conduit, bw_time now, bool *flushed)
+{
+    (void)now;
+    *flushed = bw_socket_is_flushed(((struct tcp_conduit *)conduit)->socket);
+    return BYWAY_OK;
+}
+
+static unsigned tcp_arm(struct bw_conduit *conduit, bool sending, bool receiving,
+                        struct pollfd fds[BW_CONDUIT_FDS])
+{
+    fds[0] = (struct pollfd){.fd = ((struct tcp_conduit *)conduit)->socket,
+                             .events = (short)((sending ? POLLOUT : 0) | (receiving ? POLLIN : 0))};
+    return sending || receiving;
+}
+
+static void tcp_close(struct bw_conduit *conduit)
+{
+    bw_socket_close(&((struct tcp_conduit *)conduit)->socket);
+    free(conduit);
+}
+
+byway_status bw_tcp_conduit(int *socket, struct bw_conduit **conduit)
+{
+    static const struct bw_conduit_ops ops = {.send = tcp_send,
+                                              .receive = tcp_receive,
+                                              .tend = tcp_tend,
+                                              .arm = tcp_arm,
+                                              .close = tcp_close};
+    struct tcp_conduit *made = malloc(sizeof *made);
+    if (!made)
+        return bw_fail_memory();
+    *made = (struct tcp_conduit){{.ops = &ops, .path = BYWAY_PATH_TCP}, *socket};
+    *socket = -1;
+    *conduit = &made->conduit;
+    return BYWAY_OK;
+}

@@ -1,0 +1,159 @@
+#include "transport/path/link_table.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "transport/group/coll_state.h"
+#include "transport/group/control.h"
+#include "transport/group/device_layout.h"
+#include "transport/path/link_table_rows.h"
+#include "transport/path/shared_memory.h"
+
+/* LL doubles the bytes, so Simple wins beyond these many pieces: for one pair over PCIe, and for
+ * all of a GPU's peers together over mapped links. */
+#define HOST_LL_PIECES 9
+#define DEVICE_LL_PIECES 231
+
+/* In GB/s, where nothing was measured. */
+#define HOST_SPEED 8
+#define STAGED_SPEED 12
+#define P2P_SPEED 50
+#define IPC_SPEED 250
+#define NETWORK_SPEED 4
+
+enum kind {
+    NETWORKED,
+    STAGED,
+    MAPPED,
+};
+
+struct entry {
+    unsigned char kind;
+    unsigned char gb_per_s; /* for device memory; rounded, so that noise does not decide much */
+};
+
+struct row {
+    unsigned char executor;
+    struct entry entries[]; /* by index in the island */
+};
+
+static const struct row *row_of(const struct bw_chart *chart, int rank)
+{
+    return (const struct row *)(chart->rows + rank * chart->row_bytes);
+}
+
+static struct entry describe_pair(const struct bw_peer *peer)
+{
+    if (peer->remote)
+        return (struct entry){NETWORKED, NETWORK_SPEED};
+    if (!bw_kernels_share_lanes(peer))
+        return (struct entry){STAGED, STAGED_SPEED};
+    double measured = peer->pair->plan.reasons[peer->chosen].gb_per_s;
+    uint64_t speed = measured > 0 ? (uint64_t)fmin(measured, IPC_SPEED) + 1 : P2P_SPEED;
+    if (peer->chosen == BYWAY_PATH_IPC)
+        speed = IPC_SPEED;
+    return (struct entry){MAPPED, bw_min(speed, IPC_SPEED)};
+}
+
+/* Returns the size of the largest island. */
+static int seat_ranks(byway_group *group, struct bw_chart *chart)
+{
+    int largest = 0;
+    group->all_gpus = true;
+    BW_EACH_PEER (peer, group) {
+        chart->seats[peer->rank].index = chart->seats[peer->island].island_size++;
+        group->all_gpus &= bw_has_gpu(peer->info);
+    }
+    BW_EACH_PEER (peer, group) {
+        chart->seats[peer->rank].island_size = chart->seats[peer->island].island_size;
+        largest = (int)bw_max(largest, chart->seats[peer->rank].island_size);
+    }
+    return largest;
+}
+
+static byway_status gather_rows(byway_group *group, struct bw_chart *chart)
+{
+    int island = group->peers[group->rank].island;
+    struct row *own = calloc(1, chart->row_bytes);
+    if (!own)
+        return bw_fail_memory();
+    own->executor = bw_own_executor(group, BW_COLLECTIVES);
+    BW_EACH_PEER (peer, group)
+        if (peer->island == island)
+            own->entries[chart->seats[peer->rank].index] = describe_pair(peer);
+    byway_status status = bw_control_gather(group, own, chart->rows, chart->row_bytes);
+    free(own);
+    return status;
+}
+
+byway_status bw_chart_gather(byway_group *group, struct bw_chart **chart)
+{
+    struct bw_chart *made = calloc(1, sizeof *made + group->ranks * sizeof made->seats[0]);
+    if (!made)
+        return bw_fail_memory();
+    made->row_bytes = sizeof(struct row) + seat_ranks(group, made) * sizeof(struct entry);
+    made->rows = calloc(group->ranks, made->row_bytes);
+    byway_status status = made->rows ? gather_rows(group, made) : bw_fail_memory();
+    if (status == BYWAY_OK)
+        *chart = made;
+    else
+        bw_chart_free(made);
+    return status;
+}
+
+void bw_chart_free(struct bw_chart *chart)
+{
+    if (chart)
+        free(chart->rows);
+    free(chart);
+}
+
+uint64_t bw_map_scratch(const byway_group *group, bool on_device)
+{
+    return on_device ? bw_scratch_on_gpu(group) : (uintptr_t)group->relay->office->scratch;
+}
+
+struct bw_member bw_map_member(const byway_group *group, int rank)
+{
+    return (struct bw_member){group->peers[rank].island, group->infos[rank].gpu.vendor,
+                              group->infos[rank].gpu.no_kernels};
+}
+
+struct bw_hop bw_map_link(const byway_group *group, int a, int b)
+{
+    const struct bw_chart *chart = group->relay->chart;
+    int low = a < b ? a : b;
+    int high = a < b ? b : a;
+    struct entry entry = {NETWORKED, NETWORK_SPEED};
+    if (group->peers[a].island == group->peers[b].island)
+        entry = row_of(chart, low)->entries[chart->seats[high].index];
+
+    struct bw_fifo_shape shapes[BW_FIFO_KINDS];
+    bool remote = entry.kind == NETWORKED;
+    bw_conn_shapes(&(struct bw_conn_facts){BW_COLLECTIVES,
+                                           {row_of(chart, a)->executor, row_of(chart, b)->executor},
+                                           remote ? group->ranks : chart->seats[a].island_size,
+                                           remote},
+                   shapes);
+    struct bw_geometry host = {shapes[BW_FIFO_HOST], .networked = remote};
+    double speed = remote ? NETWORK_SPEED : HOST_SPEED;
+    struct bw_hop hop = {{speed, speed}, {host, host}};
+    if (remote || !group->all_gpus)
+        return hop;
+
+    hop.gb_per_s[1] = entry.gb_per_s;
+    hop.mapped = entry.kind == MAPPED;
+    hop.geometries[1].shape = shapes[hop.mapped ? BW_FIFO_DEVICE : BW_FIFO_HOST];
+    hop.geometries[1].ll_pieces =
+        hop.mapped ? bw_min(shapes[BW_FIFO_DEVICE_LL].slot_count,
+                            bw_max(DEVICE_LL_PIECES / (chart->seats[a].island_size - 1),
+                                   2 * HOST_LL_PIECES))
+                   : bw_min(shapes[BW_FIFO_HOST_LL].slot_count, HOST_LL_PIECES);
+    return hop;
+}
+
+struct bw_fifo *bw_map_fifo(const byway_group *group, struct bw_conn *conn, bool on_device, bool ll)
+{
+    bool mapped = on_device && group->all_gpus && bw_kernels_share_lanes(conn->peer);
+    return &conn->fifos[(ll ? BW_FIFO_HOST_LL : BW_FIFO_HOST) + mapped];
+}

@@ -1,0 +1,168 @@
+/* Which network a remote pair uses. Both ends work that out from what all ranks have been told. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "transport/group/control.h"
+#include "transport/path/net/direct.h"
+#include "transport/path/net/state.h"
+#include "transport/path/pair.h"
+#include "transport/proxy/messages.h"
+
+/* This rank warns once of all its pairs that have the same thing to say. */
+struct chorus {
+    const struct bw_pair *first;
+    int others;
+};
+
+static void join(struct chorus *chorus, const struct bw_pair *pair)
+{
+    chorus->others += chorus->first != NULL;
+    chorus->first = chorus->first ? chorus->first : pair;
+}
+
+static bool plans_rdma(const struct bw_peer *peer)
+{
+    return peer->remote && peer->pair->plan.count && peer->pair->plan.order[0] == BYWAY_PATH_RDMA;
+}
+
+/* Gives the rank that keeps the pair from `rdma`, where that is a fallback; or -1. */
+static int judge_nics(struct bw_peer *peer, const struct bw_rdma_facts *all)
+{
+    struct bw_pair *pair = peer->pair;
+    const struct bw_end_facts *ends = pair->facts.ends;
+    const struct bw_rdma_facts *facts[2] = {&all[ends[0].rank], &all[ends[1].rank]};
+    if (!plans_rdma(peer) || (facts[0]->usable && facts[1]->usable))
+        return -1;
+    int end = facts[0]->usable != 0;
+    pair->facts.lacks_rdma = !facts[0]->present && !facts[1]->present;
+    if (!pair->facts.lacks_rdma) {
+        struct bw_trial *trial = &pair->trials[BYWAY_PATH_RDMA];
+        *trial = (struct bw_trial){BW_TRIAL_NOT_RUN};
+        snprintf(trial->code, sizeof trial->code, "%.*s", BW_CODE_MAX - 1, facts[end]->code);
+        snprintf(trial->why, sizeof trial->why, "on rank %d, %.*s", ends[end].rank,
+                 (int)sizeof facts[end]->why, facts[end]->why);
+    }
+    bw_pair_decide(pair);
+    return pair->facts.lacks_rdma ? -1 : ends[end].rank;
+}
+
+/* A whole cluster often has one obstacle, and then the first of its ranks speaks for all. */
+static void tell_of_nics(const byway_group *group, const struct bw_rdma_facts *all,
+                         const struct chorus *fallbacks)
+{
+    const struct bw_rdma_facts *own = &all[group->rank];
+    int alike = 0;
+    for (int rank = 0; rank < group->ranks; rank++) {
+        if (rank == group->rank || strncmp(all[rank].code, own->code, sizeof own->code) != 0)
+            continue;
+        if (rank < group->rank) {
+            bw_log(BW_LOG_INFO, "rank %d cannot use rdma: %s", group->rank, own->why);
+            return;
+        }
+        alike++;
+    }
+    struct bw_pair told = *fallbacks->first;
+    struct bw_reason *reason = &told.plan.reasons[BYWAY_PATH_RDMA];
+    if (alike)
+        bw_text_append(reason->why, sizeof reason->why, " (and likewise on %d more)", alike);
+    bw_pair_tell_path(&told, fallbacks->others);
+}
+
+static bool is_first_on_its_machine(const byway_group *group)
+{
+    for (int rank = 0; rank < group->rank; rank++)
+        if (group->infos[rank].boot == group->infos[group->rank].boot)
+            return false;
+    return true;
+}
+
+static byway_status choose(byway_group *group, const struct bw_rdma_facts *all)
+{
+    struct chorus fallbacks = {0};
+    struct chorus walls = {0};
+    struct chorus differences = {0};
+    BW_EACH_PEER (peer, group) {
+        if (!peer->remote)
+            continue;
+        int culprit = judge_nics(peer, all);
+        const struct bw_pair *pair = peer->pair;
+        BW_TRY(bw_pair_check(pair));
+        if (!bw_is_network(pair->plan.order[0]))
+            return bw_fail(BYWAY_ERR_MISMATCH, "the ruling of rank %d contradicts its peer info",
+                           peer->rank);
+        peer->chosen = pair->plan.order[0];
+
+        if (pair->plan.difference[0] && group->rank < peer->rank)
+            join(&differences, pair);
+        if (culprit == group->rank && pair->plan.fell_back_from == BYWAY_PATH_RDMA)
+            join(&fallbacks, pair);
+        else if (pair->plan.fell_back_from == BYWAY_PATH_STAGED && !pair->facts.shares_memory)
+            join(&walls, pair);
+        else if (group->rank < peer->rank && pair->plan.fell_back_from != BYWAY_PATH_RDMA)
+            bw_pair_tell_path(pair, 0);
+    }
+    if (differences.first)
+        bw_pair_tell_difference(differences.first, differences.others);
+    if (fallbacks.first)
+        tell_of_nics(group, all, &fallbacks);
+    if (walls.first && is_first_on_its_machine(group))
+        bw_pair_tell_path(walls.first, walls.others);
+    return BYWAY_OK;
+}
+
+byway_status bw_net_plan(byway_group *group)
+{
+    struct bw_rdma_facts own = {0};
+    bool wants_nics = false;
+    BW_EACH_PEER (peer, group)
+        wants_nics |= plans_rdma(peer);
+    if (wants_nics)
+        bw_nics_open(group->config, group->device, group->rank, group->ranks, &own,
+                     &group->net->nics);
+    bw_direct_prove(group);
+    struct bw_rdma_facts *all = calloc(group->ranks, sizeof *all);
+    if (!all)
+        return bw_fail_memory();
+    byway_status status = bw_control_gather(group, &own, all, sizeof own);
+    if (status == BYWAY_OK)
+        status = choose(group, all);
+    free(all);
+    return status;
+}
+
+/* The strings of a plan may be in a caller's hands, so a new one is made beside it. */
+static byway_status revise(struct bw_peer *peer, byway_path path, const struct bw_trial *trial)
+{
+    struct bw_net *net = peer->group->net;
+    struct bw_pair *earlier = peer->pair;
+    if (earlier->trials[path].result >= trial->result)
+        return bw_pair_check(earlier);
+    struct bw_pair *pair = malloc(sizeof *pair);
+    if (!pair)
+        return bw_fail_memory();
+    *pair = *earlier;
+    pair->earlier = earlier;
+    pair->trials[path] = *trial;
+    bw_pair_decide(pair);
+    peer->pair = pair;
+    BW_TRY(bw_pair_check(pair));
+    peer->chosen = pair->plan.order[0];
+    /* A conduit that loses its last rail has warned of that itself. */
+    if (trial->result != BW_TRIAL_PASSED && earlier->trials[path].result == BW_TRIAL_NONE &&
+        peer->group->rank < peer->rank && strcmp(net->warned_of, trial->code) != 0) {
+        bw_text_copy(net->warned_of, sizeof net->warned_of, trial->code);
+        bw_pair_tell_path(pair, 0);
+    }
+    return BYWAY_OK;
+}
+
+byway_status bw_net_revise(struct bw_peer *peer, byway_path path, const struct bw_trial *trial)
+{
+    pthread_mutex_lock(&peer->group->net->lock);
+    byway_status status = revise(peer, path, trial);
+    pthread_mutex_unlock(&peer->group->net->lock);
+    return status;
+}

@@ -1,0 +1,267 @@
+#include "transport/path/net/connector.h"
+
+#include "base/thread.h"
+#include "transport/group/failure.h"
+#include "transport/link/tcp/tcp.h"
+#include "transport/path/net/state.h"
+
+#define CONTROL (1U << BW_FOR_CONTROL)
+#define CONDUITS (1U << BW_FOR_TRANSFERS | 1U << BW_FOR_COLLECTIVES)
+
+/* A peer may leave without acting on a connect request, and only repeating the request shows that.
+ */
+#define REQUEST_AGAIN (500 * BW_MS)
+
+static void *run_connector(void *argument);
+
+/* With the connector's lock. */
+static byway_status start_thread(byway_group *group)
+{
+    struct bw_connector_thread *connector = &group->net->connector;
+    pthread_t thread;
+    if (!connector->started || connector->running || atomic_load(&connector->stopping))
+        return BYWAY_OK;
+    BW_TRY(bw_thread_start(&thread, run_connector, group, "byway-connector"));
+    pthread_detach(thread);
+    connector->running = true;
+    return BYWAY_OK;
+}
+
+static void wake(const struct bw_peer *peer)
+{
+    byway_group *group = peer->group;
+    struct bw_connector_thread *connector = &group->net->connector;
+    pthread_mutex_lock(&connector->lock);
+    bw_wake_word(&connector->bell);
+    byway_status status = start_thread(group);
+    pthread_mutex_unlock(&connector->lock);
+    if (status != BYWAY_OK)
+        bw_net_note_breakage(peer, bw_fail(status, "rank %d cannot connect to rank %d: %s",
+                                           group->rank, peer->rank, byway_last_error()));
+}
+
+static void want(struct bw_peer *peer, unsigned purposes)
+{
+    struct bw_remote *remote = bw_remote_of(peer);
+    if ((atomic_load_explicit(&remote->wanted, memory_order_relaxed) & purposes) == purposes)
+        return;
+    atomic_fetch_or(&remote->wanted, purposes | CONTROL);
+    wake(peer);
+}
+
+void bw_connector_want(struct bw_peer *peer, enum bw_purpose purpose)
+{
+    want(peer, 1U << purpose);
+}
+
+void bw_connector_on_hello(struct bw_peer *peer, const struct bw_hello *hello,
+                           struct bw_control_socket *sock)
+{
+    struct bw_remote *remote = bw_remote_of(peer);
+    if (hello->purpose == BW_FOR_CONNECT_REQUEST) {
+        want(peer, hello->wanted & (CONTROL | CONDUITS));
+        bw_control_socket_send(sock, BW_SIGNAL(ANSWER), 0);
+        return;
+    }
+    if (peer->rank < peer->group->rank) /* only the higher rank dials */
+        return;
+    /* Noted before the answer, after which the peer may send and leave. */
+    if (atomic_fetch_or(&remote->begun, 1U << hello->purpose) >> hello->purpose & 1)
+        return;
+    bw_control_socket_send(sock, BW_SIGNAL(ANSWER), 0);
+    remote->lines[hello->purpose].tries_rdma = hello->tries_rdma;
+    atomic_store(&remote->lines[hello->purpose].accepted, sock->fd + 1);
+    sock->fd = -1;
+    wake(peer);
+}
+
+static byway_status check_wanted(void *argument)
+{
+    byway_group *group = argument;
+    if (atomic_load(&group->net->connector.stopping) || bw_failed(group))
+        return bw_fail(BYWAY_ERR_ABORTED, "the group has ended");
+    return BYWAY_OK;
+}
+
+static struct bw_limit limit_for(byway_group *group)
+{
+    return (struct bw_limit){bw_after(group->config->timeouts.peer), -1, check_wanted, group};
+}
+
+static byway_status try_rdma(struct bw_peer *peer, int *socket, struct bw_conduit **conduit)
+{
+    byway_group *group = peer->group;
+    const struct bw_plan *plan = &peer->pair->plan;
+    struct bw_rdma_terms terms = {.peer = peer->rank};
+    struct bw_trial trial;
+    if (!group->net->nics)
+        return bw_fail(BYWAY_ERR_MISMATCH, "it asks for rdma, which this rank cannot use");
+    for (unsigned i = 0; i < plan->count; i++)
+        terms.may_use_tcp |= plan->order[i] == BYWAY_PATH_TCP && !plan->fail_on_fallback;
+    BW_TRY(bw_rdma_connect(group->net->nics, &terms, socket, limit_for(group).deadline, &trial,
+                           conduit));
+    return bw_net_revise(peer, BYWAY_PATH_RDMA, &trial);
+}
+
+/* Takes the socket, whatever the outcome. */
+static byway_status open_conduit(struct bw_peer *peer, int which, int socket, bool tries_rdma)
+{
+    struct bw_conduit *conduit = NULL;
+    byway_status status = tries_rdma ? try_rdma(peer, &socket, &conduit) : BYWAY_OK;
+    if (status == BYWAY_OK && !conduit) {
+        status = bw_tcp_conduit(&socket, &conduit);
+        if (status == BYWAY_OK) /* the handshake has crossed it */
+            status = bw_net_revise(peer, BYWAY_PATH_TCP, &(struct bw_trial){BW_TRIAL_PASSED});
+    }
+    bw_socket_close(&socket);
+    if (!conduit)
+        atomic_fetch_and(&bw_remote_of(peer)->begun, ~(1U << which));
+    atomic_store(&bw_remote_of(peer)->lines[which].conduit, conduit);
+    bw_ring(peer->group->home);
+    return status;
+}
+
+static byway_status dial_down(struct bw_peer *peer, unsigned missing)
+{
+    struct bw_limit limit = limit_for(peer->group);
+    if (missing & CONTROL)
+        BW_TRY(bw_links_dial(peer, BW_WAY_ANY, &limit));
+    for (int which = 0; which < 2; which++) {
+        struct bw_hello hello = {.purpose = which, .tries_rdma = peer->chosen == BYWAY_PATH_RDMA};
+        struct bw_control_socket sock;
+        if (!(missing >> which & 1))
+            continue;
+        BW_TRY(bw_links_call(peer, hello, BW_WAY_TCP, &limit, &sock));
+        atomic_fetch_or(&bw_remote_of(peer)->begun, 1U << which);
+        BW_TRY(open_conduit(peer, which, sock.fd, hello.tries_rdma));
+    }
+    return BYWAY_OK;
+}
+
+static byway_status request_connect(struct bw_peer *peer, unsigned missing)
+{
+    struct bw_remote *remote = bw_remote_of(peer);
+    struct bw_limit limit = limit_for(peer->group);
+    struct bw_control_socket sock;
+    if (!(missing & ~remote->requested) && bw_now() - remote->requested_at < REQUEST_AGAIN)
+        return BYWAY_OK;
+    BW_TRY(bw_links_call(peer,
+                         (struct bw_hello){.purpose = BW_FOR_CONNECT_REQUEST, .wanted = missing},
+                         BW_WAY_ANY, &limit, &sock));
+    bw_control_socket_close(&sock);
+    remote->requested = missing;
+    remote->requested_at = bw_now();
+    return BYWAY_OK;
+}
+
+static unsigned missing_for(const struct bw_peer *peer)
+{
+    const struct bw_remote *remote = bw_remote_of(peer);
+    unsigned wanted = atomic_load(&remote->wanted);
+    if (!wanted)
+        return 0;
+    return wanted & ~atomic_load(&remote->begun) &
+           ~(atomic_load(&peer->control.linked) ? CONTROL : 0) & (peer->remote ? ~0U : CONTROL);
+}
+
+static byway_status connect_to(struct bw_peer *peer)
+{
+    for (int which = 0; which < 2; which++) {
+        struct bw_net_line *line = &bw_remote_of(peer)->lines[which];
+        if (!atomic_load(&line->accepted))
+            continue;
+        int socket = atomic_exchange(&line->accepted, 0) - 1;
+        if (!peer->remote) {
+            bw_socket_close(&socket);
+            return bw_fail(BYWAY_ERR_MISMATCH, "it asks for a network, but this rank has chosen %s",
+                           byway_path_name(peer->chosen));
+        }
+        BW_TRY(open_conduit(peer, which, socket, line->tries_rdma));
+    }
+    bool present = bw_is_present(peer); /* first: after it has left, it begins nothing */
+    unsigned missing = missing_for(peer);
+    if (!missing)
+        return BYWAY_OK;
+    if (!present)
+        return bw_fail(BYWAY_ERR_PEER, "it is not there");
+    return peer->rank < peer->group->rank ? dial_down(peer, missing)
+                                          : request_connect(peer, missing);
+}
+
+/*
+ * A peer that refuses has left or died, and if it died its neighbours report that. So a refusal
+ * fails this rank only if something here asks for the conduit again.
+ */
+static void give_up(struct bw_peer *peer, byway_status status)
+{
+    byway_group *group = peer->group;
+    struct bw_remote *remote = bw_remote_of(peer);
+    if (status == BYWAY_ERR_PEER) {
+        if (!atomic_load(&peer->control.linked))
+            atomic_store(&peer->gone, true);
+        atomic_store(&remote->wanted, 0);
+        atomic_store(&remote->refused, true);
+        bw_ring(group->home);
+        return;
+    }
+    atomic_fetch_or(&remote->begun, CONTROL | CONDUITS);
+    if (check_wanted(group) != BYWAY_OK)
+        return;
+    bw_error_set("rank %d on %s cannot connect to rank %d on %s: %s", group->rank,
+                 group->infos[group->rank].host, peer->rank, peer->info->host, byway_last_error());
+    bw_net_note_breakage(peer, status);
+}
+
+/* Gives whether a connection is still to come. */
+static bool connect_all(byway_group *group)
+{
+    bool pending = false;
+    BW_EACH_PEER (peer, group) {
+        if (check_wanted(group) != BYWAY_OK)
+            return false;
+        byway_status status = connect_to(peer);
+        if (status != BYWAY_OK)
+            give_up(peer, status);
+        pending |= missing_for(peer) != 0;
+    }
+    return pending;
+}
+
+static void *run_connector(void *argument)
+{
+    byway_group *group = argument;
+    struct bw_connector_thread *connector = &group->net->connector;
+    for (bool running = true; running;) {
+        uint32_t bell = atomic_load(&connector->bell);
+        if (connect_all(group)) {
+            bw_wait_word(&connector->bell, bell, bw_after(REQUEST_AGAIN / 2));
+            continue;
+        }
+        pthread_mutex_lock(&connector->lock);
+        running = connector->running = atomic_load(&connector->bell) != bell;
+        pthread_cond_broadcast(&connector->ended);
+        pthread_mutex_unlock(&connector->lock);
+    }
+    return NULL;
+}
+
+byway_status bw_connector_start(byway_group *group)
+{
+    struct bw_connector_thread *connector = &group->net->connector;
+    pthread_mutex_lock(&connector->lock);
+    connector->started = true;
+    byway_status status = atomic_load(&connector->bell) ? start_thread(group) : BYWAY_OK;
+    pthread_mutex_unlock(&connector->lock);
+    return status;
+}
+
+void bw_connector_stop(byway_group *group)
+{
+    struct bw_connector_thread *connector = &group->net->connector;
+    pthread_mutex_lock(&connector->lock);
+    atomic_store(&connector->stopping, true);
+    bw_wake_word(&connector->bell);
+    while (connector->running) /* each of its waits has a deadline */
+        pthread_cond_wait(&connector->ended, &connector->lock);
+    pthread_mutex_unlock(&connector->lock);
+}

@@ -1,0 +1,92 @@
+/*
+ * A registered buffer is read or written in place, while its stream waits as for a host buffer. Any
+ * other crosses slots in device memory, which have the shape and the flags of the pinned ones.
+ *
+ * Each end chooses alone, as it posts, since the conduit carries the same bytes either way. Until
+ * the conduit is there it is not known to reach the GPU, so a pair's first calls are bounced.
+ */
+#include "transport/path/net/direct.h"
+
+#include "base/log.h"
+#include "transport/exec/method.h"
+#include "transport/path/mapped/registry.h"
+#include "transport/path/net/state.h"
+
+/* An export covers whole pages, which may have 64 KiB. A smaller allocation shares its own. */
+#define TRIAL_ALLOCATION (2 * BW_MIB)
+
+void bw_direct_prove(byway_group *group)
+{
+    struct bw_net *net = group->net;
+    struct bw_device *device = group->device;
+    if (!device || !net->nics || !bw_nics_are_near_gpu(net->nics))
+        return;
+    /* It is kept, since releasing it could wait for a parked stream. */
+    if (device->ops->allocate(device, TRIAL_ALLOCATION, &net->trial_memory) == BYWAY_OK)
+        net->gpudirect = bw_nics_try_gpu(net->nics, group->stream, net->trial_memory);
+}
+
+void bw_direct_make_slots(struct bw_end *end)
+{
+    byway_group *group = end->source.group;
+    struct bw_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
+    struct bw_fifo *fifo = &end->conn->fifos[BW_FIFO_DEVICE];
+    if (!group->net->gpudirect || end->peer->chosen != BYWAY_PATH_RDMA)
+        return;
+
+    fifo->shape = end->conn->fifos[BW_FIFO_HOST].shape;
+    uint64_t bytes = bw_shape_bytes(&fifo->shape);
+    byway_status status = group->device->ops->allocate(group->device, bytes, &fifo->slots_on_gpu);
+    if (status == BYWAY_OK) {
+        group->footprint.device += bytes;
+        status = bw_region_create(group->net->nics, BW_MEMORY_DEVICE, (void *)fifo->slots_on_gpu,
+                                  bytes, &flow->device_region);
+    }
+    if (status != BYWAY_OK)
+        bw_log(BW_LOG_WARN, "rank %d <-> rank %d: using the bounce ring, not GPUDirect: %s",
+               group->rank, end->peer->rank, byway_last_error());
+}
+
+void bw_direct_release(byway_group *group)
+{
+    struct bw_net *net = group->net;
+    struct bw_device *device = group->device;
+    if (!net || !net->trial_memory)
+        return;
+    BW_EACH_PEER (peer, group) {
+        for (int role = 0; role < 2 && peer->remote; role++) {
+            uint64_t slots = peer->conns[BW_MESSAGES][role].fifos[BW_FIFO_DEVICE].slots_on_gpu;
+            bw_region_destroy(bw_remote_of(peer)->flows[role].device_region);
+            if (slots)
+                device->ops->release(device, slots);
+        }
+    }
+    bw_nics_leave_gpu(net->nics);
+    device->ops->release(device, net->trial_memory);
+}
+
+static bool is_worth_it(const struct bw_call *call)
+{
+    return call->on_device && call->bytes >= BW_IN_PLACE_FROM;
+}
+
+void bw_direct_prepare(struct bw_end *end, struct bw_call *calls)
+{
+    byway_group *group = end->source.group;
+    for (struct bw_call *call = calls; call && group->net->gpudirect; call = call->next)
+        if (is_worth_it(call))
+            call->registration = bw_registry_holder(group, call->buffer, call->bytes);
+}
+
+void bw_direct_route(struct bw_end *end, struct bw_call *calls)
+{
+    struct bw_net *net = end->source.group->net;
+    const struct bw_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
+    const struct bw_conduit *conduit = net->gpudirect ? bw_net_conduit(end->peer, false) : NULL;
+    for (struct bw_call *call = calls; call && conduit && conduit->gpudirect; call = call->next) {
+        if (!is_worth_it(call))
+            continue;
+        call->lease = call->registration ? bw_lease_take_from(net, call->registration) : NULL;
+        call->by_gpudirect = !call->lease && flow->device_region;
+    }
+}

@@ -1,0 +1,17 @@
+/* GPUDirect: device buffers that the NICs reach with no stop in host memory. */
+#ifndef BW_TRANSPORT_PATH_NET_DIRECT_H
+#define BW_TRANSPORT_PATH_NET_DIRECT_H
+
+#include "transport/group/group.h"
+
+/* The device is entered for these three. What cannot be had is left to the pinned slots. */
+void bw_direct_prove(byway_group *group);
+void bw_direct_make_slots(struct bw_end *end);
+void bw_direct_release(byway_group *group);
+
+/* Before calls are numbered, with the registry's lock and then with the group's too: these choose
+ * GPUDirect for those that it can take. */
+void bw_direct_prepare(struct bw_end *end, struct bw_call *calls);
+void bw_direct_route(struct bw_end *end, struct bw_call *calls);
+
+#endif

@@ -1,0 +1,249 @@
+#include "transport/path/net/net.h"
+
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "transport/group/failure.h"
+#include "transport/monitor/monitor.h"
+#include "transport/path/net/connector.h"
+#include "transport/path/net/state.h"
+
+/* A conduit breaks when its peer dies or fails, and the control links know better why. */
+#define GRACE (400 * BW_MS)
+
+byway_status bw_net_create(byway_group *group)
+{
+    struct bw_net *net = group->net = malloc(sizeof *net);
+    if (!net)
+        return bw_fail_memory();
+    *net = (struct bw_net){
+        .remotes = calloc(group->ranks, sizeof *net->remotes),
+        .connector = BW_CONNECTOR_INIT,
+        .attach_lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    return net->remotes ? BYWAY_OK : bw_fail_memory();
+}
+
+static void close_line(struct bw_net_line *line)
+{
+    struct bw_conduit *conduit = atomic_exchange(&line->conduit, NULL);
+    if (conduit)
+        conduit->ops->close(conduit);
+}
+
+struct bw_conduit *bw_net_conduit(struct bw_peer *peer, bool collectives)
+{
+    struct bw_net_line *line = &bw_remote_of(peer)->lines[collectives];
+    if (bw_failed(peer->group) || peer->group->net->closed) {
+        close_line(line);
+        return NULL;
+    }
+    struct bw_conduit *conduit = atomic_load_explicit(&line->conduit, memory_order_acquire);
+    if (conduit)
+        return conduit;
+    /* One that the peer began before it left is still to come, with what was sent on it. */
+    if (atomic_load(&bw_remote_of(peer)->refused) &&
+        !(atomic_load(&bw_remote_of(peer)->begun) >> collectives & 1))
+        bw_net_note_breakage(peer,
+                             bw_fail(BYWAY_ERR_PEER,
+                                     "rank %d cannot connect to rank %d on %s, which has left "
+                                     "the group or died",
+                                     peer->group->rank, peer->rank, peer->info->host));
+    else
+        bw_connector_want(peer, collectives ? BW_FOR_COLLECTIVES : BW_FOR_TRANSFERS);
+    return NULL;
+}
+
+void bw_net_note_breakage(const struct bw_peer *peer, byway_status status)
+{
+    struct bw_net *net = peer->group->net;
+    pthread_mutex_lock(&net->lock);
+    if (!net->broke_at) {
+        bw_notice_fill(&net->breakage, status);
+        net->breakage.lost = status == BYWAY_ERR_PEER ? peer->rank + 1 : 0;
+        net->broke_with = peer;
+        net->broke_at = bw_now();
+    }
+    pthread_mutex_unlock(&net->lock);
+}
+
+void bw_net_broke(struct bw_peer *peer, bool collectives, byway_status status)
+{
+    bw_error_set("rank %d lost its %s connection for %s to rank %d on %s: %s", peer->group->rank,
+                 byway_path_name(peer->chosen), collectives ? "collectives" : "sends and receives",
+                 peer->rank, peer->info->host, byway_last_error());
+    bw_net_note_breakage(peer, status);
+}
+
+void bw_net_await(struct bw_peer *peer, bool collectives, enum bw_role role, bool held_up)
+{
+    bool *noted = &bw_remote_of(peer)->lines[collectives].held_up[role];
+    if (held_up && !*noted) /* whoever is about to sleep has not armed this conduit */
+        bw_ring(peer->group->home);
+    *noted = held_up;
+}
+
+static void arm_line(const byway_group *group, const struct bw_net_line *line)
+{
+    struct bw_conduit *conduit = atomic_load(&line->conduit);
+    struct pollfd fds[BW_CONDUIT_FDS];
+    if (!conduit || (!line->held_up[BW_SENDER] && !line->held_up[BW_RECEIVER]))
+        return;
+    unsigned count =
+        conduit->ops->arm(conduit, line->held_up[BW_SENDER], line->held_up[BW_RECEIVER], fds);
+    for (unsigned i = 0; i < count; i++)
+        bw_monitor_arm(group, &fds[i]);
+}
+
+void bw_net_arm(byway_group *group)
+{
+    if (!group->any_remote)
+        return;
+    bw_lock(&group->lock);
+    BW_EACH_LINKED (peer, group)
+        for (int which = 0; which < 2; which++)
+            arm_line(group, &bw_remote_of(peer)->lines[which]);
+    bw_unlock(&group->lock);
+}
+
+/* Gives whether all that was sent on the line will arrive. */
+static bool tend_line(struct bw_peer *peer, bool collectives, bw_time now)
+{
+    struct bw_net_line *line = &bw_remote_of(peer)->lines[collectives];
+    struct bw_conduit *conduit =
+        atomic_load(&line->conduit) ? bw_net_conduit(peer, collectives) : NULL;
+    struct bw_trial trial;
+    bool flushed = true;
+    if (!conduit)
+        return true;
+    byway_status status = conduit->ops->tend(conduit, now, &flushed);
+    /* A peer that has closed its end matters only to whoever still needs it. */
+    if (status != BYWAY_OK && status != BYWAY_ERR_PEER && !atomic_load(&peer->left))
+        bw_net_broke(peer, collectives, status);
+    struct bw_nics *nics = peer->group->net->nics;
+    if (nics && conduit->path != peer->chosen && bw_rdma_lost(nics, peer->rank, &trial))
+        bw_net_revise(peer, BYWAY_PATH_RDMA, &trial);
+    return flushed || status != BYWAY_OK || !bw_is_present(peer);
+}
+
+/* Gives a peer that has yet to take what was sent to it, or NULL. */
+static struct bw_peer *tend_all(byway_group *group)
+{
+    struct bw_peer *behind = NULL;
+    bw_time now = bw_now();
+    BW_EACH_LINKED (peer, group)
+        for (int which = 0; which < 2; which++)
+            if (!tend_line(peer, which, now))
+                behind = peer;
+    return behind;
+}
+
+void bw_net_tend(byway_group *group)
+{
+    if (atomic_exchange(&group->tend_due, false))
+        tend_all(group);
+}
+
+/* The peer's goodbye may have been read only after its conduit had closed. */
+static void report_breakage(byway_group *group)
+{
+    const struct bw_peer *peer = group->net->broke_with;
+    struct bw_notice notice = group->net->breakage;
+    if (atomic_load(&peer->left)) {
+        bw_text_append(notice.text, sizeof notice.text, "; rank %d has left the group", peer->rank);
+        notice.lost = 0;
+        notice.left = true;
+    }
+    bw_group_fail_with(group, &notice);
+}
+
+void bw_net_watch(byway_group *group)
+{
+    struct bw_net *net = group->net;
+    if (!group->any_remote)
+        return;
+    /* Whoever holds the lock is making progress, and sees the flag. */
+    atomic_store(&group->tend_due, true);
+    if (bw_lock_try(&group->lock)) {
+        bw_net_tend(group);
+        bw_unlock(&group->lock);
+    }
+    pthread_mutex_lock(&net->lock);
+    bool due = net->broke_at && bw_now() - net->broke_at >= GRACE;
+    pthread_mutex_unlock(&net->lock);
+    if (due)
+        report_breakage(group);
+    byway_status status = bw_listener_check(group->control.listener, group->rank);
+    if (status != BYWAY_OK)
+        bw_group_fail(group, status);
+}
+
+struct flushing {
+    byway_group *group;
+    struct bw_peer *behind;
+};
+
+static bool is_flushed(void *argument)
+{
+    struct flushing *flushing = argument;
+    bw_lock(&flushing->group->lock);
+    flushing->behind = tend_all(flushing->group);
+    bw_unlock(&flushing->group->lock);
+    return !flushing->behind;
+}
+
+bool bw_net_is_flushed(byway_group *group)
+{
+    return !group->any_remote || is_flushed(&(struct flushing){group});
+}
+
+byway_status bw_net_flush(byway_group *group)
+{
+    struct flushing flushing = {group};
+    if (!group->any_remote ||
+        bw_wait_until(is_flushed, &flushing, bw_after(group->config->timeouts.operation)))
+        return BYWAY_OK;
+    return bw_group_fail(group, bw_fail(BYWAY_ERR_TIMEOUT,
+                                        "rank %d cannot leave: rank %d had not taken its last "
+                                        "messages by the `operation` deadline",
+                                        group->rank, flushing.behind->rank));
+}
+
+void bw_net_stop(byway_group *group)
+{
+    if (group->net)
+        bw_connector_stop(group);
+}
+
+void bw_net_close(byway_group *group)
+{
+    struct bw_net *net = group->net;
+    if (!net || !net->remotes)
+        return;
+    bw_lock(&group->lock);
+    net->closed = true;
+    for (struct bw_remote *remote = net->remotes; remote < net->remotes + group->ranks; remote++) {
+        for (int i = 0; i < 2; i++) {
+            close_line(&remote->lines[i]);
+            bw_socket_close(&(int){atomic_exchange(&remote->lines[i].accepted, 0) - 1});
+        }
+    }
+    bw_unlock(&group->lock);
+}
+
+void bw_net_free(byway_group *group)
+{
+    struct bw_net *net = group->net;
+    if (!net)
+        return;
+    for (int rank = 0; rank < group->ranks && net->remotes; rank++) {
+        for (int role = 0; role < 2; role++) {
+            bw_region_destroy(net->remotes[rank].flows[role].host_region);
+        }
+    }
+    bw_leases_free(net);
+    bw_nics_close(net->nics);
+    free(net->remotes);
+    free(net);
+}

@@ -1,0 +1,102 @@
+/* What the files of this folder share. */
+#ifndef BW_TRANSPORT_PATH_NET_STATE_H
+#define BW_TRANSPORT_PATH_NET_STATE_H
+
+#include "transport/link/rdma/rdma.h"
+#include "transport/path/net/connector.h"
+#include "transport/path/net/net.h"
+
+/* The messages that one call of a conduit can span: each has a header and a body. */
+#define BW_FLOW_DEPTH (BW_CONDUIT_PIECES / 2)
+
+/* The streams that are made at set-up for remote peers' ends, since making one later can block. */
+#define BW_SPARE_STREAMS 128
+
+/* Below this, a copy costs less than telling the peer where the buffer is. */
+#define BW_IN_PLACE_FROM (64 * BW_KIB)
+
+/* One direction of a pair's sends and receives. Under the group's `lock`. */
+struct bw_flow {
+    uint64_t number; /* the message that is crossing */
+    uint64_t moved;  /* how much of its header and body has */
+    uint64_t known;  /* the messages before this one have their header and lease */
+    uint64_t headers[BW_FLOW_DEPTH];
+    struct bw_lease *leases[BW_FLOW_DEPTH];
+    uint64_t position;             /* its first piece, if it crosses the FIFO */
+    uint64_t pieces;               /* how many of those have */
+    struct bw_region *host_region; /* of the FIFO's slots */
+    struct bw_region *device_region;
+};
+
+/* The same for collectives. */
+struct bw_crossing {
+    uint64_t number; /* the piece that is crossing */
+    uint64_t moved;
+};
+
+/* One of a pair's conduits. */
+struct bw_net_line {
+    /* The connector releases it to the `lock`'s holders, who alone use and close it. */
+    struct bw_conduit *_Atomic conduit;
+    bool held_up[2]; /* these two are by role, and under the `lock` */
+    bool broken[2];
+    /* From the listener to the connector: a socket plus one, which releases `tries_rdma`. */
+    atomic_int accepted;
+    bool tries_rdma;
+};
+
+struct bw_remote {
+    struct bw_net_line lines[2]; /* by enum bw_purpose */
+    struct bw_flow flows[2];     /* by role */
+    /* A bit for each purpose. They order nothing: the connector's bell follows each change. */
+    atomic_uint wanted;
+    atomic_uint begun;
+    atomic_bool refused; /* its listener has gone, so what is not begun never will be */
+    unsigned requested;  /* these two are the connector's */
+    bw_time requested_at;
+    atomic_bool attached[2];         /* by traffic; releases the connections */
+    struct bw_crossing crossings[2]; /* by role */
+    struct bw_peer *next_served;
+};
+
+struct bw_net {
+    struct bw_remote *remotes;      /* by rank */
+    struct bw_peer *_Atomic served; /* those that have connections for collectives; it only grows */
+    struct bw_nics *nics;
+    uint64_t trial_memory; /* on the GPU, if GPUDirect was tried */
+    bool gpudirect;        /* it passed on some port */
+    struct bw_connector_thread connector;
+    bool closed; /* under the group's `lock`, as is the next */
+    struct bw_lease *leases;
+
+    pthread_mutex_t attach_lock; /* over these two */
+    void *spare_streams[BW_SPARE_STREAMS];
+    unsigned spare_count;
+
+    pthread_mutex_t lock; /* over the rest, and changes to remote pairs' plans */
+    char warned_of[BW_CODE_MAX];
+    struct bw_notice breakage;
+    const struct bw_peer *broke_with;
+    bw_time broke_at;
+};
+
+static inline struct bw_remote *bw_remote_of(const struct bw_peer *peer)
+{
+    return &peer->group->net->remotes[peer->rank];
+}
+
+/* As bw_net_broke(), with the last error as it is. No lock is needed. */
+void bw_net_note_breakage(const struct bw_peer *peer, byway_status status);
+
+/* choice.c: records a trial of a network. Fails if that leaves the pair no path that it may use. */
+byway_status bw_net_revise(struct bw_peer *peer, byway_path path, const struct bw_trial *trial);
+
+/* regions.c, under the group's `lock`. A host buffer's registration with the NICs, or that of a
+ * caller's device memory; or NULL. It lasts until returned. */
+struct bw_lease *bw_lease_take(struct bw_net *net, const void *buffer, uint64_t bytes);
+struct bw_lease *bw_lease_take_from(struct bw_net *net, const byway_memory *owner);
+struct bw_region *bw_lease_region(const struct bw_lease *lease);
+void bw_lease_return(struct bw_net *net, struct bw_lease *lease);
+void bw_leases_free(struct bw_net *net);
+
+#endif

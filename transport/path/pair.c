@@ -1,0 +1,110 @@
+#include "transport/path/pair.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "transport/group/control.h"
+
+#define PAIR_TEXT 64
+
+byway_status bw_pair_create(struct bw_peer *peer)
+{
+    const struct bw_peer_info *info = &peer->group->infos[peer->group->rank];
+    struct bw_pair *pair = calloc(1, sizeof *pair);
+    if (!pair)
+        return bw_fail_memory();
+    struct bw_pair_facts *facts = &pair->facts;
+    bw_peer_info_facts(info, &facts->ends[bw_own_index(peer)]);
+    bw_peer_info_facts(peer->info, &facts->ends[!bw_own_index(peer)]);
+    facts->same_host = !peer->remote || (info->boot && info->boot == peer->info->boot);
+    /* A solitary rank has not tried, and its rules are the better reason. */
+    facts->shares_memory =
+        !peer->remote || (facts->same_host && (info->solitary || peer->info->solitary));
+    facts->advertised = -1;
+    peer->pair = pair;
+    return BYWAY_OK;
+}
+
+void bw_pair_free(struct bw_pair *pair)
+{
+    for (struct bw_pair *earlier; pair; pair = earlier) {
+        earlier = pair->earlier;
+        free(pair);
+    }
+}
+
+void bw_pair_decide(struct bw_pair *pair)
+{
+    bw_policy_decide(&pair->facts, pair->rulings, pair->trials, &pair->plan);
+}
+
+byway_status bw_pair_send_ruling(struct bw_peer *peer)
+{
+    return bw_control_send(peer,
+                           &BW_CONTROL_MESSAGE(RULING, &peer->pair->rulings[bw_own_index(peer)]));
+}
+
+byway_status bw_pair_take_ruling(struct bw_peer *peer)
+{
+    struct bw_ruling *ruling = &peer->pair->rulings[!bw_own_index(peer)];
+    BW_TRY(bw_control_expect(peer, BW_STEP_RULING, ruling, sizeof *ruling, NULL));
+    bool sound = ruling->count <= BW_PATH_COUNT && ruling->fail_on_fallback <= 1;
+    for (unsigned i = 0; i < BW_PATH_COUNT; i++) {
+        sound &= i >= ruling->count || (unsigned)ruling->order[i] < BW_PATH_COUNT;
+        BW_TERMINATE(ruling->denied_by[i]);
+    }
+    if (!sound)
+        return bw_fail(BYWAY_ERR_MISMATCH, "rank %d sent a malformed ruling", peer->rank);
+    return BYWAY_OK;
+}
+
+static const char *name_of(const struct bw_pair *pair, int others, char text[PAIR_TEXT])
+{
+    snprintf(text, PAIR_TEXT, "rank %d <-> rank %d", pair->facts.ends[0].rank,
+             pair->facts.ends[1].rank);
+    if (others)
+        bw_text_append(text, PAIR_TEXT, ", and %d more pair%s", others, others > 1 ? "s" : "");
+    return text;
+}
+
+byway_status bw_pair_check(const struct bw_pair *pair)
+{
+    const struct bw_plan *plan = &pair->plan;
+    char name[PAIR_TEXT];
+    if (plan->count && plan->fell_back_from >= 0 && plan->fail_on_fallback)
+        return bw_fail(BYWAY_ERR_NO_PATH, "%s: `on_fallback` is `fail`, and %s cannot be used: %s",
+                       name_of(pair, 0, name), byway_path_name(plan->fell_back_from),
+                       plan->reasons[plan->fell_back_from].why);
+    if (plan->count)
+        return BYWAY_OK;
+    char why[BW_ERROR_MAX] = "";
+    for (int path = 0; path < BW_PATH_COUNT; path++)
+        bw_text_append(why, sizeof why, "%s%s is %s (%s)", why[0] ? "; " : "",
+                       byway_path_name(path), byway_verdict_name(plan->reasons[path].verdict),
+                       plan->reasons[path].why);
+    return bw_fail(BYWAY_ERR_NO_PATH, "%s: no path is left: %s", name_of(pair, 0, name), why);
+}
+
+void bw_pair_tell_difference(const struct bw_pair *pair, int others)
+{
+    char name[PAIR_TEXT];
+    if (pair->plan.difference[0])
+        bw_log(BW_LOG_WARN, "%s: %s", name_of(pair, others, name), pair->plan.difference);
+}
+
+void bw_pair_tell_path(const struct bw_pair *pair, int others)
+{
+    const struct bw_plan *plan = &pair->plan;
+    const char *path = byway_path_name(plan->order[0]);
+    char name[PAIR_TEXT];
+    if (plan->fell_back_from < 0)
+        bw_log(BW_LOG_INFO, "%s: using %s", name_of(pair, others, name), path);
+    else
+        bw_log(BW_LOG_WARN, "%s: using %s, not %s: %s%s", name_of(pair, others, name), path,
+               byway_path_name(plan->fell_back_from), plan->reasons[plan->fell_back_from].why,
+               bw_is_network(plan->fell_back_from) || !pair->facts.shares_memory
+                   ? ""
+                   : "; `topo-show --probe` has the details.");
+}

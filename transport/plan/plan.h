@@ -1,0 +1,154 @@
+/*
+ * A collective, as one rank runs it: stages, one after another, each a list of moves.
+ *
+ * A stage goes in waves. In each, every move in turn passes its next `lanes` pieces, which a
+ * kernel's blocks do side by side. Where the stage has a `span`, every move passes as many pieces
+ * as that takes, of which the last may be empty; else as many as it needs, and at least one. What
+ * one rank sends to another arrives in order, so the moves at the two ends must match in order and
+ * in size.
+ *
+ * A program must finish even if a rank has to wait before it sends to a peer that has two waves'
+ * worth of its pieces unreceived.
+ */
+#ifndef BW_TRANSPORT_PLAN_PLAN_H
+#define BW_TRANSPORT_PLAN_PLAN_H
+
+#include <byway/transfer.h>
+
+#include "device/kernels/args.h"
+#include "transport/conn/conn.h"
+
+#define BW_STAGES 4
+
+/* How many inputs two operands of an average of floats stand for. */
+struct bw_weights {
+    unsigned short theirs; /* a piece from this entry of `peers` */
+    unsigned short own;    /* the operand that it is combined with */
+};
+
+/* What a stage can count on of all the connections that any of its ranks uses. */
+struct bw_geometry {
+    struct bw_fifo_shape shape;
+    unsigned ll_pieces; /* the most that a stage may pass over one connection by LL */
+    bool networked;
+};
+
+static inline struct bw_geometry bw_geometry_meet(struct bw_geometry a, struct bw_geometry b)
+{
+    uint32_t slot = bw_min(a.shape.slot_bytes, b.shape.slot_bytes);
+    return (struct bw_geometry){
+        {slot, 0, bw_min(a.shape.lanes, b.shape.lanes),
+         bw_min(bw_max(a.shape.smallest_piece, b.shape.smallest_piece), slot)},
+        bw_min(a.ll_pieces, b.ll_pieces),
+        a.networked || b.networked};
+}
+
+/* A stage's use of one FIFO. */
+struct bw_binding {
+    struct bw_conn *conn;
+    struct bw_fifo *fifo;
+    uint64_t position; /* of its first piece */
+    uint64_t advance;  /* how many it passes */
+    uint64_t lent;     /* as in struct bw_connector */
+    unsigned stride;   /* the moves that use it */
+    unsigned flags;    /* of all those moves together */
+};
+
+/* One peer of one move. */
+struct bw_edge {
+    unsigned binding;
+    unsigned order; /* among the moves that use the binding */
+};
+
+/* All the ranks that a stage joins give it the same index, `piece`, `lanes`, `span`, `widening` and
+ * flags. */
+struct bw_stage {
+    const struct bw_move *moves;
+    unsigned move_count;              /* 0 for a stage that this rank sits out */
+    const int *peers;                 /* never this rank */
+    const struct bw_weights *weights; /* by entry of `peers` */
+    unsigned peer_count;
+    /* A link carries this many times a piece's bytes. It is 1, except for the exact sums of an
+     * average of integers. */
+    unsigned widening;
+    unsigned depth; /* the most moves that use one connection, or at least 2 if that is more */
+    unsigned lanes;
+    uint64_t piece; /* a multiple of 128 */
+    uint64_t span;  /* the largest move of any rank, or 0 if that is not known */
+    bool ll;
+    bool networked;
+
+    /* Binding fills in the rest. */
+    uint64_t longest; /* of its moves and the span */
+    struct bw_binding *bindings;
+    unsigned binding_count;
+    struct bw_edge *edges; /* move by move: the senders, then the receivers */
+};
+
+/* Gives the task the weights of a move's operands. */
+static inline void bw_weigh_operands(const struct bw_stage *stage, const struct bw_move *move,
+                                     struct bw_task *task)
+{
+    for (unsigned i = 0; task->arithmetic.combine == BW_AVERAGE && i < move->from_count; i++) {
+        task->weights[i + (i >= move->own_at)] = stage->weights[move->from + i].theirs;
+        task->weights[move->own_at] = stage->weights[move->from + i].own;
+    }
+}
+
+/* What all ranks must agree on about a call. */
+struct bw_summary {
+    uint64_t count;    /* 0 for an uneven all-to-all */
+    int32_t root;      /* -1 if there is none */
+    uint8_t operation; /* a byway_operation */
+    uint8_t type;      /* a byway_type */
+    uint8_t reduction; /* a byway_reduction plus one, or 0 */
+    uint8_t memory;    /* an enum bw_side_memory */
+};
+
+/* Ranks with a GPU must use one kind. A call that moves no data on any rank has none. */
+enum bw_side_memory {
+    BW_USES_NONE, /* also for a rank without a GPU; it agrees with either */
+    BW_USES_HOST,
+    BW_USES_DEVICE,
+};
+
+/* Elements that must hold no NaN when the operation starts, or else the group fails. */
+struct bw_screen {
+    uint64_t address;
+    uint64_t count; /* 0 for none */
+    uint64_t first; /* the index that the first of them is reported as */
+};
+
+/* One block from malloc(), which also holds what its stages and screens point to. */
+struct bw_program {
+    byway_group *group;
+    struct bw_summary summary;
+    uint64_t seal; /* a digest of that; binding sets it */
+    struct bw_arithmetic arithmetic;
+    uint64_t input; /* the callers' buffers, for the moves that may go in place */
+    uint64_t input_bytes;
+    uint64_t output;
+    uint64_t output_bytes;
+    const struct bw_screen *screens;
+    unsigned screen_count;
+    unsigned stage_count; /* at least 1 */
+    struct bw_stage stages[BW_STAGES];
+    struct bw_binding *bindings; /* room for those of all stages */
+    struct bw_edge *edges;
+
+    bool has_stream;
+    void *stream;
+    uint64_t stream_id;
+    uint64_t capture;    /* of the stream; 0 if it is not capturing a graph */
+    bool is_networked;   /* posting sets it: some peer is remote */
+    bool follows_graphs; /* posting sets it: only a stream can wait for a graph's launch */
+};
+
+/*
+ * Posts programs, of any groups, together, and takes them over whatever the outcome. Those of one
+ * group run one after another. A request that is not set, as under capture, is made all zero.
+ */
+byway_status bw_programs_post(struct bw_program *const *programs, size_t count,
+                              byway_request *requests);
+
+#endif
