@@ -7,6 +7,7 @@
 #include "collectives/nan.h"
 #include "collectives/summary.h"
 #include "collectives/trace.h"
+#include "transport/enqueue/collectives.h"
 #include "transport/enqueue/messages.h"
 #include "transport/group/failure.h"
 

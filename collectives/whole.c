@@ -2,6 +2,7 @@
 #include <byway/transfer.h>
 
 #include "transport/destroy.h"
+#include "transport/enqueue/launch_order.h"
 #include "transport/group/coll_status.h"
 #include "transport/group/failure.h"
 #include "transport/group/hold.h"

@@ -1,4 +1,5 @@
-/* Making and freeing a rank's relay. */
+#include "transport/coll_setup.h"
+
 #include <stdlib.h>
 #include <sys/mman.h>
 

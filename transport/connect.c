@@ -4,18 +4,18 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "transport/group/coll_status.h"
+#include "transport/coll_setup.h"
 #include "transport/group/control.h"
 #include "transport/group/device_layout.h"
 #include "transport/path/control_links.h"
 #include "transport/path/mapped/device_buffers.h"
+#include "transport/path/net/attach.h"
 #include "transport/path/net/connector.h"
 #include "transport/path/net/net.h"
 #include "transport/path/pair.h"
 #include "transport/path/shared_memory.h"
 #include "transport/path/staged.h"
 #include "transport/probe/rounds.h"
-#include "transport/proxy/messages.h"
 
 /* What only one rank may know about a pair: its container or its mask can hide the rest. */
 struct view {

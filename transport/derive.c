@@ -2,8 +2,6 @@
  * The new group's rank 0 announces its addresses at its listener in the parent, under a tag that
  * every member can compute alone. The rest is as in byway_group_create().
  */
-#include "transport/derive.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,12 +11,7 @@
 #include "transport/group/control.h"
 #include "transport/group/failure.h"
 #include "transport/group/hold.h"
-
-enum kind {
-    SPLIT,
-    SHRINK,
-    GROW,
-};
+#include "transport/group/lineage.h"
 
 struct split_choice {
     int colour;
@@ -30,16 +23,6 @@ struct bw_shrink {
     uint64_t list; /* a digest */
     struct bw_attempts attempts;
 };
-
-static uint64_t tag_for(enum kind kind, uint64_t detail, uint64_t count)
-{
-    return bw_hash((uint64_t[]){kind, detail, count}, 3 * sizeof(uint64_t));
-}
-
-static uint64_t grow_tag(const byway_group *group)
-{
-    return tag_for(GROW, 0, atomic_load(&group->lineage.grows));
-}
 
 static byway_status check_parent(void *parent)
 {
@@ -112,7 +95,7 @@ static byway_status split(byway_group *parent, const struct split_choice *own,
     for (int i = 0; i < parent->ranks; i++)
         if (choices[i].colour == own->colour)
             bootstrap->former[bootstrap->ranks++] = &parent->infos[choices[i].rank];
-    bootstrap->tag = tag_for(SPLIT, 0, parent->lineage.splits++);
+    bootstrap->tag = bw_derive_tag(BW_DERIVE_SPLIT, 0, parent->lineage.splits++);
     return BYWAY_OK;
 }
 
@@ -157,7 +140,7 @@ static byway_status tag_shrink(struct bw_lineage *lineage, uint64_t list,
         shrinks[lineage->shrink_count++] = (struct bw_shrink){.list = list};
         lineage->shrinks = shrinks;
     }
-    bootstrap->tag = tag_for(SHRINK, list, 0);
+    bootstrap->tag = bw_derive_tag(BW_DERIVE_SHRINK, list, 0);
     bootstrap->attempts = &lineage->shrinks[at].attempts;
     bootstrap->attempts->made++;
     return BYWAY_OK;
@@ -218,7 +201,7 @@ byway_status byway_group_grow(byway_group *parent, int ranks, const byway_group_
                        ranks, parent->ranks, parent->ranks, BW_RANKS_MAX);
     BW_TRY(bw_group_check(parent));
     struct bw_bootstrap_config bootstrap = {.ranks = ranks,
-                                            .tag = grow_tag(parent),
+                                            .tag = bw_derive_grow_tag(parent),
                                             .former = calloc(ranks, sizeof(struct bw_peer_info *)),
                                             .watch = check_parent};
     for (int rank = 0; bootstrap.former && rank < parent->ranks; rank++)
@@ -236,18 +219,9 @@ byway_status byway_group_grow_id(byway_group *group, byway_id *id)
     if (!id)
         return bw_fail(BYWAY_ERR_ARGUMENT, "byway_group_grow_id: `id` is NULL");
     BW_TRY(bw_group_check(group));
-    struct bw_id_contents contents = {.tag = grow_tag(group),
+    struct bw_id_contents contents = {.tag = bw_derive_grow_tag(group),
                                       .addresses = group->infos[0].addresses};
     memcpy(contents.secret, group->control.access.secret, sizeof contents.secret);
     bw_id_write(&contents, id);
     return BYWAY_OK;
-}
-
-void bw_derive_call_off(byway_group *group)
-{
-    struct bw_announcement announcement = {.tag = grow_tag(group), .failure = group->failure};
-    if (announcement.failure.status == BYWAY_ERR_ABORTED)
-        announcement.failure.status = BYWAY_ERR_PEER;
-    if (!group->rank)
-        bw_listener_announce(group->control.listener, &announcement);
 }

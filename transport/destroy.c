@@ -13,23 +13,28 @@
 
 #include <stdlib.h>
 
+#include "transport/coll_setup.h"
+#include "transport/enqueue/launch_order.h"
 #include "transport/group/coll_status.h"
 #include "transport/group/control.h"
 #include "transport/group/failure.h"
+#include "transport/group/graph_resources.h"
 #include "transport/group/hold.h"
 #include "transport/group/live.h"
+#include "transport/group/monitor_wake.h"
 #include "transport/group/quiesce.h"
 #include "transport/monitor/monitor.h"
+#include "transport/monitor/receive.h"
 #include "transport/path/mapped/arena.h"
 #include "transport/path/mapped/device_buffers.h"
 #include "transport/path/mapped/registry.h"
+#include "transport/path/net/attach.h"
 #include "transport/path/net/direct.h"
 #include "transport/path/net/net.h"
 #include "transport/path/pair.h"
 #include "transport/path/shared_memory.h"
 #include "transport/progress/progress.h"
 #include "transport/progress/wait.h"
-#include "transport/proxy/messages.h"
 #include "transport/reclaimer.h"
 
 /* Closing a socket can discard what it has yet to send, such as a goodbye or a notice. */

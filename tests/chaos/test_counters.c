@@ -3,8 +3,8 @@
 
 #include "tests/collectives/act.h"
 #include "transport/group/coll_state.h"
+#include "transport/path/net/attach.h"
 #include "transport/path/net/state.h"
-#include "transport/proxy/messages.h"
 
 #define POWER(bits) (UINT64_C(1) << (bits))
 

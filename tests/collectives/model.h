@@ -35,7 +35,7 @@ void model_free(byway_group *group);
 
 void model_set_link(byway_group *group, int a, int b, double gb_per_s, bool mapped);
 
-/* Runs the trial, and fails the test on a wrong result, a deadlock or a breach of program.h. The
+/* Runs the trial, and fails the test on a wrong result, a deadlock or a breach of plan.h. The
  * map must not change after the first. */
 struct tally model_run(byway_group *group, const struct trial *trial);
 

@@ -1,11 +1,16 @@
-/* Capturing sends and receives. A kernel replays those that it can, and errands.c the rest. */
+/* Capturing sends and receives. A kernel replays those that it can, and captured_sends.c the rest.
+ */
+#include "transport/enqueue/capture.h"
+
 #include <stdlib.h>
 
 #include "transport/enqueue/launch_order.h"
 #include "transport/exec/kernel/messages.h"
+#include "transport/exec/work_fifo.h"
 #include "transport/group/failure.h"
 #include "transport/group/graph_resources.h"
 #include "transport/progress/captured_sends.h"
+#include "transport/progress/collectives.h"
 #include "transport/progress/progress.h"
 #include "transport/progress/wait.h"
 
@@ -137,6 +142,7 @@ static byway_status record(struct share *share)
     if (has_errands) {
         BW_TRY(bw_graphs_add_errands(relay, share->capture, errands, &feed.token));
         share->errands = NULL;
+        bw_progress_expect_replays(group);
         bw_feed_announce(&feed);
     }
     if (share->run_count) {

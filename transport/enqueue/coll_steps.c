@@ -5,6 +5,7 @@
 #include "transport/exec/kernel/collectives.h"
 #include "transport/exec/queue.h"
 #include "transport/exec/stream/collectives.h"
+#include "transport/exec/work_fifo.h"
 
 static bool takes_own_stream(const struct bw_relay *relay, const struct bw_program *program)
 {
@@ -201,7 +202,7 @@ static byway_status enqueue_step(struct bw_relay *relay)
     return close_stage(relay);
 }
 
-/* Later graphs and collectives are to follow this job: see order.h. */
+/* Later graphs and collectives are to follow this job: see launch_order.h. */
 static byway_status record_order(struct bw_relay *relay)
 {
     const struct bw_job *job = &relay->clerk.job;

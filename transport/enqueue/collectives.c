@@ -1,4 +1,6 @@
 /* Admitting programs, and having their GPU work enqueued in turn. */
+#include "transport/enqueue/collectives.h"
+
 #include <stdlib.h>
 
 #include "transport/enqueue/coll_steps.h"
@@ -9,10 +11,11 @@
 #include "transport/group/graph_resources.h"
 #include "transport/group/quiesce.h"
 #include "transport/path/mapped/registry.h"
+#include "transport/path/net/attach.h"
+#include "transport/progress/collectives.h"
 #include "transport/progress/progress.h"
 #include "transport/progress/wait.h"
 #include "transport/proxy/collectives.h"
-#include "transport/proxy/messages.h"
 
 #define EACH_RELAY(relay, first) \
     for (struct bw_relay * (relay) = (first); (relay); (relay) = (relay)->clerk.next)
@@ -73,8 +76,10 @@ static struct bw_job *admit(struct bw_relay *relay, struct bw_job *job, byway_re
     if (job->held)
         bw_store(&relay->gpu_until, job->ticket);
     *request = bw_request(&relay->source, job->ticket);
-    if (job->program->is_networked)
+    if (job->program->is_networked) {
         bw_proxy_expect(relay, job->ticket);
+        bw_progress_rouse(group);
+    }
     if (job->hands >= BW_BY_STREAM)
         return NULL;
     struct bw_job *queued = &relay->jobs[relay->jobs_in++ % BW_LOG];
@@ -277,10 +282,13 @@ static byway_status open_job(struct batch *batch, struct bw_relay *relay)
     clerk->job = (struct bw_job){.program = program, .hands = hands_for(program)};
     clerk->queued = NULL;
     clerk->shelved = program->capture && clerk->job.hands != BW_BY_KERNEL;
-    if (program->capture && program->is_networked)
+    if (program->capture && program->is_networked) {
         bw_graphs_serve(relay, program->capture);
+        bw_progress_expect_replays(group);
+    }
     if (clerk->shelved) {
         BW_TRY(bw_graphs_add_job(relay, program->capture, &clerk->job, &token));
+        bw_progress_expect_replays(group);
     } else if (!program->capture) {
         bw_lock(&group->lock);
         clerk->queued = admit(relay, &clerk->job, &batch->requests[clerk->index]);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "transport/enqueue/coll_steps.h"
+#include "transport/exec/work_fifo.h"
 #include "transport/group/graph_resources.h"
 #include "transport/progress/wait.h"
 

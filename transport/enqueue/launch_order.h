@@ -28,4 +28,8 @@ void *bw_order_capture_stream(const struct bw_relay *relay, uint64_t capture);
 /* With the device entered: each launch is to record `event` after all that is on that stream. */
 byway_status bw_order_record(struct bw_relay *relay, uint64_t capture, void *event);
 
+/* These wait for, and ask after, the group's work in every graph that has been launched. */
+byway_status bw_relay_await_launches(byway_group *group);
+bool bw_relay_launches_are_over(byway_group *group);
+
 #endif

@@ -1,30 +1,21 @@
 #include "transport/enqueue/messages.h"
 
+#include "transport/enqueue/capture.h"
 #include "transport/enqueue/route.h"
 #include "transport/enqueue/schedule.h"
 #include "transport/exec/cpu/messages.h"
-#include "transport/group/coll_status.h"
 #include "transport/group/failure.h"
+#include "transport/group/graph_resources.h"
 #include "transport/group/quiesce.h"
 #include "transport/path/mapped/registry.h"
+#include "transport/path/net/attach.h"
 #include "transport/path/net/direct.h"
+#include "transport/progress/admit.h"
 #include "transport/progress/progress.h"
 #include "transport/progress/wait.h"
-#include "transport/proxy/messages.h"
 
 /* A long batch goes in waves of this many calls for each end, so that it fits the window. */
 #define WAVE (BW_WINDOW / 2)
-
-/* A message's places in the channel are free once both ranks are done with the one a lap before. */
-static bool has_room(void *source, uint64_t count)
-{
-    struct bw_end *end = source;
-    if (bw_load(&end->captured))
-        bw_progress_end(end); /* which catches up with its graphs */
-    if (end->posted + count > end->room)
-        end->room = bw_min(end->retired, bw_load(&end->theirs->done)) + BW_WINDOW;
-    return end->posted + count <= end->room;
-}
 
 /* Returns with the group's lock held, if it succeeds. */
 static byway_status lock_with_room(struct bw_end *end)
@@ -32,10 +23,10 @@ static byway_status lock_with_room(struct bw_end *end)
     byway_group *group = end->source.group;
     for (;;) {
         bw_lock(&group->lock);
-        if (has_room(end, 1))
+        if (bw_end_has_room(end, 1))
             return BYWAY_OK;
         bw_unlock(&group->lock);
-        BW_TRY(bw_await(&end->source, has_room, 1));
+        BW_TRY(bw_await(&end->source, bw_end_has_room, 1));
     }
 }
 
@@ -48,91 +39,12 @@ static byway_status lock_for_track(struct bw_end *end)
         pthread_mutex_lock(&group->registry.lock);
         bw_route_prepare(end, end->track.first);
         bw_lock(&group->lock);
-        if (has_room(end, end->track.count))
+        if (bw_end_has_room(end, end->track.count))
             return BYWAY_OK;
         bw_unlock(&group->lock);
         pthread_mutex_unlock(&group->registry.lock);
-        BW_TRY(bw_await(&end->source, has_room, end->track.count));
+        BW_TRY(bw_await(&end->source, bw_end_has_room, end->track.count));
     }
-}
-
-/* Both ends count a message's pieces in every FIFO that it may cross, whichever it does. */
-static inline void take_places(struct bw_end *end, struct bw_call *call)
-{
-    bw_u64 *positions = end->conn->state->positions;
-    const struct bw_fifo *fifo = bw_host_fifo(end, call->bytes);
-    for (int counter = 0; counter < BW_COUNTERS; counter++)
-        call->positions[counter] = bw_load(&positions[counter]);
-    if (end->peer->remote && (!call->on_device || call->lease))
-        return;
-
-    bw_store(&positions[fifo->counter],
-             call->positions[fifo->counter] + bw_message_pieces(fifo, call->bytes));
-    if (end->mapped && fifo[1].counter == BW_COUNT_DEVICE)
-        bw_store(&positions[BW_COUNT_DEVICE],
-                 call->positions[BW_COUNT_DEVICE] + bw_message_pieces(fifo + 1, call->bytes));
-}
-
-static inline void number_call(struct bw_end *end, struct bw_call *call)
-{
-    call->number = end->posted++;
-    call->signature =
-        call->bytes | BW_SIGN_LAP(call->number) | (call->on_device ? BW_SIGN_DEVICE : 0);
-    call->posted = true;
-    take_places(end, call);
-    end->bytes += call->bytes;
-    if (call->request)
-        *call->request = bw_request(&end->source, end->posted);
-}
-
-static inline struct bw_op *record_call(struct bw_end *end, const struct bw_call *call, bool by_cpu)
-{
-    byway_group *group = end->source.group;
-    struct bw_op *op = &end->ops[call->number % BW_WINDOW];
-    *op = (struct bw_op){
-        .number = call->number,
-        .buffer = call->buffer,
-        .bytes = call->bytes,
-        .position = call->positions[bw_host_fifo(end, call->bytes)->counter],
-        .lease = call->lease,
-        .poster = pthread_self(),
-        .by_cpu = by_cpu,
-        .gated = by_cpu && call->method,
-        .bridged = !call->on_device && call->remote,
-        .pending = by_cpu || end->peer->remote,
-    };
-    group->cpu_pending += op->pending;
-    group->cpu_posted += op->pending;
-
-    if (call->method)
-        bw_store(&end->gpu_until, call->number + 1);
-    if (call->method && call->has_stream)
-        bw_store(&end->stream_until, call->number + 1);
-    if (call->method && by_cpu)
-        bw_store(&end->gated_until, call->number + 1);
-    return op;
-}
-
-/*
- * No data is taken from a message of another size, but a GPU can then only wait. So the rank that
- * posts second compares sizes here. Each rank publishes, fences and then looks, so at least one
- * sees the other. The same fence makes sure of seeing a failure that the peer raised before it saw
- * these calls, which is what lets the peer take its lent buffers back.
- */
-static byway_status compare_sizes(struct bw_end *end, const struct bw_call *calls)
-{
-    atomic_thread_fence(memory_order_seq_cst);
-    for (const struct bw_call *call = calls; call; call = call->next)
-        BW_TRY(bw_compare_sizes(end, call->number));
-    return bw_group_check(end->source.group);
-}
-
-static inline void publish(struct bw_end *end, const struct bw_call *calls)
-{
-    for (const struct bw_call *call = calls; call; call = call->next)
-        bw_store(bw_signature_at(end->channel, end->role, call->number), call->signature);
-    bw_store(&end->mine->posted, end->posted);
-    bw_store(&end->mine->gate, end->posted);
 }
 
 /* Numbers, publishes and routes one end's calls, and starts on those that the CPU moves. After this
@@ -142,17 +54,17 @@ static byway_status admit(struct bw_end *end, struct bw_call *calls, bool plain)
     if (!plain && end->peer->remote)
         bw_direct_route(end, calls);
     for (struct bw_call *call = calls; call; call = call->next)
-        number_call(end, call);
+        bw_number_call(end, call);
     if (!plain)
         bw_route_sign(end, calls);
-    publish(end, calls);
+    bw_publish_calls(end, calls);
     if (!plain)
         bw_route_choose(end, calls);
     for (struct bw_call *call = calls; call; call = call->next)
-        record_call(end, call, !call->on_device || call->lease);
+        bw_record_call(end, call, !call->on_device || call->lease);
 
     bool meets_gpu = !plain || (!end->peer->remote && bw_has_gpu(end->peer->info));
-    byway_status status = meets_gpu ? compare_sizes(end, calls) : BYWAY_OK;
+    byway_status status = meets_gpu ? bw_compare_posted_sizes(end, calls) : BYWAY_OK;
     if (end->source.group->cpu_pending)
         bw_progress_end(end);
     bw_progress_adopt(end);
@@ -168,23 +80,6 @@ static byway_status post_plain(struct bw_call *call)
     byway_status status = admit(call->end, call, true);
     bw_unlock(&group->lock);
     return status;
-}
-
-bool bw_post_replayed(struct bw_call *call)
-{
-    struct bw_end *end = call->end;
-    if (!has_room(end, 1))
-        return false;
-
-    number_call(end, call);
-    publish(end, call);
-    call->remote = bw_route_borrow(end, call);
-    if (call->remote)
-        bw_store(&end->mine->unguarded, call->number + 1);
-    record_call(end, call, true)->replayed = call->on_device;
-    compare_sizes(end, call);
-    bw_progress_adopt(end);
-    return true;
 }
 
 /* Links the next calls of each end into its track, and the ends into a list. *all says whether that

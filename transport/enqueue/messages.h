@@ -7,10 +7,4 @@
 /* Posts checked calls, of any groups, so that none waits for another. Sets their requests. */
 byway_status bw_post(struct bw_call *calls, size_t count);
 
-/*
- * Posts a call that a graph is replaying, under the group's `lock`; false if there is no room yet.
- * Its `remote` is set if the peer has lent its buffer, and waits for this rank to make the copy.
- */
-bool bw_post_replayed(struct bw_call *call);
-
 #endif

@@ -3,6 +3,7 @@
 #include <byway/collective.h>
 
 #include "device/combine.h"
+#include "transport/exec/work_fifo.h"
 #include "transport/group/call_log.h"
 #include "transport/group/failure.h"
 #include "transport/group/graph_resources.h"

@@ -5,7 +5,9 @@
  */
 #include "transport/enqueue/route.h"
 
-#include "transport/exec/method.h"
+#include "transport/exec/kernel/messages.h"
+#include "transport/exec/stream/lending.h"
+#include "transport/exec/stream/messages.h"
 #include "transport/path/mapped/registry.h"
 #include "transport/path/net/direct.h"
 
@@ -43,29 +45,9 @@ void bw_route_sign(struct bw_end *end, struct bw_call *calls)
     }
 }
 
-/* Returns how many messages the peer had posted before this end's. Releases this end's signatures
- * and offers to the peer's claim, and acquires the peer's. */
-static uint64_t claim(struct bw_end *end)
-{
-    bw_u64 before = bw_load(&end->channel->claimed);
-    while (before < end->posted &&
-           !__atomic_compare_exchange_n(&end->channel->claimed, &before, end->posted, true,
-                                        __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
-        ;
-    return before;
-}
-
-static uint64_t peer_offer(const struct bw_end *end, const struct bw_call *call)
-{
-    uint64_t theirs = bw_peer_signature(end, call->number);
-    if (!(theirs & BW_SIGN_OFFER) || (theirs & BW_SIZE_MAX) != call->bytes)
-        return 0;
-    return end->channel->offers[!end->role][call->number % BW_WINDOW];
-}
-
 static void route_in_place(struct bw_end *end, struct bw_call *call, bool second)
 {
-    if (second && (call->remote = peer_offer(end, call))) {
+    if (second && (call->remote = bw_lending_offer(end, call))) {
         call->method = call->on_device ? &bw_direct_method : &bw_bridge_method;
         end->bytes_in_place += call->on_device ? call->bytes : 0;
     } else if (!second && call->signature & BW_SIGN_OFFER) {
@@ -89,14 +71,8 @@ void bw_route_choose(struct bw_end *end, struct bw_call *calls)
     if (!any_large || !end->peer->lends)
         return;
 
-    uint64_t claimed = claim(end);
+    uint64_t claimed = bw_lending_claim(end);
     for (struct bw_call *call = calls; call; call = call->next)
         if (call->bytes >= BW_IN_PLACE)
             route_in_place(end, call, call->number < claimed);
-}
-
-uint64_t bw_route_borrow(struct bw_end *end, const struct bw_call *call)
-{
-    bool second = end->peer->lends && call->bytes >= BW_IN_PLACE && call->number < claim(end);
-    return second ? peer_offer(end, call) : 0;
 }

@@ -21,8 +21,4 @@ void bw_route_sign(struct bw_end *end, struct bw_call *calls);
 /* Chooses their methods, once they are published. */
 void bw_route_choose(struct bw_end *end, struct bw_call *calls);
 
-/* In place of those three, for a published call that a graph replays: the peer's buffer as mapped
- * here, if the peer has lent it; or 0. */
-uint64_t bw_route_borrow(struct bw_end *end, const struct bw_call *call);
-
 #endif

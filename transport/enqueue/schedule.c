@@ -6,8 +6,9 @@
  */
 #include "transport/enqueue/schedule.h"
 
-#include "transport/exec/method.h"
+#include "transport/exec/kernel/messages.h"
 #include "transport/exec/queue.h"
+#include "transport/exec/stream/messages.h"
 #include "transport/group/failure.h"
 #include "transport/progress/wait.h"
 

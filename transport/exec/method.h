@@ -32,18 +32,6 @@ struct bw_method {
 
 bool bw_always_joins(const struct bw_call *first, const struct bw_call *next);
 
-extern const struct bw_method bw_gate_method; /* orders a host buffer, which the CPU moves */
-extern const struct bw_method bw_pump_method; /* parks and copies, a piece at a time */
-
-/* Could the next step of a pump run without waiting for the peer? */
-bool bw_pump_is_ready(const struct bw_end *end);
-uint64_t bw_pump_step_bytes(const struct bw_end *end);
-
-extern const struct bw_method bw_kernel_method; /* one kernel, for the jobs of several ends */
-extern const struct bw_method bw_lend_method;   /* waits while the peer copies in place */
-extern const struct bw_method bw_direct_method; /* copies in place */
-extern const struct bw_method bw_bridge_method; /* stages a lent buffer for this rank's CPU */
-
 /* Waits and writes that go to the stream in one call. */
 struct bw_flags {
     struct bw_end *end;

@@ -11,41 +11,7 @@
 #ifndef BW_TRANSPORT_EXEC_WORK_FIFO_H
 #define BW_TRANSPORT_EXEC_WORK_FIFO_H
 
-#include "transport/group/device_layout.h"
-#include "transport/path/link_table.h"
-
-#define BW_BOUNCE_PIECE BW_LARGEST_HOST_PIECE
-#define BW_SHEETS 8
-#define BW_TOKEN_SHIFT 32
-
-struct bw_counter {
-    bw_u64 reached;
-    bw_u64 pad0[15];
-    bw_u64 granted;
-    bw_u64 pad1[15];
-    struct bw_order_sheet sheets[BW_SHEETS];
-};
-
-/* A rank's private host memory. It is pinned if the rank has a GPU. */
-struct bw_office {
-    struct bw_counter eager;
-    struct bw_counter replay;
-    bw_u64 factor[16];
-    bw_u64 strays_over; /* see bw_screen_abandon() */
-    bw_u64 pieces;      /* that streams have done without the CPU */
-    bw_u64 pad[14];
-    unsigned char scratch[BW_SCRATCH];
-    unsigned char bounce[]; /* BW_BOUNCE_PIECE, if the GPU runs no kernels */
-};
-
-/* The CPU's side, under the group's `lock`. */
-struct bw_desk {
-    struct bw_counter *counter;
-    uint64_t on_gpu;
-    uint64_t token;   /* in place, as the stream adds it to `reached` */
-    uint64_t granted; /* the word itself can be released or reset */
-    uint64_t settled; /* the steps whose ends have been acted on */
-};
+#include "transport/group/work_fifo_state.h"
 
 /* How far the stream is. While another job's token is there, it has not come. */
 static inline uint64_t bw_desk_reached(const struct bw_desk *desk)
@@ -81,20 +47,6 @@ void bw_desk_order(struct bw_desk *desk, const struct bw_task *task, unsigned bl
 
 /* Leaves no task on any sheet. A kernel may be reading them. */
 void bw_desk_blank(struct bw_desk *desk);
-
-/* The posting thread's side: puts work on one stream, saving up flags to send them together. */
-struct bw_feed {
-    struct bw_device *device;
-    void *stream;
-    uint64_t counter; /* on the GPU */
-    uint64_t copying; /* for tasks: see bw_execute_args */
-    uint64_t token;
-    uint64_t step;  /* the latest that was enqueued */
-    bool announced; /* that the stream has reached the one after */
-    unsigned count;
-    byway_status status;
-    struct bw_flag_step flags[BW_FLAG_STEPS];
-};
 
 byway_status bw_feed_flush(struct bw_feed *feed);
 

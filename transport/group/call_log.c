@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "transport/group/device_layout.h"
 
 #define RECENT 8 /* calls that the flight recorder shows, up to the one that has begun */
 

@@ -46,4 +46,10 @@ byway_status bw_explain_sizes(const byway_group *group, uint64_t number, int pee
 byway_status bw_explain_nan(const byway_group *group, uint64_t number,
                             const struct bw_summary *summary, uint64_t index);
 
+/* Sets the last error to what a kernel of collectives has found, and returns its status. */
+byway_status bw_relay_explain(const byway_group *group, uint64_t poison);
+
+/* For the monitor, once after the group has failed. */
+void bw_relay_print_recorder(const byway_group *group);
+
 #endif

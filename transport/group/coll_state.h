@@ -1,16 +1,16 @@
 /*
  * A rank's state for collectives.
  *
- * A call is run by one kernel, by a stream that waits on the FIFOs' flags, or by the CPU (run.c),
- * which does the arithmetic itself or has a stream do it. Whoever runs it keeps the ledger. The
- * posting thread enqueues all the GPU work (clerk.c).
+ * A call is run by one kernel, by a stream that waits on the FIFOs' flags, or by the CPU
+ * (exec/cpu/), which does the arithmetic itself or has a stream do it. Whoever runs it keeps the
+ * ledger. The posting thread enqueues all the GPU work (enqueue/coll_steps.c).
  */
 #ifndef BW_TRANSPORT_GROUP_COLL_STATE_H
 #define BW_TRANSPORT_GROUP_COLL_STATE_H
 
-#include "transport/exec/work_fifo.h"
 #include "transport/group/coll_status.h"
 #include "transport/group/group.h"
+#include "transport/group/work_fifo_state.h"
 #include "transport/plan/steps.h"
 
 /* Calls in flight. The log must still hold one when the slowest rank comes to it. */
@@ -85,7 +85,7 @@ struct bw_clerk {
     uint64_t stream_id;
 };
 
-/* The monitor's own. See watch.c. */
+/* The monitor's own. See monitor/hang_detector.c. */
 struct bw_lookout;
 
 struct bw_relay {
@@ -100,7 +100,7 @@ struct bw_relay {
     uint64_t copying; /* the ledger's, on the GPU; or 0 */
     void *own_stream;
     uint64_t own_stream_id;
-    void *order; /* an event: see order.h */
+    void *order; /* an event: see enqueue/launch_order.h */
 
     /* Under the group's `lock`. */
     struct bw_desk eager;

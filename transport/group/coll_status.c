@@ -1,7 +1,6 @@
 /* What can be told of a rank's collectives from any thread, without a lock. */
 #include "transport/group/failure.h"
 #include "transport/group/graph_resources.h"
-#include "transport/progress/wait.h"
 
 uint64_t bw_relay_posted(const byway_group *group)
 {

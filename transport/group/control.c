@@ -5,8 +5,6 @@
 #include "transport/bootstrap/rendezvous.h"
 #include "transport/group/failure.h"
 #include "transport/link/pattern.h"
-#include "transport/monitor/flood.h"
-#include "transport/proxy/messages.h"
 
 static bool is_written(void *argument)
 {
@@ -67,7 +65,7 @@ static struct bw_message_queue *inbox_for(struct bw_peer *peer, enum bw_step ste
     return step == BW_STEP_GATHER ? &peer->control.rows : &peer->control.inbox;
 }
 
-static void deliver(struct bw_peer *peer, struct bw_message *message)
+void bw_control_deliver(struct bw_peer *peer, struct bw_message *message)
 {
     byway_group *group = peer->group;
     struct bw_message_queue *inbox = inbox_for(peer, message->step);
@@ -167,84 +165,6 @@ byway_status bw_control_gather(byway_group *group, const void *mine, void *all, 
     for (int child = rank + 1; child < rank + run; child += child - rank)
         BW_TRY(bw_control_send(&group->peers[child], &down));
     return BYWAY_OK;
-}
-
-void bw_peer_counts_fill(const struct bw_peer *peer, struct bw_peer_counts *counts)
-{
-    *counts = (struct bw_peer_counts){0};
-    for (int role = 0; role < 2 && peer->remote && bw_flow_is_attached(peer); role++)
-        counts->posted[role] = bw_load(&peer->ends[role].mine->posted);
-}
-
-static void lose(struct bw_peer *peer, byway_status status)
-{
-    byway_group *group = peer->group;
-    if (status == BYWAY_ERR_PEER)
-        bw_error_set("rank %d on %s exited or was killed without leaving the group", peer->rank,
-                     peer->info->host);
-    else
-        bw_error_set("rank %d lost its link to rank %d: %s", group->rank, peer->rank,
-                     byway_last_error());
-    bool attached = atomic_load(&group->open) && (!peer->remote || bw_flow_is_attached(peer));
-    for (int role = 0; role < 2 && attached; role++) {
-        const struct bw_end *end = &peer->ends[role];
-        uint64_t done = bw_load(&end->mine->done);
-        char text[BW_DESCRIPTION];
-        if (done < bw_load(&end->mine->posted))
-            bw_error_set("%s; %s was waiting for it", byway_last_error(),
-                         bw_describe(end, done, text));
-    }
-    if (status == BYWAY_ERR_NO_MEMORY) /* the peer is not to blame */
-        bw_group_fail(group, status);
-    else if (peer->control.heard && !atomic_load(&peer->left) && !atomic_load(&group->leaving))
-        bw_group_lose(peer, status);
-    /* The peer may be alive, and this is its last chance to learn the cause. */
-    if (status != BYWAY_ERR_PEER && atomic_load(&group->has_failed))
-        bw_control_offer(peer, &BW_CONTROL_MESSAGE(NOTICE, &group->failure));
-    atomic_store(&peer->gone, true);
-    bw_ring(group->home);
-}
-
-/* False if the message is for a caller. */
-static bool take_in(struct bw_peer *peer, const struct bw_message *message)
-{
-    byway_group *group = peer->group;
-    if (message->step == BW_STEP_NOTICE && message->bytes == sizeof(struct bw_notice)) {
-        peer->control.told = true;
-        bw_group_fail_from(group, message->body);
-    } else if (message->step == BW_STEP_RETIRED) {
-        peer->control.retired = true;
-    } else if (message->step == BW_STEP_FLOOD) {
-        bw_flood_take(peer, message);
-    } else if (message->step != BW_STEP_HEARTBEAT && message->step != BW_STEP_GOODBYE) {
-        return false;
-    } else if (message->bytes == sizeof(struct bw_peer_counts)) {
-        const struct bw_peer_counts *counts = message->body;
-        memcpy(peer->posted, counts->posted, sizeof peer->posted);
-        if (message->step == BW_STEP_GOODBYE) /* a heartbeat can follow it */
-            peer->collectives = counts->collectives;
-    }
-    if (message->step == BW_STEP_GOODBYE) {
-        atomic_store(&peer->left, true);
-        bw_wake_word(&group->control.inbox_bell);
-        bw_ring(group->home);
-    }
-    return true;
-}
-
-void bw_control_read(struct bw_peer *peer)
-{
-    struct bw_message *message;
-    byway_status status;
-    while ((status = bw_mux_receive(peer->control.channel, &message)) == BYWAY_OK) {
-        peer->control.heard = true;
-        if (take_in(peer, message))
-            bw_message_free(message);
-        else
-            deliver(peer, message);
-    }
-    if (status != BYWAY_ERR_TIMEOUT)
-        lose(peer, status);
 }
 
 bool bw_control_has_retired(struct bw_peer *peer)

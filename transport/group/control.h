@@ -31,19 +31,11 @@ byway_status bw_control_agree(struct bw_peer *peer, enum bw_step step, struct bw
  */
 byway_status bw_control_gather(byway_group *group, const void *mine, void *all, size_t row_bytes);
 
-/* The body of a HEARTBEAT and of a GOODBYE: what a remote peer cannot read from shared memory. */
-struct bw_peer_counts {
-    uint64_t posted[2];   /* by the sender's role */
-    uint64_t collectives; /* that it has begun; only a GOODBYE says */
-};
-
-void bw_peer_counts_fill(const struct bw_peer *peer, struct bw_peer_counts *counts);
-
 /* Closes the link, and frees what nobody has taken. */
 void bw_control_close(struct bw_peer *peer);
 
-/* For the monitor: takes in whatever has come from the peer. */
-void bw_control_read(struct bw_peer *peer);
+/* For the monitor: hands a message over to the peer's inbox, and wakes whoever waits for it. */
+void bw_control_deliver(struct bw_peer *peer, struct bw_message *message);
 
 /* Whether a linked peer has destroyed the group in good order, and its GPU has finished with it.
  * Only once the monitor has stopped, and with the process's lock. Other messages are dropped. */

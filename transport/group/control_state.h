@@ -1,4 +1,4 @@
-/* The control plane's part of a group, and of each peer. control.c and links.c own it. */
+/* The control plane's part of a group, and of each peer. control.c and control_links.c own it. */
 #ifndef BW_TRANSPORT_GROUP_CONTROL_STATE_H
 #define BW_TRANSPORT_GROUP_CONTROL_STATE_H
 

@@ -10,7 +10,7 @@
 struct bw_teardown {
     atomic_bool gave_up; /* it has already failed to go quiet in time */
 
-    /* Under the process's lock; see quiet.h. */
+    /* Under the process's lock; see quiesce.h. */
     byway_group *next;
     bool listed;
     bool destroyed;

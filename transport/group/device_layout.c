@@ -1,7 +1,5 @@
 #include "transport/group/device_layout.h"
 
-#include "transport/path/shared_memory.h"
-
 /* The struct bw_positions follows the last of these. */
 struct own_state {
     unsigned char scratch[BW_SCRATCH];

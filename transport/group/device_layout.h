@@ -24,4 +24,9 @@ uint64_t bw_sync_on_gpu(const byway_group *group, const struct bw_end *end);
 uint64_t bw_state_on_gpu(const struct bw_conn *conn);
 int bw_state_peer(const byway_group *group, uint64_t address);
 
+static inline size_t bw_positions_bytes(const byway_group *group)
+{
+    return sizeof(struct bw_positions) + 4 * (size_t)group->ranks * sizeof(struct bw_conn_state);
+}
+
 #endif

@@ -36,6 +36,11 @@ struct bw_source {
     struct bw_patience tested;
 };
 
+static inline byway_request bw_request(struct bw_source *source, uint64_t ticket)
+{
+    return (byway_request){{(uintptr_t)source, ticket}};
+}
+
 /* A send or a receive, from the caller's arguments until it has been posted. */
 struct bw_call {
     struct bw_end *end;
@@ -59,7 +64,7 @@ struct bw_call {
     uint64_t signature;
     uint64_t lent;                  /* its buffer as the peer has it mapped, for a copy in place */
     uint64_t remote;                /* the peer's buffer as mapped here, likewise */
-    struct bw_lease *lease;         /* these two are for GPUDirect: see net/direct.c */
+    struct bw_lease *lease;         /* these two are for GPUDirect: see path/net/direct.c */
     bool by_gpudirect;              /* it crosses slots in device memory */
     const struct bw_method *method; /* its GPU work, or NULL if it has none */
 };
@@ -75,7 +80,7 @@ struct bw_op {
     bool by_cpu;   /* the CPU moves the data */
     bool gated;    /* but only once a stream has arrived */
     bool bridged;  /* and it is done only once this rank's GPU has done the peer's half */
-    bool replayed; /* it is `by_cpu`, but the CPU has the GPU do it: see relay/errands.h */
+    bool replayed; /* it is `by_cpu`, but the CPU has the GPU do it: see captured_sends.h */
     bool pending;  /* it counts in the group's `cpu_pending` */
 };
 
@@ -234,6 +239,17 @@ static inline struct bw_label bw_message_label(uint64_t number, uint64_t bytes)
 static inline uint64_t bw_on_gpu(const struct bw_end *end, const void *in_channel)
 {
     return end->on_gpu + (uint64_t)((const char *)in_channel - (const char *)end->channel);
+}
+
+/* Changes whenever either rank gets anywhere on this end's channel. */
+static inline uint64_t bw_progress_mark(const struct bw_end *end)
+{
+    uint64_t mark = bw_conn_mark(end->conn);
+    for (int role = 0; role < 2; role++) {
+        const struct bw_side *side = &end->channel->sides[role];
+        mark += bw_load(&side->done) + bw_load(&side->progress);
+    }
+    return mark;
 }
 
 #endif

@@ -40,10 +40,6 @@ static inline bool bw_may_drain(const byway_group *group)
     return atomic_load(&group->has_failed) && bw_now() >= group->drain_at;
 }
 
-/* Lets a failed group's parked streams run as far as a hold. Queued work can overwrite a flag, so
- * this is repeated. */
-void bw_drain_streams(byway_group *group);
-
 /* "rank 0's send #3 of 1024 bytes to rank 1 over staged" */
 #define BW_DESCRIPTION 128
 const char *bw_describe(const struct bw_end *end, uint64_t number, char text[BW_DESCRIPTION]);

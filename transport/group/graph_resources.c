@@ -3,8 +3,6 @@
 #include <stdlib.h>
 
 #include "transport/group/failure.h"
-#include "transport/progress/captured_sends.h"
-#include "transport/progress/progress.h"
 
 /* The driver's hold on it can end on any thread, even after the group's. */
 struct graph {
@@ -149,7 +147,6 @@ static void serve(byway_group *group, struct graph *graph)
     group->cpu_pending += !graph->served;
     group->streams_served += !graph->served;
     graph->served = true;
-    bw_progress_rouse(group);
 }
 
 void bw_graphs_serve(struct bw_relay *relay, uint64_t capture)
@@ -261,7 +258,7 @@ static bool desk_is_in_use(const struct bw_relay *relay)
     return relay->shelf->running || (relay->runner.job && !relay->runner.job->ticket);
 }
 
-bool bw_graphs_progress(struct bw_relay *relay)
+struct bw_errands *bw_graphs_due_errands(struct bw_relay *relay, bool *begins)
 {
     struct bw_shelf *shelf = relay->shelf;
     byway_group *group = relay->source.group;
@@ -270,16 +267,17 @@ bool bw_graphs_progress(struct bw_relay *relay)
     sweep(relay);
     uint64_t token;
     struct entry *entry = desk_is_in_use(relay) ? NULL : due_entry(relay, &token);
-    if (entry && entry->errands && !bw_failed(group)) {
+    *begins = entry && entry->errands && !bw_failed(group);
+    if (*begins) {
         set_desk(&relay->replay, token);
         shelf->running = entry->errands;
-        bw_errands_begin(shelf->running);
     }
-    bool finished = false;
-    bool moved = shelf->running && bw_errands_advance(shelf->running, &relay->replay, &finished);
-    if (finished)
-        shelf->running = NULL;
-    return moved;
+    return shelf->running;
+}
+
+void bw_graphs_end_errands(struct bw_relay *relay)
+{
+    relay->shelf->running = NULL;
 }
 
 void bw_graphs_free(struct bw_relay *relay)

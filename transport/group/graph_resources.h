@@ -5,7 +5,6 @@
 #ifndef BW_TRANSPORT_GROUP_GRAPH_RESOURCES_H
 #define BW_TRANSPORT_GROUP_GRAPH_RESOURCES_H
 
-#include "transport/enqueue/side_streams.h"
 #include "transport/group/coll_state.h"
 
 struct bw_errands;
@@ -14,17 +13,23 @@ struct bw_errands;
  * entered. */
 byway_status bw_graphs_add(struct bw_relay *relay, uint64_t capture, void *stream);
 
-/* For a graph that has been added. On success it owns the job's program, or the errands. */
+/*
+ * These three are for a graph that has been added. They count it in `cpu_pending`, so the caller
+ * then wakes the progress thread. On success the first two own the job's program, or the errands.
+ */
 byway_status bw_graphs_add_job(struct bw_relay *relay, uint64_t capture, const struct bw_job *job,
                                uint64_t *token);
 byway_status bw_graphs_add_errands(struct bw_relay *relay, uint64_t capture,
                                    struct bw_errands *errands, uint64_t *token);
 
-/* For a graph that has been added: has the proxy poll while it exists. */
+/* Has the proxy poll while the graph exists. */
 void bw_graphs_serve(struct bw_relay *relay, uint64_t capture);
 
 /* Gives a word, which lasts as long as the group, that becomes 1 once the graph has gone. */
 byway_status bw_graphs_watch(struct bw_relay *relay, uint64_t capture, const bw_u64 **gone);
+
+/* While a graph exists that could replay the group's work, its GPU resources have to stay. */
+bool bw_relay_has_graphs(byway_group *group);
 
 /* The rest need the group's `lock`. */
 bool bw_graphs_exist(struct bw_relay *relay);
@@ -32,8 +37,10 @@ bool bw_graphs_exist(struct bw_relay *relay);
 /* The job that a replay is waiting at the desk for, or NULL. The desk is then set for it. */
 struct bw_job *bw_graphs_due_job(struct bw_relay *relay);
 
-/* Runs replayed sends and receives. True if anything moved. */
-bool bw_graphs_progress(struct bw_relay *relay);
+/* Likewise the sends and receives that a replay is at, until they are ended or the group fails.
+ * *begins is set the first time that a replay's are given. */
+struct bw_errands *bw_graphs_due_errands(struct bw_relay *relay, bool *begins);
+void bw_graphs_end_errands(struct bw_relay *relay);
 
 void bw_graphs_free(struct bw_relay *relay);
 

@@ -6,7 +6,7 @@
  * monitor reads the control sockets and holds the deadlines; it takes no lock that is held across
  * a copy or a driver call. The listener and the connector make connections.
  *
- * Locks are taken in this order: each end's `post_lock` by address, the process's (quiet.h), the
+ * Locks are taken in this order: each end's `post_lock` by address, the process's (quiesce.h), the
  * registry's, the group's `lock`, then any other.
  */
 #ifndef BW_TRANSPORT_GROUP_GROUP_H
@@ -148,7 +148,7 @@ struct byway_group {
     int home_fd;
     uint64_t home_on_gpu;
     struct bw_positions *positions;
-    uint64_t own_state_on_gpu; /* see conn/device.h */
+    uint64_t own_state_on_gpu; /* see device_layout.h */
     uint64_t positions_on_gpu; /* the copy in device memory */
     unsigned resident_blocks;  /* this rank's share of its GPU's */
     struct bw_arena *arena;    /* all the lanes */

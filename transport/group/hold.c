@@ -7,8 +7,9 @@
 #include "base/log.h"
 #include "transport/group/coll_status.h"
 #include "transport/group/failure.h"
+#include "transport/group/graph_resources.h"
 #include "transport/group/live.h"
-#include "transport/monitor/monitor.h"
+#include "transport/group/monitor_wake.h"
 
 /* The least deadline for a program that has been told, or whose peer left in good order. */
 #define EXTENDED (600 * BW_SECOND)

@@ -10,7 +10,7 @@ static bool end_gpu_is_idle(const struct bw_end *end)
 }
 
 /*
- * A peer that posts after this rank has failed sees that, and copies nothing (post.c). Nor do the
+ * A peer that posts after this rank has failed sees that, and copies nothing (admit.h). Nor do the
  * copies that wait behind its held stream write anything (method.c). They may read, which is
  * harmless through another process's mapping.
  */

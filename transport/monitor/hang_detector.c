@@ -280,11 +280,6 @@ void bw_relay_describe_wait(const byway_group *group, char *text, size_t size)
     describe_roll(group->relay->lookout, text, size);
 }
 
-static uint64_t mark_of(const struct bw_ledger *ledger)
-{
-    return bw_load(&ledger->entered) + bw_load(&ledger->finished) + bw_load(&ledger->progress);
-}
-
 /* The rank is past the stage, or all the blocks of its kernel for it are running. */
 static bool has_reached(const struct bw_ledger *ledger, uint64_t id)
 {
@@ -334,7 +329,7 @@ static uint64_t island_mark(const byway_group *group)
     uint64_t mark = bw_load(&group->relay->office->pieces) + bw_load(&group->relay->proxied);
     BW_EACH_ATTACHED (peer, group)
         if (!peer->remote)
-            mark += mark_of(&atomic_load(&peer->home)->ledger);
+            mark += bw_ledger_mark(&atomic_load(&peer->home)->ledger);
     return mark;
 }
 
@@ -371,21 +366,4 @@ void bw_relay_watch(byway_group *group, bw_time elapsed)
         report_stall(group, &call);
     else
         mind_deadlines(group, &call);
-}
-
-byway_status bw_relay_check_patience(byway_group *group, struct bw_patience *patience,
-                                     bw_time elapsed)
-{
-    const struct bw_ledger *ledger = &group->home->ledger;
-    uint64_t mark = mark_of(ledger) + bw_load(&ledger->completed);
-    bool seen = mark != patience->mark || !bw_ledger_rests(ledger);
-    patience->waited = seen ? 0 : patience->waited + elapsed;
-    patience->mark = mark;
-    if (patience->waited < group->config->timeouts.operation)
-        return BYWAY_OK;
-    return bw_fail(BYWAY_ERR_TIMEOUT,
-                   "rank %d's collective #%" PRIu64 " has not begun after %.1f s, the `operation` "
-                   "deadline: earlier work on its stream has not finished",
-                   group->rank, BW_CALL_NUMBER(bw_load(&ledger->entered)) + 1,
-                   bw_seconds(patience->waited));
 }

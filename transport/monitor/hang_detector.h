@@ -1,4 +1,4 @@
-/* The monitor's care of collectives. See also bw_relay_watch(). */
+/* The monitor's care of collectives. */
 #ifndef BW_TRANSPORT_MONITOR_HANG_DETECTOR_H
 #define BW_TRANSPORT_MONITOR_HANG_DETECTOR_H
 
@@ -9,5 +9,15 @@ struct bw_lookout *bw_lookout_create(int ranks);
 
 /* Takes in what another rank's monitor has flooded. */
 void bw_lookout_hear(byway_group *group, int origin, const struct bw_message *message);
+
+/* At every tick. */
+void bw_relay_watch(byway_group *group, bw_time elapsed);
+
+/* At an abort. The first asks who has not begun the rank's collective, and is
+ * false if it is in none. The second is true once there is no need to wait for more answers, and
+ * the third adds them to `text`. */
+bool bw_relay_call_roll(byway_group *group);
+bool bw_relay_roll_is_over(const byway_group *group, bw_time waited);
+void bw_relay_describe_wait(const byway_group *group, char *text, size_t size);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "base/stderr.h"
 #include "base/thread.h"
+#include "transport/group/monitor_wake.h"
 #include "transport/monitor/step.h"
 
 #define IDLE (60 * BW_SECOND)
@@ -16,8 +17,6 @@ static unsigned users;
 static uint64_t serials;
 static pthread_t thread;
 static atomic_bool stopping;
-static int bell;        /* an eventfd */
-static int armed;       /* an epoll; see bw_monitor_arm() */
 static int connections; /* see bw_mux_start() */
 
 /* The thread holds it for each round, so that a group cannot go in the middle of its step. */
@@ -42,7 +41,7 @@ __attribute__((constructor)) static void watch_forks(void)
 static void ring_armed(void)
 {
     struct epoll_event events[64];
-    int count = epoll_wait(armed, events, BW_COUNT(events), 0);
+    int count = epoll_wait(bw_monitor_fds.armed, events, BW_COUNT(events), 0);
     for (const byway_group *group = groups; group; group = group->monitor.next)
         for (int i = 0; i < count; i++)
             if (events[i].data.u64 == group->monitor.serial)
@@ -66,10 +65,11 @@ static void *run_monitor(void *unused)
 {
     bw_stderr_never_wait();
     for (bw_time next = 0; !atomic_load(&stopping);) {
-        struct pollfd fds[3] = {{bell, POLLIN}, {connections, POLLIN}, {armed, POLLIN}};
+        struct pollfd fds[3] = {
+            {bw_monitor_fds.bell, POLLIN}, {connections, POLLIN}, {bw_monitor_fds.armed, POLLIN}};
         bw_wait_fds(fds, BW_COUNT(fds), next);
         if (fds[0].revents)
-            eventfd_read(bell, &(eventfd_t){0});
+            eventfd_read(bw_monitor_fds.bell, &(eventfd_t){0});
         if (fds[1].revents)
             bw_mux_progress();
         pthread_mutex_lock(&lock);
@@ -83,19 +83,19 @@ static void *run_monitor(void *unused)
 
 static void close_descriptors(void)
 {
-    if (bell >= 0)
-        close(bell);
-    if (armed >= 0)
-        close(armed);
+    if (bw_monitor_fds.bell >= 0)
+        close(bw_monitor_fds.bell);
+    if (bw_monitor_fds.armed >= 0)
+        close(bw_monitor_fds.armed);
     bw_mux_stop();
 }
 
 static byway_status start_thread(void)
 {
-    bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    armed = epoll_create1(EPOLL_CLOEXEC);
+    bw_monitor_fds.bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    bw_monitor_fds.armed = epoll_create1(EPOLL_CLOEXEC);
     atomic_store(&stopping, false);
-    byway_status status = bell < 0 || armed < 0
+    byway_status status = bw_monitor_fds.bell < 0 || bw_monitor_fds.armed < 0
                               ? bw_fail_errno("cannot make an eventfd or an epoll")
                               : bw_mux_start(&connections);
     if (status == BYWAY_OK)
@@ -124,7 +124,7 @@ void bw_monitor_release(byway_group *group)
     pthread_mutex_lock(&users_lock);
     if (!--users) {
         atomic_store(&stopping, true);
-        eventfd_write(bell, 1);
+        eventfd_write(bw_monitor_fds.bell, 1);
         pthread_join(thread, NULL);
         close_descriptors();
     }
@@ -155,24 +155,4 @@ void bw_monitor_stop(byway_group *group)
     pthread_mutex_unlock(&lock);
     bw_monitor_step_end(group);
     bw_stderr_catch_up(); /* the program may go on to _exit() */
-}
-
-void bw_monitor_wake(byway_group *group)
-{
-    atomic_store(&group->monitor.news, true);
-    eventfd_write(bell, 1);
-}
-
-void bw_monitor_read_now(void)
-{
-    bw_mux_progress();
-    eventfd_write(bell, 1);
-}
-
-void bw_monitor_arm(const byway_group *group, const struct pollfd *fd)
-{
-    struct epoll_event event = {EPOLLONESHOT | (uint32_t)fd->events,
-                                {.u64 = group->monitor.serial}};
-    if (epoll_ctl(armed, EPOLL_CTL_MOD, fd->fd, &event))
-        epoll_ctl(armed, EPOLL_CTL_ADD, fd->fd, &event);
 }

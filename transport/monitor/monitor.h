@@ -17,19 +17,6 @@ void bw_monitor_release(byway_group *group);
 void bw_monitor_start(byway_group *group);
 void bw_monitor_stop(byway_group *group);
 
-/* Has the thread look at the group now. Any lock may be held. */
-void bw_monitor_wake(byway_group *group);
-
-/* Reads the control connections on this thread, for a caller that needs what has come so far. Some
- * group must be retained. */
-void bw_monitor_read_now(void);
-
-/* Has the thread ring the group's home, once, when the descriptor is ready. */
-void bw_monitor_arm(const byway_group *group, const struct pollfd *fd);
-
-/* Changes whenever either rank gets anywhere on this end's channel. */
-uint64_t bw_progress_mark(const struct bw_end *end);
-
 /* How long an operation waits for a late peer before the next warning. `warned` is how long it had
  * waited at the last one, or 0. */
 static inline bw_time bw_next_warning(const byway_group *group, bw_time warned)

@@ -1,13 +1,16 @@
 #include "transport/monitor/step.h"
 
 #include "base/log.h"
-#include "transport/derive.h"
-#include "transport/group/coll_status.h"
+#include "transport/group/call_log.h"
 #include "transport/group/control.h"
 #include "transport/group/failure.h"
 #include "transport/group/hold.h"
+#include "transport/group/lineage.h"
 #include "transport/group/quiesce.h"
+#include "transport/monitor/drain.h"
 #include "transport/monitor/flood.h"
+#include "transport/monitor/hang_detector.h"
+#include "transport/monitor/receive.h"
 #include "transport/monitor/transfers.h"
 #include "transport/path/net/net.h"
 

@@ -9,16 +9,6 @@
 #include "transport/monitor/monitor.h"
 #include "transport/probe/rounds.h"
 
-uint64_t bw_progress_mark(const struct bw_end *end)
-{
-    uint64_t mark = bw_conn_mark(end->conn);
-    for (int role = 0; role < 2; role++) {
-        const struct bw_side *side = &end->channel->sides[role];
-        mark += bw_load(&side->done) + bw_load(&side->progress);
-    }
-    return mark;
-}
-
 static uint64_t posted_by_peer(const struct bw_end *end)
 {
     return end->peer->remote ? end->peer->posted[!end->role] : bw_end_posted(end->theirs);

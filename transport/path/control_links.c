@@ -1,7 +1,7 @@
 #include "transport/path/control_links.h"
 
 #include "transport/bootstrap/rendezvous.h"
-#include "transport/monitor/monitor.h"
+#include "transport/group/monitor_wake.h"
 #include "transport/path/net/connector.h"
 
 /* False if the pair has a link already. The listener thread can race with a dialling thread. */

@@ -1,4 +1,4 @@
-/* What map.h answers from: a row that each rank gives about itself and its island. */
+/* What link_table.h answers from: a row that each rank gives about itself and its island. */
 #ifndef BW_TRANSPORT_PATH_LINK_TABLE_ROWS_H
 #define BW_TRANSPORT_PATH_LINK_TABLE_ROWS_H
 

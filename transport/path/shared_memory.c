@@ -10,6 +10,7 @@
 #include "base/descriptor.h"
 #include "base/file_limit.h"
 #include "transport/group/control.h"
+#include "transport/group/device_layout.h"
 #include "transport/group/hold.h"
 
 #define CHANNEL_BYTES (40 * BW_KIB)

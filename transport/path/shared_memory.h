@@ -23,9 +23,4 @@ void bw_channels_drop(struct bw_peer *peer);
 void bw_channels_unpin(byway_group *group);
 void bw_channels_free(byway_group *group);
 
-static inline size_t bw_positions_bytes(const byway_group *group)
-{
-    return sizeof(struct bw_positions) + 4 * (size_t)group->ranks * sizeof(struct bw_conn_state);
-}
-
 #endif

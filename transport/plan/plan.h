@@ -144,11 +144,4 @@ struct bw_program {
     bool follows_graphs; /* posting sets it: only a stream can wait for a graph's launch */
 };
 
-/*
- * Posts programs, of any groups, together, and takes them over whatever the outcome. Those of one
- * group run one after another. A request that is not set, as under capture, is made all zero.
- */
-byway_status bw_programs_post(struct bw_program *const *programs, size_t count,
-                              byway_request *requests);
-
 #endif

@@ -1,8 +1,9 @@
 #include "transport/progress/captured_sends.h"
 
-#include "transport/enqueue/messages.h"
+#include "transport/exec/stream/lending.h"
 #include "transport/group/failure.h"
 #include "transport/path/mapped/registry.h"
+#include "transport/progress/admit.h"
 
 static struct bw_fifo *fifo_of(const struct bw_call *call)
 {
@@ -131,10 +132,31 @@ static bool advance_errand(struct bw_errands *errands, struct bw_errand_state *e
     return moved;
 }
 
+/*
+ * Posts a call that a graph is replaying, under the group's `lock`; false if there is no room yet.
+ * Its `remote` is set if the peer has lent its buffer, and waits for this rank to make the copy.
+ */
+static bool post_replayed(struct bw_call *call)
+{
+    struct bw_end *end = call->end;
+    if (!bw_end_has_room(end, 1))
+        return false;
+
+    bw_number_call(end, call);
+    bw_publish_calls(end, call);
+    call->remote = bw_lending_borrow(end, call);
+    if (call->remote)
+        bw_store(&end->mine->unguarded, call->number + 1);
+    bw_record_call(end, call, true)->replayed = call->on_device;
+    bw_compare_posted_sizes(end, call);
+    bw_progress_adopt(end);
+    return true;
+}
+
 static bool post(struct bw_errand_state *errand)
 {
     if (!errand->turn)
-        return bw_post_replayed(&errand->call);
+        return post_replayed(&errand->call);
     bw_store(&errand->call.end->mine->turn, errand->turn);
     return errand->call.posted = true;
 }

@@ -4,9 +4,9 @@
 
 #include "base/thread.h"
 #include "transport/exec/cpu/messages.h"
-#include "transport/group/coll_status.h"
 #include "transport/group/failure.h"
 #include "transport/path/net/net.h"
+#include "transport/progress/collectives.h"
 #include "transport/proxy/messages.h"
 
 #define SPIN (8 * BW_US)

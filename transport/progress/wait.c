@@ -1,9 +1,10 @@
 #include "transport/progress/wait.h"
 
+#include <inttypes.h>
+
 #include "transport/group/coll_state.h"
 #include "transport/group/failure.h"
 #include "transport/group/hold.h"
-#include "transport/monitor/monitor.h"
 #include "transport/path/mapped/registry.h"
 #include "transport/progress/progress.h"
 
@@ -61,11 +62,29 @@ static byway_status check_end(struct bw_end *end, struct bw_patience *patience, 
                    group->rank, BW_WINDOW, end->peer->rank, bw_seconds(patience->waited));
 }
 
+/* Adds `elapsed` to the wait, if the monitor cannot see what it waits for. */
+static byway_status check_relay_patience(byway_group *group, struct bw_patience *patience,
+                                         bw_time elapsed)
+{
+    const struct bw_ledger *ledger = &group->home->ledger;
+    uint64_t mark = bw_ledger_mark(ledger) + bw_load(&ledger->completed);
+    bool seen = mark != patience->mark || !bw_ledger_rests(ledger);
+    patience->waited = seen ? 0 : patience->waited + elapsed;
+    patience->mark = mark;
+    if (patience->waited < group->config->timeouts.operation)
+        return BYWAY_OK;
+    return bw_fail(BYWAY_ERR_TIMEOUT,
+                   "rank %d's collective #%" PRIu64 " has not begun after %.1f s, the `operation` "
+                   "deadline: earlier work on its stream has not finished",
+                   group->rank, BW_CALL_NUMBER(bw_load(&ledger->entered)) + 1,
+                   bw_seconds(patience->waited));
+}
+
 static byway_status check_relay(byway_group *group, struct bw_patience *patience, bw_time elapsed)
 {
     if (!bw_relay_gpu_is_idle(group))
         BW_TRY(check_context(group));
-    BW_TRY(bw_relay_check_patience(group, patience, elapsed));
+    BW_TRY(check_relay_patience(group, patience, elapsed));
     return bw_hold_check_process(patience->waited, false);
 }
 

@@ -28,9 +28,4 @@ byway_status bw_await_count(struct bw_end *end, uint64_t count);
 byway_status bw_request_wait(byway_request request);
 byway_status bw_request_test(byway_request request, bool *done);
 
-static inline byway_request bw_request(struct bw_source *source, uint64_t ticket)
-{
-    return (byway_request){{(uintptr_t)source, ticket}};
-}
-
 #endif

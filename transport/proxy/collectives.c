@@ -4,7 +4,6 @@
 #include "transport/group/failure.h"
 #include "transport/path/net/net.h"
 #include "transport/path/net/state.h"
-#include "transport/progress/progress.h"
 #include "transport/proxy/offer.h"
 
 #define HEADER (sizeof(struct bw_slot_header) - offsetof(struct bw_slot_header, check))
@@ -123,7 +122,6 @@ void bw_proxy_expect(struct bw_relay *relay, uint64_t ticket)
         relay->proxy_serves_stream = true;
         group->streams_served++;
     }
-    bw_progress_rouse(group);
 }
 
 bool bw_proxy_collectives(struct bw_relay *relay)

@@ -5,7 +5,8 @@
 
 #include "transport/group/coll_state.h"
 
-/* Keeps the proxy at work until the call with that request has completed. */
+/* Keeps the proxy at work until the call with that request has completed. The caller then wakes the
+ * progress thread. */
 void bw_proxy_expect(struct bw_relay *relay, uint64_t ticket);
 
 /* True if anything moved. */

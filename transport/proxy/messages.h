@@ -9,15 +9,7 @@
 
 #include "transport/group/group.h"
 
-/* Gives a remote peer its connections, unless it has them. Only callers do this. */
-byway_status bw_flow_attach(struct bw_peer *peer, enum bw_traffic traffic);
-bool bw_flow_is_attached(const struct bw_peer *peer);
-
 /* Moves what it can of the end's messages, under the group's `lock`. True if anything moved. */
 bool bw_flow_advance(struct bw_end *end);
-
-/* Make and destroy the streams that are kept for attaching. The device is entered. */
-byway_status bw_flow_create_streams(byway_group *group);
-void bw_flow_destroy_streams(byway_group *group);
 
 #endif

@@ -1,13 +1,14 @@
-/* The CPU's part in collectives: one job at a time, as far as it will go without waiting. */
+#include "transport/exec/cpu/collectives.h"
+
 #include <stdlib.h>
 
 #include "device/combine.h"
 #include "transport/exec/bind.h"
 #include "transport/exec/chunk.h"
+#include "transport/exec/work_fifo.h"
 #include "transport/group/call_log.h"
 #include "transport/group/failure.h"
 #include "transport/group/graph_resources.h"
-#include "transport/proxy/collectives.h"
 
 /* The most that the CPU moves in one go, so that the group's other work gets its turn. */
 #define TURN (512 * BW_KIB)
@@ -243,10 +244,10 @@ static bool abandon(struct bw_relay *relay)
     return relay->jobs_out != before;
 }
 
-static BW_APART bool take_turn(struct bw_relay *relay)
+bool bw_cpu_collectives(struct bw_relay *relay)
 {
     byway_group *group = relay->source.group;
-    bool moved = relay->shelf && bw_graphs_progress(relay);
+    bool moved = false;
     for (uint64_t spent = 0; spent < TURN; moved = true) {
         if (bw_failed(group))
             return abandon(relay) || moved;
@@ -254,13 +255,4 @@ static BW_APART bool take_turn(struct bw_relay *relay)
             break;
     }
     return moved;
-}
-
-bool bw_relay_progress(byway_group *group)
-{
-    struct bw_relay *relay = group->relay;
-    if (!relay)
-        return false;
-    bool moved = (relay->shelf || oldest_job(relay)) && take_turn(relay);
-    return (group->any_remote && bw_proxy_collectives(relay)) || moved;
 }

@@ -2,7 +2,9 @@
 #ifndef BW_TRANSPORT_EXEC_KERNEL_MESSAGES_H
 #define BW_TRANSPORT_EXEC_KERNEL_MESSAGES_H
 
-#include "transport/group/group.h"
+#include "transport/exec/method.h"
+
+extern const struct bw_method bw_kernel_method; /* one kernel, for the jobs of several ends */
 
 /* Consecutive calls of one end, linked by `next`. */
 struct bw_message_run {

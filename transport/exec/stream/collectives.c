@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "transport/exec/chunk.h"
+#include "transport/exec/work_fifo.h"
 
 static void wait_for_slots(struct bw_clerk *clerk, const struct bw_stage *stage, uint64_t check)
 {

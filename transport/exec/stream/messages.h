@@ -1,8 +1,19 @@
-/* Steps of the stream executor that several methods share. */
+/* The stream executor's methods for sends and receives, and the steps that several share. */
 #ifndef BW_TRANSPORT_EXEC_STREAM_MESSAGES_H
 #define BW_TRANSPORT_EXEC_STREAM_MESSAGES_H
 
 #include "transport/exec/method.h"
+
+extern const struct bw_method bw_gate_method; /* orders a host buffer, which the CPU moves */
+extern const struct bw_method bw_pump_method; /* parks and copies, a piece at a time */
+
+/* Could the next step of a pump run without waiting for the peer? */
+bool bw_pump_is_ready(const struct bw_end *end);
+uint64_t bw_pump_step_bytes(const struct bw_end *end);
+
+extern const struct bw_method bw_lend_method;   /* waits while the peer copies in place */
+extern const struct bw_method bw_direct_method; /* copies in place */
+extern const struct bw_method bw_bridge_method; /* stages a lent buffer for this rank's CPU */
 
 /*
  * Enqueues the copy of the job's next piece, as `role`, between `buffer` and the FIFO, after

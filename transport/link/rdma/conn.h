@@ -203,7 +203,7 @@ static inline bool bw_goes_in_place(const struct bw_piece *piece)
     return piece->region && (piece->bytes >= BW_IN_PLACE_MIN || piece->region->on_device);
 }
 
-/* conduit.c */
+/* endpoint.c */
 
 /* Makes a conduit of a zeroed stream, in which the caller has set all up to `lanes`. */
 void bw_stream_start(struct bw_stream *stream, int socket);
@@ -212,7 +212,7 @@ void bw_stream_free(struct bw_stream *stream);
 /* Fails the stream for good, with the last error, unless it has failed already. */
 void bw_stream_fail(struct bw_stream *stream, byway_status status);
 
-/* notes.c */
+/* acks.c */
 
 /* Takes what has come on the rails, and stops those that have failed. */
 void bw_stream_poll(struct bw_stream *stream);

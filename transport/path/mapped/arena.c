@@ -5,8 +5,8 @@
 #include <sys/queue.h>
 
 #include "transport/group/control.h"
+#include "transport/group/monitor_wake.h"
 #include "transport/group/quiesce.h"
-#include "transport/monitor/monitor.h"
 
 /* Another process's arena, as one GPU context of this process has mapped it. */
 struct mapping {

@@ -8,7 +8,6 @@
 #include "transport/group/control.h"
 #include "transport/group/failure.h"
 #include "transport/path/net/regions.h"
-#include "transport/progress/wait.h"
 
 /* A receipt that has yet to come. */
 struct bw_errand {

@@ -1,11 +1,11 @@
-/* What a remote peer is given when it is first posted to. */
+#include "transport/path/net/attach.h"
+
 #include <stdlib.h>
 
 #include "transport/group/failure.h"
 #include "transport/path/net/direct.h"
 #include "transport/path/net/state.h"
 #include "transport/path/shared_memory.h"
-#include "transport/proxy/messages.h"
 
 byway_status bw_flow_create_streams(byway_group *group)
 {

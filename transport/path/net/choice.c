@@ -9,7 +9,6 @@
 #include "transport/path/net/direct.h"
 #include "transport/path/net/state.h"
 #include "transport/path/pair.h"
-#include "transport/proxy/messages.h"
 
 /* This rank warns once of all its pairs that have the same thing to say. */
 struct chorus {

@@ -8,7 +8,6 @@
 #include "transport/path/net/direct.h"
 
 #include "base/log.h"
-#include "transport/exec/method.h"
 #include "transport/path/mapped/registry.h"
 #include "transport/path/net/state.h"
 

@@ -4,7 +4,7 @@
 
 #include "base/text.h"
 #include "transport/group/failure.h"
-#include "transport/monitor/monitor.h"
+#include "transport/group/monitor_wake.h"
 #include "transport/path/net/connector.h"
 #include "transport/path/net/state.h"
 

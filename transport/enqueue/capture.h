@@ -1,0 +1,13 @@
+/* Sends and receives under graph capture. */
+#ifndef BW_TRANSPORT_ENQUEUE_CAPTURE_H
+#define BW_TRANSPORT_ENQUEUE_CAPTURE_H
+
+#include "transport/group/group.h"
+
+/* Records sends and receives, of any groups, in the graphs that their streams are capturing. */
+byway_status bw_relay_capture(struct bw_call *calls, size_t count);
+
+/* Before a send or a receive is numbered: waits for the launched graphs that use its end. */
+byway_status bw_relay_let_replays_pass(const struct bw_call *call);
+
+#endif

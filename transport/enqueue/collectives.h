@@ -1,0 +1,14 @@
+/* Every collective, for every vendor and path, is posted here. */
+#ifndef BW_TRANSPORT_ENQUEUE_COLLECTIVES_H
+#define BW_TRANSPORT_ENQUEUE_COLLECTIVES_H
+
+#include "transport/plan/plan.h"
+
+/*
+ * Posts programs, of any groups, together, and takes them over whatever the outcome. Those of one
+ * group run one after another. A request that is not set, as under capture, is made all zero.
+ */
+byway_status bw_programs_post(struct bw_program *const *programs, size_t count,
+                              byway_request *requests);
+
+#endif

@@ -1,0 +1,15 @@
+/* What a remote peer is given when it is first posted to. */
+#ifndef BW_TRANSPORT_PATH_NET_ATTACH_H
+#define BW_TRANSPORT_PATH_NET_ATTACH_H
+
+#include "transport/group/group.h"
+
+/* Gives a remote peer its connections, unless it has them. Only callers do this. */
+byway_status bw_flow_attach(struct bw_peer *peer, enum bw_traffic traffic);
+bool bw_flow_is_attached(const struct bw_peer *peer);
+
+/* Make and destroy the streams that are kept for attaching. The device is entered. */
+byway_status bw_flow_create_streams(byway_group *group);
+void bw_flow_destroy_streams(byway_group *group);
+
+#endif

@@ -1,0 +1,13 @@
+/* Polling for collectives, and for the sends and receives that graphs replay. */
+#ifndef BW_TRANSPORT_PROGRESS_COLLECTIVES_H
+#define BW_TRANSPORT_PROGRESS_COLLECTIVES_H
+
+#include "transport/group/group.h"
+
+/* Under the group's `lock`. True if anything moved. The group may have no relay yet. */
+bool bw_relay_progress(byway_group *group);
+
+/* Without the lock, once a graph has been given work for the CPU: has the progress thread poll. */
+void bw_progress_expect_replays(byway_group *group);
+
+#endif
