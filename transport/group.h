@@ -38,8 +38,8 @@ struct bw_home {
 
 /* Where all of a rank's connections stand. It has a copy in pinned and one in device memory. */
 struct bw_positions {
-    bw_u64 collectives; /* how many have run, while graphs number them */
-    bw_u64 pad[3];
+    struct bw_call_position calls;
+    bw_u64 pad[2];
     struct bw_conn_state states[]; /* the collectives' by rank and role, and then the messages' */
 };
 

@@ -22,9 +22,10 @@ struct block {
     } signals[2 * BW_FAN]; /* what the piece ends by storing */
     unsigned signal_count;
     struct patience patience;
-    bw_u64 work;   /* in pinned memory, or 0 if it came in the arguments */
-    bw_u64 number; /* as in struct bw_run, once that is known */
-    bw_u64 id;     /* of the stage */
+    bw_u64 work;    /* in pinned memory, or 0 if it came in the arguments */
+    bw_u64 number;  /* as in struct bw_run, once that is known */
+    bw_u64 id;      /* of the stage */
+    bw_u64 history; /* of the calls before a late collective; else 0 */
     bw_u64 check;
     unsigned index;    /* within the run; block 0 leads */
     unsigned run_at;   /* in `words` */

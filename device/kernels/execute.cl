@@ -311,10 +311,8 @@ OUTLINE void close_run(SHARED struct block *block)
         return;
     }
 
-    if (run->flags & BW_RUN_LATE) {
-        store_flag(run->number_at, block->number);
-        store_flag(run->number_at + run->mirror, block->number);
-    }
+    if (run->flags & BW_RUN_LATE)
+        store_call_position(run->number_at, run->mirror, block->number, run->seal + block->history);
     store_flag(FIELD(run->counters, bw_ledger, finished), BW_CALL_END(last_id));
     if (run->completes)
         store_flag(FIELD(run->counters, bw_ledger, completed), run->completes);
@@ -348,7 +346,7 @@ OUTLINE void open_stage(SHARED struct block *block, unsigned count)
         block->id = run->flags & BW_RUN_MESSAGES
                         ? block->number + count
                         : BW_STAGE_ID(block->number, segment_of(block)->index);
-        block->check = BW_STAGE_CHECK(segment_of(block)->seal, block->id);
+        block->check = BW_STAGE_CHECK(segment_of(block)->seal + block->history, block->id);
     }
     block_any(0);
 }
@@ -396,24 +394,26 @@ INLINE void execute_task(SHARED struct block *block, bw_u64 sheet, bw_u64 copyin
 
 /* One thread makes a run the block's, at its first stage. A macro, since the run may be a part of
  * the kernel's argument, all of which a pointer to it would copy. */
-#define OPEN_RUN(block, run, which, in_work)                                               \
-    do {                                                                                   \
-        const bw_u64 number =                                                              \
-            (run).flags == BW_RUN_LATE ? peek_flag((run).number_at) + 1 : (run).number;    \
-        const bw_u64 id =                                                                  \
-            (run).flags & BW_RUN_MESSAGES ? number + 1 : BW_STAGE_ID(number, (run).index); \
-        (block).run_index = (which);                                                       \
-        (block).stage_count = 1;                                                           \
-        (block).run_at = (in_work) ? 0 : (which)*BW_WORDS(struct bw_run);                  \
-        (block).at = (block).stage_at = (run).first;                                       \
-        (block).stage_words = (run).first_words;                                           \
-        (block).held_at = (in_work) ? BW_WORDS(struct bw_run) : (run).first;               \
-        (block).index = block_index() - (run).first_block;                                 \
-        (block).patience.stop = FIELD((run).sync, bw_run_sync, stop);                      \
-        (block).patience.leads = block_index() == (run).first_block;                       \
-        (block).number = number;                                                           \
-        (block).id = id;                                                                   \
-        (block).check = BW_STAGE_CHECK((run).seal, id);                                    \
+#define OPEN_RUN(block, run, which, in_work)                                                   \
+    do {                                                                                       \
+        const bw_u64 number =                                                                  \
+            (run).flags == BW_RUN_LATE ? peek_flag((run).number_at) + 1 : (run).number;        \
+        const bw_u64 history = (run).flags == BW_RUN_LATE ? load_history((run).number_at) : 0; \
+        const bw_u64 id =                                                                      \
+            (run).flags & BW_RUN_MESSAGES ? number + 1 : BW_STAGE_ID(number, (run).index);     \
+        (block).run_index = (which);                                                           \
+        (block).stage_count = 1;                                                               \
+        (block).run_at = (in_work) ? 0 : (which)*BW_WORDS(struct bw_run);                      \
+        (block).at = (block).stage_at = (run).first;                                           \
+        (block).stage_words = (run).first_words;                                               \
+        (block).held_at = (in_work) ? BW_WORDS(struct bw_run) : (run).first;                   \
+        (block).index = block_index() - (run).first_block;                                     \
+        (block).patience.stop = FIELD((run).sync, bw_run_sync, stop);                          \
+        (block).patience.leads = block_index() == (run).first_block;                           \
+        (block).number = number;                                                               \
+        (block).id = id;                                                                       \
+        (block).history = history;                                                             \
+        (block).check = BW_STAGE_CHECK((run).seal + history, id);                              \
     } while (0)
 
 OUTLINE void fetch_run(SHARED struct block *block, unsigned index)

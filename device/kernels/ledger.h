@@ -10,6 +10,16 @@
 #define BW_CALL_NUMBER(id) ((id) >> 3)
 #define BW_CALL_END(id) ((id) | 7)
 
+/* A call's seal includes the history of all before it. So ranks whose calls differed, but only
+ * sent, get no further than their next receive, on whichever FIFO. */
+#define BW_HISTORY_AFTER(seal) ((seal)*0xBF58476D1CE4E5B9UL)
+
+/* Where a rank's collectives stand. */
+struct bw_call_position {
+    bw_u64 number; /* of the latest */
+    bw_u64 history;
+};
+
 /* The flight recorder. A reader tells a whole entry by its checksum, so a writer needs no fence. */
 #define BW_LOG 256
 struct bw_log_entry {

@@ -154,13 +154,13 @@ KERNEL void byway_ll(const struct bw_quick_args args)
 
     /* All the loads that depend on nothing go first. */
     const bw_u64 before = number_at ? peek_flag(number_at) : 0;
+    const bw_u64 seal = RUN.seal + (number_at ? load_history(number_at) : 0);
     vector16 own = own_vector(QUICK_MOVE(args.moves[RUN.first_move]), index, thread_index(), 0);
     const struct patience patience = {args.poison, FIELD(RUN.sync, bw_run_sync, stop),
                                       args.patience_ns, index == 0};
     int failed = 0;
     int repeats = 0;
-    EACH_EDGE(i, RUN)
-    {
+    EACH_EDGE (i, RUN) {
         SHARED struct found_edge *edge = &block.edges[i];
         const int sends = args.edges[i].flags & BW_QUICK_SENDS;
         const bw_u64 state = args.edges[i].state;
@@ -190,7 +190,7 @@ KERNEL void byway_ll(const struct bw_quick_args args)
     }
 
     const bw_u64 id = RUN.id + (number_at ? BW_STAGE_ID(before + 1, 0) : 0);
-    const bw_u64 check = BW_STAGE_CHECK(RUN.seal, id);
+    const bw_u64 check = BW_STAGE_CHECK(seal, id);
     if (is_holding_thread()) {
         if (index == 0 && number_at)
             log_collective(args.call.ledger, before + 1, args.call.summary[0],
@@ -235,8 +235,7 @@ KERNEL void byway_ll(const struct bw_quick_args args)
     }
 
     failed = failed || !join_blocks(patience, RUN.sync, RUN.blocks, last_id);
-    EACH_EDGE(i, RUN)
-    {
+    EACH_EDGE (i, RUN) {
         const bw_u64 end = block.edges[i].first + RUN.lanes;
         const bw_u64 position = FIELD(args.edges[i].state, bw_conn_state, positions[BW_COUNT_LL]);
         if (failed || !(args.edges[i].flags & BW_QUICK_CLOSES))
@@ -252,10 +251,8 @@ KERNEL void byway_ll(const struct bw_quick_args args)
         block_any(0);
 
     if (thread_index() == 0 && (!failed || give_up(patience, RUN.sync, RUN.blocks, last_id))) {
-        if (number_at) {
-            store_flag(number_at, before + 1);
-            store_flag(number_at + args.call.mirror, before + 1);
-        }
+        if (number_at)
+            store_call_position(number_at, args.call.mirror, before + 1, seal);
         if (is_awaited)
             fence_outputs(args.managed || number_at);
         store_flag(RUN.finished, last_id);

@@ -50,3 +50,17 @@ INLINE void log_collective(bw_u64 ledger, bw_u64 number, bw_u64 first, bw_u64 se
     store_flag(FIELD(entry, bw_log_entry, summary[1]), second);
     store_flag(FIELD(entry, bw_log_entry, checksum), BW_LOG_CHECKSUM(number, first, second));
 }
+
+/* For a late collective: `at` is its struct bw_call_position in device memory. */
+INLINE bw_u64 load_history(bw_u64 at)
+{
+    return peek_flag(FIELD(at, bw_call_position, history));
+}
+
+INLINE void store_call_position(bw_u64 at, bw_u64 mirror, bw_u64 number, bw_u64 seal)
+{
+    EACH_HELD (copy, 2) {
+        store_flag(FIELD(at + copy * mirror, bw_call_position, number), number);
+        store_flag(FIELD(at + copy * mirror, bw_call_position, history), BW_HISTORY_AFTER(seal));
+    }
+}

@@ -34,7 +34,7 @@ struct bw_run {
     bw_u64 counters; /* the rank's struct bw_ledger; for messages, the struct bw_channel */
     bw_u64 sync;
     bw_u64 number;    /* the call's, or the first message's */
-    bw_u64 number_at; /* if it is late: the count of earlier calls, or the side's `posted` */
+    bw_u64 number_at; /* if it is late: the struct bw_call_position, or the side's `posted` */
     bw_u64 seal;      /* of its first stage, which can so begin a moment sooner */
     bw_u64 mirror;    /* from an address of state in device memory to its pinned copy */
     bw_u64 completes; /* if set, what the ledger's `completed` becomes */

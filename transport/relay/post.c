@@ -44,17 +44,15 @@ static bool is_late(struct bw_relay *relay)
     return relay->late;
 }
 
-static uint64_t number_call(struct bw_relay *relay, const struct bw_program *program)
+static uint64_t number_call(struct bw_relay *relay, struct bw_program *program)
 {
-    bw_u64 *count = &relay->source.group->positions->collectives;
     if (relay->late)
         return 0;
 
-    bw_store(count, bw_load(count) + 1);
-    bw_log_call(relay->ledger, bw_load(count), &program->summary);
+    program->seal = bw_program_number(program);
     BW_EACH_STAGE(index, program)
     bw_stage_place(&program->stages[index]);
-    return bw_load(count);
+    return bw_load(&program->group->positions->calls.number);
 }
 
 /* Under the group's `lock`. Returns the job's place in the CPU's queue, if it has one. */

@@ -123,7 +123,8 @@ struct bw_screen {
 struct bw_program {
     byway_group *group;
     struct bw_summary summary;
-    uint64_t seal; /* a digest of that; binding sets it */
+    uint64_t
+        seal; /* a digest of that; binding sets it, and numbering at the post adds the history */
     struct bw_arithmetic arithmetic;
     uint64_t input; /* the callers' buffers, for the moves that may go in place */
     uint64_t input_bytes;

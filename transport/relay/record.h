@@ -21,6 +21,17 @@ static inline void bw_log_call(struct bw_ledger *ledger, uint64_t number,
     bw_store(&entry->checksum, BW_LOG_CHECKSUM(number, words[0], words[1]));
 }
 
+/* Gives the call the group's next number, and logs it. Returns its seal with the history. */
+static inline uint64_t bw_program_number(const struct bw_program *program)
+{
+    struct bw_call_position *calls = &program->group->positions->calls;
+    uint64_t seal = program->seal + bw_load(&calls->history);
+    bw_store(&calls->history, BW_HISTORY_AFTER(seal));
+    bw_store(&calls->number, bw_load(&calls->number) + 1);
+    bw_log_call(&program->group->home->ledger, bw_load(&calls->number), &program->summary);
+    return seal;
+}
+
 /* False if the log does not have the call, yet or any more. */
 bool bw_log_find(const struct bw_ledger *ledger, uint64_t number, struct bw_summary *summary);
 

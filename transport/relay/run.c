@@ -57,16 +57,14 @@ static bool arrive(struct bw_relay *relay)
     if ((job->hands != BW_BY_CPU && !bw_desk_is_waited_at(runner->desk)) ||
         (starts_call && !bw_ledger_rests(relay->ledger)))
         return false;
-    bw_u64 *count = &relay->source.group->positions->collectives;
-    if (!job->number && starts_call) {
-        bw_store(count, bw_load(count) + 1);
-        bw_log_call(relay->ledger, bw_load(count), &job->program->summary);
-    }
+    const bw_u64 *count = &relay->source.group->positions->calls.number;
+    if (starts_call)
+        runner->seal = job->number ? job->program->seal : bw_program_number(job->program);
     if (!job->number)
         bw_stage_place(bw_runner_stage(runner));
 
     runner->id = BW_STAGE_ID(job->number ? job->number : bw_load(count), runner->stage);
-    runner->check = BW_STAGE_CHECK(job->program->seal, runner->id);
+    runner->check = BW_STAGE_CHECK(runner->seal, runner->id);
     runner->cursor = (struct bw_cursor){0};
     bw_store(&relay->cpu_stage, runner->id);
     bw_store(&relay->ledger->entered, runner->id);

@@ -58,6 +58,7 @@ struct bw_runner {
     enum bw_run_phase phase;
     unsigned stage;
     uint64_t id;
+    uint64_t seal; /* with the history */
     uint64_t check;
     struct bw_cursor cursor;
     struct bw_cursor pieces[BW_SHEETS]; /* by step, of the tasks that the GPU has */
