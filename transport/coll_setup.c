@@ -63,7 +63,7 @@ byway_status bw_relay_create(byway_group *group)
     relay->source = (struct bw_source){.group = group, .kind = BW_FROM_RELAY};
     relay->ledger = &group->home->ledger;
     pthread_mutex_init(&relay->post_lock, NULL);
-    pthread_mutex_init(&group->pool_lock, NULL);
+    pthread_mutex_init(&group->kernel.pool_lock, NULL);
     pthread_mutex_init(&relay->screen_lock, NULL);
     pthread_mutex_init(&relay->stray_lock, NULL);
     bw_store(&relay->ledger->finished, BW_CALL_END(0));

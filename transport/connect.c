@@ -217,7 +217,8 @@ byway_status bw_connect(byway_group *group)
     byway_status status = bw_control_gather(group, NULL, NULL, 0);
     /* If another rank has passed the barrier and then failed, that is for the first call to tell.
      */
-    if (status != BYWAY_OK && !(atomic_load(&group->has_failed) && group->failure.formed))
+    if (status != BYWAY_OK &&
+        !(atomic_load(&group->failure.is_set) && group->failure.notice.formed))
         return status;
     atomic_store(&group->formed, true);
     return BYWAY_OK;

@@ -162,8 +162,8 @@ static byway_status join(byway_group *group, const byway_group_options *options,
     bw_listener_release_file(group->control.listener);
     read_infos(group);
     status = set_up(group);
-    close(group->home_fd); /* only set-up passes it to the peers */
-    group->home_fd = -1;
+    close(group->shared.home_fd); /* only set-up passes it to the peers */
+    group->shared.home_fd = -1;
     if (status == BYWAY_OK)
         return BYWAY_OK;
     if (strncmp(byway_last_error(), "rank ", strlen("rank ")) != 0)
@@ -191,10 +191,10 @@ byway_status bw_group_make(const byway_group_options *options, struct bw_config 
         .config = config,
         .control = {.access = bootstrap->access, .inbox_lock = PTHREAD_MUTEX_INITIALIZER},
         .lineage.options = *options,
-        .home_fd = -1,
+        .shared.home_fd = -1,
         .registry.source.group = made,
         .registry.lock = PTHREAD_MUTEX_INITIALIZER,
-        .failure_lock = PTHREAD_MUTEX_INITIALIZER,
+        .failure.lock = PTHREAD_MUTEX_INITIALIZER,
     };
     made->lineage.options.policy_file = options->policy_file ? strdup(options->policy_file) : NULL;
     bw_notice_fill(&outcome, join(made, options, bootstrap, &outcome));

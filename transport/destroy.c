@@ -310,7 +310,7 @@ static bool has_sent_all(void *group)
 
 void bw_group_leave_if_finished(byway_group *group)
 {
-    if (bw_failed(group) || atomic_load(&group->ending) ||
+    if (bw_failed(group) || atomic_load(&group->hold.ending) ||
         !bw_wait_until(has_gone_quiet, group, bw_after(LAST_WORDS)) ||
         !bw_ledger_rests(&group->home->ledger) ||
         !bw_wait_until(has_sent_all, group, bw_after(group->config->timeouts.operation)) ||

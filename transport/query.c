@@ -15,8 +15,9 @@ int byway_group_lost_rank(byway_group *group)
 {
     if (bw_group_usable(group) != BYWAY_OK || bw_group_check(group) == BYWAY_OK)
         return -1;
-    return group->failure.lost > 0 && group->failure.lost <= group->ranks ? group->failure.lost - 1
-                                                                          : -1;
+    return group->failure.notice.lost > 0 && group->failure.notice.lost <= group->ranks
+               ? group->failure.notice.lost - 1
+               : -1;
 }
 
 int byway_group_rank(const byway_group *group)

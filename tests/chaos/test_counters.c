@@ -125,7 +125,7 @@ static void age_relay(struct rank *rank, uint64_t calls)
     struct bw_relay *relay = group->relay;
     rank_barrier(rank);
     bw_lock(&group->lock);
-    group->positions->calls.number = calls;
+    group->shared.positions->calls.number = calls;
     bw_store(&relay->ledger->finished, BW_CALL_END(BW_STAGE_ID(calls, 0)));
     bw_store(&relay->ledger->entered, BW_STAGE_ID(calls, 0));
     bw_unlock(&group->lock);

@@ -48,8 +48,8 @@ static void reuse_while_busy(struct rank *rank)
     begin_pending(rank, &pending);
     for (int cycle = 0; cycle < 4; cycle++) {
         rank->group = split(rank);
-        CHECK(!cycle || rank->group->arena->serial == serial);
-        serial = rank->group->arena->serial;
+        CHECK(!cycle || rank->group->device_memory.arena->serial == serial);
+        serial = rank->group->device_memory.arena->serial;
         out.bytes = in.bytes = cycle % 2 ? 2 * BW_MIB : 100;
         exchange(&out, &in, 10 * cycle + 1);
         CHECK_OK(byway_group_destroy(rank->group));
@@ -68,14 +68,15 @@ static void keep_what_may_be_in_use(struct rank *rank)
     begin_pending(rank, &pending);
     byway_group *kept = split(rank);
     byway_group *failed = split(rank);
-    uint64_t serials[2] = {kept->arena->serial, failed->arena->serial};
+    uint64_t serials[2] = {kept->device_memory.arena->serial, failed->device_memory.arena->serial};
     if (!rank->rank)
         CHECK_OK(byway_group_destroy(kept));
     CHECK_OK(byway_group_abort(failed));
     byway_group_destroy(failed);
     rank_barrier(rank);
     byway_group *next = split(rank);
-    CHECK(next->arena->serial != serials[0] && next->arena->serial != serials[1]);
+    CHECK(next->device_memory.arena->serial != serials[0] &&
+          next->device_memory.arena->serial != serials[1]);
     CHECK_OK(byway_group_destroy(next));
     if (rank->rank)
         CHECK_OK(byway_group_destroy(kept));

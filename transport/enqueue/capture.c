@@ -1,5 +1,4 @@
-/* Capturing sends and receives. A kernel replays those that it can, and captured_sends.c the rest.
- */
+/* Capturing sends and receives. A kernel replays those that it can, and the CPU the rest. */
 #include "transport/enqueue/capture.h"
 
 #include <stdlib.h>

@@ -108,9 +108,9 @@ byway_status bw_clerk_upload_positions(const byway_group *group, struct bw_feed 
 {
     if (bw_own_executor(group, BW_COLLECTIVES) != BW_EXECUTOR_KERNEL)
         return bw_feed_flush(feed);
-    return bw_feed_copy(feed, group->positions_on_gpu, group->home_on_gpu + BW_HOME_BYTES,
-                        sizeof(struct bw_positions) +
-                            2 * (size_t)group->ranks * sizeof(struct bw_conn_state));
+    return bw_feed_copy(
+        feed, group->device_memory.positions_on_gpu, group->shared.home_on_gpu + BW_HOME_BYTES,
+        sizeof(struct bw_positions) + 2 * (size_t)group->ranks * sizeof(struct bw_conn_state));
 }
 
 static byway_status close_call(struct bw_relay *relay)

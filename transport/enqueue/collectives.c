@@ -55,7 +55,7 @@ static uint64_t number_call(struct bw_relay *relay, struct bw_program *program)
     program->seal = bw_program_number(program);
     BW_EACH_STAGE(index, program)
     bw_stage_place(&program->stages[index]);
-    return bw_load(&program->group->positions->calls.number);
+    return bw_load(&program->group->shared.positions->calls.number);
 }
 
 /* Under the group's `lock`. Returns the job's place in the CPU's queue, if it has one. */

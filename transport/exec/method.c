@@ -132,7 +132,7 @@ byway_status bw_copy_to_lender(struct bw_end *end, uint64_t to, uint64_t from, u
     uint64_t stop = bw_sync_on_gpu(group, end) + offsetof(struct bw_run_sync, stop);
     if (!track->guard_fetched)
         BW_TRY(device->ops->copy(device, track->stream, stop,
-                                 group->home_on_gpu + offsetof(struct bw_home, failed),
+                                 group->shared.home_on_gpu + offsetof(struct bw_home, failed),
                                  sizeof(bw_u64)));
     track->guard_fetched = true;
     uint64_t copying = bw_copying_flag(end);

@@ -24,7 +24,7 @@ static inline void bw_log_call(struct bw_ledger *ledger, uint64_t number,
 /* Gives the call the group's next number, and logs it. Returns its seal with the history. */
 static inline uint64_t bw_program_number(const struct bw_program *program)
 {
-    struct bw_call_position *calls = &program->group->positions->calls;
+    struct bw_call_position *calls = &program->group->shared.positions->calls;
     uint64_t seal = program->seal + bw_load(&calls->history);
     bw_store(&calls->history, BW_HISTORY_AFTER(seal));
     bw_store(&calls->number, bw_load(&calls->number) + 1);

@@ -150,7 +150,7 @@ struct bw_relay {
 
 static inline uint64_t bw_ledger_on_gpu(const byway_group *group, size_t offset)
 {
-    return group->home_on_gpu + offsetof(struct bw_home, ledger) + offset;
+    return group->shared.home_on_gpu + offsetof(struct bw_home, ledger) + offset;
 }
 
 #endif

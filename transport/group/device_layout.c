@@ -56,35 +56,38 @@ void bw_conns_use_lanes(byway_group *group)
         if (peer->peer_lane)
             use_lanes(peer);
     if (self->lane)
-        group->own_state_on_gpu = self->lane + bw_lane_slot_bytes(self) + conn_flag_bytes(self);
-    group->positions_on_gpu = group->own_state_on_gpu + positions_offset(group);
+        group->device_memory.own_state_on_gpu =
+            self->lane + bw_lane_slot_bytes(self) + conn_flag_bytes(self);
+    group->device_memory.positions_on_gpu =
+        group->device_memory.own_state_on_gpu + positions_offset(group);
 }
 
 uint64_t bw_scratch_on_gpu(const byway_group *group)
 {
-    return group->own_state_on_gpu + offsetof(struct own_state, scratch);
+    return group->device_memory.own_state_on_gpu + offsetof(struct own_state, scratch);
 }
 
 uint64_t bw_lease_on_gpu(const byway_group *group)
 {
-    return group->own_state_on_gpu + offsetof(struct own_state, lease);
+    return group->device_memory.own_state_on_gpu + offsetof(struct own_state, lease);
 }
 
 uint64_t bw_sync_on_gpu(const byway_group *group, const struct bw_end *end)
 {
     uint64_t index = end ? 1 + 2 * (uint64_t)end->peer->rank + end->role : 0;
-    return group->own_state_on_gpu + offsetof(struct own_state, collectives) +
+    return group->device_memory.own_state_on_gpu + offsetof(struct own_state, collectives) +
            index * sizeof(struct bw_run_sync);
 }
 
 uint64_t bw_state_on_gpu(const struct bw_conn *conn)
 {
     const byway_group *group = conn->peer->group;
-    return group->positions_on_gpu + (uint64_t)((char *)conn->state - (char *)group->positions);
+    return group->device_memory.positions_on_gpu +
+           (uint64_t)((char *)conn->state - (char *)group->shared.positions);
 }
 
 int bw_state_peer(const byway_group *group, uint64_t address)
 {
-    uint64_t offset = address - group->positions_on_gpu - sizeof(struct bw_positions);
+    uint64_t offset = address - group->device_memory.positions_on_gpu - sizeof(struct bw_positions);
     return (int)(offset / (2 * sizeof(struct bw_conn_state)));
 }

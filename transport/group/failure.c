@@ -72,10 +72,10 @@ static void keep_successes(byway_group *group)
 
 static void adopt(byway_group *group, const struct bw_notice *notice)
 {
-    group->failure = *notice;
-    BW_TERMINATE(group->failure.text);
+    group->failure.notice = *notice;
+    BW_TERMINATE(group->failure.notice.text);
     if (notice->status == BYWAY_OK || notice->status == BYWAY_ERR_ABORTED)
-        group->failure.status = BYWAY_ERR_PEER;
+        group->failure.notice.status = BYWAY_ERR_PEER;
 }
 
 /* Takes the cause from the rank that has failed this one through shared memory, if one has. */
@@ -94,15 +94,15 @@ static void spread(byway_group *group)
 {
     hold_streams(group);
     keep_successes(group);
-    group->home->notice = group->failure;
+    group->home->notice = group->failure.notice;
     BW_EACH_PEER (peer, group) {
         struct bw_home *home = home_to_fail(peer);
         if (home) /* releases the notice to adopt_from_home() */
             replace(&home->failed, 0, group->rank + 1);
     }
-    group->drain_at = bw_after(BW_DRAIN_DELAY_NS);
+    group->failure.drain_at = bw_after(BW_DRAIN_DELAY_NS);
     bw_store(&group->home->flags.poison, 1);
-    atomic_store(&group->has_failed, true);
+    atomic_store(&group->failure.is_set, true);
     BW_EACH_PEER (peer, group) {
         struct bw_home *home = atomic_load(&peer->home);
         if (home)
@@ -114,23 +114,23 @@ static void spread(byway_group *group)
 
 static void fail_once(byway_group *group, const struct bw_notice *notice, bool found_here)
 {
-    pthread_mutex_lock(&group->failure_lock);
-    bool first = !atomic_load(&group->has_failed);
+    pthread_mutex_lock(&group->failure.lock);
+    bool first = !atomic_load(&group->failure.is_set);
     if (first) {
         if (adopt_from_home(group))
             found_here = false;
         else if (found_here)
-            group->failure = *notice;
+            group->failure.notice = *notice;
         else
             adopt(group, notice);
-        group->failure.formed |= atomic_load(&group->formed);
+        group->failure.notice.formed |= atomic_load(&group->formed);
         spread(group);
     }
-    pthread_mutex_unlock(&group->failure_lock);
+    pthread_mutex_unlock(&group->failure.lock);
     /* A program that only watches its streams would otherwise never show the cause. */
-    if (first && atomic_load(&group->open) && group->failure.status != BYWAY_ERR_ABORTED &&
+    if (first && atomic_load(&group->open) && group->failure.notice.status != BYWAY_ERR_ABORTED &&
         (found_here || bw_hold_may_apply(group)))
-        bw_log(BW_LOG_ERROR, "%s", group->failure.text);
+        bw_log(BW_LOG_ERROR, "%s", group->failure.notice.text);
 }
 
 byway_status bw_group_fail(byway_group *group, byway_status status)
@@ -138,7 +138,7 @@ byway_status bw_group_fail(byway_group *group, byway_status status)
     struct bw_notice notice;
     bw_notice_fill(&notice, status);
     fail_once(group, &notice, true);
-    return bw_fail(group->failure.status, "%s", group->failure.text);
+    return bw_fail(group->failure.notice.status, "%s", group->failure.notice.text);
 }
 
 void bw_group_lose(const struct bw_peer *peer, byway_status status)
@@ -155,7 +155,7 @@ byway_status bw_group_fail_left(byway_group *group)
     bw_notice_fill(&notice, BYWAY_ERR_PEER);
     notice.left = true;
     fail_once(group, &notice, true);
-    return bw_notice_raise(&group->failure);
+    return bw_notice_raise(&group->failure.notice);
 }
 
 void bw_group_fail_with(byway_group *group, const struct bw_notice *notice)

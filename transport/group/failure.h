@@ -37,7 +37,7 @@ byway_status bw_compare_sizes(struct bw_end *end, uint64_t number);
 /* Whether a failed group's streams may drain yet: see BW_DRAIN_DELAY_NS. */
 static inline bool bw_may_drain(const byway_group *group)
 {
-    return atomic_load(&group->has_failed) && bw_now() >= group->drain_at;
+    return atomic_load(&group->failure.is_set) && bw_now() >= group->failure.drain_at;
 }
 
 /* "rank 0's send #3 of 1024 bytes to rank 1 over staged" */

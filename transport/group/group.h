@@ -19,6 +19,9 @@
 #include "transport/group/control_state.h"
 #include "transport/group/destroy_state.h"
 #include "transport/group/end.h"
+#include "transport/group/failure_state.h"
+#include "transport/group/kernel_state.h"
+#include "transport/group/memory_state.h"
 #include "transport/group/monitor_state.h"
 
 /* Shared memory that belongs to one rank, and that all its peers map. */
@@ -101,13 +104,6 @@ struct bw_tenant {
     void (*at_exit)(struct bw_tenant *tenant);       /* in place of `close`; it frees nothing */
 };
 
-/* What the program knows of a group's failure. It only rises. */
-enum bw_awareness {
-    BW_UNAWARE,
-    BW_TOLD, /* perhaps only a watchdog thread of its own was */
-    BW_ACKNOWLEDGED,
-};
-
 /* What split, shrink and grow need. */
 struct bw_lineage {
     byway_group_options options; /* owns its `policy_file` */
@@ -144,15 +140,9 @@ struct byway_group {
     struct bw_lineage lineage;
 
     struct bw_home *home;
-    size_t home_bytes;
-    int home_fd;
-    uint64_t home_on_gpu;
-    struct bw_positions *positions;
-    uint64_t own_state_on_gpu; /* see device_layout.h */
-    uint64_t positions_on_gpu; /* the copy in device memory */
-    unsigned resident_blocks;  /* this rank's share of its GPU's */
-    struct bw_arena *arena;    /* all the lanes */
-    void *stream;              /* for set-up, and for asking after the context's health */
+    struct bw_shared_memory shared;
+    struct bw_device_memory device_memory;
+    void *stream; /* for set-up, and for asking after the context's health */
     struct {
         _Atomic uint64_t device;
         _Atomic uint64_t pinned;
@@ -174,22 +164,15 @@ struct byway_group {
     bool has_progress_thread;
     atomic_bool progress_stopping;
 
-    pthread_mutex_t pool_lock;
-    struct bw_work_pool *work_pool;
+    struct bw_kernel_state kernel;
     struct bw_registry registry;
     struct bw_relay *_Atomic relay; /* set once, during set-up, which releases its contents */
     /* For flooded messages, on the monitor. `open` releases it. */
     void (*hear)(byway_group *group, int origin, const struct bw_message *message);
     struct bw_tenant *_Atomic tenant; /* set once, at first use, which releases its contents */
 
-    pthread_mutex_t failure_lock;
-    struct bw_notice failure; /* constant once `has_failed` is set, which releases it */
-    bw_time drain_at;         /* likewise; see BW_DRAIN_DELAY_NS */
-    atomic_bool has_failed;
-
-    /* See hold.h. */
-    _Atomic enum bw_awareness awareness;
-    atomic_uint ending;     /* calls of abort, destroy and shrink during which nothing is held */
+    struct bw_failure_state failure;
+    struct bw_hold_state hold;
     byway_group *next_live; /* see live.h */
 
     atomic_bool formed;  /* all of set-up is over; orders nothing */
@@ -251,14 +234,14 @@ static inline enum bw_executor bw_own_executor(const byway_group *group, enum bw
 
 static inline uint64_t bw_poison_on_gpu(const byway_group *group)
 {
-    return group->home_on_gpu + offsetof(struct bw_home, flags.poison);
+    return group->shared.home_on_gpu + offsetof(struct bw_home, flags.poison);
 }
 
 /* What an operation on a stream ends by waiting for. `kind` is BW_HOLD_POSTED or BW_HOLD_GRAPHS. */
 static inline struct bw_flag_step bw_hold_step(const byway_group *group, unsigned kind)
 {
     return (struct bw_flag_step){true,
-                                 group->home_on_gpu + offsetof(struct bw_home, flags.holds) +
+                                 group->shared.home_on_gpu + offsetof(struct bw_home, flags.holds) +
                                      kind * sizeof(struct bw_hold),
                                  BW_STREAMS_RUN};
 }

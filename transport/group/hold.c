@@ -64,16 +64,18 @@ bool bw_hold_may_apply(const byway_group *group)
 
 static bool holds_streams(const byway_group *group)
 {
-    return atomic_load(&group->has_failed) && atomic_load(&group->awareness) != BW_ACKNOWLEDGED &&
-           !atomic_load(&group->ending) &&
+    return atomic_load(&group->failure.is_set) &&
+           atomic_load(&group->hold.awareness) != BW_ACKNOWLEDGED &&
+           !atomic_load(&group->hold.ending) &&
            (has_posted_work(group) || bw_relay_is_replaying(group) ||
             bw_load(&group->home->flags.holds[BW_HOLD_GRAPHS].in_kernel));
 }
 
 static void raise_awareness(byway_group *group, enum bw_awareness awareness)
 {
-    enum bw_awareness seen = atomic_load(&group->awareness);
-    while (seen < awareness && !atomic_compare_exchange_weak(&group->awareness, &seen, awareness))
+    enum bw_awareness seen = atomic_load(&group->hold.awareness);
+    while (seen < awareness &&
+           !atomic_compare_exchange_weak(&group->hold.awareness, &seen, awareness))
         ;
     if (seen < awareness)
         bw_monitor_wake(group);
@@ -81,7 +83,7 @@ static void raise_awareness(byway_group *group, enum bw_awareness awareness)
 
 static const unsigned char *lost_process(const byway_group *group)
 {
-    int lost = group->failure.lost;
+    int lost = group->failure.notice.lost;
     return lost > 0 && lost <= group->ranks ? group->infos[lost - 1].process : NULL;
 }
 
@@ -101,7 +103,7 @@ static void recall_loss(byway_group *group)
 {
     const unsigned char *process = lost_process(group);
     pthread_mutex_lock(&known_loss.lock);
-    if (process && group->drain_at < known_loss.until &&
+    if (process && group->failure.drain_at < known_loss.until &&
         !memcmp(process, known_loss.process, sizeof known_loss.process))
         raise_awareness(group, known_loss.awareness);
     pthread_mutex_unlock(&known_loss.lock);
@@ -111,7 +113,7 @@ static void recall_loss(byway_group *group)
 static void spread(enum bw_awareness awareness, enum bw_awareness at_least)
 {
     for (byway_group *group = bw_live_lock(); group; group = group->next_live)
-        if (bw_failed(group) && atomic_load(&group->awareness) >= at_least)
+        if (bw_failed(group) && atomic_load(&group->hold.awareness) >= at_least)
             raise_awareness(group, awareness);
     bw_live_unlock();
 }
@@ -119,9 +121,9 @@ static void spread(enum bw_awareness awareness, enum bw_awareness at_least)
 /* Knowing is for the whole process. But a program's own abort tells it nothing of other groups. */
 static void learn(byway_group *group, enum bw_awareness awareness)
 {
-    bool is_news = atomic_load(&group->awareness) < awareness;
+    bool is_news = atomic_load(&group->hold.awareness) < awareness;
     raise_awareness(group, awareness);
-    if (group->failure.status == BYWAY_ERR_ABORTED)
+    if (group->failure.notice.status == BYWAY_ERR_ABORTED)
         return;
     if (is_news)
         remember_loss(group, awareness);
@@ -132,7 +134,7 @@ static void learn(byway_group *group, enum bw_awareness awareness)
  * it, since that may report nothing. */
 static void learn_by_ending(byway_group *group)
 {
-    if (atomic_load(&group->awareness) == BW_ACKNOWLEDGED)
+    if (atomic_load(&group->hold.awareness) == BW_ACKNOWLEDGED)
         return;
     if (!group->lineage.options.manual_acknowledge) {
         learn(group, BW_ACKNOWLEDGED);
@@ -151,8 +153,8 @@ void bw_hold_lift(byway_group *group)
 {
     if (!group->device || !group->home)
         return;
-    while (atomic_load(&group->has_failed) && !bw_may_drain(group))
-        bw_wait_fds(NULL, 0, group->drain_at);
+    while (atomic_load(&group->failure.is_set) && !bw_may_drain(group))
+        bw_wait_fds(NULL, 0, group->failure.drain_at);
     release(group, BW_HOLD_POSTED);
     release(group, BW_HOLD_GRAPHS);
 }
@@ -190,15 +192,15 @@ static bool thread_has_failed_work(void)
 
 void bw_hold_note_answer(byway_group *group, byway_status status, bool own_work_only)
 {
-    if (group->fork_count == bw_fork_count && atomic_load(&group->has_failed) &&
-        status == group->failure.status && !group->lineage.options.manual_acknowledge &&
+    if (group->fork_count == bw_fork_count && atomic_load(&group->failure.is_set) &&
+        status == group->failure.notice.status && !group->lineage.options.manual_acknowledge &&
         (!own_work_only || thread_has_failed_work()))
         acknowledge(group);
 }
 
 void bw_hold_note_ending(byway_group *group)
 {
-    if (!atomic_load(&group->has_failed))
+    if (!atomic_load(&group->failure.is_set))
         return;
     learn_by_ending(group);
     bw_hold_lift(group);
@@ -206,7 +208,7 @@ void bw_hold_note_ending(byway_group *group)
 
 void bw_hold_suspend(byway_group *group)
 {
-    atomic_fetch_add(&group->ending, 1);
+    atomic_fetch_add(&group->hold.ending, 1);
     if (bw_group_check(group) != BYWAY_OK)
         bw_hold_note_ending(group);
 }
@@ -214,7 +216,7 @@ void bw_hold_suspend(byway_group *group)
 void bw_hold_resume(byway_group *group)
 {
     bw_hold_note_ending(group);
-    atomic_fetch_sub(&group->ending, 1);
+    atomic_fetch_sub(&group->hold.ending, 1);
 }
 
 void bw_hold_note_recovery(byway_group *parent)
@@ -240,9 +242,9 @@ byway_status bw_hold_check_process(bw_time waited, bool answers)
         group = group->next_live;
     byway_status status = BYWAY_OK;
     if (group)
-        status = bw_fail(group->failure.status,
+        status = bw_fail(group->failure.notice.status,
                          "the failure of another group of this process holds its GPU streams: %s",
-                         group->failure.text);
+                         group->failure.notice.text);
     if (group && answers)
         bw_hold_answer_query(group, status);
     bw_live_unlock();
@@ -257,7 +259,7 @@ static _Noreturn void end_process(const byway_group *group, bw_time held_for)
            "operation: its GPU streams have been held for %.1f s, and the program has not dealt "
            "with the failure. BYWAY_TIMEOUT_UNNOTICED (`timeouts.unnoticed`) gives it longer. The "
            "cause: %s",
-           group->rank, EX_SOFTWARE, bw_seconds(held_for), group->failure.text);
+           group->rank, EX_SOFTWARE, bw_seconds(held_for), group->failure.notice.text);
     bw_log_flush(BW_SECOND);
     _exit(EX_SOFTWARE);
 }
@@ -267,10 +269,10 @@ void bw_hold_watch(byway_group *group, bw_time *held_for, bw_time elapsed)
     if (!group->device || !bw_may_drain(group))
         return;
     recall_loss(group);
-    if (atomic_load(&group->ending) && !atomic_load(&group->leaving))
+    if (atomic_load(&group->hold.ending) && !atomic_load(&group->leaving))
         learn_by_ending(group);
-    bool known = !atomic_load(&group->open) || atomic_load(&group->ending) ||
-                 atomic_load(&group->awareness) == BW_ACKNOWLEDGED;
+    bool known = !atomic_load(&group->open) || atomic_load(&group->hold.ending) ||
+                 atomic_load(&group->hold.awareness) == BW_ACKNOWLEDGED;
     /* A stream may also be at a hold after an operation that has succeeded. */
     if (known || !has_posted_work(group))
         release(group, BW_HOLD_POSTED);
@@ -279,7 +281,7 @@ void bw_hold_watch(byway_group *group, bw_time *held_for, bw_time elapsed)
     if (known || !holds_streams(group))
         return;
     *held_for += elapsed;
-    bool extended = group->failure.left || atomic_load(&group->awareness) == BW_TOLD;
+    bool extended = group->failure.notice.left || atomic_load(&group->hold.awareness) == BW_TOLD;
     if (*held_for >= (extended ? extended_deadline(group) : group->config->timeouts.unnoticed))
         end_process(group, *held_for);
 }

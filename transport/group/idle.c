@@ -19,7 +19,7 @@ static bool end_is_quiet(const struct bw_end *end)
     uint64_t lent = bw_min(bw_load(&end->lent_until), bw_load(&end->theirs->posted));
     if (!end->peer->lends) /* a kernel that comes later finds the hello gone */
         lent = bw_min(lent, bw_load(&end->theirs->arrived));
-    else if (atomic_load(&end->source.group->has_failed) && !end->peer->same_process)
+    else if (atomic_load(&end->source.group->failure.is_set) && !end->peer->same_process)
         lent =
             bw_min(lent, bw_max(bw_load(&end->theirs->started), bw_load(&end->theirs->unguarded)));
     return bw_load(&end->mine->done) >= bw_load(&end->mine->posted) &&

@@ -13,7 +13,7 @@ uint64_t bw_derive_grow_tag(const byway_group *group)
 void bw_derive_call_off(byway_group *group)
 {
     struct bw_announcement announcement = {.tag = bw_derive_grow_tag(group),
-                                           .failure = group->failure};
+                                           .failure = group->failure.notice};
     if (announcement.failure.status == BYWAY_ERR_ABORTED)
         announcement.failure.status = BYWAY_ERR_PEER;
     if (!group->rank)

@@ -1,5 +1,4 @@
-/* The tags under which a group's rank 0 announces a group that is split, shrunk or grown from it.
- */
+/* The tags under which a group that comes from a split, a shrink or a growth is announced. */
 #ifndef BW_TRANSPORT_GROUP_LINEAGE_H
 #define BW_TRANSPORT_GROUP_LINEAGE_H
 

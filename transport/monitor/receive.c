@@ -37,8 +37,8 @@ static void lose(struct bw_peer *peer, byway_status status)
     else if (peer->control.heard && !atomic_load(&peer->left) && !atomic_load(&group->leaving))
         bw_group_lose(peer, status);
     /* The peer may be alive, and this is its last chance to learn the cause. */
-    if (status != BYWAY_ERR_PEER && atomic_load(&group->has_failed))
-        bw_control_offer(peer, &BW_CONTROL_MESSAGE(NOTICE, &group->failure));
+    if (status != BYWAY_ERR_PEER && atomic_load(&group->failure.is_set))
+        bw_control_offer(peer, &BW_CONTROL_MESSAGE(NOTICE, &group->failure.notice));
     atomic_store(&peer->gone, true);
     bw_ring(group->home);
 }

@@ -68,7 +68,7 @@ static void tell_of_failure(byway_group *group)
     BW_EACH_LINKED (peer, group)
         if (bw_is_present(peer) && !peer->control.told)
             peer->control.told =
-                bw_control_offer(peer, &BW_CONTROL_MESSAGE(NOTICE, &group->failure));
+                bw_control_offer(peer, &BW_CONTROL_MESSAGE(NOTICE, &group->failure.notice));
 }
 
 /* A framework's own timeout ends in an abort, and then this is the only account of the hang. The
@@ -122,7 +122,7 @@ static void announce_failure(byway_group *group, bw_time now)
         return;
     state->failed_at = state->last_tick = now;
     bw_derive_call_off(group);
-    if (group->failure.status == BYWAY_ERR_TIMEOUT)
+    if (group->failure.notice.status == BYWAY_ERR_TIMEOUT)
         bw_relay_print_recorder(group);
 }
 
@@ -135,7 +135,7 @@ static bw_time watch_failed(byway_group *group, bw_time now)
     bw_hold_watch(group, &state->held_for, bw_earlier(now - state->last_tick, 2 * TICK));
     state->last_tick = now;
     if (!drains)
-        return group->drain_at;
+        return group->failure.drain_at;
     if (bw_gpu_is_idle(group))
         return next_period(now, TICK);
     return now + bw_earlier(BW_MS / 4 + (now - state->failed_at) / 64, TICK / 16);

@@ -56,7 +56,8 @@ static void init_conns(struct bw_peer *peer, enum bw_traffic traffic)
     size_t first = 2 * ((traffic == BW_MESSAGES ? (size_t)group->ranks : 0) + peer->rank);
     for (int role = 0; role < 2; role++) {
         struct bw_conn *conn = &peer->conns[traffic][role];
-        *conn = (struct bw_conn){peer, role, .state = &group->positions->states[first + role]};
+        *conn =
+            (struct bw_conn){peer, role, .state = &group->shared.positions->states[first + role]};
         bw_conn_init(conn, &facts);
     }
 }
@@ -98,10 +99,10 @@ static byway_status make_segment(size_t bytes, int *fd, void **memory)
 byway_status bw_home_create(byway_group *group)
 {
     void *home;
-    group->home_bytes = BW_HOME_BYTES + bw_round_up(bw_positions_bytes(group), 4 * BW_KIB);
-    BW_TRY(make_segment(group->home_bytes, &group->home_fd, &home));
+    group->shared.home_bytes = BW_HOME_BYTES + bw_round_up(bw_positions_bytes(group), 4 * BW_KIB);
+    BW_TRY(make_segment(group->shared.home_bytes, &group->shared.home_fd, &home));
     group->home = home;
-    group->positions = (struct bw_positions *)((char *)home + BW_HOME_BYTES);
+    group->shared.positions = (struct bw_positions *)((char *)home + BW_HOME_BYTES);
     bw_hold_init(group);
     atomic_store(&group->peers[group->rank].home, group->home);
     return BYWAY_OK;
@@ -168,7 +169,7 @@ static byway_status adopt_segment(struct bw_peer *peer, enum bw_role role, char 
 /* The receiver makes a segment, so that its pages are near the rank that polls them. */
 static byway_status offer_channel(struct bw_peer *peer)
 {
-    int fds[2] = {peer->group->home_fd, -1};
+    int fds[2] = {peer->group->shared.home_fd, -1};
     void *memory;
     choose_executors(peer);
     init_conns(peer, BW_MESSAGES);
@@ -203,7 +204,7 @@ byway_status bw_channels_create(byway_group *group)
 {
     struct bw_peer *self = &group->peers[group->rank];
     const struct bw_end *receiver = &self->ends[BW_RECEIVER];
-    BW_TRY(pin(group, group->home, group->home_bytes, &group->home_on_gpu));
+    BW_TRY(pin(group, group->home, group->shared.home_bytes, &group->shared.home_on_gpu));
     BW_TRY(offer_channel(self));
     BW_TRY(open_conn(&self->conns[BW_MESSAGES][BW_SENDER], BW_MESSAGES, (char *)receiver->channel,
                      receiver->on_gpu));
@@ -276,7 +277,7 @@ void bw_channels_unpin(byway_group *group)
 {
     BW_EACH_PEER (peer, group)
         unpin_peer(peer);
-    if (group->home_on_gpu)
+    if (group->shared.home_on_gpu)
         group->device->ops->unpin(group->device, group->home);
 }
 
@@ -286,8 +287,8 @@ void bw_channels_free(byway_group *group)
         struct bw_home *home = atomic_load(&peer->home);
         free_peer(peer);
         if (home)
-            munmap(home, bw_is_self(peer) ? group->home_bytes : BW_HOME_BYTES);
+            munmap(home, bw_is_self(peer) ? group->shared.home_bytes : BW_HOME_BYTES);
     }
-    if (group->home_fd >= 0)
-        close(group->home_fd);
+    if (group->shared.home_fd >= 0)
+        close(group->shared.home_fd);
 }

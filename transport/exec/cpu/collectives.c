@@ -58,7 +58,7 @@ static bool arrive(struct bw_relay *relay)
     if ((job->hands != BW_BY_CPU && !bw_desk_is_waited_at(runner->desk)) ||
         (starts_call && !bw_ledger_rests(relay->ledger)))
         return false;
-    const bw_u64 *count = &relay->source.group->positions->calls.number;
+    const bw_u64 *count = &relay->source.group->shared.positions->calls.number;
     if (starts_call)
         runner->seal = job->number ? job->program->seal : bw_program_number(job->program);
     if (!job->number)

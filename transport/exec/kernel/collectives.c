@@ -128,7 +128,7 @@ static void add_move(struct draft *draft, const struct bw_move *move, const stru
 static unsigned blocks_for(const byway_group *group, const struct bw_stage *stage)
 {
     /* The rest of the rank's share of its GPU is left for its sends and receives. */
-    uint64_t most = bw_min(bw_max(group->resident_blocks * 3 / 4, 1), BW_BLOCKS);
+    uint64_t most = bw_min(bw_max(group->kernel.resident_blocks * 3 / 4, 1), BW_BLOCKS);
     return bw_min(bw_min(bw_piece_count(stage->longest, stage->piece), stage->lanes), most);
 }
 
@@ -184,7 +184,7 @@ byway_status bw_kernel_collective(struct bw_relay *relay, const struct bw_job *j
     struct bw_run run = {.counters = bw_ledger_on_gpu(group, 0),
                          .sync = bw_sync_on_gpu(group, NULL),
                          .number = job->number,
-                         .number_at = group->positions_on_gpu,
+                         .number_at = group->device_memory.positions_on_gpu,
                          .seal = program->seal,
                          .index = bw_first_stage(program),
                          .completes = job->ticket,

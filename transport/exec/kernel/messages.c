@@ -140,7 +140,9 @@ static unsigned blocks_to_spare(const byway_group *group, uint64_t stream_id)
             if (bw_load(&end->blocks) && bw_load(&end->blocks_stream) != stream_id &&
                 bw_load(&end->mine->done) < bw_load(&end->blocks_until))
                 taken += bw_load(&end->blocks);
-    return bw_min((group->resident_blocks - bw_min(taken, group->resident_blocks)) / 2, BW_GRID);
+    return bw_min((group->kernel.resident_blocks - bw_min(taken, group->kernel.resident_blocks)) /
+                      2,
+                  BW_GRID);
 }
 
 /* A sender writes straight to a receive's buffer that is lent, which leaves that only flags. */

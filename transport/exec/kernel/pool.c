@@ -47,7 +47,7 @@ static byway_status add_chunk(byway_group *group, size_t bytes)
     }
 
     madvise(memory, bytes, MADV_DONTFORK);
-    *chunk = (struct bw_work_pool){group->work_pool, memory, .bytes = bytes};
+    *chunk = (struct bw_work_pool){group->kernel.pool, memory, .bytes = bytes};
     byway_status status = group->device->ops->pin(group->device, memory, bytes, &chunk->on_gpu);
     if (status != BYWAY_OK) {
         munmap(memory, bytes);
@@ -55,7 +55,7 @@ static byway_status add_chunk(byway_group *group, size_t bytes)
         return status;
     }
     group->footprint.pinned += bytes;
-    group->work_pool = chunk;
+    group->kernel.pool = chunk;
     return BYWAY_OK;
 }
 
@@ -64,12 +64,12 @@ static byway_status store(byway_group *group, const bw_u64 *words, size_t bytes,
 {
     size_t padded = bw_round_up(bytes, 128);
     size_t needed = padded + end_count * sizeof *ends;
-    struct bw_work_pool *chunk = group->work_pool;
+    struct bw_work_pool *chunk = group->kernel.pool;
     while (chunk && !has_room(chunk, needed))
         chunk = chunk->next;
     if (!chunk) {
         BW_TRY(add_chunk(group, needed));
-        chunk = group->work_pool;
+        chunk = group->kernel.pool;
     }
 
     memcpy(chunk->memory + chunk->used, words, bytes);
@@ -83,22 +83,22 @@ static byway_status store(byway_group *group, const bw_u64 *words, size_t bytes,
 byway_status bw_pool_store(byway_group *group, const bw_u64 *words, size_t count,
                            const struct bw_run_end *ends, size_t end_count, uint64_t *on_gpu)
 {
-    pthread_mutex_lock(&group->pool_lock);
+    pthread_mutex_lock(&group->kernel.pool_lock);
     byway_status status = store(group, words, count * sizeof *words, ends, end_count, on_gpu);
-    pthread_mutex_unlock(&group->pool_lock);
+    pthread_mutex_unlock(&group->kernel.pool_lock);
     return status;
 }
 
 void bw_pool_unpin(byway_group *group)
 {
-    for (const struct bw_work_pool *chunk = group->work_pool; chunk; chunk = chunk->next)
+    for (const struct bw_work_pool *chunk = group->kernel.pool; chunk; chunk = chunk->next)
         group->device->ops->unpin(group->device, chunk->memory);
 }
 
 void bw_pool_free(byway_group *group)
 {
-    for (struct bw_work_pool *chunk; (chunk = group->work_pool); free(chunk)) {
-        group->work_pool = chunk->next;
+    for (struct bw_work_pool *chunk; (chunk = group->kernel.pool); free(chunk)) {
+        group->kernel.pool = chunk->next;
         munmap(chunk->memory, chunk->bytes);
     }
 }

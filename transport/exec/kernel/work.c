@@ -59,7 +59,8 @@ void bw_work_add_run(struct bw_work *work, const struct bw_run *run)
     work->run++;
     work->segment = 0;
     placed.first = work->count;
-    placed.mirror = group->home_on_gpu + BW_HOME_BYTES - group->positions_on_gpu;
+    placed.mirror =
+        group->shared.home_on_gpu + BW_HOME_BYTES - group->device_memory.positions_on_gpu;
     placed.first_block = work->run < BW_GRID ? work->blocks : work->run % BW_GRID;
     for (unsigned block = 0; work->run < BW_GRID && block < run->blocks; block++)
         work->args.runs[work->blocks++] = work->run;

@@ -11,8 +11,7 @@ uint64_t bw_lending_claim(struct bw_end *end);
 /* The peer's buffer for the call, as mapped here, if the peer has offered it; or 0. */
 uint64_t bw_lending_offer(const struct bw_end *end, const struct bw_call *call);
 
-/* Both of those, for a published call that a graph replays: the peer's buffer if it is lent; or 0.
- */
+/* Both, for a published call that a graph replays: the peer's buffer if it is lent; or 0. */
 uint64_t bw_lending_borrow(struct bw_end *end, const struct bw_call *call);
 
 #endif

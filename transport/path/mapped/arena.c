@@ -62,7 +62,7 @@ static bool all_have_retired(const byway_group *group)
 /* It must not be more than twice the size, since the new group may keep it for good. */
 static bool can_take_over(const byway_group *group, const byway_group *old, uint64_t bytes)
 {
-    const struct bw_arena *arena = old->arena;
+    const struct bw_arena *arena = old->device_memory.arena;
     return arena && arena->user == old && arena->bytes >= bytes && arena->bytes <= 2 * bytes &&
            same_context(old->device, group->device) && all_have_retired(old) && arena->allocation &&
            arena->allocation == allocation_at(group->device, arena->address);
@@ -74,13 +74,13 @@ static bool take_over(byway_group *group, uint64_t bytes)
     bw_monitor_read_now();
     for (const byway_group *old = *bw_process_lock(); old; old = old->teardown.next)
         if (old->teardown.destroyed && can_take_over(group, old, bytes) &&
-            (!best || old->arena->bytes < best->bytes))
-            best = old->arena;
+            (!best || old->device_memory.arena->bytes < best->bytes))
+            best = old->device_memory.arena;
     if (best) {
         best->holders++;
         best->user = group;
     }
-    group->arena = best;
+    group->device_memory.arena = best;
     bw_process_unlock();
     return best != NULL;
 }
@@ -101,16 +101,16 @@ byway_status bw_arena_acquire(byway_group *group, uint64_t bytes)
         return status;
     }
     arena->allocation = allocation_at(device, arena->address);
-    group->arena = arena;
+    group->device_memory.arena = arena;
     return BYWAY_OK;
 }
 
 void bw_arena_release(byway_group *group)
 {
-    struct bw_arena *arena = group->arena;
+    struct bw_arena *arena = group->device_memory.arena;
     if (!arena)
         return;
-    group->arena = NULL;
+    group->device_memory.arena = NULL;
     if (arena->user == group)
         arena->user = NULL;
     if (--arena->holders)

@@ -64,14 +64,14 @@ byway_status bw_lanes_create(byway_group *group)
         bytes += wants_lane(peer) ? lane_bytes(peer) : 0;
     bytes = bw_round_up(bytes, ARENA_UNIT);
     BW_TRY(bw_arena_acquire(group, bytes));
-    group->footprint.device = group->arena->bytes;
+    group->footprint.device = group->device_memory.arena->bytes;
     unsigned sharers = 1;
     BW_EACH_PEER (peer, group)
         sharers += peer != self && peer->same_process && bw_gpu_same(&peer->info->gpu, &device->id);
-    group->resident_blocks = device->resident_blocks / sharers;
+    group->kernel.resident_blocks = device->resident_blocks / sharers;
     if (sharers > 1 && device->ops->check_sharing)
         device->ops->check_sharing(device);
-    uint64_t next = group->arena->address;
+    uint64_t next = group->device_memory.arena->address;
     BW_EACH_PEER (peer, group) {
         if (!wants_lane(peer))
             continue;
@@ -112,8 +112,9 @@ static byway_status swap_lanes(struct bw_peer *peer, struct bw_trial *trial)
 {
     byway_group *group = peer->group;
     struct bw_device *device = group->device;
-    struct lane_offer mine = {
-        .made.result = BW_TRIAL_PASSED, .lane = peer->lane, .serial = group->arena->serial};
+    struct lane_offer mine = {.made.result = BW_TRIAL_PASSED,
+                              .lane = peer->lane,
+                              .serial = group->device_memory.arena->serial};
     struct lane_offer theirs;
     struct bw_message *message;
     if (!peer->same_process &&
