@@ -16,13 +16,13 @@ static bool end_gpu_is_idle(const struct bw_end *end)
  */
 static bool end_is_quiet(const struct bw_end *end)
 {
-    uint64_t lent = bw_min(bw_load(&end->lent_until), bw_load(&end->theirs->posted));
+    uint64_t lent = bw_min(bw_load(&end->lent_until), bw_end_posted(end->theirs));
     if (!end->peer->lends) /* a kernel that comes later finds the hello gone */
         lent = bw_min(lent, bw_load(&end->theirs->arrived));
     else if (atomic_load(&end->source.group->has_failed) && !end->peer->same_process)
         lent =
             bw_min(lent, bw_max(bw_load(&end->theirs->started), bw_load(&end->theirs->unguarded)));
-    return bw_load(&end->mine->done) >= bw_load(&end->mine->posted) &&
+    return bw_load(&end->mine->done) >= bw_end_posted(end->mine) &&
            (bw_load(&end->theirs->done) >= lent || atomic_load(&end->peer->gone));
 }
 

@@ -105,7 +105,8 @@ struct bw_execute_args {
     unsigned char hold;          /* BW_HOLD_POSTED or BW_HOLD_GRAPHS */
     unsigned char checks_hold;   /* first, since some rank of its node shares no memory with it */
     unsigned char managed;       /* a buffer may be memory that a CPU reads directly */
-    unsigned char runs[BW_GRID]; /* by block. Beyond BW_GRID runs, a block takes several in turn */
+    unsigned char stride;        /* beyond this many runs, a block takes several in turn */
+    unsigned char runs[BW_GRID]; /* by block */
     union {
         bw_u64 words[BW_WORK_WORDS]; /* a launch need pass only `word_count` of them */
         struct bw_run inline_runs[BW_WORK_WORDS / BW_WORDS(struct bw_run)];

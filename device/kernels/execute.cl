@@ -314,8 +314,11 @@ OUTLINE void close_run(SHARED struct block *block)
     if (run->flags & BW_RUN_LATE)
         store_call_position(run->number_at, run->mirror, block->number, run->seal + block->history);
     store_flag(FIELD(run->counters, bw_ledger, finished), BW_CALL_END(last_id));
-    if (run->completes)
-        store_flag(FIELD(run->counters, bw_ledger, completed), run->completes);
+    if (!run->completes)
+        return;
+    if (run->flags & BW_RUN_LATE) /* the host may then go on from that position */
+        fence_system();
+    store_flag(FIELD(run->counters, bw_ledger, completed), run->completes);
 }
 
 /* A late run's messages come after all that was posted on their end, which a failure ends too.
@@ -469,9 +472,9 @@ KERNEL void byway_execute(const struct bw_execute_args args)
     for (;;) {
         if (!execute_run(&block) && is_holding_thread())
             block.has_failed = 1;
-        if (block.run_index + BW_GRID >= args.run_count)
+        if (block.run_index + args.stride >= args.run_count)
             break;
-        fetch_run(&block, block.run_index + BW_GRID);
+        fetch_run(&block, block.run_index + args.stride);
     }
 
     /* A block that takes several runs leads them all. */

@@ -131,7 +131,8 @@ static void add_run(struct bw_work *work, const struct bw_message_run *run)
 }
 
 /* A kernel that waits keeps its blocks, and the one that it waits for needs some too. So a launch
- * takes at most half of what the rank's kernels on other streams have left. */
+ * takes at most half of what the rank's kernels on other streams have left. Other groups
+ * need blocks too, hence the fixed limit. */
 static unsigned blocks_to_spare(const byway_group *group, uint64_t stream_id)
 {
     uint64_t taken = 0;
@@ -140,7 +141,7 @@ static unsigned blocks_to_spare(const byway_group *group, uint64_t stream_id)
             if (bw_load(&end->blocks) && bw_load(&end->blocks_stream) != stream_id &&
                 bw_load(&end->mine->done) < bw_load(&end->blocks_until))
                 taken += bw_load(&end->blocks);
-    return bw_min((group->resident_blocks - bw_min(taken, group->resident_blocks)) / 2, BW_GRID);
+    return bw_min((group->resident_blocks - bw_min(taken, group->resident_blocks)) / 2, BW_BLOCKS);
 }
 
 /* A sender writes straight to a receive's buffer that is lent, which leaves that only flags. */
@@ -197,7 +198,7 @@ byway_status bw_kernel_messages(struct bw_message_run *runs, unsigned count, voi
     uint64_t capture = runs->first->capture;
     if (!ends)
         return bw_fail_memory();
-    if (count > BW_GRID)
+    if (count > bw_work_stride(runs->first->end->source.group))
         qsort(runs, count, sizeof *runs, by_distance);
     share_blocks(runs, count, stream_id);
 

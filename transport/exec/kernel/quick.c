@@ -147,7 +147,8 @@ static bool add_run(const struct bw_execute_args *work, unsigned index, struct b
 
 bool bw_quick_from(const struct bw_execute_args *work, struct bw_quick_args *args)
 {
-    if (work->work || work->checks_hold || work->run_count > BW_QUICK_RUNS)
+    if (work->work || work->checks_hold || work->run_count > BW_QUICK_RUNS ||
+        work->run_count > work->stride)
         return false;
 
     memset(args, 0, offsetof(struct bw_quick_args, moves));

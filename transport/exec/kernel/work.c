@@ -48,6 +48,7 @@ void bw_work_begin(struct bw_work *work, byway_group *group, unsigned runs)
     work->room = BW_WORK_WORDS;
     work->run = SIZE_MAX;
     work->args.run_count = runs;
+    work->args.stride = bw_work_stride(group);
     if (make_room(work, runs * (size_t)BW_WORDS(struct bw_run)))
         work->count = runs * (size_t)BW_WORDS(struct bw_run);
 }
@@ -56,12 +57,13 @@ void bw_work_add_run(struct bw_work *work, const struct bw_run *run)
 {
     struct bw_run placed = *run;
     const byway_group *group = work->group;
+    const unsigned stride = work->args.stride;
     work->run++;
     work->segment = 0;
     placed.first = work->count;
     placed.mirror = group->home_on_gpu + BW_HOME_BYTES - group->positions_on_gpu;
-    placed.first_block = work->run < BW_GRID ? work->blocks : work->run % BW_GRID;
-    for (unsigned block = 0; work->run < BW_GRID && block < run->blocks; block++)
+    placed.first_block = work->run < stride ? work->blocks : work->run % stride;
+    for (unsigned block = 0; work->run < stride && block < run->blocks; block++)
         work->args.runs[work->blocks++] = work->run;
     if (!work->out_of_memory)
         memcpy(work->words + work->run * BW_WORDS(struct bw_run), &placed, sizeof placed);

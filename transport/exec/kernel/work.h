@@ -25,6 +25,13 @@ struct bw_segment_parts {
     unsigned edge_count;
 };
 
+/* The most runs that proceed side by side. All their blocks must be resident at once, and a send
+ * must be beside the receive of the same turn. */
+static inline unsigned bw_work_stride(const byway_group *group)
+{
+    return bw_min(bw_max(group->resident_blocks & ~1U, 2), BW_GRID);
+}
+
 static inline unsigned bw_segment_words(unsigned connectors, unsigned moves, unsigned edges)
 {
     return BW_WORDS(struct bw_segment) + connectors * BW_WORDS(struct bw_connector) +
