@@ -8,6 +8,7 @@
 #include "transport/hold.h"
 #include "transport/monitor/monitor.h"
 #include "transport/net/net.h"
+#include "transport/progress_thread.h"
 #include "transport/relay/relay.h"
 
 const char *bw_describe(const struct bw_end *end, uint64_t number, char text[BW_DESCRIPTION])
@@ -140,6 +141,7 @@ static void spread(byway_group *group)
     }
     bw_wake_word(&group->control.inbox_bell);
     bw_monitor_wake(group);
+    bw_progress_wake(group);
 }
 
 static void fail_once(byway_group *group, const struct bw_notice *notice, bool found_here)

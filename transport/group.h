@@ -20,6 +20,7 @@
 #include "transport/destroy_state.h"
 #include "transport/end.h"
 #include "transport/monitor/state.h"
+#include "transport/progress_state.h"
 
 /* Shared memory that belongs to one rank, and that all its peers map. */
 struct bw_home {
@@ -166,13 +167,7 @@ struct byway_group {
     uint64_t attended;       /* how often a caller has made progress */
     unsigned waiters;        /* callers that are doing so now */
     unsigned streams_served; /* of the pending, those on which a stream waits at every step */
-    bool standing_in;        /* the progress thread is making progress */
-    bool dormant;            /* the progress thread needs waking */
-    bool hurried;            /* and is to start without waiting to see whether a caller does */
-
-    pthread_t progress_thread;
-    bool has_progress_thread;
-    atomic_bool progress_stopping;
+    struct bw_progress progress;
 
     pthread_mutex_t pool_lock;
     struct bw_work_pool *work_pool;
@@ -195,7 +190,6 @@ struct byway_group {
     atomic_bool formed;  /* all of set-up is over; orders nothing */
     atomic_bool open;    /* the channels are ready; releases them to the monitor */
     atomic_bool leaving; /* after its goodbye, its peers owe it nothing; orders nothing */
-    _Atomic uint32_t progress_bell;
 };
 
 #define BW_EACH_PEER(peer, group)                                                            \

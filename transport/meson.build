@@ -30,6 +30,7 @@ library_sources += files(
   'plan/bind.c',
   'probe/cache.c', 'probe/helper.c', 'probe/pattern.c', 'probe/probe.c', 'probe/rounds.c',
   'probe/serve.c',
+  'progress_thread.c',
   'proxy/collectives.c', 'proxy/messages.c', 'proxy/offer.c',
   'relay/capture.c', 'relay/clerk.c', 'relay/desk.c', 'relay/detours.c', 'relay/errands.c',
   'relay/graphs.c', 'relay/map.c', 'relay/order.c', 'relay/passage.c', 'relay/post.c',

@@ -2,7 +2,6 @@
 
 #include <sched.h>
 
-#include "base/thread.h"
 #include "transport/exec/cpu/messages.h"
 #include "transport/failure.h"
 #include "transport/net/net.h"
@@ -21,11 +20,6 @@
  * waiter polls for this much longer before it sleeps. At worst, the sleep's own limit ends it. */
 #define SETTLE (20 * BW_US)
 #define LONGEST_SLEEP (100 * BW_MS)
-
-/* While callers make progress themselves the thread only looks in this often, so that posting needs
- * no system call. After this many looks with nothing posted, it sleeps until it is woken. */
-#define LOOK (2 * BW_MS)
-#define LOOKS_BEFORE_DORMANT 16
 
 /* After a failure. It keeps the order, since `done` also lets the end's later GPU work go. */
 static void abandon(struct bw_end *end, const struct bw_op *op)
@@ -110,129 +104,56 @@ void bw_progress_adopt(struct bw_end *end)
     bw_progress_rouse(group);
 }
 
-/* Such streams would crawl if they got a step only when a caller happened to look in. */
-static bool streams_are_unattended(const byway_group *group)
-{
-    return group->streams_served && !group->waiters;
-}
-
-void bw_progress_rouse(byway_group *group)
-{
-    if (streams_are_unattended(group) && !group->standing_in && !group->hurried) {
-        bw_progress_hurry(group);
-    } else if (group->cpu_pending && group->dormant) {
-        group->dormant = false;
-        bw_wake_word(&group->progress_bell);
-    }
-    /* A sleeper has not polled what is new. */
-    bw_ring(group->home);
-}
-
-void bw_progress_hurry(byway_group *group)
-{
-    group->hurried = true;
-    bw_wake_word(&group->progress_bell);
-}
-
 unsigned bw_pace_polls(const byway_group *group)
 {
     return group->crowded ? 1 : 16;
 }
 
-/* A GPU cannot ring the bell, so where there is one, sleeps are a small share of the wait so far.
- */
-static bw_time sleep_for(const byway_group *group, bw_time idle)
+static bw_time patience_of(const byway_group *group)
 {
-    if (!group->any_gpu)
-        return LONGEST_SLEEP;
-    return bw_earlier(idle / 32, idle < BW_SECOND ? BW_MS : 8 * BW_MS);
+    return group->any_remote && !group->crowded ? NETWORK_PATIENCE : 1;
 }
 
-void bw_pace(byway_group *group, struct bw_pace *pace, bool moved)
+bool bw_pace_note(byway_group *group, struct bw_pace *pace, bool moved)
 {
     struct bw_home *home = group->home;
     pace->now = bw_now();
     if (moved || !pace->idle_since)
         *pace = (struct bw_pace){.now = pace->now, .idle_since = pace->now};
-    bw_time idle = pace->now - pace->idle_since;
-    bw_time patience = group->any_remote && !group->crowded ? NETWORK_PATIENCE : 1;
     if (pace->armed_at && pace->bell != atomic_load(&home->bell))
         pace->armed_at = 0;
-    if (!pace->armed_at && idle >= patience * YIELD) {
-        pace->bell = atomic_load(&home->bell);
-        atomic_store(&home->armed, 1);
-        bw_net_arm(group);
-        pace->armed_at = pace->now;
-    }
-    if (pace->armed_at && pace->now - pace->armed_at >= SETTLE)
-        bw_wait_word(&home->bell, pace->bell, pace->now + sleep_for(group, idle));
-    else if (!moved && (group->crowded || idle > patience * SPIN))
-        sched_yield();
+    if (pace->armed_at || pace->now - pace->idle_since < patience_of(group) * YIELD)
+        return false;
+
+    pace->bell = atomic_load(&home->bell);
+    atomic_store(&home->armed, 1);
+    pace->armed_at = pace->now;
+    return group->any_remote;
 }
 
-/* Makes progress until there is none to make, or a caller takes over. Holds the lock at both ends.
- */
-static void stand_in(byway_group *group)
+bw_time bw_pace_pause(const byway_group *group, const struct bw_pace *pace, bool moved,
+                      bool hears_bell)
 {
-    struct bw_pace pace = {0};
-    group->standing_in = true;
-    for (uint64_t attended = group->attended;
-         group->cpu_pending && (attended == group->attended || streams_are_unattended(group)) &&
-         !atomic_load(&group->progress_stopping);) {
-        bool moved = bw_progress(group);
-        bw_unlock(&group->lock);
-        bw_pace(group, &pace, moved);
+    bw_time idle = pace->now - pace->idle_since;
+    if (!pace->armed_at || pace->now - pace->armed_at < SETTLE)
+        return !moved && (group->crowded || idle > patience_of(group) * SPIN) ? BW_PAUSE_YIELD
+                                                                              : BW_PAUSE_NONE;
+    if (hears_bell && !group->any_gpu) /* a GPU cannot ring */
+        return LONGEST_SLEEP;
+    /* Nothing may end the sleep, so it is a small share of the wait so far. */
+    return bw_earlier(idle / 32, idle < BW_SECOND ? BW_MS : 8 * BW_MS);
+}
+
+void bw_pace(byway_group *group, struct bw_pace *pace, bool moved)
+{
+    if (bw_pace_note(group, pace, moved)) {
         bw_lock(&group->lock);
+        bw_net_arm(group);
+        bw_unlock(&group->lock);
     }
-    group->standing_in = false;
-}
-
-static void *serve(void *argument)
-{
-    byway_group *group = argument;
-    uint64_t attended = 0;
-    uint64_t posted = 0;
-    uint32_t rung = 0;
-    unsigned idle_looks = LOOKS_BEFORE_DORMANT;
-    for (;;) {
-        uint32_t bell = atomic_load(&group->progress_bell);
-        if (atomic_load(&group->progress_stopping))
-            return NULL;
-        bool dormant = false;
-        /* If the lock is taken, a caller is at work, and must not be made to wake this thread. */
-        bool locked = bw_lock_try(&group->lock);
-        if (!locked && bell != rung) /* but one that has woken it is about to let go */
-            locked = bw_wait_until(bw_lock_spin, &group->lock, bw_after(LOOK));
-        rung = bell;
-        if (locked) {
-            bool hurried = group->hurried;
-            group->hurried = false;
-            if (hurried || attended == group->attended || streams_are_unattended(group))
-                stand_in(group);
-            idle_looks = group->cpu_pending || posted != group->cpu_posted ? 0 : idle_looks + 1;
-            attended = group->attended;
-            posted = group->cpu_posted;
-            dormant = group->dormant = idle_looks >= LOOKS_BEFORE_DORMANT;
-            bw_unlock(&group->lock);
-        }
-        bw_wait_word(&group->progress_bell, bell, bw_after(dormant ? 60 * BW_SECOND : LOOK));
-    }
-}
-
-byway_status bw_progress_start(byway_group *group)
-{
-    BW_TRY(bw_thread_start(&group->progress_thread, serve, group, "byway-progress"));
-    group->has_progress_thread = true;
-    return BYWAY_OK;
-}
-
-void bw_progress_stop(byway_group *group)
-{
-    if (!group->has_progress_thread)
-        return;
-    atomic_store(&group->progress_stopping, true);
-    bw_wake_word(&group->progress_bell);
-    bw_wake_word(&group->home->bell);
-    pthread_join(group->progress_thread, NULL);
-    group->has_progress_thread = false;
+    bw_time pause = bw_pace_pause(group, pace, moved, true);
+    if (pause == BW_PAUSE_YIELD)
+        sched_yield();
+    else if (pause != BW_PAUSE_NONE)
+        bw_wait_word(&group->home->bell, pace->bell, pace->now + pause);
 }

@@ -6,10 +6,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tests/support/buffer.h"
 #include "tests/support/holdings.h"
 #include "tests/support/regroup.h"
 #include "transport/bootstrap/dial.h"
 #include "transport/group.h"
+#include "transport/progress_thread.h"
 
 #define GROUPS 40
 
@@ -61,8 +63,7 @@ static void count_what_groups_cost(struct rank *rank)
     byway_group_destroy(create_unrelated(rank)); /* so that the first group has connected */
     struct holdings allowed = holdings_now();
     allowed.mappings = INT_MAX;
-    allowed.threads += GROUPS; /* each has a progress thread */
-    allowed.descriptors += 4;  /* for the first group's own traffic over tcp */
+    allowed.descriptors += 4; /* for the first group's own traffic over tcp */
     make_groups(rank);
     CHECK(holdings_are_within(allowed));
     for (int i = 0; i < GROUPS; i++)
@@ -135,6 +136,65 @@ static void one_group_s_end_spares_the_others(void **state)
 {
     struct job *job = job_join(*state);
     job_run(job, EVERY_RANK, end_all_but_the_last);
+    job_end(job);
+}
+
+/* It makes no call, so the proxy thread has to do the work. */
+static bool is_done(void *end)
+{
+    return bw_load(&((struct bw_end *)end)->mine->done) > 0;
+}
+
+static void await_unattended(struct rank *rank, byway_group *group, enum bw_role role)
+{
+    CHECK(bw_wait_until(is_done, &group->peers[rank->peer].ends[role], bw_after(60 * BW_SECOND)));
+}
+
+static void exchange_unattended(struct rank *rank, byway_group *group)
+{
+    struct buffer out = buffer_make(rank, HOST, 8 * BW_MIB, 0); /* more than a FIFO holds */
+    struct buffer in = buffer_make(rank, HOST, out.bytes, 0);
+    byway_request requests[2];
+    buffer_fill(&out, 1 + rank->rank);
+    CHECK_OK(byway_send(group, out.data, out.bytes, rank->peer, NULL, &requests[0]));
+    CHECK_OK(byway_recv(group, in.data, in.bytes, rank->peer, NULL, &requests[1]));
+    await_unattended(rank, group, BW_SENDER);
+    await_unattended(rank, group, BW_RECEIVER);
+    CHECK_OK(byway_wait(requests[0]));
+    CHECK_OK(byway_wait(requests[1]));
+    buffer_check(&in, 1 + rank->peer);
+    buffer_free(&out);
+    buffer_free(&in);
+}
+
+/* Two groups have a receive whose peer never sends, and the lock of the first stays taken. */
+static void pass_stuck_groups(struct rank *rank)
+{
+    byway_group *own[3];
+    char never[2];
+    for (int i = 0; i < 3; i++)
+        CHECK_OK(byway_group_split(rank->group, 0, 0, NULL, &own[i]));
+    for (int i = 0; i < 2; i++)
+        CHECK_OK(byway_recv(own[i], &never[i], 1, rank->peer, NULL, NULL));
+    bw_lock(&own[0]->lock);
+    bw_progress_hurry(own[0]);
+    exchange_unattended(rank, own[2]);
+    CHECK_OK(byway_group_destroy(own[2]));
+    bw_unlock(&own[0]->lock);
+    rank_barrier(rank);
+
+    for (int i = 0; i < 2; i++) {
+        if (rank->rank == i)
+            CHECK_OK(byway_group_abort(own[i]));
+        await_unattended(rank, own[i], BW_RECEIVER);
+        CHECK(byway_group_destroy(own[i]) != BYWAY_OK);
+    }
+}
+
+static void a_stuck_group_holds_up_no_other(void **state)
+{
+    struct job *job = job_join(*state);
+    job_run(job, EVERY_RANK, pass_stuck_groups);
     job_end(job);
 }
 
@@ -214,6 +274,12 @@ int main(void)
         BOTH_WAYS(a_group_takes_no_thread_or_descriptor),
         BOTH_WAYS(a_death_is_named_in_every_group),
         BOTH_WAYS(one_group_s_end_spares_the_others),
+        JOB_TEST_WITH("a stuck group, processes", a_stuck_group_holds_up_no_other, 2,
+                      .environment = PATIENT),
+        JOB_TEST_WITH("a stuck group, threads", a_stuck_group_holds_up_no_other, 2, .threads = true,
+                      .environment = PATIENT),
+        JOB_TEST_WITH("a stuck group, tcp", a_stuck_group_holds_up_no_other, 2,
+                      .environment = PATIENT " BYWAY_PATHS=tcp"),
         JOB_TEST(a_freeze_is_named_in_every_group),
         JOB_TEST(a_secret_opens_only_its_own_group),
         JOB_TEST(a_forked_child_starts_afresh),

@@ -98,13 +98,9 @@ static void arm_line(const byway_group *group, const struct bw_net_line *line)
 
 void bw_net_arm(byway_group *group)
 {
-    if (!group->any_remote)
-        return;
-    bw_lock(&group->lock);
     BW_EACH_LINKED (peer, group)
         for (int which = 0; which < 2; which++)
             arm_line(group, &bw_remote_of(peer)->lines[which]);
-    bw_unlock(&group->lock);
 }
 
 /* Gives whether all that was sent on the line will arrive. */

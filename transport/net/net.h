@@ -30,7 +30,7 @@ byway_status bw_net_create(byway_group *group);
 /* Plans the remote pairs, once it is known which those are. Every rank calls it. */
 byway_status bw_net_plan(byway_group *group);
 
-/* Before a sleep, without the `lock`: has the monitor ring the home when there is news on a
+/* Before a sleep, with the `lock` held: has the monitor ring the home when there is news on a
  * conduit that holds something up. */
 void bw_net_arm(byway_group *group);
 

@@ -1,0 +1,323 @@
+#include "transport/progress_thread.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+#include "base/stderr.h"
+#include "base/thread.h"
+#include "transport/failure.h"
+#include "transport/net/net.h"
+#include "transport/progress.h"
+
+/* While callers make progress themselves the thread only looks in this often, so that posting needs
+ * no system call. After this many looks with nothing posted, it waits to be woken for the group. */
+#define LOOK (2 * BW_MS)
+#define LOOKS_BEFORE_DORMANT 16
+
+#define IDLE (60 * BW_SECOND)
+#define NEVER INT64_MAX
+
+/* It outlives its thread and is never freed, since a wake may race with the group's stop. */
+struct bw_progress_thread {
+    struct bw_progress_thread *next;
+    const struct bw_device_ops *ops; /* with `ordinal`, the GPU; NULL for groups without one */
+    int ordinal;
+    unsigned users;
+    pthread_t id;
+    atomic_bool stopping;
+
+    pthread_mutex_t lock; /* over `groups`; the thread does not hold it during a visit */
+    pthread_cond_t let_go;
+    byway_group *groups;
+
+    _Atomic uint32_t bell;               /* changes when some group has news or is stopping */
+    _Atomic uint32_t *_Atomic asleep_on; /* `bell`, or a group's; NULL while it is awake */
+    pthread_mutex_t wake_lock;           /* keeps the home that a waker is ringing mapped */
+};
+
+/* Over the list and each entry's `users`. It is held while a thread starts or ends. */
+static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct bw_progress_thread *threads;
+
+static void reset(struct bw_progress_thread *thread)
+{
+    *thread = (struct bw_progress_thread){.next = thread->next,
+                                          .ops = thread->ops,
+                                          .ordinal = thread->ordinal,
+                                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                                          .let_go = PTHREAD_COND_INITIALIZER,
+                                          .wake_lock = PTHREAD_MUTEX_INITIALIZER};
+}
+
+/* A forked child lacks the threads. */
+static void start_afresh(void)
+{
+    users_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    for (struct bw_progress_thread *thread = threads; thread; thread = thread->next)
+        reset(thread);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, start_afresh);
+}
+
+/* Either this sees `asleep_on`, or sleep_on() sees the new count. */
+static void wake_thread(struct bw_progress_thread *thread)
+{
+    atomic_fetch_add(&thread->bell, 1);
+    pthread_mutex_lock(&thread->wake_lock);
+    _Atomic uint32_t *word = atomic_load(&thread->asleep_on);
+    if (word)
+        bw_wake_word(word);
+    pthread_mutex_unlock(&thread->wake_lock);
+}
+
+void bw_progress_wake(byway_group *group)
+{
+    struct bw_progress_thread *thread = atomic_load(&group->progress.thread);
+    if (thread && !atomic_exchange(&group->progress.news, true))
+        wake_thread(thread);
+}
+
+/* Such streams would crawl if they got a step only when a caller happened to look in. */
+static bool streams_are_unattended(const byway_group *group)
+{
+    return group->streams_served && !group->waiters;
+}
+
+void bw_progress_hurry(byway_group *group)
+{
+    group->progress.hurried = true;
+    bw_progress_wake(group);
+}
+
+void bw_progress_rouse(byway_group *group)
+{
+    struct bw_progress *state = &group->progress;
+    if (state->standing_in) {
+        if (state->pace.armed_at) /* the thread may be asleep on another group's bell */
+            bw_progress_wake(group);
+    } else if (streams_are_unattended(group)) {
+        bw_progress_hurry(group);
+    } else if (group->cpu_pending && state->dormant) {
+        state->dormant = false;
+        bw_progress_wake(group);
+    }
+    /* A sleeper has not polled what is new. */
+    bw_ring(group->home);
+}
+
+/* With the group's lock held. The thread stands in from when no caller has made progress since its
+ * last visit, until one does. */
+static void decide(byway_group *group)
+{
+    struct bw_progress *state = &group->progress;
+    if (!state->standing_in || state->hurried)
+        state->pace = (struct bw_pace){0};
+    state->standing_in =
+        group->cpu_pending && (state->hurried || state->seen_attended == group->attended ||
+                               streams_are_unattended(group) || bw_failed(group));
+    state->urgent = state->standing_in;
+    state->hurried = false;
+
+    if (group->cpu_pending || state->seen_posted != group->cpu_posted)
+        state->looks_left = LOOKS_BEFORE_DORMANT;
+    else if (state->looks_left)
+        state->looks_left--;
+    state->dormant = !state->looks_left;
+    state->seen_attended = group->attended;
+    state->seen_posted = group->cpu_posted;
+}
+
+/* Nobody rings when a lock is let go, so the thread tries again, less and less often. */
+static bw_time pause_for_lock(struct bw_progress *state)
+{
+    bw_time now = bw_now();
+    if (!state->locked_out_at)
+        state->locked_out_at = now;
+    bw_time waited = now - state->locked_out_at;
+    return waited < 200 * BW_US ? BW_PAUSE_YIELD : bw_earlier(waited / 32, BW_MS);
+}
+
+/* Gives the group one turn, and returns the longest pause that the group can bear. */
+static bw_time visit(byway_group *group, bool alone)
+{
+    struct bw_progress *state = &group->progress;
+    /* At a look, a taken lock means that a caller is at work. */
+    if (!(state->urgent ? bw_lock_spin(&group->lock) : bw_lock_try(&group->lock)))
+        return state->urgent ? pause_for_lock(state) : NEVER;
+    state->locked_out_at = 0;
+
+    bw_time pause = NEVER;
+    decide(group);
+    if (state->standing_in) {
+        bool moved = bw_progress(group);
+        if (bw_pace_note(group, &state->pace, moved))
+            bw_net_arm(group);
+        pause = bw_pace_pause(group, &state->pace, moved, alone);
+    }
+    bw_unlock(&group->lock);
+    return pause;
+}
+
+/* The state of the thread's loop. */
+struct round {
+    byway_group *due; /* the groups to visit */
+    uint32_t rung;    /* the thread's bell, from before they were listed */
+    bw_time look_at;
+};
+
+/* Lists the groups to visit, and lets go of those that are stopping. */
+static void list_due(struct bw_progress_thread *thread, struct round *round, bool looks)
+{
+    round->due = NULL;
+    pthread_mutex_lock(&thread->lock);
+    for (byway_group **link = &thread->groups, *group; (group = *link);) {
+        struct bw_progress *state = &group->progress;
+        if (state->stopping) {
+            *link = state->next;
+            state->stopping = false;
+            pthread_cond_broadcast(&thread->let_go);
+            continue;
+        }
+
+        if (atomic_load(&state->news) && atomic_exchange(&state->news, false))
+            state->urgent = true;
+        if (state->urgent || (looks && state->looks_left)) {
+            state->next_due = round->due;
+            round->due = group;
+        }
+        link = &state->next;
+    }
+    pthread_mutex_unlock(&thread->lock);
+}
+
+/* Visits each due group once, and keeps the urgent ones listed. Returns the shortest of their
+ * pauses. *soonest is the group that asked for it, if there is any. */
+static bw_time visit_due(struct round *round, byway_group **soonest)
+{
+    bool alone = round->due && !round->due->progress.next_due;
+    bw_time shortest = IDLE;
+    for (byway_group **link = &round->due, *group; (group = *link);) {
+        struct bw_progress *state = &group->progress;
+        bw_time pause = visit(group, alone);
+        if (pause < shortest) {
+            shortest = pause;
+            *soonest = group;
+        }
+        if (state->urgent) {
+            link = &state->next_due;
+            continue;
+        }
+
+        *link = state->next_due;
+        if (state->looks_left && round->look_at == NEVER)
+            round->look_at = bw_after(LOOK);
+    }
+    return shortest;
+}
+
+/* The thread can sleep on only one bell, so the other groups have asked for short pauses. */
+static void sleep_on(struct bw_progress_thread *thread, byway_group *group, uint32_t rung,
+                     bw_time deadline)
+{
+    bool is_armed = group && !group->progress.locked_out_at;
+    _Atomic uint32_t *word = is_armed ? &group->home->bell : &thread->bell;
+    atomic_store(&thread->asleep_on, word);
+    if (atomic_load(&thread->bell) == rung)
+        bw_wait_word(word, is_armed ? group->progress.pace.bell : rung, deadline);
+    atomic_store(&thread->asleep_on, NULL);
+}
+
+static void *run_thread(void *argument)
+{
+    struct bw_progress_thread *thread = argument;
+    struct round round = {.look_at = 0};
+    bw_stderr_never_wait();
+    for (;;) {
+        uint32_t bell = atomic_load(&thread->bell);
+        if (atomic_load(&thread->stopping))
+            return NULL;
+        bool looks = round.look_at != NEVER && bw_now() >= round.look_at;
+        if (looks)
+            round.look_at = NEVER;
+        if (looks || bell != round.rung)
+            list_due(thread, &round, looks);
+        round.rung = bell;
+
+        byway_group *soonest = NULL;
+        bw_time pause = visit_due(&round, &soonest);
+        if (pause == BW_PAUSE_YIELD)
+            sched_yield();
+        else if (pause != BW_PAUSE_NONE)
+            sleep_on(thread, soonest, bell, bw_earlier(bw_after(pause), round.look_at));
+    }
+}
+
+/* With `users_lock` held. NULL if there is no memory. */
+static struct bw_progress_thread *thread_for(const struct bw_device *device)
+{
+    const struct bw_device_ops *ops = device ? device->ops : NULL;
+    int ordinal = device ? device->id.ordinal : 0;
+    struct bw_progress_thread *thread = threads;
+    while (thread && (thread->ops != ops || thread->ordinal != ordinal))
+        thread = thread->next;
+    if (thread || !(thread = malloc(sizeof *thread)))
+        return thread;
+
+    *thread = (struct bw_progress_thread){.next = threads, .ops = ops, .ordinal = ordinal};
+    reset(thread);
+    threads = thread;
+    return thread;
+}
+
+byway_status bw_progress_start(byway_group *group)
+{
+    pthread_mutex_lock(&users_lock);
+    struct bw_progress_thread *thread = thread_for(group->device);
+    byway_status status = BYWAY_OK;
+    if (thread && !thread->users) {
+        atomic_store(&thread->stopping, false);
+        status = bw_thread_start(&thread->id, run_thread, thread, "byway-proxy");
+    }
+    if (thread && status == BYWAY_OK)
+        thread->users++;
+    pthread_mutex_unlock(&users_lock);
+    if (!thread)
+        return bw_fail_memory();
+    BW_TRY(status);
+
+    group->progress.dormant = true;
+    pthread_mutex_lock(&thread->lock);
+    group->progress.next = thread->groups;
+    thread->groups = group;
+    pthread_mutex_unlock(&thread->lock);
+    atomic_store(&group->progress.thread, thread);
+    return BYWAY_OK;
+}
+
+void bw_progress_stop(byway_group *group)
+{
+    struct bw_progress_thread *thread = atomic_exchange(&group->progress.thread, NULL);
+    if (!thread)
+        return;
+    pthread_mutex_lock(&thread->lock);
+    group->progress.stopping = true;
+    wake_thread(thread);
+    while (group->progress.stopping)
+        pthread_cond_wait(&thread->let_go, &thread->lock);
+    pthread_mutex_unlock(&thread->lock);
+
+    /* Another group's waker may have found the thread asleep on this group's bell. */
+    pthread_mutex_lock(&thread->wake_lock);
+    pthread_mutex_unlock(&thread->wake_lock);
+
+    pthread_mutex_lock(&users_lock);
+    if (!--thread->users) {
+        atomic_store(&thread->stopping, true);
+        wake_thread(thread);
+        pthread_join(thread->id, NULL);
+    }
+    pthread_mutex_unlock(&users_lock);
+}
