@@ -270,13 +270,21 @@ byway_status byway_group_abort(byway_group *group)
     return await_quiet(group);
 }
 
-static byway_status drain(byway_group *group)
+static byway_status await_posted(byway_group *group)
 {
     BW_EACH_ATTACHED (peer, group)
         for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++)
             BW_TRY(bw_await_count(end, bw_load(&end->mine->posted)));
-    BW_TRY(bw_await_collectives(group, bw_relay_posted(group)));
+    return bw_await_collectives(group, bw_relay_posted(group));
+}
+
+/* A graph's messages are counted only as they run. The first wait keeps long transfers, which a
+ * launch may be behind, from using up the deadline of the wait for launches. */
+static byway_status drain(byway_group *group)
+{
+    BW_TRY(await_posted(group));
     BW_TRY(bw_relay_await_launches(group));
+    BW_TRY(await_posted(group));
     BW_TRY(bw_net_flush(group));
     return bw_group_check(group);
 }
