@@ -151,6 +151,7 @@ struct byway_group {
     struct bw_positions *positions;
     uint64_t own_state_on_gpu; /* see conn/device.h */
     uint64_t positions_on_gpu; /* the copy in device memory */
+    uint64_t lease_on_gpu;     /* see BW_ARENA_TAIL */
     unsigned resident_blocks;  /* this rank's share of its GPU's */
     struct bw_arena *arena;    /* all the lanes */
     void *stream;              /* for set-up, and for asking after the context's health */

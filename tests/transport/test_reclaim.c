@@ -2,6 +2,7 @@
 #include "tests/support/buffer.h"
 #include "tests/support/holdings.h"
 #include "tests/support/regroup.h"
+#include "transport/conn/device.h"
 #include "transport/mapped/arena.h"
 
 static byway_group *split(struct rank *rank)
@@ -38,6 +39,15 @@ static void end_pending(struct rank *rank, struct pending *pending)
     buffer_free(&pending->buffer);
 }
 
+/* An earlier group's last kernel may still store to its lease. */
+static void check_spares(const byway_group *group, uint64_t lease)
+{
+    CHECK(lease != group->lease_on_gpu);
+    BW_EACH_PEER (peer, group)
+        CHECK(!peer->lane ||
+              lease - peer->lane >= bw_lane_slot_bytes(peer) + bw_lane_flag_bytes(peer));
+}
+
 static void reuse_while_busy(struct rank *rank)
 {
     struct buffer out = buffer_make(rank, DEVICE, 2 * BW_MIB, 0);
@@ -45,11 +55,14 @@ static void reuse_while_busy(struct rank *rank)
     byway_group *world = rank->group;
     struct pending pending;
     uint64_t serial = 0;
+    uint64_t lease = 0;
     begin_pending(rank, &pending);
     for (int cycle = 0; cycle < 4; cycle++) {
         rank->group = split(rank);
         CHECK(!cycle || rank->group->arena->serial == serial);
         serial = rank->group->arena->serial;
+        check_spares(rank->group, lease);
+        lease = rank->group->lease_on_gpu;
         out.bytes = in.bytes = cycle % 2 ? 2 * BW_MIB : 100;
         exchange(&out, &in, 10 * cycle + 1);
         CHECK_OK(byway_group_destroy(rank->group));

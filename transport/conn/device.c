@@ -5,7 +5,6 @@
 /* The struct bw_positions follows the last of these. */
 struct own_state {
     unsigned char scratch[BW_SCRATCH];
-    bw_u64 lease[16];
     struct bw_run_sync collectives;
     struct bw_run_sync ends[]; /* by rank and role */
 };
@@ -65,11 +64,6 @@ void bw_conns_use_lanes(byway_group *group)
 uint64_t bw_scratch_on_gpu(const byway_group *group)
 {
     return group->own_state_on_gpu + offsetof(struct own_state, scratch);
-}
-
-uint64_t bw_lease_on_gpu(const byway_group *group)
-{
-    return group->own_state_on_gpu + offsetof(struct own_state, lease);
 }
 
 uint64_t bw_sync_on_gpu(const byway_group *group, const struct bw_end *end)

@@ -15,7 +15,6 @@ void bw_conns_use_lanes(byway_group *group);
 
 /* Where the pair's lanes are not mapped, the GPU's own state still has a place. */
 uint64_t bw_scratch_on_gpu(const byway_group *group);
-uint64_t bw_lease_on_gpu(const byway_group *group);
 
 /* The struct bw_run_sync of an end, or with NULL, of the collectives. */
 uint64_t bw_sync_on_gpu(const byway_group *group, const struct bw_end *end);

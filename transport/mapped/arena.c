@@ -68,6 +68,12 @@ static bool can_take_over(const byway_group *group, const byway_group *old, uint
            arena->allocation == allocation_at(group->device, arena->address);
 }
 
+static uint64_t lease_in(const struct bw_arena *arena)
+{
+    return arena->address + arena->bytes - BW_ARENA_TAIL +
+           (uint64_t)arena->takeovers * BW_ARENA_LINE % BW_ARENA_TAIL;
+}
+
 static bool take_over(byway_group *group, uint64_t bytes)
 {
     struct bw_arena *best = NULL;
@@ -78,7 +84,9 @@ static bool take_over(byway_group *group, uint64_t bytes)
             best = old->arena;
     if (best) {
         best->holders++;
+        best->takeovers++;
         best->user = group;
+        group->lease_on_gpu = lease_in(best);
     }
     group->arena = best;
     bw_process_unlock();
@@ -102,6 +110,7 @@ byway_status bw_arena_acquire(byway_group *group, uint64_t bytes)
     }
     arena->allocation = allocation_at(device, arena->address);
     group->arena = arena;
+    group->lease_on_gpu = lease_in(arena);
     return BYWAY_OK;
 }
 

@@ -11,6 +11,12 @@
 
 #include "transport/group.h"
 
+/* A kernel renews its group's lease (hold.cl) after it has reported its end, and so perhaps after a
+ * new group has taken over. No lane reaches into the arena's tail, which has a line for each of
+ * the latest users' leases. */
+#define BW_ARENA_TAIL (4 * BW_KIB)
+#define BW_ARENA_LINE 128
+
 struct bw_arena {
     uint64_t address;
     uint64_t bytes;
@@ -18,10 +24,12 @@ struct bw_arena {
     uint64_t allocation; /* the driver's id for it */
     /* Under the process's lock. */
     unsigned holders;
+    unsigned takeovers;
     const byway_group *user; /* the latest of those, unless it has gone */
 };
 
-/* Sets the group's `arena`, to one of at least `bytes` whose contents are undefined. */
+/* Sets the group's `arena`, to one of at least `bytes` whose contents are undefined, and its
+ * `lease_on_gpu`. */
 byway_status bw_arena_acquire(byway_group *group, uint64_t bytes);
 
 /* With the process paused, once the peers have unmapped it for this group. */

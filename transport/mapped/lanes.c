@@ -62,7 +62,7 @@ byway_status bw_lanes_create(byway_group *group)
     uint64_t bytes = 0;
     BW_EACH_PEER (peer, group)
         bytes += wants_lane(peer) ? lane_bytes(peer) : 0;
-    bytes = bw_round_up(bytes, ARENA_UNIT);
+    bytes = bw_round_up(bytes + BW_ARENA_TAIL, ARENA_UNIT);
     BW_TRY(bw_arena_acquire(group, bytes));
     group->footprint.device = group->arena->bytes;
     unsigned sharers = 1;
@@ -79,6 +79,7 @@ byway_status bw_lanes_create(byway_group *group)
         next += lane_bytes(peer);
         BW_TRY(clear_lane(peer));
     }
+    BW_TRY(clear(group, group->lease_on_gpu, BW_ARENA_LINE));
     self->peer_lane = self->lane;
     /* A driver may load what it needs for a first copy within the GPU, which must not come later.
      */

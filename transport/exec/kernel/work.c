@@ -127,7 +127,7 @@ byway_status bw_work_launch(struct bw_work *work, void *stream, uint64_t capture
 
     args->poison = bw_poison_on_gpu(group);
     args->patience_ns = bw_kernel_patience(group);
-    args->lease = bw_lease_on_gpu(group);
+    args->lease = group->lease_on_gpu;
     args->hold = capture ? BW_HOLD_GRAPHS : BW_HOLD_POSTED;
     args->managed = atomic_load_explicit(&group->any_managed, memory_order_relaxed);
 
