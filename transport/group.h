@@ -163,11 +163,6 @@ struct byway_group {
     struct bw_lock lock; /* never held across a driver call or a wait */
     struct bw_end *active;
     struct bw_queue *queues; /* see queue.h */
-    uint64_t cpu_pending;    /* operations that the CPU has yet to finish */
-    uint64_t cpu_posted;
-    uint64_t attended;       /* how often a caller has made progress */
-    unsigned waiters;        /* callers that are doing so now */
-    unsigned streams_served; /* of the pending, those on which a stream waits at every step */
     struct bw_progress progress;
 
     pthread_mutex_t pool_lock;

@@ -101,8 +101,8 @@ static inline struct bw_op *record_call(struct bw_end *end, const struct bw_call
         .bridged = !call->on_device && call->remote,
         .pending = by_cpu || end->peer->remote,
     };
-    group->cpu_pending += op->pending;
-    group->cpu_posted += op->pending;
+    group->progress.cpu_pending += op->pending;
+    group->progress.cpu_posted += op->pending;
 
     if (call->method)
         bw_store(&end->gpu_until, call->number + 1);
@@ -153,7 +153,7 @@ static byway_status admit(struct bw_end *end, struct bw_call *calls, bool plain)
 
     bool meets_gpu = !plain || (!end->peer->remote && bw_has_gpu(end->peer->info));
     byway_status status = meets_gpu ? compare_sizes(end, calls) : BYWAY_OK;
-    if (end->source.group->cpu_pending)
+    if (end->source.group->progress.cpu_pending)
         bw_progress_end(end);
     bw_progress_adopt(end);
     return status;
@@ -164,7 +164,7 @@ static byway_status post_plain(struct bw_call *call)
 {
     byway_group *group = call->end->source.group;
     BW_TRY(lock_with_room(call->end));
-    group->attended++;
+    group->progress.attended++;
     byway_status status = admit(call->end, call, true);
     bw_unlock(&group->lock);
     return status;
@@ -223,7 +223,7 @@ static byway_status admit_track(struct bw_end *end, bool hurry)
         hurry |= call->on_device ? end->peer->remote : call->has_stream;
     }
     byway_status status = admit(end, end->track.first, plain);
-    if (hurry && group->cpu_pending)
+    if (hurry && group->progress.cpu_pending)
         bw_progress_hurry(group);
     bw_unlock(&group->lock);
     pthread_mutex_unlock(&group->registry.lock);

@@ -62,7 +62,7 @@ bool bw_progress_end(struct bw_end *end)
         }
 
         end->retired++;
-        group->cpu_pending -= op->pending;
+        group->progress.cpu_pending -= op->pending;
         note_success(end, end->retired);
         moved = true;
     }

@@ -16,10 +16,15 @@ struct bw_pace {
 
 struct bw_progress {
     /* Under the group's `lock`. */
-    bool standing_in;    /* the thread is making progress */
-    bool dormant;        /* the thread has stopped looking in, and needs waking */
-    bool hurried;        /* and is to start without waiting to see whether a caller does */
-    struct bw_pace pace; /* the thread's, while it stands in */
+    uint64_t cpu_pending; /* operations that the CPU has yet to finish */
+    uint64_t cpu_posted;
+    uint64_t attended;       /* how often a caller has made progress */
+    unsigned waiters;        /* callers that are doing so now */
+    unsigned streams_served; /* of the pending, those on which a stream waits at every step */
+    bool standing_in;        /* the thread is making progress */
+    bool dormant;            /* the thread has stopped looking in, and needs waking */
+    bool hurried;            /* and is to start without waiting to see whether a caller does */
+    struct bw_pace pace;     /* the thread's, while it stands in */
 
     struct bw_progress_thread *_Atomic thread; /* from the start to the stop; else NULL */
     atomic_bool news;                          /* the thread is to visit now; orders nothing */

@@ -83,7 +83,7 @@ void bw_progress_wake(byway_group *group)
 /* Such streams would crawl if they got a step only when a caller happened to look in. */
 static bool streams_are_unattended(const byway_group *group)
 {
-    return group->streams_served && !group->waiters;
+    return group->progress.streams_served && !group->progress.waiters;
 }
 
 void bw_progress_hurry(byway_group *group)
@@ -100,7 +100,7 @@ void bw_progress_rouse(byway_group *group)
             bw_progress_wake(group);
     } else if (streams_are_unattended(group)) {
         bw_progress_hurry(group);
-    } else if (group->cpu_pending && state->dormant) {
+    } else if (state->cpu_pending && state->dormant) {
         state->dormant = false;
         bw_progress_wake(group);
     }
@@ -116,18 +116,18 @@ static void decide(byway_group *group)
     if (!state->standing_in || state->hurried)
         state->pace = (struct bw_pace){0};
     state->standing_in =
-        group->cpu_pending && (state->hurried || state->seen_attended == group->attended ||
+        state->cpu_pending && (state->hurried || state->seen_attended == state->attended ||
                                streams_are_unattended(group) || bw_failed(group));
     state->urgent = state->standing_in;
     state->hurried = false;
 
-    if (group->cpu_pending || state->seen_posted != group->cpu_posted)
+    if (state->cpu_pending || state->seen_posted != state->cpu_posted)
         state->looks_left = LOOKS_BEFORE_DORMANT;
     else if (state->looks_left)
         state->looks_left--;
     state->dormant = !state->looks_left;
-    state->seen_attended = group->attended;
-    state->seen_posted = group->cpu_posted;
+    state->seen_attended = state->attended;
+    state->seen_posted = state->cpu_posted;
 }
 
 /* Nobody rings when a lock is let go, so the thread tries again, less and less often. */

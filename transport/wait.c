@@ -97,7 +97,7 @@ static enum outcome poll_group(struct bw_source *source, bw_ready_fn *ready, uin
 {
     byway_group *group = source->group;
     enum outcome outcome = IDLE;
-    group->attended++;
+    group->progress.attended++;
     while (outcome == IDLE && polls--) {
         bool moved = bw_progress(group);
         if (ready(source, value))
@@ -119,7 +119,7 @@ byway_status bw_await(struct bw_source *source, bw_ready_fn *ready, uint64_t val
     struct bw_patience patience = {0};
     enum outcome outcome;
     bw_lock(&group->lock);
-    group->waiters++;
+    group->progress.waiters++;
     while ((outcome = poll_group(source, ready, value, pace.armed_at ? 1 : bw_pace_polls(group))) <
            READY) {
         bw_unlock(&group->lock);
@@ -128,8 +128,8 @@ byway_status bw_await(struct bw_source *source, bw_ready_fn *ready, uint64_t val
         mind_patience(source, &patience, pace.now);
         bw_lock(&group->lock);
     }
-    group->waiters--;
-    if (group->streams_served)
+    group->progress.waiters--;
+    if (group->progress.streams_served)
         bw_progress_rouse(group);
     bw_unlock(&group->lock);
     return outcome == READY ? BYWAY_OK : bw_group_check(group);

@@ -116,12 +116,12 @@ static uint64_t serve_peer(struct bw_peer *peer, bool late)
 void bw_proxy_expect(struct bw_relay *relay, uint64_t ticket)
 {
     byway_group *group = relay->source.group;
-    group->cpu_pending += !relay->proxy_until;
-    group->cpu_posted++;
+    group->progress.cpu_pending += !relay->proxy_until;
+    group->progress.cpu_posted++;
     relay->proxy_until = ticket;
     if (bw_load(&relay->gpu_until) == ticket && !relay->proxy_serves_stream) {
         relay->proxy_serves_stream = true;
-        group->streams_served++;
+        group->progress.streams_served++;
     }
     bw_progress_rouse(group);
 }
@@ -131,8 +131,8 @@ bool bw_proxy_collectives(struct bw_relay *relay)
     byway_group *group = relay->source.group;
     if (relay->proxy_until &&
         (bw_load(&relay->ledger->completed) >= relay->proxy_until || bw_failed(group))) {
-        group->cpu_pending--;
-        group->streams_served -= relay->proxy_serves_stream;
+        group->progress.cpu_pending--;
+        group->progress.streams_served -= relay->proxy_serves_stream;
         relay->proxy_until = 0;
         relay->proxy_serves_stream = false;
     }

@@ -68,8 +68,8 @@ static void drop_graph(struct bw_relay *relay, struct graph *graph)
     }
     if (graph->tombstone)
         bw_store(&graph->tombstone->gone, 1);
-    group->cpu_pending -= graph->served;
-    group->streams_served -= graph->served;
+    group->progress.cpu_pending -= graph->served;
+    group->progress.streams_served -= graph->served;
     let_go(graph);
 }
 
@@ -146,8 +146,8 @@ byway_status bw_graphs_add(struct bw_relay *relay, uint64_t capture, void *strea
 /* Under the group's `lock`. */
 static void serve(byway_group *group, struct graph *graph)
 {
-    group->cpu_pending += !graph->served;
-    group->streams_served += !graph->served;
+    group->progress.cpu_pending += !graph->served;
+    group->progress.streams_served += !graph->served;
     graph->served = true;
     bw_progress_rouse(group);
 }

@@ -79,9 +79,9 @@ static struct bw_job *admit(struct bw_relay *relay, struct bw_job *job, byway_re
         return NULL;
     struct bw_job *queued = &relay->jobs[relay->jobs_in++ % BW_LOG];
     *queued = *job;
-    group->cpu_pending++;
-    group->cpu_posted++;
-    group->streams_served += job->held;
+    group->progress.cpu_pending++;
+    group->progress.cpu_posted++;
+    group->progress.streams_served += job->held;
     if (!job->held)
         bw_relay_progress(group);
     bw_progress_rouse(group);
@@ -114,7 +114,7 @@ static byway_status post_plain(struct bw_program *program, byway_request *reques
             return status;
         }
     }
-    group->attended++;
+    group->progress.attended++;
     *posted = !is_late(relay);
     if (*posted)
         admit(relay, &(struct bw_job){.program = program, .hands = BW_BY_CPU}, request);
@@ -285,7 +285,7 @@ static byway_status open_job(struct batch *batch, struct bw_relay *relay)
         bw_lock(&group->lock);
         clerk->queued = admit(relay, &clerk->job, &batch->requests[clerk->index]);
         /* A caller can wait on only one group at a time, so the others' threads must get going. */
-        if (has_several_groups(batch) && group->cpu_pending)
+        if (has_several_groups(batch) && group->progress.cpu_pending)
             bw_progress_hurry(group);
         bw_unlock(&group->lock);
     }

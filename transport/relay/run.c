@@ -21,8 +21,8 @@ static void drop_oldest_job(struct bw_relay *relay)
 {
     byway_group *group = relay->source.group;
     struct bw_job *job = &relay->jobs[relay->jobs_out++ % BW_LOG];
-    group->cpu_pending--;
-    group->streams_served -= job->hands != BW_BY_CPU;
+    group->progress.cpu_pending--;
+    group->progress.streams_served -= job->hands != BW_BY_CPU;
     if (!job->held)
         free(job->program);
     job->program = NULL;
