@@ -156,6 +156,7 @@ static void exchange_unattended(struct rank *rank, byway_group *group)
     struct buffer in = buffer_make(rank, HOST, out.bytes, 0);
     byway_request requests[2];
     buffer_fill(&out, 1 + rank->rank);
+    buffer_fill(&in, 0);
     CHECK_OK(byway_send(group, out.data, out.bytes, rank->peer, NULL, &requests[0]));
     CHECK_OK(byway_recv(group, in.data, in.bytes, rank->peer, NULL, &requests[1]));
     await_unattended(rank, group, BW_SENDER);
