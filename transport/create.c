@@ -23,7 +23,7 @@
 #include "transport/path/control_links.h"
 #include "transport/path/net/net.h"
 #include "transport/path/shared_memory.h"
-#include "transport/progress/progress.h"
+#include "transport/progress/thread.h"
 #include "transport/reclaimer.h"
 
 /* Timeouts are brought within these, in seconds, so that none is zero and no sum overflows. */

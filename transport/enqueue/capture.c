@@ -9,7 +9,6 @@
 #include "transport/group/failure.h"
 #include "transport/group/graph_resources.h"
 #include "transport/progress/captured_sends.h"
-#include "transport/progress/collectives.h"
 #include "transport/progress/progress.h"
 #include "transport/progress/wait.h"
 
@@ -141,7 +140,6 @@ static byway_status record(struct share *share)
     if (has_errands) {
         BW_TRY(bw_graphs_add_errands(relay, share->capture, errands, &feed.token));
         share->errands = NULL;
-        bw_progress_expect_replays(group);
         bw_feed_announce(&feed);
     }
     if (share->run_count) {

@@ -74,17 +74,15 @@ static struct bw_job *admit(struct bw_relay *relay, struct bw_job *job, byway_re
     if (job->held)
         bw_store(&relay->gpu_until, job->ticket);
     *request = bw_request(&relay->source, job->ticket);
-    if (job->program->is_networked) {
+    if (job->program->is_networked)
         bw_proxy_expect(relay, job->ticket);
-        bw_progress_rouse(group);
-    }
     if (job->hands >= BW_BY_STREAM)
         return NULL;
     struct bw_job *queued = &relay->jobs[relay->jobs_in++ % BW_LOG];
     *queued = *job;
-    group->cpu_pending++;
-    group->cpu_posted++;
-    group->streams_served += job->held;
+    group->progress.cpu_pending++;
+    group->progress.cpu_posted++;
+    group->progress.streams_served += job->held;
     if (!job->held)
         bw_relay_progress(group);
     bw_progress_rouse(group);
@@ -117,7 +115,7 @@ static byway_status post_plain(struct bw_program *program, byway_request *reques
             return status;
         }
     }
-    group->attended++;
+    group->progress.attended++;
     *posted = !is_late(relay);
     if (*posted)
         admit(relay, &(struct bw_job){.program = program, .hands = BW_BY_CPU}, request);
@@ -280,18 +278,15 @@ static byway_status open_job(struct batch *batch, struct bw_relay *relay)
     clerk->job = (struct bw_job){.program = program, .hands = hands_for(program)};
     clerk->queued = NULL;
     clerk->shelved = program->capture && clerk->job.hands != BW_BY_KERNEL;
-    if (program->capture && program->is_networked) {
+    if (program->capture && program->is_networked)
         bw_graphs_serve(relay, program->capture);
-        bw_progress_expect_replays(group);
-    }
     if (clerk->shelved) {
         BW_TRY(bw_graphs_add_job(relay, program->capture, &clerk->job, &token));
-        bw_progress_expect_replays(group);
     } else if (!program->capture) {
         bw_lock(&group->lock);
         clerk->queued = admit(relay, &clerk->job, &batch->requests[clerk->index]);
         /* A caller can wait on only one group at a time, so the others' threads must get going. */
-        if (has_several_groups(batch) && group->cpu_pending)
+        if (has_several_groups(batch) && group->progress.cpu_pending)
             bw_progress_hurry(group);
         bw_unlock(&group->lock);
     }

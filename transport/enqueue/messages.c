@@ -65,7 +65,7 @@ static byway_status admit(struct bw_end *end, struct bw_call *calls, bool plain)
 
     bool meets_gpu = !plain || (!end->peer->remote && bw_has_gpu(end->peer->info));
     byway_status status = meets_gpu ? bw_compare_posted_sizes(end, calls) : BYWAY_OK;
-    if (end->source.group->cpu_pending)
+    if (end->source.group->progress.cpu_pending)
         bw_progress_end(end);
     bw_progress_adopt(end);
     return status;
@@ -76,7 +76,7 @@ static byway_status post_plain(struct bw_call *call)
 {
     byway_group *group = call->end->source.group;
     BW_TRY(lock_with_room(call->end));
-    group->attended++;
+    group->progress.attended++;
     byway_status status = admit(call->end, call, true);
     bw_unlock(&group->lock);
     return status;
@@ -118,7 +118,7 @@ static byway_status admit_track(struct bw_end *end, bool hurry)
         hurry |= call->on_device ? end->peer->remote : call->has_stream;
     }
     byway_status status = admit(end, end->track.first, plain);
-    if (hurry && group->cpu_pending)
+    if (hurry && group->progress.cpu_pending)
         bw_progress_hurry(group);
     bw_unlock(&group->lock);
     pthread_mutex_unlock(&group->registry.lock);

@@ -9,6 +9,7 @@
 #include "transport/group/coll_status.h"
 #include "transport/group/hold.h"
 #include "transport/group/monitor_wake.h"
+#include "transport/group/progress_wake.h"
 
 const char *bw_describe(const struct bw_end *end, uint64_t number, char text[BW_DESCRIPTION])
 {
@@ -110,6 +111,7 @@ static void spread(byway_group *group)
     }
     bw_wake_word(&group->control.inbox_bell);
     bw_monitor_wake(group);
+    bw_progress_wake(group);
 }
 
 static void fail_once(byway_group *group, const struct bw_notice *notice, bool found_here)

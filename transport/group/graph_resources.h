@@ -13,16 +13,13 @@ struct bw_errands;
  * entered. */
 byway_status bw_graphs_add(struct bw_relay *relay, uint64_t capture, void *stream);
 
-/*
- * These three are for a graph that has been added. They count it in `cpu_pending`, so the caller
- * then wakes the progress thread. On success the first two own the job's program, or the errands.
- */
+/* For a graph that has been added. On success it owns the job's program, or the errands. */
 byway_status bw_graphs_add_job(struct bw_relay *relay, uint64_t capture, const struct bw_job *job,
                                uint64_t *token);
 byway_status bw_graphs_add_errands(struct bw_relay *relay, uint64_t capture,
                                    struct bw_errands *errands, uint64_t *token);
 
-/* Has the proxy poll while the graph exists. */
+/* For a graph that has been added: has the proxy poll while it exists. */
 void bw_graphs_serve(struct bw_relay *relay, uint64_t capture);
 
 /* Gives a word, which lasts as long as the group, that becomes 1 once the graph has gone. */

@@ -23,6 +23,7 @@
 #include "transport/group/kernel_state.h"
 #include "transport/group/memory_state.h"
 #include "transport/group/monitor_state.h"
+#include "transport/group/progress_state.h"
 
 /* Shared memory that belongs to one rank, and that all its peers map. */
 struct bw_home {
@@ -151,18 +152,7 @@ struct byway_group {
     struct bw_lock lock; /* never held across a driver call or a wait */
     struct bw_end *active;
     struct bw_queue *queues; /* see queue.h */
-    uint64_t cpu_pending;    /* operations that the CPU has yet to finish */
-    uint64_t cpu_posted;
-    uint64_t attended;       /* how often a caller has made progress */
-    unsigned waiters;        /* callers that are doing so now */
-    unsigned streams_served; /* of the pending, those on which a stream waits at every step */
-    bool standing_in;        /* the progress thread is making progress */
-    bool dormant;            /* the progress thread needs waking */
-    bool hurried;            /* and is to start without waiting to see whether a caller does */
-
-    pthread_t progress_thread;
-    bool has_progress_thread;
-    atomic_bool progress_stopping;
+    struct bw_progress progress;
 
     struct bw_kernel_state kernel;
     struct bw_registry registry;
@@ -178,7 +168,6 @@ struct byway_group {
     atomic_bool formed;  /* all of set-up is over; orders nothing */
     atomic_bool open;    /* the channels are ready; releases them to the monitor */
     atomic_bool leaving; /* after its goodbye, its peers owe it nothing; orders nothing */
-    _Atomic uint32_t progress_bell;
 };
 
 #define BW_EACH_PEER(peer, group)                                                            \

@@ -18,6 +18,7 @@ struct bw_device_memory {
     struct bw_arena *arena; /* all the lanes */
     uint64_t own_state_on_gpu;
     uint64_t positions_on_gpu; /* the copy in device memory */
+    uint64_t lease_on_gpu;     /* see BW_ARENA_TAIL */
 };
 
 #endif

@@ -65,8 +65,8 @@ static inline struct bw_op *bw_record_call(struct bw_end *end, const struct bw_c
         .bridged = !call->on_device && call->remote,
         .pending = by_cpu || end->peer->remote,
     };
-    group->cpu_pending += op->pending;
-    group->cpu_posted += op->pending;
+    group->progress.cpu_pending += op->pending;
+    group->progress.cpu_posted += op->pending;
 
     if (call->method)
         bw_store(&end->gpu_until, call->number + 1);

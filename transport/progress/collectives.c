@@ -3,7 +3,6 @@
 #include "transport/exec/cpu/collectives.h"
 #include "transport/group/graph_resources.h"
 #include "transport/progress/captured_sends.h"
-#include "transport/progress/progress.h"
 #include "transport/proxy/collectives.h"
 
 static BW_APART bool replay_messages(struct bw_relay *relay)
@@ -29,11 +28,4 @@ bool bw_relay_progress(byway_group *group)
     if (relay->shelf || relay->jobs_out < relay->jobs_in)
         moved |= bw_cpu_collectives(relay);
     return (group->any_remote && bw_proxy_collectives(relay)) || moved;
-}
-
-void bw_progress_expect_replays(byway_group *group)
-{
-    bw_lock(&group->lock);
-    bw_progress_rouse(group);
-    bw_unlock(&group->lock);
 }

@@ -7,7 +7,4 @@
 /* Under the group's `lock`. True if anything moved. The group may have no relay yet. */
 bool bw_relay_progress(byway_group *group);
 
-/* Without the lock, once a graph has been given work for the CPU: has the progress thread poll. */
-void bw_progress_expect_replays(byway_group *group);
-
 #endif

@@ -5,8 +5,7 @@
 
 #include "transport/group/coll_state.h"
 
-/* Keeps the proxy at work until the call with that request has completed. The caller then wakes the
- * progress thread. */
+/* Keeps the proxy at work until the call with that request has completed. */
 void bw_proxy_expect(struct bw_relay *relay, uint64_t ticket);
 
 /* True if anything moved. */
