@@ -1,7 +1,7 @@
 jansson = dependency('jansson')
 library_deps += [dependency('hwloc', version: '>=2.1'), dependency('expat'), jansson]
 library_sources += files(
-  'attribute.c', 'cores.c', 'finding.c', 'machine.c', 'masks.c', 'pairs.c', 'tree.c', 'wiring.c',
+  'attribute.c', 'numa.c', 'cores.c', 'finding.c', 'machine.c', 'masks.c', 'pairs.c', 'tree.c', 'wiring.c',
   'files/hosts.c', 'files/hwloc.c', 'files/hwloc_links.c', 'files/kfd.c', 'files/nccl.c',
   'files/read.c', 'files/snapshot.c', 'files/xml.c',
   'live/discover.c', 'live/hints.c', 'live/hwloc.c', 'live/level_zero.c', 'live/nics.c',

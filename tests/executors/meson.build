@@ -2,13 +2,16 @@ executors_needs = [sim_targets, custom_target('executors-probe', input: byway_pr
   output: 'byway-probe', command: copy_command, build_by_default: true)]
 
 executor_tests = {}
-foreach name : ['counts', 'launches', 'posts']
+foreach name : ['counts', 'launches', 'numa', 'posts']
   executor_tests += {name: executable('test_' + name, 'test_@0@.c'.format(name), 'operation.c',
     c_args: '-DRANK_2_ON_TCP="@0@"'.format(rank_2_on_tcp), dependencies: job_dep)}
 endforeach
 
 test('simulator counts', simulate, depends: executors_needs, suite: ['executors', 'nvidia'],
   args: [simulate_build, '--gpus', 'nvidia:1', '--', executor_tests['counts']])
+
+test('NUMA placement', simulate, depends: executors_needs, suite: ['executors', 'nvidia'],
+  args: [simulate_build, '--gpus', 'nvidia:2', '--', executor_tests['numa']])
 
 # Only so that a deadlock ends with an error that names the operation.
 deadlock_ends = ['BYWAY_TIMEOUT_OPERATION=60']

@@ -9,6 +9,7 @@
 
 #include "base/descriptor.h"
 #include "base/file_limit.h"
+#include "topology/numa.h"
 #include "transport/control.h"
 #include "transport/hold.h"
 
@@ -80,8 +81,15 @@ static byway_status map_segment(int fd, size_t bytes, void **memory)
     return BYWAY_OK;
 }
 
+/* A GPU reads host memory more slowly than it writes it, so the reader's node is the one to use. */
+static void place_near_gpu(const byway_group *group, void *memory, size_t bytes)
+{
+    if (group->device)
+        bw_numa_place_near(group->device->id.bus_id, memory, bytes);
+}
+
 /* The caller closes *fd, whatever the outcome. */
-static byway_status make_segment(size_t bytes, int *fd, void **memory)
+static byway_status make_segment(const byway_group *group, size_t bytes, int *fd, void **memory)
 {
     *fd = -1;
     if (!bw_file_may_reach(bytes))
@@ -91,14 +99,16 @@ static byway_status make_segment(size_t bytes, int *fd, void **memory)
     if (*fd < 0 || ftruncate(*fd, (off_t)bytes) ||
         fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
         return bw_fail_errno("cannot make %zu bytes of shared memory", bytes);
-    return map_segment(*fd, bytes, memory);
+    BW_TRY(map_segment(*fd, bytes, memory));
+    place_near_gpu(group, *memory, bytes);
+    return BYWAY_OK;
 }
 
 byway_status bw_home_create(byway_group *group)
 {
     void *home;
     group->home_bytes = BW_HOME_BYTES + bw_round_up(bw_positions_bytes(group), 4 * BW_KIB);
-    BW_TRY(make_segment(group->home_bytes, &group->home_fd, &home));
+    BW_TRY(make_segment(group, group->home_bytes, &group->home_fd, &home));
     group->home = home;
     group->positions = (struct bw_positions *)((char *)home + BW_HOME_BYTES);
     bw_hold_init(group);
@@ -172,7 +182,7 @@ static byway_status offer_channel(struct bw_peer *peer)
     choose_executors(peer);
     init_conns(peer, BW_MESSAGES);
     init_conns(peer, BW_COLLECTIVES);
-    byway_status status = make_segment(segment_bytes(peer), &fds[1], &memory);
+    byway_status status = make_segment(peer->group, segment_bytes(peer), &fds[1], &memory);
     if (status == BYWAY_OK)
         status = adopt_segment(peer, BW_RECEIVER, memory);
     if (status == BYWAY_OK && !bw_is_self(peer))
@@ -228,6 +238,7 @@ byway_status bw_channels_create_private(struct bw_peer *peer, enum bw_traffic tr
         if (memory == MAP_FAILED)
             return bw_fail_memory();
         madvise(memory, bytes, MADV_DONTFORK);
+        place_near_gpu(peer->group, memory, bytes);
         BW_TRY(adopt(&peer->conns[traffic][role], traffic, memory, bytes));
     }
     return BYWAY_OK;
