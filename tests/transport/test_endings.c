@@ -1,8 +1,10 @@
 /* Every wait ends: peers that are late, leave, abort or disagree, and streams that never arrive. */
 #include <stdio.h>
+#include <unistd.h>
 
 #include "device/kernels/args.h"
 #include "tests/support/buffer.h"
+#include "tests/support/marker.h"
 
 static struct buffer buffer;
 static byway_request request;
@@ -268,9 +270,42 @@ static void abort_before_the_lender_arrives(struct rank *rank)
     rank_barrier(rank);
     if (rank->rank == 0) {
         CHECK(byway_group_status(rank->group) == BYWAY_ERR_PEER);
+        struct rank beside = on_another_stream(rank);
+        struct buffer seen = buffer;
+        seen.rank = &beside;
+        buffer_check(&seen, 1);
         gate_open(&gate);
     }
-    buffer_check(&buffer, rank->rank + 1);
+    /* A host buffer may have reached the FIFO before the abort, and then arrives in its turn. */
+    if (sender_on_device)
+        buffer_check(&buffer, rank->rank + 1);
+    stream_drain(rank, rank->stream);
+}
+
+/* The ranks abort while a replayed message is on its way, and at once use their buffers again. */
+static void abort_in_a_replay(struct rank *rank)
+{
+    if (!has_graphs(rank))
+        return;
+    struct rank beside = on_another_stream(rank);
+    buffer = buffer_make(rank, DEVICE, 128 * BW_MIB, 0);
+    buffer_register(&buffer);
+    struct buffer reused = buffer;
+    reused.rank = &beside;
+    capture_begin(rank);
+    if (rank->rank == 0)
+        CHECK_OK(byway_recv(rank->group, buffer.data, buffer.bytes, 1, &rank->on_stream, NULL));
+    else
+        CHECK_OK(byway_send(rank->group, buffer.data, buffer.bytes, 0, &rank->on_stream, NULL));
+    void *graph = capture_end(rank);
+    graph_replay(rank, graph);
+    rank_barrier(rank);
+    usleep(10000);
+    CHECK_OK(byway_group_abort(rank->group));
+    buffer_fill_part(&reused, buffer.bytes - BW_MIB, BW_MIB, 7 + rank->rank);
+    stream_drain(rank, rank->stream);
+    rank_barrier(rank);
+    buffer_check_part(&reused, buffer.bytes - BW_MIB, BW_MIB, 7 + rank->rank);
 }
 
 static void a_failure_does_not_let_a_copy_in_place_run_early(void **state)
@@ -281,6 +316,14 @@ static void a_failure_does_not_let_a_copy_in_place_run_early(void **state)
         job_run(job, EVERY_RANK, abort_before_the_lender_arrives);
         job_end(job);
     }
+}
+
+static void an_abort_waits_for_a_replayed_message(void **state)
+{
+    (void)state;
+    struct job *job = job_join(&(struct job_options){.ranks = 2, .gpu = true});
+    job_run(job, EVERY_RANK, abort_in_a_replay);
+    job_end(job);
 }
 
 int main(void)
@@ -294,6 +337,7 @@ int main(void)
         JOB_TEST(back_pressure_has_a_deadline),
         JOB_TEST(a_stream_that_never_arrives),
         JOB_TEST(a_failure_does_not_let_a_copy_in_place_run_early),
+        JOB_TEST(an_abort_waits_for_a_replayed_message),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
