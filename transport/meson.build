@@ -20,6 +20,7 @@ library_sources += files(
   'bootstrap/listen.c', 'bootstrap/address_list.c', 'bootstrap/rendezvous.c', 'bootstrap/socket.c',
   'bootstrap/config.c', 'bootstrap/control_socket.c',
   'conn/conn.c', 'conn/device.c', 'conn/ll.c', 'conn/memory.c', 'conn/shape.c',
+  'conn/slot_pool.c',
   'exec/cpu/messages.c',
   'exec/kernel/collectives.c', 'exec/kernel/messages.c', 'exec/kernel/pool.c', 'exec/kernel/quick.c',
   'exec/kernel/work.c',

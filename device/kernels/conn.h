@@ -36,7 +36,7 @@ struct bw_slot_header {
     bw_u64 inverse; /* BW_CHECK_MASK - check, since a stream can only wait for "at least" */
     bw_u64 total;
     bw_u64 bytes; /* of the piece, for the proxy */
-    bw_u64 pad;
+    bw_u64 slot;  /* only between CPUs that pool their slots */
     unsigned char data[BW_INLINE];
 };
 

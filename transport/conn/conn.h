@@ -4,6 +4,7 @@
 #define BW_TRANSPORT_CONN_CONN_H
 
 #include "transport/conn/shape.h"
+#include "transport/conn/slot_pool.h"
 
 /* Words in shared memory. Each load pairs with the store, by a CPU or a GPU, of the value it sees.
  */
@@ -33,8 +34,9 @@ struct bw_fifo {
     unsigned char *slots;
     uint64_t near; /* for this rank's GPU, as in struct bw_connector */
     uint64_t far;
-    uint64_t slots_on_gpu; /* 0 if the GPU cannot reach them */
-    uint64_t free_until;   /* the pieces for which a sending CPU has seen room */
+    uint64_t slots_on_gpu;     /* 0 if the GPU cannot reach them */
+    uint64_t free_until;       /* the pieces for which a sending CPU has seen room */
+    struct bw_slot_pool *pool; /* or NULL */
 };
 
 struct bw_conn {
@@ -87,10 +89,17 @@ static inline uint64_t bw_fifo_on_gpu(const struct bw_fifo *fifo, const void *fl
     return fifo->near + (uint64_t)((const char *)flag - (const char *)fifo->flags);
 }
 
+static inline bool bw_fifo_pools(const struct bw_fifo *fifo, uint64_t bytes)
+{
+    return fifo->pool && bytes > BW_INLINE;
+}
+
 /* Where a piece of `bytes` lies, for the CPU or for the GPU. */
 static inline uint64_t bw_fifo_data(const struct bw_fifo *fifo, uint64_t number, uint64_t bytes,
                                     bool by_gpu)
 {
+    if (bw_fifo_pools(fifo, bytes))
+        return bw_slot_pool_data(fifo, number);
     if (bytes > BW_INLINE || !fifo->inlines)
         return (by_gpu ? fifo->slots_on_gpu : (uintptr_t)fifo->slots) +
                bw_fifo_index(fifo, number) * fifo->shape.slot_bytes;

@@ -205,7 +205,12 @@ static byway_status map_offer(struct bw_peer *peer, const struct bw_message *mes
     BW_TRY(map_segment(message->fds[0], BW_HOME_BYTES, &memory));
     atomic_store(&peer->home, memory);
     BW_TRY(map_segment(message->fds[1], segment_bytes(peer), &memory));
-    return adopt_segment(peer, BW_SENDER, memory);
+    BW_TRY(adopt_segment(peer, BW_SENDER, memory));
+    struct bw_conn *conns = peer->conns[BW_COLLECTIVES];
+    if (!peer->group->device && !bw_has_gpu(peer->info))
+        bw_slot_pool_init(&peer->slot_pool, &conns[BW_SENDER].fifos[BW_FIFO_HOST],
+                          &conns[BW_RECEIVER].fifos[BW_FIFO_HOST], bw_own_index(peer));
+    return BYWAY_OK;
 }
 
 byway_status bw_channels_create(byway_group *group)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "device/kernels/work.h"
+#include "transport/conn/slot_pool.h"
 
 /* By traffic: what one kind of FIFO may come to over all of a rank's peers, and for one. */
 static const uint64_t pinned_budget[] = {32 * BW_MIB, 16 * BW_MIB};
@@ -14,7 +15,7 @@ static const uint64_t network_budget[] = {16 * BW_MIB, 16 * BW_MIB};
 
 /* A CPU wants its slots to stay in cache, and its copies to overlap the peer's. */
 static const struct bw_fifo_shape cpu_shapes[] = {{32 * BW_KIB, 32, 1, 32 * BW_KIB},
-                                                  {64 * BW_KIB, 4, 1, 64 * BW_KIB}};
+                                                  {64 * BW_KIB, BW_POOLED, 1, 64 * BW_KIB}};
 
 /* A block idles for about 2 us at each piece's flags. Smaller slots stay in the GPU's cache. */
 #define KERNEL_FIFO_FOR_COLLECTIVES (8 * BW_MIB)

@@ -59,11 +59,14 @@ bool bw_piece_is_ready(struct bw_relay *relay)
     const struct bw_cursor *cursor = &relay->runner.cursor;
     const struct bw_stage *stage = bw_runner_stage(&relay->runner);
     const struct bw_move *move = bw_cursor_move(cursor, stage);
+    uint64_t bytes = bw_cursor_bytes(cursor, stage) * stage->widening;
     for (unsigned i = 0; i < move->from_count + move->to_count; i++) {
         const struct bw_binding *binding = bw_cursor_binding(cursor, stage, i);
         uint64_t number = bw_cursor_number(cursor, stage, i);
         if (i >= move->from_count) {
-            if (!bw_fifo_has_room(binding->fifo, number))
+            if (!bw_fifo_has_room(binding->fifo, number) ||
+                (bw_fifo_pools(binding->fifo, bytes) &&
+                 !bw_slot_pool_claim(binding->fifo->pool, number)))
                 return false;
         } else if (!bw_fifo_has_piece(binding->fifo, number) ||
                    (!bw_cursor_at(cursor, stage) &&
@@ -83,6 +86,8 @@ void bw_piece_settle(struct bw_relay *relay, const struct bw_cursor *cursor)
     for (unsigned i = move->from_count + move->to_count; i--;) {
         const struct bw_binding *binding = bw_cursor_binding(cursor, stage, i);
         const struct bw_peer *peer = binding->conn->peer;
+        if (i < move->from_count && bw_fifo_pools(binding->fifo, bytes))
+            bw_slot_pool_keep(binding->fifo, bw_cursor_number(cursor, stage, i));
         if (i < move->from_count)
             bw_fifo_take(binding->fifo, bw_cursor_number(cursor, stage, i));
         else

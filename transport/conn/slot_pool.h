@@ -1,0 +1,40 @@
+/*
+ * Between two CPUs, the two directions of a connection pool their slots. A rank keeps a slot that
+ * it has emptied, and sends its next piece in that one: those lines are in its cache already,
+ * whereas taking others back from the peer's cache costs more than the copy does. A piece's header
+ * says which slot holds it.
+ */
+#ifndef BW_TRANSPORT_CONN_SLOT_POOL_H
+#define BW_TRANSPORT_CONN_SLOT_POOL_H
+
+#include "transport/conn/shape.h"
+
+#define BW_POOLED 4 /* slots in each direction */
+
+struct bw_fifo;
+
+struct bw_slot_pool {
+    struct bw_fifo *out;
+    unsigned char *slots[2]; /* the lower rank's to begin with, and then the higher's */
+    unsigned warm;           /* masks of this rank's free slots: those it has read, and the rest */
+    unsigned cold;
+    unsigned held; /* those, and the ones in flight */
+    struct {
+        uint64_t count; /* the piece's number plus one, or 0 */
+        unsigned slot;
+    } in_flight[BW_POOLED];
+};
+
+void bw_slot_pool_init(struct bw_slot_pool *pool, struct bw_fifo *out, struct bw_fifo *in,
+                       bool is_higher);
+
+/* Gives a piece a slot, once its header is free. False if there is none yet. It may be repeated. */
+bool bw_slot_pool_claim(struct bw_slot_pool *pool, uint64_t number);
+
+/* Where a piece lies, at either end. */
+uint64_t bw_slot_pool_data(const struct bw_fifo *fifo, uint64_t number);
+
+/* Before a piece is taken: keeps its slot, unless this rank has enough. */
+void bw_slot_pool_keep(const struct bw_fifo *in, uint64_t number);
+
+#endif
