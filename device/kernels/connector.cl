@@ -16,6 +16,7 @@ struct block {
     struct bw_task task;
     bw_u64 borrowed[BW_SEGMENT_CONNECTORS]; /* the address in each peer's hello */
     unsigned tags[2 * BW_FAN];              /* for LL: of the task's operands, then its results */
+    unsigned char on_host[BW_FAN];          /* for LL: of its operands */
     struct {
         bw_u64 flag;
         bw_u64 value;

@@ -6,6 +6,8 @@
  * can finish without the check.
  */
 
+#define POLLED_WHOLE 2048
+
 INLINE bw_u64 ll_word(bw_u64 slot, unsigned bytes, unsigned vector, unsigned k)
 {
     return slot + (unsigned)(BW_LL_WORD(BW_LL_VECTORS(bytes), vector, k) * sizeof(bw_u64));
@@ -19,10 +21,15 @@ INLINE void put_ll(bw_u64 slot, unsigned tag, unsigned bytes, unsigned vector, v
 
 /* For the first vector, *value starts as the check. */
 INLINE int await_ll(struct patience patience, bw_u64 slot, unsigned tag, unsigned bytes,
-                    unsigned vector, vector16 *value)
+                    unsigned vector, int on_host, vector16 *value)
 {
     const bw_u64 check = half_of_vector(*value, 0);
     struct spin spin = {0, 0};
+    /* Polls of whole pieces would crowd a PCIe link, so a warp first polls a single word. */
+    while (on_host && bytes > POLLED_WHOLE &&
+           peek_flag(ll_word(slot, bytes, vector & ~31U, 3)) >> 32 != tag)
+        if (!keep_spinning(patience, &spin))
+            return 0;
     for (;;) {
         bw_u64 words[4];
         unsigned missing = 0;
@@ -101,6 +108,7 @@ INLINE int find_ll_slot(SHARED struct block *block, const SHARED struct bw_move 
     weigh_operand(&block->task, move, edge, i);
     block->task.operands[operand_index(move, i)] = slot;
     block->tags[operand_index(move, i)] = tag;
+    block->on_host[operand_index(move, i)] = connector->flags & BW_CONNECTOR_ON_HOST;
     return tag != BW_LL_LAST_TAG ||
            await_count(PATIENCE(block), slot + BW_LL_TAIL_OFFSET, number + 1);
 }
@@ -116,7 +124,7 @@ INLINE int pass_vector(SHARED struct block *block, const SHARED struct bw_move *
         if (move->flags & BW_MOVE_OWN && i == move->own_at)
             operand = vector ? load_vector(move->own + piece->at, piece->bytes, vector) : check;
         else if (!await_ll(PATIENCE(block), task->operands[i], block->tags[i], piece->bytes, vector,
-                           &operand))
+                           block->on_host[i], &operand))
             return 0;
         operands[i] = operand;
     }

@@ -12,6 +12,7 @@ struct found_edge {
     bw_u64 slots;
     bw_u64 first;
     unsigned count_shift;
+    int on_host;
 };
 
 struct quick_block {
@@ -101,7 +102,7 @@ INLINE int pass_quickly(struct patience patience, SHARED struct quick_block *blo
         value = own;
         if (!move.own || i != move.own_at) {
             if (!await_ll(patience, found_slot(edge, lane), found_tag(edge, lane), bytes, vector,
-                          &value))
+                          edge->on_host, &value))
                 return 0;
             edge++;
         }
@@ -170,6 +171,7 @@ KERNEL void byway_ll(const struct bw_quick_args args)
             (number_at ? peek_flag(FIELD(state, bw_conn_state, positions[BW_COUNT_LL])) : 0);
         edge->slots = args.edges[i].slots;
         edge->first = first;
+        edge->on_host = args.edges[i].flags & BW_QUICK_ON_HOST;
         edge->count_shift = args.edges[i].count_shift;
         repeats |= found_tag(edge, RUN.lanes - 1) == BW_LL_LAST_TAG;
         if (sends)

@@ -43,7 +43,8 @@ struct bw_quick_move {
 
 enum {
     BW_QUICK_SENDS = 1,
-    BW_QUICK_CLOSES = 2, /* it is the stage's last use of its FIFO */
+    BW_QUICK_CLOSES = 2,  /* it is the stage's last use of its FIFO */
+    BW_QUICK_ON_HOST = 4, /* its slots are in host memory */
 };
 
 struct bw_quick_edge {

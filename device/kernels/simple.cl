@@ -13,7 +13,7 @@ INLINE bw_u64 head_in(bw_u64 flags, const SHARED struct bw_connector *connector,
 
 INLINE bw_u64 data_of(const SHARED struct bw_connector *connector, bw_u64 number, unsigned bytes)
 {
-    return connector->flags & BW_CONNECTOR_INLINES && bytes <= BW_INLINE
+    return connector->flags & BW_CONNECTOR_ON_HOST && bytes <= BW_INLINE
                ? FIELD(header_in(connector->near, connector, number), bw_slot_header, data)
                : slot_at(connector, number);
 }
@@ -114,7 +114,7 @@ INLINE int find_result(SHARED struct block *block, const SHARED struct bw_move *
         store_flag(FIELD(header, bw_slot_header, inverse), BW_CHECK_MASK - check);
         store_flag(FIELD(header, bw_slot_header, total), move->bytes);
     }
-    if (connector->flags & BW_CONNECTOR_INLINES)
+    if (connector->flags & BW_CONNECTOR_ON_HOST)
         store_flag(FIELD(header, bw_slot_header, bytes), bytes);
     return 1;
 }

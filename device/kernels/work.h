@@ -86,7 +86,7 @@ struct bw_segment {
 
 enum {
     BW_CONNECTOR_SENDS = 1,
-    BW_CONNECTOR_INLINES = 2,   /* see BW_INLINE */
+    BW_CONNECTOR_ON_HOST = 2,   /* its slots are; see BW_INLINE */
     BW_CONNECTOR_ZERO_COPY = 4, /* the peer's hello may bring an address */
     BW_CONNECTOR_ANNOUNCES = 8, /* this end sends a hello */
     BW_CONNECTOR_DRAINS = 16,   /* the stage ends only once all its pieces have been taken */

@@ -38,6 +38,7 @@ static bool add_edge(struct bw_quick_args *args, const struct source *source, un
                                connector.lent,
                                connector.count_shift,
                                (connector.flags & BW_CONNECTOR_SENDS ? BW_QUICK_SENDS : 0) |
+                                   (connector.flags & BW_CONNECTOR_ON_HOST ? BW_QUICK_ON_HOST : 0) |
                                    (edge.order + 1U == connector.stride ? BW_QUICK_CLOSES : 0)};
     return true;
 }
