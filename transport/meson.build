@@ -17,7 +17,7 @@ library_sources += files(
   'bootstrap/listener.c', 'bootstrap/mux.c', 'bootstrap/peer_info.c', 'bootstrap/rendezvous.c',
   'bootstrap/socket.c',
   'link/pattern.c',
-  'conn/conn.c', 'conn/ll.c', 'conn/shape.c',
+  'conn/conn.c', 'conn/ll.c', 'conn/shape.c', 'conn/slot_pool.c',
   'group/call_log.c', 'group/coll_status.c', 'group/control.c', 'group/device_layout.c',
   'group/failure.c', 'group/graph_resources.c', 'group/hold.c', 'group/idle.c', 'group/lineage.c',
   'group/live.c', 'group/monitor_wake.c', 'group/progress_wake.c', 'group/quiesce.c',
