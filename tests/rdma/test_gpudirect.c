@@ -116,11 +116,12 @@ static void a_nic_that_is_not_known_to_be_near_is_not_tried(void **state)
     assert_int_equal(job_said(job, "GPUDirect on"), 0);
 }
 
-static bool pinned_ring_is_unused(const struct rank *rank, enum bw_role role)
+static bool pinned_slots_are_unused(const struct rank *rank, enum bw_role role)
 {
-    const struct bw_end *end = &rank->group->peers[rank->peer].ends[role];
-    const char *ring = (const char *)end->channel + 0;
-    return !ring[0] && !memcmp(ring, ring + 1, bw_shape_bytes(&end->conn->fifos[BW_FIFO_HOST].shape) - 1);
+    const struct bw_fifo *fifo =
+        &rank->group->peers[rank->peer].ends[role].conn->fifos[BW_FIFO_HOST];
+    return !fifo->slots[0] &&
+           !memcmp(fifo->slots, fifo->slots + 1, bw_shape_bytes(&fifo->shape) - 1);
 }
 
 /* The first message, which makes the connection, is of host memory. */
@@ -143,7 +144,7 @@ static void exchange_directly(struct rank *rank)
     in = buffer_make(rank, DEVICE, out.bytes, 1);
     exchange(&out, &in, 6);
     CHECK(in.data == address && bytes_in_place(rank) == 3 * out.bytes);
-    CHECK(pinned_ring_is_unused(rank, BW_SENDER) && pinned_ring_is_unused(rank, BW_RECEIVER));
+    CHECK(pinned_slots_are_unused(rank, BW_SENDER) && pinned_slots_are_unused(rank, BW_RECEIVER));
     for (int i = 0; i < 2; i++) {
         buffer_deregister(&out, memories[i]);
         buffer_free(&hello[i]);
