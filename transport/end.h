@@ -76,6 +76,7 @@ struct bw_op {
     bool gated;    /* but only once a stream has arrived */
     bool bridged;  /* and it is done only once this rank's GPU has done the peer's half */
     bool replayed; /* it is `by_cpu`, but the CPU has the GPU do it: see relay/errands.h */
+    bool borrows;  /* it is in a graph, whose tasks use the peer's own buffer */
     bool pending;  /* it counts in the group's `cpu_pending` */
 };
 

@@ -181,7 +181,9 @@ bool bw_post_replayed(struct bw_call *call)
     call->remote = bw_route_borrow(end, call);
     if (call->remote)
         bw_store(&end->mine->unguarded, call->number + 1);
-    record_call(end, call, true)->replayed = call->on_device;
+    struct bw_op *op = record_call(end, call, true);
+    op->replayed = call->on_device;
+    op->borrows = call->remote != 0;
     compare_sizes(end, call);
     bw_progress_adopt(end);
     return true;

@@ -32,7 +32,8 @@ static void abandon(struct bw_end *end, const struct bw_op *op)
 {
     bw_u64 expected = end->retired;
     bw_group_check(end->source.group); /* first, so that this is not kept as a success */
-    if (!op->bridged || bw_load(&end->mine->bridged) > expected)
+    if (op->borrows ? bw_relay_replay_rests(end->source.group)
+                    : !op->bridged || bw_load(&end->mine->bridged) > expected)
         __atomic_compare_exchange_n(&end->mine->done, &expected, expected + 1, false,
                                     __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
 }

@@ -157,7 +157,7 @@ static void list_relays(struct batch *batch)
     struct bw_relay **tail = &batch->first;
     for (size_t i = 0; i < batch->count; i++) {
         struct bw_relay *relay = batch->programs[i]->group->relay;
-        batch->programs[i]->follows_graphs = relay->late;
+
         if (relay->clerk.index != SIZE_MAX)
             continue;
         relay->clerk.index = i;
@@ -201,6 +201,9 @@ static byway_status take_detours(struct batch *batch)
             BW_TRY(bw_detours_add(&batch->detours, program->group->device, program->stream,
                                   relay->own_stream));
     }
+    /* Only now, since the batch may have captured its group's first graph. */
+    for (size_t i = 0; i < batch->count; i++)
+        batch->programs[i]->follows_graphs = batch->programs[i]->group->relay->late;
     return BYWAY_OK;
 }
 

@@ -52,6 +52,9 @@ bool bw_relay_follows_graphs(const byway_group *group);
 /* A graph's launch is at work that the CPU leads, or at the hold after it. */
 bool bw_relay_is_replaying(const byway_group *group);
 
+/* Under the group's `lock`: such a launch has finished every task that it was given. */
+bool bw_relay_replay_rests(const byway_group *group);
+
 /* Under the group's `lock`: the thread posted a call that has not succeeded, or made the latest
  * graph. */
 bool bw_relay_was_posted_by(const byway_group *group, pthread_t thread);

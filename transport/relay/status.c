@@ -68,6 +68,12 @@ bool bw_relay_is_replaying(const byway_group *group)
     return bw_load(&group->relay->office->replay.reached) != 0;
 }
 
+bool bw_relay_replay_rests(const byway_group *group)
+{
+    const struct bw_desk *desk = &group->relay->replay;
+    return !bw_desk_reached(desk) || bw_desk_is_waited_at(desk);
+}
+
 bool bw_relay_was_posted_by(const byway_group *group, pthread_t thread)
 {
     struct bw_relay *relay = group->relay;

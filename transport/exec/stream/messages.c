@@ -111,11 +111,14 @@ static byway_status copy_piece(struct bw_flags *flags, enum bw_role role, uint64
     return device->ops->launch(device, end->track.stream, BW_KERNEL_COPY, blocks, &args);
 }
 
-/* Whether a receiver knows that the first piece will have the check that it expects. The post
- * compares sizes once the peer has signed. */
+/* Whether a receiver knows that the first piece will have the check that it expects. */
 static bool trusts_check(const struct bw_end *end)
 {
-    return end->track.piece || end->unchecked || bw_peer_signature(end, end->track.job->number);
+    const struct bw_call *call = end->track.job;
+    if (end->track.piece || end->unchecked)
+        return true;
+    uint64_t signature = bw_peer_signature(end, call->number);
+    return signature && (signature & BW_SIZE_MAX) == call->bytes;
 }
 
 bool bw_pump_is_ready(const struct bw_end *end)
