@@ -13,21 +13,6 @@
 
 #include "transport/group/work_fifo_state.h"
 
-/* How far the stream is. While another job's token is there, it has not come. */
-static inline uint64_t bw_desk_reached(const struct bw_desk *desk)
-{
-    uint64_t reached = bw_load(&desk->counter->reached);
-    if (desk->token && (reached ^ desk->token) >> BW_TOKEN_SHIFT)
-        return 0;
-    return reached - desk->token;
-}
-
-/* The stream is parked at the next step. */
-static inline bool bw_desk_is_waited_at(const struct bw_desk *desk)
-{
-    return bw_desk_reached(desk) > desk->granted;
-}
-
 static inline bool bw_desk_has_sheet(const struct bw_desk *desk)
 {
     return desk->granted - desk->settled < BW_SHEETS;

@@ -37,6 +37,21 @@ struct bw_desk {
     uint64_t settled; /* the steps whose ends have been acted on */
 };
 
+/* How far the stream is. While another job's token is there, it has not come. */
+static inline uint64_t bw_desk_reached(const struct bw_desk *desk)
+{
+    uint64_t reached = bw_load(&desk->counter->reached);
+    if (desk->token && (reached ^ desk->token) >> BW_TOKEN_SHIFT)
+        return 0;
+    return reached - desk->token;
+}
+
+/* The stream is parked at the next step. */
+static inline bool bw_desk_is_waited_at(const struct bw_desk *desk)
+{
+    return bw_desk_reached(desk) > desk->granted;
+}
+
 /* The posting thread's side: puts work on one stream, saving up flags to send them together. */
 struct bw_feed {
     struct bw_device *device;

@@ -147,7 +147,9 @@ static bool post_replayed(struct bw_call *call)
     call->remote = bw_lending_borrow(end, call);
     if (call->remote)
         bw_store(&end->mine->unguarded, call->number + 1);
-    bw_record_call(end, call, true)->replayed = call->on_device;
+    struct bw_op *op = bw_record_call(end, call, true);
+    op->replayed = call->on_device;
+    op->borrows = call->remote != 0;
     bw_compare_posted_sizes(end, call);
     bw_progress_adopt(end);
     return true;
