@@ -16,37 +16,36 @@ void bw_slot_pool_init(struct bw_slot_pool *pool, struct bw_fifo *out, struct bw
     pool->slots[is_higher] = out->slots;
     pool->slots[!is_higher] = in->slots;
     out->pool = in->pool = pool;
+    out->shape.slot_count = in->shape.slot_count = BW_SLOTS;
 }
 
 /* Learns what became of the slots whose pieces have been taken. */
 static void collect(struct bw_slot_pool *pool)
 {
-    for (unsigned i = 0; i < BW_POOLED; i++) {
-        uint64_t count = pool->in_flight[i].count;
+    for (unsigned slot = 0; slot < 2 * BW_POOLED; slot++) {
+        uint64_t count = pool->in_flight[slot];
         if (!count || !bw_fifo_was_taken(pool->out, count - 1))
             continue;
         if (bw_load(&bw_fifo_header(pool->out, count - 1)->slot) == KEPT)
             pool->held--;
         else
-            pool->cold |= 1U << pool->in_flight[i].slot;
-        pool->in_flight[i].count = 0;
+            pool->cold |= 1U << slot;
+        pool->in_flight[slot] = 0;
     }
 }
 
 bool bw_slot_pool_claim(struct bw_slot_pool *pool, uint64_t number)
 {
-    unsigned i = number % BW_POOLED;
-    if (pool->in_flight[i].count == number + 1)
+    if (pool->claimed == number + 1)
         return true;
     collect(pool);
     unsigned *mask = pool->warm ? &pool->warm : &pool->cold;
-    if (!*mask || pool->in_flight[i].count)
+    if (!*mask)
         return false;
 
     unsigned slot = __builtin_ctz(*mask);
     *mask &= ~(1U << slot);
-    pool->in_flight[i].count = number + 1;
-    pool->in_flight[i].slot = slot;
+    pool->claimed = pool->in_flight[slot] = number + 1;
     bw_store(&bw_fifo_header(pool->out, number)->slot, slot);
     return true;
 }

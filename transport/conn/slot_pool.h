@@ -18,13 +18,13 @@ struct bw_slot_pool {
     unsigned char *slots[2]; /* the lower rank's to begin with, and then the higher's */
     unsigned warm;           /* masks of this rank's free slots: those it has read, and the rest */
     unsigned cold;
-    unsigned held; /* those, and the ones in flight */
-    struct {
-        uint64_t count; /* the piece's number plus one, or 0 */
-        unsigned slot;
-    } in_flight[BW_POOLED];
+    unsigned held;                     /* those, and the ones in flight */
+    uint64_t claimed;                  /* the latest piece's number plus one */
+    uint64_t in_flight[2 * BW_POOLED]; /* likewise, by slot; or 0 */
 };
 
+/* After the FIFOs have their memory. It gives them more headers than they have slots, so that a
+ * sender of inline pieces seldom has to read a head. */
 void bw_slot_pool_init(struct bw_slot_pool *pool, struct bw_fifo *out, struct bw_fifo *in,
                        bool is_higher);
 
