@@ -7,7 +7,7 @@
 
 /* By traffic: what one kind of FIFO may come to over all of a rank's peers, and for one. */
 static const uint64_t pinned_budget[] = {32 * BW_MIB, 16 * BW_MIB};
-static const uint64_t device_budget[] = {32 * BW_MIB, 56 * BW_MIB};
+static const uint64_t device_budget[] = {32 * BW_MIB, 64 * BW_MIB};
 static const uint64_t network_budget[] = {16 * BW_MIB, 16 * BW_MIB};
 #define LARGEST_FIFO (16 * BW_MIB)
 #define LARGEST_NETWORK_FIFO (4 * BW_MIB)
@@ -26,8 +26,9 @@ static const struct bw_fifo_shape cpu_shapes[] = {{32 * BW_KIB, 32, 1, 32 * BW_K
 #define HOST_LANES 16
 #define NETWORK_LANES 8
 
-/* Processes that share a GPU pay for a switch between them whenever a FIFO is full. */
-#define STREAM_FIFO_FOR_COLLECTIVES (32 * BW_MIB)
+/* Processes that share a GPU pay for a switch between them whenever a FIFO is full. That takes a
+ * whole time slice, 2 ms, while another stream of the process waits for an event. */
+#define STREAM_FIFO_FOR_COLLECTIVES (64 * BW_MIB)
 
 /* By traffic. Half of the pinned ones are kept from this many ranks on. */
 static const uint32_t host_ll_slots[] = {32, 16};
