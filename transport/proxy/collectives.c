@@ -67,6 +67,16 @@ static bool is_sound(const struct bw_conn *conn, uint64_t number)
     return false;
 }
 
+/* A kernel polls the check too, so that word arrives elsewhere, and is stored whole. */
+static void await_header(struct bw_offer *offer, const struct bw_fifo *fifo,
+                         struct bw_crossing *crossing, uint64_t number, uint64_t moved)
+{
+    uint64_t *check = &crossing->checks[number % 2];
+    if (moved < sizeof *check)
+        bw_offer_add(offer, (char *)check + moved, sizeof *check - moved, NULL);
+    add_header(offer, fifo, number, bw_max(moved, sizeof *check));
+}
+
 /* A piece's size is known only from its header, which is read together with the piece before. */
 static bool receive_some(struct bw_conn *conn, struct bw_crossing *crossing, uint64_t expected,
                          uint64_t *moved)
@@ -79,7 +89,7 @@ static bool receive_some(struct bw_conn *conn, struct bw_crossing *crossing, uin
     if (has_header)
         add_body(&offer, fifo, crossing->number, crossing->moved);
     if (next < expected && bw_fifo_has_room(fifo, next))
-        add_header(&offer, fifo, next, has_header ? 0 : crossing->moved);
+        await_header(&offer, fifo, crossing, next, has_header ? 0 : crossing->moved);
 
     bool more = bw_offer_pass(conn->peer, BW_COLLECTIVES, BW_RECEIVER, &offer, moved);
     crossing->moved += *moved;
@@ -89,8 +99,9 @@ static bool receive_some(struct bw_conn *conn, struct bw_crossing *crossing, uin
         if (crossing->moved < HEADER + body_of(fifo, crossing->number))
             break;
         crossing->moved -= HEADER + body_of(fifo, crossing->number);
-        bw_store(&bw_fifo_header(fifo, crossing->number)->tail, crossing->number + 1);
-        crossing->number++;
+        struct bw_slot_header *header = bw_fifo_header(fifo, crossing->number);
+        bw_store(&header->check, crossing->checks[crossing->number % 2]);
+        bw_store(&header->tail, ++crossing->number);
     }
     return more;
 }

@@ -32,6 +32,7 @@ struct bw_flow {
 struct bw_crossing {
     uint64_t number; /* the piece that is crossing */
     uint64_t moved;
+    uint64_t checks[2]; /* that have arrived, by the parity of their pieces */
 };
 
 /* One of a pair's conduits. */
