@@ -21,7 +21,7 @@ static bool write_to(const char *path, const char *format, unsigned number)
     return file && fclose(file) == 0;
 }
 
-static bool become_root(void)
+bool become_root(void)
 {
     unsigned user = getuid();
     unsigned group = getgid();

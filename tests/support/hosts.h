@@ -9,6 +9,9 @@
  * in turn. If the machine does not allow that, it says why the test is SKIPPED. */
 bool hosts_make(int size);
 
+/* The first step of that: makes the process root in a user namespace of its own. */
+bool become_root(void);
+
 /* For a job's `before`. */
 void hosts_enter(int rank);
 
