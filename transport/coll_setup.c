@@ -9,6 +9,7 @@
 #include "transport/group/graph_resources.h"
 #include "transport/monitor/hang_detector.h"
 #include "transport/path/link_table_rows.h"
+#include "transport/path/multicast.h"
 
 /* One bounce buffer is for collectives, and one for the NaN check of sends. */
 static size_t office_bytes(const byway_group *group)
@@ -77,7 +78,8 @@ byway_status bw_relay_create(byway_group *group)
     atomic_store(&group->relay, relay);
     BW_TRY(status);
     group->hear = bw_lookout_hear;
-    return bw_chart_gather(group, &relay->chart);
+    BW_TRY(bw_chart_gather(group, &relay->chart));
+    return bw_chart_is_all_staged(group, relay->chart) ? bw_multicast_create(group) : BYWAY_OK;
 }
 
 void bw_relay_unpin(byway_group *group)
@@ -90,6 +92,7 @@ void bw_relay_unpin(byway_group *group)
         device->ops->stream_destroy(device, relay->own_stream);
     bw_order_release(relay);
     bw_pool_unpin(group);
+    bw_multicast_unpin(group);
     if (relay->office_on_gpu)
         device->ops->unpin(device, relay->office);
 }
@@ -108,6 +111,7 @@ void bw_relay_free(byway_group *group)
     bw_chart_free(relay->chart);
     free(relay->lookout);
     bw_pool_free(group);
+    bw_multicast_free(group);
     bw_queues_free(group);
     free(relay);
 }

@@ -155,8 +155,23 @@ void bw_write_blocks(struct bw_writer *writer, const struct bw_team *team,
     unsigned steps = direct ? 1 : team->size - 1;
     bw_write_stage(writer, &team->geometries[direct ? BW_MESH : BW_RING],
                    bw_min(cut.block, flow->bytes), steps * __builtin_popcount(halves));
+    writer->stage->multicasts = direct && bw_team_multicasts(team) && !writer->stage->ll;
     write_neighbours(writer, team);
     write_pattern(&(struct pattern){writer, team, flow, cut, halves});
+}
+
+void bw_write_broadcast(struct bw_writer *writer, const struct bw_team *team,
+                        const struct bw_flow *flow, int root)
+{
+    bw_write_stage(writer, &team->geometries[BW_MESH], flow->bytes, 1);
+    writer->stage->multicasts = !writer->stage->ll;
+    struct bw_move *move = bw_keeps(bw_write_move(writer, flow->bytes), flow->to, 0);
+    if (team->ranks[team->self] != root) {
+        bw_receives(move, bw_write_peer(writer, root), 1, BW_MOVE_PUSHED);
+        return;
+    }
+    write_neighbours(writer, team);
+    bw_sends(bw_reads(move, flow->from, 0), 0, team->size - 1, BW_MOVE_PUSH);
 }
 
 void bw_write_lanes(struct bw_writer *writer, const struct bw_layout *layout,

@@ -32,6 +32,10 @@ static inline bool bw_goes_direct(const struct bw_team *team)
 void bw_write_blocks(struct bw_writer *writer, const struct bw_team *team,
                      const struct bw_flow *flow, struct bw_cut cut, unsigned halves);
 
+/* The root sends to every other member at once. For a team that goes direct and multicasts. */
+void bw_write_broadcast(struct bw_writer *writer, const struct bw_team *team,
+                        const struct bw_flow *flow, int root);
+
 /* One half, by rank, for islands of equal size. A block crosses once to or from each other island,
  * between ranks of the same position, and is reduced before that or spread after it. */
 void bw_write_lanes(struct bw_writer *writer, const struct bw_layout *layout,

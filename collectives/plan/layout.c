@@ -10,7 +10,8 @@
 #include "transport/plan/plan.h"
 
 /* For a team that has no links. */
-static const struct bw_geometry unlimited = {{64 * BW_MIB, 0, BW_BLOCKS, 16 * BW_KIB}, UINT8_MAX};
+static const struct bw_geometry unlimited = {
+    {64 * BW_MIB, 0, BW_BLOCKS, 16 * BW_KIB}, UINT8_MAX, .multicasts = true};
 
 /* A step is a cache line's journey, or else a driver's or a network's. */
 #define QUICK_STEP (8 * BW_KIB)

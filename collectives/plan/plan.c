@@ -218,6 +218,9 @@ static void write_program(struct bw_writer *writer, const struct bw_layout *layo
         all_reduce(writer, layout, &flow);
     } else if (call->operation == BYWAY_REDUCE) {
         from_or_to_root(writer, layout, &flow, call->root, BW_REDUCE_UP);
+    } else if (call->operation == BYWAY_BROADCAST && bw_goes_direct(&layout->all) &&
+               bw_team_multicasts(&layout->all)) {
+        bw_write_broadcast(writer, &layout->all, &flow, call->root);
     } else if (call->operation == BYWAY_BROADCAST) {
         from_or_to_root(writer, layout, &flow, call->root, BW_SPREAD_DOWN);
     } else if (call->operation == BYWAY_ALL_GATHER) {

@@ -46,12 +46,19 @@ static inline void bw_write_stage(struct bw_writer *writer, const struct bw_geom
     stage->depth = depth;
     stage->span = span;
     stage->networked = geometry->networked;
+    stage->multicasts = false;
     stage->ll = span && writer->widening == 1 && geometry->ll_pieces &&
                 bw_piece_count(span, BW_LL_PIECE) * depth <= geometry->ll_pieces;
     stage->lanes = stage->ll ? bw_piece_count(span, BW_LL_PIECE) : shape->lanes;
     stage->piece = stage->ll ? BW_LL_PIECE : span ? bw_shape_piece(shape, span) : shape->slot_bytes;
     if (writer->widening > 1)
         stage->piece = bw_min(stage->piece, shape->slot_bytes / writer->widening / 128 * 128);
+}
+
+/* Whether all that a member pushes to every other one can be written once. */
+static inline bool bw_team_multicasts(const struct bw_team *team)
+{
+    return team->size > 2 && team->geometries[BW_MESH].multicasts;
 }
 
 /* These two return its place in the stage's `peers`. The first is for a peer whose pieces are

@@ -80,6 +80,7 @@ enum bw_counter_kind {
     BW_COUNT_HOST,
     BW_COUNT_DEVICE,
     BW_COUNT_LL,
+    BW_COUNT_MULTICAST, /* its slots are the sender's, for all its receivers at once */
     BW_COUNTERS,
 };
 

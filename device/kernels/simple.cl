@@ -79,8 +79,8 @@ INLINE int find_operand(SHARED struct block *block, const SHARED struct bw_move 
     return await_tail(block, connector, number, move->bytes, piece->at == 0);
 }
 
-/* Waits for room at a receiver, and gives its address; or 0 if the receiver will fetch the piece.
- */
+/* Waits for room at a receiver, and gives its address; or 0 if the receiver will fetch the piece,
+ * or shares the first receiver's slot. */
 INLINE int find_result(SHARED struct block *block, const SHARED struct bw_move *move,
                        const SHARED struct bw_work_edge *edge, const struct piece *piece,
                        SHARED bw_u64 *result)
@@ -95,10 +95,12 @@ INLINE int find_result(SHARED struct block *block, const SHARED struct bw_move *
     if (pushes && !await_hello(block, edge->connector))
         return 0;
 
+    const int is_shared = connector->counter == BW_COUNT_MULTICAST && bytes > BW_INLINE &&
+                          edge != edge_of(segment, move, move->from_count);
     const bw_u64 borrowed = pushes ? block->borrowed[edge->connector] : 0;
     if (borrowed)
         *result = borrowed + (move->kept - segment->output) + piece->at;
-    else if (move->flags & BW_MOVE_OFFER && connector->lent)
+    else if (is_shared || (move->flags & BW_MOVE_OFFER && connector->lent))
         *result = 0;
     else
         *result = data_of(connector, number, bytes);

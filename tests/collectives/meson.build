@@ -37,6 +37,8 @@ collectives_runs = {
   'ipc, more threads': [1, [], [], ['gpu', 'threads', '3,4', 'ipc', brief]],
   'ipc, averages of 3': [1, [], [], ['gpu', 'threads', '3', 'ipc', '@(averages_*|short_*)']],
   'staged': [1, [], ['BYWAY_PATHS=staged'], ['gpu', 'processes', '3', 'staged']],
+  'staged, threads': [1, [], ['BYWAY_PATHS=staged'], ['gpu', 'threads', '3', 'staged', brief]],
+  'staged, a GPU each': [9, [], ['BYWAY_PATHS=staged'], ['gpu', 'processes', '4,8', 'staged', brief]],
   'tcp': [1, [], ['BYWAY_PATHS=tcp'], ['gpu', 'processes', '2', 'tcp']],
   'p2p': [9, [], [], ['gpu', 'processes', '3', 'p2p']],
   'p2p, more ranks': [9, [], [], ['gpu', 'processes', '8,9', 'p2p', brief]],

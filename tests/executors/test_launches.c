@@ -125,6 +125,28 @@ static void a_captured_send_stays_on_the_link(void **state)
     job_end(job);
 }
 
+/* Of an all-gather, a rank writes its own block once, and reads each other rank's. */
+static void count_host_bytes(struct rank *rank)
+{
+    size_t block = 4 * BW_MIB;
+    struct operation operation = operation_make(rank, rank->ranks * block);
+    for (int captured = 0; captured < 2; captured++) {
+        struct counts counts = count_call(&operation, ALL_GATHER, rank->ranks * block, captured);
+        CHECK(counts.of[BW_SIM_HOST_BYTES] >= rank->ranks * block);
+        CHECK(counts.of[BW_SIM_HOST_BYTES] < rank->ranks * block + block / 2);
+    }
+    operation_free(&operation);
+}
+
+static void what_all_need_is_written_to_host_memory_once(void **state)
+{
+    (void)state;
+    struct job *job = job_join(
+        &(struct job_options){.ranks = 3, .gpu = true, .environment = "BYWAY_PATHS=staged"});
+    job_run(job, EVERY_RANK, count_host_bytes);
+    job_end(job);
+}
+
 #define ROW(name, ...)                                      \
     {                                                       \
         name, one_launch, NULL, job_teardown, &(struct row) \
@@ -138,14 +160,14 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         ROW("p2p", 2, "", BYWAY_PATH_P2P, BYWAY_PATH_P2P, {BW_KIB, BW_MIB, LARGE}),
         ROW("staged", 2, "BYWAY_PATHS=staged", BYWAY_PATH_STAGED, BYWAY_PATH_STAGED,
-            {BW_KIB, BW_MIB}),
-        /* With several queues, a large operation may use the copy engines instead. */
+            {BW_KIB, BW_MIB, LARGE}),
         ROW("staged, one queue", 2, "BYWAY_PATHS=staged " ONE_QUEUE, BYWAY_PATH_STAGED,
             BYWAY_PATH_STAGED, {LARGE}),
         ROW("tcp", 2, "BYWAY_PATHS=tcp", BYWAY_PATH_TCP, BYWAY_PATH_TCP, {BW_KIB, BW_MIB, LARGE}),
         ROW("p2p and tcp", 3, "BYWAY_POLICY=" RANK_2_ON_TCP, BYWAY_PATH_P2P, BYWAY_PATH_TCP,
             {BW_KIB, BW_MIB, LARGE}),
         JOB_TEST(a_captured_send_stays_on_the_link),
+        JOB_TEST(what_all_need_is_written_to_host_memory_once),
     };
     if (argc > 1)
         cmocka_set_test_filter(argv[1]);

@@ -1,9 +1,5 @@
 #include "transport/conn/conn.h"
 
-/* Keeps the slots on whole pages. */
-#define FLAGS_BYTES (8 * BW_KIB)
-_Static_assert(sizeof(struct bw_fifo_flags) <= FLAGS_BYTES, "the slots must follow the flags");
-
 static uint64_t bytes_of(const struct bw_conn *conn, enum bw_fifo_kind kind)
 {
     return bw_shape_bytes(&conn->fifos[kind].shape);
@@ -17,7 +13,7 @@ static bool has_device_flags(const struct bw_conn *conn)
 
 uint64_t bw_conn_host_bytes(const struct bw_conn *conn)
 {
-    return 2 * FLAGS_BYTES + bytes_of(conn, BW_FIFO_HOST_LL) + bytes_of(conn, BW_FIFO_HOST);
+    return 2 * BW_FIFO_FLAGS_BYTES + bytes_of(conn, BW_FIFO_HOST_LL) + bytes_of(conn, BW_FIFO_HOST);
 }
 
 uint64_t bw_conn_device_slot_bytes(const struct bw_conn *conn)
@@ -27,7 +23,7 @@ uint64_t bw_conn_device_slot_bytes(const struct bw_conn *conn)
 
 uint64_t bw_conn_device_flag_bytes(const struct bw_conn *conn)
 {
-    return has_device_flags(conn) ? 2 * FLAGS_BYTES + bytes_of(conn, BW_FIFO_DEVICE_LL) : 0;
+    return has_device_flags(conn) ? 2 * BW_FIFO_FLAGS_BYTES + bytes_of(conn, BW_FIFO_DEVICE_LL) : 0;
 }
 
 /* A stream cannot choose its flags by the peer's kind of memory. So without device flags, the two
@@ -46,10 +42,10 @@ void bw_conn_init(struct bw_conn *conn, const struct bw_conn_facts *facts)
 
 void bw_conn_use_host(struct bw_conn *conn, void *memory, uint64_t on_gpu)
 {
-    uint64_t offset = 2 * FLAGS_BYTES;
+    uint64_t offset = 2 * BW_FIFO_FLAGS_BYTES;
     for (int kind = 0; kind < BW_FIFO_KINDS; kind++) {
         struct bw_fifo *fifo = &conn->fifos[kind];
-        uint64_t flags = fifo->counter == BW_COUNT_DEVICE ? FLAGS_BYTES : 0;
+        uint64_t flags = fifo->counter == BW_COUNT_DEVICE ? BW_FIFO_FLAGS_BYTES : 0;
         fifo->flags = (struct bw_fifo_flags *)((char *)memory + flags);
         fifo->near = fifo->far = on_gpu + flags;
         if (kind != BW_FIFO_HOST && kind != BW_FIFO_HOST_LL)
@@ -69,11 +65,11 @@ void bw_conn_use_device(struct bw_conn *conn, uint64_t slots, uint64_t own_flags
         return;
 
     conn->fifos[BW_FIFO_DEVICE_LL].slots_on_gpu =
-        (conn->role == BW_SENDER ? peer_flags : own_flags) + 2 * FLAGS_BYTES;
+        (conn->role == BW_SENDER ? peer_flags : own_flags) + 2 * BW_FIFO_FLAGS_BYTES;
     for (int kind = BW_FIFO_DEVICE; kind < BW_FIFO_KINDS; kind += 2) {
         conn->fifos[kind].flags = NULL;
-        conn->fifos[kind].near = own_flags + conn->role * FLAGS_BYTES;
-        conn->fifos[kind].far = peer_flags + !conn->role * FLAGS_BYTES;
+        conn->fifos[kind].near = own_flags + conn->role * BW_FIFO_FLAGS_BYTES;
+        conn->fifos[kind].far = peer_flags + !conn->role * BW_FIFO_FLAGS_BYTES;
     }
 }
 

@@ -26,6 +26,10 @@ static inline uint64_t bw_load_counter(const bw_u64 *word)
     return value < BW_RELEASED ? value : 0;
 }
 
+/* Keeps the slots on whole pages. */
+#define BW_FIFO_FLAGS_BYTES (8 * BW_KIB)
+_Static_assert(sizeof(struct bw_fifo_flags) <= BW_FIFO_FLAGS_BYTES, "the slots follow the flags");
+
 struct bw_fifo {
     struct bw_fifo_shape shape;
     enum bw_counter_kind counter;
@@ -43,6 +47,7 @@ struct bw_conn {
     struct bw_peer *peer;
     enum bw_role role;
     struct bw_fifo fifos[BW_FIFO_KINDS];
+    struct bw_fifo multicast; /* see path/multicast.h */
     struct bw_conn_state *state;
     /* The host memory that it has mapped, and for messages the channel before it; or NULL. */
     void *mapping;

@@ -25,15 +25,19 @@ static struct bw_edge bind_edge(const struct bw_program *program, struct bw_stag
                                 const struct bw_move *move, int rank, enum bw_role role)
 {
     struct bw_conn *conn = &program->group->peers[rank].conns[BW_COLLECTIVES][role];
+    bool multicasts =
+        stage->multicasts && move->flags & (role == BW_SENDER ? BW_MOVE_PUSH : BW_MOVE_PUSHED);
+    struct bw_fifo *fifo =
+        multicasts ? &conn->multicast
+                   : bw_map_fifo(program->group, conn, bw_on_device(program), stage->ll);
     unsigned index = stage->depth > 1 ? 0 : stage->binding_count;
-    while (index < stage->binding_count && stage->bindings[index].conn != conn)
+    while (index < stage->binding_count && stage->bindings[index].fifo != fifo)
         index++;
 
     struct bw_binding *binding = &stage->bindings[index];
     if (index == stage->binding_count) {
         stage->binding_count++;
-        *binding = (struct bw_binding){
-            conn, bw_map_fifo(program->group, conn, bw_on_device(program), stage->ll)};
+        *binding = (struct bw_binding){conn, fifo};
     }
     binding->advance += bw_piece_count(bw_move_reach(stage, move), stage->piece);
     binding->flags |= move->flags;

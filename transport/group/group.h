@@ -57,6 +57,12 @@ struct bw_pair {
     struct bw_pair *earlier; /* before a later trial of a network; kept for its strings */
 };
 
+struct bw_multicast_segment {
+    void *mapping; /* or NULL */
+    size_t bytes;
+    uint64_t on_gpu; /* 0 unless it is pinned */
+};
+
 struct bw_peer {
     byway_group *group;
     int rank;
@@ -65,11 +71,12 @@ struct bw_peer {
 
     const struct bw_peer_info *info;
     bool same_process;
-    struct bw_conn conns[2][2];    /* by traffic, then by this rank's role */
-    struct bw_slot_pool slot_pool; /* of the collectives' FIFOs, between two CPUs */
-    enum bw_executor executors[2]; /* the peer's, by traffic; not known of a remote one */
-    struct bw_end ends[2];         /* by this rank's role */
-    struct bw_home *_Atomic home;  /* NULL unless the two share memory */
+    struct bw_conn conns[2][2];            /* by traffic, then by this rank's role */
+    struct bw_slot_pool slot_pool;         /* of the collectives' FIFOs, between two CPUs */
+    struct bw_multicast_segment multicast; /* the one that this peer writes */
+    enum bw_executor executors[2];         /* the peer's, by traffic; not known of a remote one */
+    struct bw_end ends[2];                 /* by this rank's role */
+    struct bw_home *_Atomic home;          /* NULL unless the two share memory */
     struct bw_peer *next_attached;
 
     struct bw_pair *_Atomic pair; /* after set-up, a store releases a whole new one */

@@ -108,6 +108,18 @@ void bw_chart_free(struct bw_chart *chart)
     free(chart);
 }
 
+bool bw_chart_is_all_staged(const byway_group *group, const struct bw_chart *chart)
+{
+    if (chart->seats[0].island_size != group->ranks)
+        return false;
+    for (int a = 0; a < group->ranks; a++)
+        for (int b = 0; b < group->ranks; b++)
+            if (row_of(chart, a)->executor != BW_EXECUTOR_KERNEL ||
+                (a != b && row_of(chart, a)->entries[b].kind != STAGED))
+                return false;
+    return true;
+}
+
 uint64_t bw_map_scratch(const byway_group *group, bool on_device)
 {
     return on_device ? bw_scratch_on_gpu(group) : (uintptr_t)group->relay->office->scratch;
@@ -143,6 +155,7 @@ struct bw_hop bw_map_link(const byway_group *group, int a, int b)
 
     hop.gb_per_s[1] = entry.gb_per_s;
     hop.mapped = entry.kind == MAPPED;
+    hop.geometries[1].multicasts = group->peers[group->rank].multicast.mapping != NULL;
     hop.geometries[1].shape = shapes[hop.mapped ? BW_FIFO_DEVICE : BW_FIFO_HOST];
     hop.geometries[1].ll_pieces =
         hop.mapped ? bw_min(shapes[BW_FIFO_DEVICE_LL].slot_count,

@@ -18,4 +18,7 @@ struct bw_chart {
 byway_status bw_chart_gather(byway_group *group, struct bw_chart **chart);
 void bw_chart_free(struct bw_chart *chart);
 
+/* Whether every rank has the kernel executor, and every pair goes through pinned memory. */
+bool bw_chart_is_all_staged(const byway_group *group, const struct bw_chart *chart);
+
 #endif

@@ -1,18 +1,14 @@
 #include "transport/path/shared_memory.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/descriptor.h"
-#include "base/file_limit.h"
-#include "topology/numa.h"
 #include "transport/group/control.h"
 #include "transport/group/device_layout.h"
 #include "transport/group/hold.h"
+#include "transport/path/segment.h"
 
 #define CHANNEL_BYTES (40 * BW_KIB)
 _Static_assert(sizeof(struct bw_channel) <= CHANNEL_BYTES,
@@ -68,62 +64,15 @@ static size_t bytes_for(const struct bw_peer *peer, enum bw_traffic traffic)
     return (traffic == BW_MESSAGES ? CHANNEL_BYTES : 0) + bw_conn_host_bytes(peer->conns[traffic]);
 }
 
-static byway_status map_segment(int fd, size_t bytes, void **memory)
-{
-    struct stat file;
-    /* If a peer could shrink it, touching it would kill this process. */
-    if (fstat(fd, &file) || (size_t)file.st_size < bytes ||
-        !(fcntl(fd, F_GET_SEALS) & F_SEAL_SHRINK))
-        return bw_fail(BYWAY_ERR_MISMATCH, "shared memory from a peer is too small or not sealed");
-    void *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (mapped == MAP_FAILED)
-        return bw_fail_errno("cannot map %zu bytes of shared memory", bytes);
-    madvise(mapped, bytes, MADV_DONTFORK);
-    *memory = mapped;
-    return BYWAY_OK;
-}
-
-/* A GPU reads host memory more slowly than it writes it, so the reader's node is the one to use. */
-static void place_near_gpu(const byway_group *group, void *memory, size_t bytes)
-{
-    if (group->device)
-        bw_numa_place_near(group->device->id.bus_id, memory, bytes);
-}
-
-/* The caller closes *fd, whatever the outcome. */
-static byway_status make_segment(const byway_group *group, size_t bytes, int *fd, void **memory)
-{
-    *fd = -1;
-    if (!bw_file_may_reach(bytes))
-        return bw_fail(BYWAY_ERR_SYSTEM,
-                       "cannot make %zu bytes of shared memory: raise `ulimit -f`", bytes);
-    *fd = bw_fd_above_standard(memfd_create("byway", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    if (*fd < 0 || ftruncate(*fd, (off_t)bytes) ||
-        fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
-        return bw_fail_errno("cannot make %zu bytes of shared memory", bytes);
-    BW_TRY(map_segment(*fd, bytes, memory));
-    place_near_gpu(group, *memory, bytes);
-    return BYWAY_OK;
-}
-
 byway_status bw_home_create(byway_group *group)
 {
     void *home;
     group->shared.home_bytes = BW_HOME_BYTES + bw_round_up(bw_positions_bytes(group), 4 * BW_KIB);
-    BW_TRY(make_segment(group, group->shared.home_bytes, &group->shared.home_fd, &home));
+    BW_TRY(bw_segment_make(group, group->shared.home_bytes, &group->shared.home_fd, &home));
     group->home = home;
     group->shared.positions = (struct bw_positions *)((char *)home + BW_HOME_BYTES);
     bw_hold_init(group);
     atomic_store(&group->peers[group->rank].home, group->home);
-    return BYWAY_OK;
-}
-
-static byway_status pin(byway_group *group, void *memory, size_t bytes, uint64_t *on_gpu)
-{
-    if (!group->device)
-        return BYWAY_OK;
-    BW_TRY(group->device->ops->pin(group->device, memory, bytes, on_gpu));
-    group->footprint.pinned += bytes;
     return BYWAY_OK;
 }
 
@@ -156,7 +105,7 @@ static byway_status adopt(struct bw_conn *conn, enum bw_traffic traffic, void *m
     uint64_t on_gpu = 0;
     conn->mapping = memory;
     conn->mapping_bytes = bytes;
-    BW_TRY(pin(conn->peer->group, memory, bytes, &on_gpu));
+    BW_TRY(bw_segment_pin(conn->peer->group, memory, bytes, &on_gpu));
     conn->pinned = on_gpu != 0;
     return open_conn(conn, traffic, memory, on_gpu);
 }
@@ -184,7 +133,7 @@ static byway_status offer_channel(struct bw_peer *peer)
     choose_executors(peer);
     init_conns(peer, BW_MESSAGES);
     init_conns(peer, BW_COLLECTIVES);
-    byway_status status = make_segment(peer->group, segment_bytes(peer), &fds[1], &memory);
+    byway_status status = bw_segment_make(peer->group, segment_bytes(peer), &fds[1], &memory);
     if (status == BYWAY_OK)
         status = adopt_segment(peer, BW_RECEIVER, memory);
     if (status == BYWAY_OK && !bw_is_self(peer))
@@ -204,9 +153,9 @@ static byway_status map_offer(struct bw_peer *peer, const struct bw_message *mes
                        "`ulimit -n`",
                        peer->rank);
 
-    BW_TRY(map_segment(message->fds[0], BW_HOME_BYTES, &memory));
+    BW_TRY(bw_segment_map(message->fds[0], BW_HOME_BYTES, &memory));
     atomic_store(&peer->home, memory);
-    BW_TRY(map_segment(message->fds[1], segment_bytes(peer), &memory));
+    BW_TRY(bw_segment_map(message->fds[1], segment_bytes(peer), &memory));
     BW_TRY(adopt_segment(peer, BW_SENDER, memory));
     struct bw_conn *conns = peer->conns[BW_COLLECTIVES];
     if (!peer->group->device && !bw_has_gpu(peer->info))
@@ -219,7 +168,8 @@ byway_status bw_channels_create(byway_group *group)
 {
     struct bw_peer *self = &group->peers[group->rank];
     const struct bw_end *receiver = &self->ends[BW_RECEIVER];
-    BW_TRY(pin(group, group->home, group->shared.home_bytes, &group->shared.home_on_gpu));
+    BW_TRY(
+        bw_segment_pin(group, group->home, group->shared.home_bytes, &group->shared.home_on_gpu));
     BW_TRY(offer_channel(self));
     BW_TRY(open_conn(&self->conns[BW_MESSAGES][BW_SENDER], BW_MESSAGES, (char *)receiver->channel,
                      receiver->on_gpu));
@@ -245,7 +195,7 @@ byway_status bw_channels_create_private(struct bw_peer *peer, enum bw_traffic tr
         if (memory == MAP_FAILED)
             return bw_fail_memory();
         madvise(memory, bytes, MADV_DONTFORK);
-        place_near_gpu(peer->group, memory, bytes);
+        bw_place_near_gpu(peer->group, memory, bytes);
         BW_TRY(adopt(&peer->conns[traffic][role], traffic, memory, bytes));
     }
     return BYWAY_OK;

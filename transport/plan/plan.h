@@ -31,6 +31,7 @@ struct bw_geometry {
     struct bw_fifo_shape shape;
     unsigned ll_pieces; /* the most that a stage may pass over one connection by LL */
     bool networked;
+    bool multicasts; /* a piece for all of the group's other ranks need be written only once */
 };
 
 static inline struct bw_geometry bw_geometry_meet(struct bw_geometry a, struct bw_geometry b)
@@ -40,7 +41,8 @@ static inline struct bw_geometry bw_geometry_meet(struct bw_geometry a, struct b
         {slot, 0, bw_min(a.shape.lanes, b.shape.lanes),
          bw_min(bw_max(a.shape.smallest_piece, b.shape.smallest_piece), slot)},
         bw_min(a.ll_pieces, b.ll_pieces),
-        a.networked || b.networked};
+        a.networked || b.networked,
+        a.multicasts && b.multicasts};
 }
 
 /* A stage's use of one FIFO. */
@@ -77,6 +79,7 @@ struct bw_stage {
     uint64_t span;  /* the largest move of any rank, or 0 if that is not known */
     bool ll;
     bool networked;
+    bool multicasts; /* each move that has BW_MOVE_PUSH sends to all the other ranks */
 
     /* Binding fills in the rest. */
     uint64_t longest; /* of its moves and the span */
