@@ -117,7 +117,7 @@ static byway_status collective(struct bw_ticket *ticket, size_t count,
 static inline void fill(struct bw_ticket *ticket, byway_operation operation, byway_group *group,
                         const void *input, void *output, byway_type type, byway_request *request)
 {
-    *ticket = bw_blank_ticket;
+    *ticket = BW_TICKET_INIT;
     ticket->call.group = group;
     ticket->call.operation = operation;
     ticket->call.input = input;

@@ -11,10 +11,6 @@
 #include "transport/enqueue/messages.h"
 #include "transport/group/failure.h"
 
-const struct bw_ticket bw_blank_ticket = {
-    {.size = sizeof(byway_call), .type = BYWAY_UINT8, .root = -1, .peer = -1}};
-const struct bw_call bw_blank_call = {0};
-
 static byway_status may_close_door(const struct bw_tenant *tenant)
 {
     if (bw_in_hook((const struct bw_dispatch *)tenant))

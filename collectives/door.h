@@ -63,10 +63,13 @@ struct bw_lot {
     struct bw_call *calls;
 };
 
-/* What each starts from. Copying these is quicker than the string instruction with which a compiler
- * clears a struct of their size. */
-extern const struct bw_ticket bw_blank_ticket;
-extern const struct bw_call bw_blank_call;
+#define BW_TICKET_INIT                                                              \
+    (struct bw_ticket)                                                              \
+    {                                                                               \
+        {                                                                           \
+            .size = sizeof(byway_call), .type = BYWAY_UINT8, .root = -1, .peer = -1 \
+        }                                                                           \
+    }
 
 byway_status bw_dispatch_open(byway_group *group);
 

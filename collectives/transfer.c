@@ -45,7 +45,7 @@ static BW_APART byway_status submit(struct bw_call *call, size_t count,
                                     const byway_op_options *options,
                                     const struct bw_stream_facts *stream)
 {
-    struct bw_ticket ticket = bw_blank_ticket;
+    struct bw_ticket ticket = BW_TICKET_INIT;
     describe(&ticket.call, call, count, options);
     ticket.request = call->request;
     byway_request posted;
@@ -60,11 +60,10 @@ static byway_status transfer(byway_group *group, enum bw_role role, void *buffer
     BW_TRY(bw_check_peer(group, peer));
     BW_TRY(bw_dispatch_enter(group));
     BW_TRY(bw_check_options(group, &options, &spare, &stream));
-    struct bw_call call = bw_blank_call;
-    call.end = &group->peers[peer].ends[role];
-    call.buffer = buffer;
-    call.bytes = bytes;
-    call.request = request;
+    struct bw_call call = {.end = &group->peers[peer].ends[role],
+                           .buffer = buffer,
+                           .bytes = bytes,
+                           .request = request};
     call.has_stream = stream.id != 0;
     call.stream = stream.handle;
     call.stream_id = stream.id;
