@@ -163,13 +163,11 @@ static byway_status enqueue_piece(struct bw_relay *relay, const struct bw_stage 
     if (!bw_cursor_move(&clerk->cursor, stage))
         return close_stage(relay);
 
-    /* Each flag may take an entry of its own. */
-    const struct bw_move *move = bw_cursor_move(&clerk->cursor, stage);
-    unsigned entries = BW_STEP_ENTRIES * (move->from_count + move->to_count + 1);
+    unsigned before = clerk->feed.entries;
     BW_TRY(bw_stream_piece(relay, stage));
     bw_feed_flag(&clerk->feed, false, relay->office_on_gpu + offsetof(struct bw_office, pieces),
                  ++relay->pieces);
-    charge(relay, entries, &relay->office->pieces, relay->pieces);
+    charge(relay, clerk->feed.entries - before, &relay->office->pieces, relay->pieces);
     return bw_cursor_move(&clerk->cursor, stage) ? BYWAY_OK : close_stage(relay);
 }
 

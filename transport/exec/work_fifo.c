@@ -27,6 +27,7 @@ byway_status bw_feed_flush(struct bw_feed *feed)
     unsigned count = feed->count;
     feed->count = 0;
     BW_TRY(feed->status);
+    feed->entries += count != 0;
     return count ? feed->device->ops->flags(feed->device, feed->stream, feed->flags, count)
                  : BYWAY_OK;
 }
@@ -35,12 +36,14 @@ byway_status bw_feed_launch(struct bw_feed *feed, enum bw_kernel kernel, unsigne
                             const void *args)
 {
     BW_TRY(bw_feed_flush(feed));
+    feed->entries++;
     return feed->device->ops->launch(feed->device, feed->stream, kernel, blocks, args);
 }
 
 byway_status bw_feed_copy(struct bw_feed *feed, uint64_t to, uint64_t from, uint64_t bytes)
 {
     BW_TRY(bw_feed_flush(feed));
+    feed->entries++;
     return feed->device->ops->copy(feed->device, feed->stream, to, from, bytes);
 }
 

@@ -59,8 +59,9 @@ struct bw_feed {
     uint64_t counter; /* on the GPU */
     uint64_t copying; /* for tasks: see bw_execute_args */
     uint64_t token;
-    uint64_t step;  /* the latest that was enqueued */
-    bool announced; /* that the stream has reached the one after */
+    uint64_t step;    /* the latest that was enqueued */
+    bool announced;   /* that the stream has reached the one after */
+    unsigned entries; /* that it has put in the driver's queue */
     unsigned count;
     byway_status status;
     struct bw_flag_step flags[BW_FLAG_STEPS];
