@@ -7,6 +7,7 @@ struct cursor {
     bw_u64 wave;
     unsigned move; /* in the segment at hand */
     unsigned lane;
+    unsigned first_lane; /* the block's, in this wave */
 };
 
 /* What the threads of a block share. Its state is here too, and not in the registers that the

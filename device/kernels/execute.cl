@@ -100,12 +100,20 @@ INLINE int has_piece(SHARED struct block *block, unsigned index, bw_u64 wave, un
            (segment->span || !number || number * segment->piece < moves_of(segment)[index].bytes);
 }
 
+/* The blocks go on taking lanes in turn from one wave to the next, which evens out their shares. */
+INLINE unsigned next_first_lane(const SHARED struct bw_segment *segment, unsigned lane)
+{
+    while (lane < segment->lanes)
+        lane += segment->blocks;
+    return lane - segment->lanes;
+}
+
 /* Finds the block's next piece. False at the end of the stage. */
 INLINE int advance(SHARED struct block *block, struct cursor *cursor)
 {
     while (cursor->move >= segment_of(block)->move_count ||
            !has_piece(block, cursor->move, cursor->wave, cursor->lane)) {
-        cursor->lane = block->index;
+        cursor->lane = cursor->first_lane;
         if (++cursor->move < segment_of(block)->move_count)
             continue;
         cursor->move = 0;
@@ -115,6 +123,7 @@ INLINE int advance(SHARED struct block *block, struct cursor *cursor)
             return 0;
 
         first_segment(block);
+        cursor->lane = cursor->first_lane = next_first_lane(segment_of(block), cursor->first_lane);
         if (cursor->wave % WAVES_PER_REPORT == 0 && block->index == 0 && is_last_thread())
             store_flag(COUNTER(run_of(block), progress, progress), block->id + cursor->wave);
     }
@@ -125,12 +134,13 @@ INLINE int advance(SHARED struct block *block, struct cursor *cursor)
  * on failure. */
 OUTLINE int next_piece(SHARED struct block *block, int is_first)
 {
-    struct cursor cursor = {0, 0, block->index};
+    struct cursor cursor = {0, 0, block->index, block->index};
     if (is_first)
         first_segment(block);
     else
         cursor = (struct cursor){block->cursor.wave, block->cursor.move,
-                                 block->cursor.lane + segment_of(block)->blocks};
+                                 block->cursor.lane + segment_of(block)->blocks,
+                                 block->cursor.first_lane};
     for (;; cursor.lane += segment_of(block)->blocks) {
         if (!advance(block, &cursor))
             return 0;
