@@ -53,10 +53,10 @@ static byway_status check_device_buffer(const byway_group *group, const void *bu
                        info->ordinal, group->rank, group->device->id.ordinal);
     /* Virtual memory may go on in another mapping. */
     uint64_t last = (uintptr_t)buffer + bytes - 1;
-    struct bw_pointer_info piece = *info;
-    if (piece.bytes && last >= piece.base + piece.bytes)
-        group->classifier->classify((const void *)(uintptr_t)last, &piece);
-    if (piece.kind != BW_MEMORY_DEVICE)
+    struct bw_pointer_info chunk = *info;
+    if (chunk.bytes && last >= chunk.base + chunk.bytes)
+        group->classifier->classify((const void *)(uintptr_t)last, &chunk);
+    if (chunk.kind != BW_MEMORY_DEVICE)
         return bw_fail(BYWAY_ERR_ARGUMENT,
                        "the %zu bytes at %p run past the end of their GPU memory", bytes, buffer);
     return BYWAY_OK;

@@ -14,34 +14,34 @@ static bool resize(void *array, size_t bytes)
     return memory != NULL;
 }
 
-static bool make_room(struct bw_batch_part *part, bool for_programs)
+static bool make_room(struct bw_batch_part *part, bool for_plans)
 {
-    struct bw_lot *lot = &part->lot;
-    if (lot->count < part->room)
+    struct bw_op_list *ops = &part->ops;
+    if (ops->count < part->room)
         return true;
     size_t room = part->room * 2 + 8;
-    bool made = resize(&lot->tickets, room * sizeof *lot->tickets) &&
-                resize(&lot->requests, room * sizeof *lot->requests) &&
-                (for_programs ? resize(&lot->programs, room * sizeof(struct bw_program *))
-                              : resize(&lot->calls, room * sizeof *lot->calls));
+    bool made = resize(&ops->tickets, room * sizeof *ops->tickets) &&
+                resize(&ops->requests, room * sizeof *ops->requests) &&
+                (for_plans ? resize(&ops->plans, room * sizeof(struct bw_coll_plan *))
+                           : resize(&ops->calls, room * sizeof *ops->calls));
     part->room = made ? room : part->room;
     return made;
 }
 
-byway_status bw_batch_record(byway_batch *batch, const struct bw_lot *one,
+byway_status bw_batch_record(byway_batch *batch, const struct bw_op_list *one,
                              const struct bw_stream_facts *stream)
 {
-    struct bw_batch_part *part = &batch->parts[!one->programs];
-    struct bw_lot *lot = &part->lot;
-    if (!make_room(part, one->programs)) {
-        bw_lot_drop(one);
+    struct bw_batch_part *part = &batch->parts[!one->plans];
+    struct bw_op_list *ops = &part->ops;
+    if (!make_room(part, one->plans)) {
+        bw_op_list_drop(one);
         return bw_fail_memory();
     }
-    if (one->programs)
-        lot->programs[lot->count] = *one->programs;
+    if (one->plans)
+        ops->plans[ops->count] = *one->plans;
     else
-        lot->calls[lot->count] = *one->calls;
-    lot->tickets[lot->count++] = *one->tickets;
+        ops->calls[ops->count] = *one->calls;
+    ops->tickets[ops->count++] = *one->tickets;
     batch->stream = *stream;
     return BYWAY_OK;
 }
@@ -62,12 +62,12 @@ void byway_batch_destroy(byway_batch *batch)
     if (!batch)
         return;
     for (size_t k = 0; k < BW_COUNT(batch->parts); k++) {
-        struct bw_lot *lot = &batch->parts[k].lot;
-        bw_lot_drop(lot);
-        free(lot->tickets);
-        free(lot->requests);
-        free(lot->programs);
-        free(lot->calls);
+        struct bw_op_list *ops = &batch->parts[k].ops;
+        bw_op_list_drop(ops);
+        free(ops->tickets);
+        free(ops->requests);
+        free(ops->plans);
+        free(ops->calls);
     }
     free(batch);
 }
@@ -79,12 +79,12 @@ byway_status byway_batch_post(byway_batch *batch)
     byway_status status = BYWAY_OK;
     for (size_t k = 0; k < BW_COUNT(batch->parts); k++) {
         struct bw_batch_part *part = &batch->parts[k];
-        part->posted = status == BYWAY_OK ? part->lot.count : 0;
+        part->posted = status == BYWAY_OK ? part->ops.count : 0;
         if (part->posted)
-            status = bw_dispatch_post(&part->lot);
+            status = bw_dispatch_post(&part->ops);
         else
-            bw_lot_drop(&part->lot);
-        part->lot.count = 0;
+            bw_op_list_drop(&part->ops);
+        part->ops.count = 0;
     }
     batch->stream = (struct bw_stream_facts){0};
     return status;
@@ -96,6 +96,6 @@ byway_status byway_batch_wait(byway_batch *batch)
         return bw_fail(BYWAY_ERR_ARGUMENT, "the batch is NULL");
     for (size_t k = 0; k < BW_COUNT(batch->parts); k++)
         for (size_t i = 0; i < batch->parts[k].posted; i++)
-            BW_TRY(byway_wait(batch->parts[k].lot.requests[i]));
+            BW_TRY(byway_wait(batch->parts[k].ops.requests[i]));
     return BYWAY_OK;
 }

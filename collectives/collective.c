@@ -1,4 +1,4 @@
-/* The public collectives: their arguments are checked here, and made into programs. */
+/* The public collectives: their arguments are checked here, and made into plans. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -67,9 +67,9 @@ static byway_status check_call(struct bw_ticket *ticket, size_t count,
     return check_memory(call, options, *unit);
 }
 
-static byway_status make_program(struct bw_ticket *ticket, size_t count,
-                                 const byway_op_options *options,
-                                 const struct bw_stream_facts *stream, struct bw_program **made)
+static byway_status make_plan(struct bw_ticket *ticket, size_t count,
+                              const byway_op_options *options, const struct bw_stream_facts *stream,
+                              struct bw_coll_plan **made)
 {
     const byway_call *call = &ticket->call;
     byway_group *group = call->group;
@@ -78,18 +78,18 @@ static byway_status make_program(struct bw_ticket *ticket, size_t count,
     const struct bw_layout *layout = bw_dispatch_layout(bw_dispatch_of(group), call->on_device);
     uint64_t scratch =
         call->operation == BYWAY_REDUCE_SCATTER ? bw_map_scratch(group, call->on_device) : 0;
-    struct bw_program *program = layout ? bw_plan_collective(layout, call, count, scratch) : NULL;
-    if (!program)
+    struct bw_coll_plan *plan = layout ? bw_plan_collective(layout, call, count, scratch) : NULL;
+    if (!plan)
         return bw_fail_memory();
-    *made = program;
+    *made = plan;
     if (group->device && (count || call->input_counts))
-        program->summary.memory = call->on_device ? BW_USES_DEVICE : BW_USES_HOST;
-    program->has_stream = stream->id != 0;
-    program->stream = stream->handle;
-    program->stream_id = stream->id;
-    program->capture = stream->capture;
+        plan->summary.memory = call->on_device ? BW_USES_DEVICE : BW_USES_HOST;
+    plan->has_stream = stream->id != 0;
+    plan->stream = stream->handle;
+    plan->stream_id = stream->id;
+    plan->capture = stream->capture;
     if (call->reduction == BYWAY_PREMULTIPLIED_SUM)
-        return read_factor(call, options, unit, &program->arithmetic);
+        return read_factor(call, options, unit, &plan->arithmetic);
     return BYWAY_OK;
 }
 
@@ -104,13 +104,13 @@ static byway_status collective(struct bw_ticket *ticket, size_t count,
     BW_TRY(bw_check_options(call->group, &options, &spare, &stream));
     call->stream = options->stream;
     call->captured = stream.capture != 0;
-    struct bw_program *program = NULL;
+    struct bw_coll_plan *plan = NULL;
     byway_request posted;
-    struct bw_lot lot = {1, ticket, &posted, .programs = &program};
-    byway_status status = make_program(ticket, count, options, &stream, &program);
+    struct bw_op_list ops = {1, ticket, &posted, .plans = &plan};
+    byway_status status = make_plan(ticket, count, options, &stream, &plan);
     if (status == BYWAY_OK)
-        return bw_submit(&lot, options, &stream);
-    bw_lot_drop(&lot);
+        return bw_submit(&ops, options, &stream);
+    bw_op_list_drop(&ops);
     return bw_fail(status, "%s: %s", byway_operation_name(call->operation), byway_last_error());
 }
 

@@ -9,11 +9,12 @@
 #include "transport/group/failure.h"
 
 struct byway_hook {
-    struct bw_dispatch *door;
+    struct bw_dispatch *dispatcher;
     byway_hook *next;
     byway_hook_options options;
     char name[64];
-    atomic_uint references; /* the door's and the visits'; the last to go acquires the rest */
+    atomic_uint
+        references; /* the dispatcher's and the hook calls'; the last to go acquires the rest */
     /* Each side writes its own of these and then reads the other, so one of them sees both. */
     atomic_uint running;
     atomic_bool removed;
@@ -47,10 +48,10 @@ static const char *run(byway_hook *hook, const byway_call *call, bool before, by
     return reason ? byway_last_error() : NULL;
 }
 
-bool bw_in_hook(const struct bw_dispatch *door)
+bool bw_in_hook(const struct bw_dispatch *dispatcher)
 {
     for (const struct frame *frame = innermost; frame; frame = frame->outer)
-        if (frame->hook->door == door)
+        if (frame->hook->dispatcher == dispatcher)
             return true;
     return false;
 }
@@ -61,20 +62,21 @@ static void release(byway_hook *hook)
         free(hook);
 }
 
-static struct bw_visit *start_visit(struct bw_dispatch *door, const byway_call *call)
+static struct bw_hook_call *start_hook_call(struct bw_dispatch *dispatcher, const byway_call *call)
 {
-    pthread_mutex_lock(&door->lock);
-    struct bw_visit *visit = malloc(sizeof *visit + door->hook_count * sizeof(byway_hook *));
-    if (visit) {
-        *visit = (struct bw_visit){*call};
-        for (byway_hook *hook = door->hooks; hook; hook = hook->next) {
+    pthread_mutex_lock(&dispatcher->lock);
+    struct bw_hook_call *hook_call =
+        malloc(sizeof *hook_call + dispatcher->hook_count * sizeof(byway_hook *));
+    if (hook_call) {
+        *hook_call = (struct bw_hook_call){*call};
+        for (byway_hook *hook = dispatcher->hooks; hook; hook = hook->next) {
             atomic_fetch_add(&hook->references, 1);
-            visit->hooks[visit->hook_count++] = hook;
-            visit->has_after |= hook->options.after != NULL;
+            hook_call->hooks[hook_call->hook_count++] = hook;
+            hook_call->has_after |= hook->options.after != NULL;
         }
     }
-    pthread_mutex_unlock(&door->lock);
-    return visit;
+    pthread_mutex_unlock(&dispatcher->lock);
+    return hook_call;
 }
 
 static byway_status veto(const byway_hook *hook, const byway_call *call, const char *reason)
@@ -95,68 +97,68 @@ static byway_status run_before(byway_hook *hook, const byway_call *call)
     return reason ? veto(hook, call, reason) : BYWAY_OK;
 }
 
-byway_status bw_hooks_before(struct bw_dispatch *door, struct bw_ticket *ticket,
-                             struct bw_program *program, struct bw_call *transfer)
+byway_status bw_hooks_before(struct bw_dispatch *dispatcher, struct bw_ticket *ticket,
+                             struct bw_coll_plan *plan, struct bw_call *transfer)
 {
-    struct bw_visit *visit = start_visit(door, &ticket->call);
-    if (!visit)
+    struct bw_hook_call *hook_call = start_hook_call(dispatcher, &ticket->call);
+    if (!hook_call)
         return bw_fail_memory();
-    visit->program = program;
-    visit->transfer = transfer;
-    visit->blocks = ticket->blocks;
+    hook_call->plan = plan;
+    hook_call->transfer = transfer;
+    hook_call->blocks = ticket->blocks;
     ticket->blocks = NULL;
-    ticket->visit = visit;
+    ticket->hook_call = hook_call;
     byway_status status = BYWAY_OK;
     unsigned reached = 0;
-    while (status == BYWAY_OK && reached < visit->hook_count)
-        status = run_before(visit->hooks[reached++], &visit->call);
-    while (visit->hook_count > reached)
-        release(visit->hooks[--visit->hook_count]);
+    while (status == BYWAY_OK && reached < hook_call->hook_count)
+        status = run_before(hook_call->hooks[reached++], &hook_call->call);
+    while (hook_call->hook_count > reached)
+        release(hook_call->hooks[--hook_call->hook_count]);
     return status;
 }
 
-void bw_hooks_after(const struct bw_visit *visit, byway_status status)
+void bw_hooks_after(const struct bw_hook_call *hook_call, byway_status status)
 {
     char cause[BW_ERROR_MAX];
     if (status != BYWAY_OK)
         bw_text_copy(cause, sizeof cause, byway_last_error());
-    for (unsigned k = 0; k < visit->hook_count; k++) {
-        if (visit->hooks[k]->options.after)
-            run(visit->hooks[k], &visit->call, false, status);
+    for (unsigned k = 0; k < hook_call->hook_count; k++) {
+        if (hook_call->hooks[k]->options.after)
+            run(hook_call->hooks[k], &hook_call->call, false, status);
         if (status != BYWAY_OK)
             bw_error_set("%s", cause);
     }
 }
 
-void bw_visit_free(struct bw_visit *visit)
+void bw_hook_call_free(struct bw_hook_call *hook_call)
 {
-    for (unsigned k = 0; k < visit->hook_count; k++)
-        release(visit->hooks[k]);
-    free(visit->blocks);
-    free(visit);
+    for (unsigned k = 0; k < hook_call->hook_count; k++)
+        release(hook_call->hooks[k]);
+    free(hook_call->blocks);
+    free(hook_call);
 }
 
-byway_status bw_hook_add(struct bw_dispatch *door, const byway_hook_options *options,
+byway_status bw_hook_add(struct bw_dispatch *dispatcher, const byway_hook_options *options,
                          byway_hook **hook)
 {
     if (options->after)
-        BW_TRY(bw_after_start(door));
+        BW_TRY(bw_after_start(dispatcher));
     byway_hook *made = calloc(1, sizeof *made);
     if (!made)
         return bw_fail_memory();
-    made->door = door;
+    made->dispatcher = dispatcher;
     made->options = *options;
     made->references = 1;
     bw_text_copy(made->name, sizeof made->name, options->name ? options->name : "unnamed");
     if (hook)
         *hook = made;
-    pthread_mutex_lock(&door->lock);
-    byway_hook **end = &door->hooks;
+    pthread_mutex_lock(&dispatcher->lock);
+    byway_hook **end = &dispatcher->hooks;
     while (*end)
         end = &(*end)->next;
     *end = made;
-    door->hook_count++;
-    pthread_mutex_unlock(&door->lock);
+    dispatcher->hook_count++;
+    pthread_mutex_unlock(&dispatcher->lock);
     return BYWAY_OK;
 }
 
@@ -181,18 +183,19 @@ byway_status byway_hook_remove(byway_hook *hook)
 {
     if (!hook)
         return bw_fail(BYWAY_ERR_ARGUMENT, "the hook is NULL");
-    struct bw_dispatch *door = hook->door;
-    BW_TRY(bw_group_usable(door->group));
-    pthread_mutex_lock(&door->lock);
-    byway_hook **link = &door->hooks;
+    struct bw_dispatch *dispatcher = hook->dispatcher;
+    BW_TRY(bw_group_usable(dispatcher->group));
+    pthread_mutex_lock(&dispatcher->lock);
+    byway_hook **link = &dispatcher->hooks;
     while (*link != hook)
         link = &(*link)->next;
     *link = hook->next;
-    door->hook_count--;
-    pthread_mutex_unlock(&door->lock);
+    dispatcher->hook_count--;
+    pthread_mutex_unlock(&dispatcher->lock);
     atomic_store(&hook->removed, true);
     byway_status status = BYWAY_OK;
-    if (!bw_wait_until(runs_nowhere_else, hook, bw_after(door->group->config->timeouts.operation)))
+    if (!bw_wait_until(runs_nowhere_else, hook,
+                       bw_after(dispatcher->group->config->timeouts.operation)))
         status = bw_fail(BYWAY_ERR_TIMEOUT,
                          "the hook `%s` is removed, but had not returned on another thread by the "
                          "`operation` deadline",
@@ -201,22 +204,22 @@ byway_status byway_hook_remove(byway_hook *hook)
     return status;
 }
 
-byway_status bw_hooks_fail_stuck(struct bw_dispatch *door)
+byway_status bw_hooks_fail_stuck(struct bw_dispatch *dispatcher)
 {
-    pthread_mutex_lock(&door->lock);
-    const byway_hook *hook = door->hooks;
+    pthread_mutex_lock(&dispatcher->lock);
+    const byway_hook *hook = dispatcher->hooks;
     while (hook && !(hook->options.after && atomic_load(&hook->running)))
         hook = hook->next;
     bw_error_set("rank %d's hook `%s` has not returned by the `operation` deadline",
-                 door->group->rank, hook ? hook->name : "unknown");
-    pthread_mutex_unlock(&door->lock);
-    return bw_group_fail(door->group, BYWAY_ERR_TIMEOUT);
+                 dispatcher->group->rank, hook ? hook->name : "unknown");
+    pthread_mutex_unlock(&dispatcher->lock);
+    return bw_group_fail(dispatcher->group, BYWAY_ERR_TIMEOUT);
 }
 
-void bw_hooks_close(struct bw_dispatch *door)
+void bw_hooks_close(struct bw_dispatch *dispatcher)
 {
-    for (byway_hook *hook; (hook = door->hooks);) {
-        door->hooks = hook->next;
+    for (byway_hook *hook; (hook = dispatcher->hooks);) {
+        dispatcher->hooks = hook->next;
         release(hook);
     }
 }

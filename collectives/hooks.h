@@ -2,54 +2,55 @@
 #ifndef BW_COLLECTIVES_HOOKS_H
 #define BW_COLLECTIVES_HOOKS_H
 
-#include "collectives/door.h"
+#include "collectives/dispatcher.h"
 
 /* An operation that has met hooks. Byway's own hooks find this from the call. */
-struct bw_visit {
+struct bw_hook_call {
     byway_call call;
     /* One of these is about to be posted. They last until the post ends. */
-    struct bw_program *program;
+    struct bw_coll_plan *plan;
     struct bw_call *transfer;
     bw_time traced;
     size_t *blocks;
     byway_request request;
-    struct bw_visit *next; /* in its line */
+    struct bw_hook_call *next; /* in its line */
     bool has_after;
-    bool screened; /* the NaN check has had `transfer` */
+    bool nan_checked; /* the NaN check has had `transfer` */
     unsigned hook_count;
     byway_hook *hooks[]; /* those that it has reached; it holds a reference to each */
 };
 
-static inline struct bw_visit *bw_visit_of(const byway_call *call)
+static inline struct bw_hook_call *bw_hook_call_of(const byway_call *call)
 {
-    return (struct bw_visit *)call;
+    return (struct bw_hook_call *)call;
 }
 
-byway_status bw_hook_add(struct bw_dispatch *door, const byway_hook_options *options,
+byway_status bw_hook_add(struct bw_dispatch *dispatcher, const byway_hook_options *options,
                          byway_hook **hook);
 
-/* Gives the ticket its visit, and runs the `before` hooks. A veto fails the group. */
-byway_status bw_hooks_before(struct bw_dispatch *door, struct bw_ticket *ticket,
-                             struct bw_program *program, struct bw_call *transfer);
+/* Gives the ticket its hook call, and runs the `before` hooks. A veto fails the group. */
+byway_status bw_hooks_before(struct bw_dispatch *dispatcher, struct bw_ticket *ticket,
+                             struct bw_coll_plan *plan, struct bw_call *transfer);
 
 /* For a failure, each hook finds the last error as it is now, and so does the caller. */
-void bw_hooks_after(const struct bw_visit *visit, byway_status status);
+void bw_hooks_after(const struct bw_hook_call *hook_call, byway_status status);
 
-void bw_visit_free(struct bw_visit *visit);
+void bw_hook_call_free(struct bw_hook_call *hook_call);
 
-/* Whether this thread is inside one of the door's hooks. */
-bool bw_in_hook(const struct bw_dispatch *door);
+/* Whether this thread is inside one of the dispatcher's hooks. */
+bool bw_in_hook(const struct bw_dispatch *dispatcher);
 
-static inline byway_status bw_refuse_in_hook(const struct bw_dispatch *door, const char *what)
+static inline byway_status bw_refuse_in_hook(const struct bw_dispatch *dispatcher, const char *what)
 {
-    if (atomic_load_explicit(&door->hook_count, memory_order_relaxed) && bw_in_hook(door))
+    if (atomic_load_explicit(&dispatcher->hook_count, memory_order_relaxed) &&
+        bw_in_hook(dispatcher))
         return bw_fail(BYWAY_ERR_ARGUMENT, "a hook may not %s its own group", what);
     return BYWAY_OK;
 }
 
 /* Fails the group, since a hook has been waited for until the deadline. */
-byway_status bw_hooks_fail_stuck(struct bw_dispatch *door);
+byway_status bw_hooks_fail_stuck(struct bw_dispatch *dispatcher);
 
-void bw_hooks_close(struct bw_dispatch *door);
+void bw_hooks_close(struct bw_dispatch *dispatcher);
 
 #endif

@@ -7,70 +7,71 @@
 
 static int by_first(const void *a, const void *b)
 {
-    const struct bw_screen *x = a;
-    const struct bw_screen *y = b;
+    const struct bw_nan_range *x = a;
+    const struct bw_nan_range *y = b;
     return (x->first > y->first) - (x->first < y->first);
 }
 
 /* What lies between the blocks is not input. They go in order, so that the first NaN is found
- * first, and blocks that touch are screened as one. */
-static unsigned screen_blocks(const byway_call *call, struct bw_screen *screens)
+ * first, and blocks that touch are checked as one. */
+static unsigned list_block_ranges(const byway_call *call, struct bw_nan_range *nan_ranges)
 {
     size_t unit = byway_type_bytes(call->type);
     unsigned count = 0;
     for (int rank = 0; rank < call->group->ranks; rank++)
         if (call->input_counts[rank])
-            screens[count++] =
-                (struct bw_screen){(uintptr_t)call->input + call->input_offsets[rank] * unit,
-                                   call->input_counts[rank], call->input_offsets[rank]};
-    qsort(screens, count, sizeof *screens, by_first);
-    struct bw_screen *last = screens;
-    for (const struct bw_screen *next = screens + 1; next < screens + count; next++) {
+            nan_ranges[count++] =
+                (struct bw_nan_range){(uintptr_t)call->input + call->input_offsets[rank] * unit,
+                                      call->input_counts[rank], call->input_offsets[rank]};
+    qsort(nan_ranges, count, sizeof *nan_ranges, by_first);
+    struct bw_nan_range *last = nan_ranges;
+    for (const struct bw_nan_range *next = nan_ranges + 1; next < nan_ranges + count; next++) {
         if (next->first <= last->first + last->count)
             last->count = bw_max(last->count, next->first + next->count - last->first);
         else
             *++last = *next;
     }
-    return last - screens + 1;
+    return last - nan_ranges + 1;
 }
 
-static const char *screen_input(const byway_call *call, void *context)
+static const char *list_input_ranges(const byway_call *call, void *context)
 {
     (void)context;
-    struct bw_visit *visit = bw_visit_of(call);
+    struct bw_hook_call *hook_call = bw_hook_call_of(call);
     bool is_float = call->type == BYWAY_FLOAT16 || call->type == BYWAY_BFLOAT16 ||
                     call->type == BYWAY_FLOAT32 || call->type == BYWAY_FLOAT64;
     if (!is_float || !call->input_count)
         return NULL;
-    visit->screened = visit->transfer != NULL;
+    hook_call->nan_checked = hook_call->transfer != NULL;
     /* If this finds one at once, the group has failed for that, and the veto changes nothing. */
-    if (visit->transfer)
-        return bw_screen_call(visit->transfer, call->type) == BYWAY_OK ? NULL : byway_last_error();
-    struct bw_screen *screens = (struct bw_screen *)visit->program->screens;
-    *screens = (struct bw_screen){(uintptr_t)call->input, call->input_count};
-    visit->program->screen_count = call->input_counts ? screen_blocks(call, screens) : 1;
+    if (hook_call->transfer)
+        return bw_nan_check_send(hook_call->transfer, call->type) == BYWAY_OK ? NULL
+                                                                              : byway_last_error();
+    struct bw_nan_range *nan_ranges = (struct bw_nan_range *)hook_call->plan->nan_ranges;
+    *nan_ranges = (struct bw_nan_range){(uintptr_t)call->input, call->input_count};
+    hook_call->plan->nan_range_count = call->input_counts ? list_block_ranges(call, nan_ranges) : 1;
     return NULL;
 }
 
-void bw_nan_check_abandon(const struct bw_visit *visit, byway_status status)
+void bw_nan_check_abandon(const struct bw_hook_call *hook_call, byway_status status)
 {
-    if (!visit->screened)
+    if (!hook_call->nan_checked)
         return;
     struct bw_notice cause;
     bw_notice_fill(&cause, status);
-    bw_screen_abandon(visit->transfer);
+    bw_nan_check_abandon_send(hook_call->transfer);
     bw_notice_raise(&cause);
 }
 
-byway_status bw_nan_check_set(struct bw_dispatch *door, bool on)
+byway_status bw_nan_check_set(struct bw_dispatch *dispatcher, bool on)
 {
-    static const byway_hook_options options = {sizeof options, "NaN check", screen_input};
+    static const byway_hook_options options = {sizeof options, "NaN check", list_input_ranges};
     byway_hook *hook = NULL;
-    if (on && atomic_load(&door->nan_check))
+    if (on && atomic_load(&dispatcher->nan_check))
         return BYWAY_OK;
     if (on)
-        BW_TRY(bw_hook_add(door, &options, &hook));
-    hook = atomic_exchange(&door->nan_check, hook);
+        BW_TRY(bw_hook_add(dispatcher, &options, &hook));
+    hook = atomic_exchange(&dispatcher->nan_check, hook);
     return hook ? byway_hook_remove(hook) : BYWAY_OK;
 }
 

@@ -2,7 +2,7 @@
 #ifndef BW_COLLECTIVES_SHAPE_H
 #define BW_COLLECTIVES_SHAPE_H
 
-#include "collectives/door.h"
+#include "collectives/dispatcher.h"
 
 /* Sets the call's counts, and clears the buffers that this rank does not use. */
 byway_status bw_shape_even(byway_call *call, size_t count, size_t unit);

@@ -26,21 +26,21 @@ static const char *count_call(const byway_call *call, void *context)
     return NULL;
 }
 
-byway_status bw_summary_start(struct bw_dispatch *door)
+byway_status bw_summary_start(struct bw_dispatch *dispatcher)
 {
-    door->summary = calloc(1, sizeof *door->summary);
-    if (!door->summary)
+    dispatcher->summary = calloc(1, sizeof *dispatcher->summary);
+    if (!dispatcher->summary)
         return bw_fail_memory();
-    byway_hook_options options = {sizeof options, "summary", count_call, NULL, door->summary};
-    return bw_hook_add(door, &options, NULL);
+    byway_hook_options options = {sizeof options, "summary", count_call, NULL, dispatcher->summary};
+    return bw_hook_add(dispatcher, &options, NULL);
 }
 
-void bw_summary_print(const struct bw_dispatch *door)
+void bw_summary_print(const struct bw_dispatch *dispatcher)
 {
     char text[1800] = "";
-    for (int captured = 0; door->summary && captured < 2; captured++) {
+    for (int captured = 0; dispatcher->summary && captured < 2; captured++) {
         for (int operation = 0; operation < BW_OPERATION_COUNT; operation++) {
-            const struct tally *tally = &door->summary->tallies[captured][operation];
+            const struct tally *tally = &dispatcher->summary->tallies[captured][operation];
             if (tally->calls)
                 bw_text_append(text, sizeof text, "%s%" PRIu64 " %s%s (%" PRIu64 " bytes)",
                                *text ? ", " : "", tally->calls, captured ? "captured " : "",
@@ -48,6 +48,6 @@ void bw_summary_print(const struct bw_dispatch *door)
         }
     }
     if (*text)
-        bw_log(BW_LOG_INFO, "rank %d of %d posted: %s", door->group->rank, door->group->ranks,
-               text);
+        bw_log(BW_LOG_INFO, "rank %d of %d posted: %s", dispatcher->group->rank,
+               dispatcher->group->ranks, text);
 }

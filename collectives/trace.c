@@ -31,7 +31,7 @@ static bw_time wall_clock(void)
 static const char *note_start(const byway_call *call, void *context)
 {
     (void)context;
-    bw_visit_of(call)->traced = wall_clock();
+    bw_hook_call_of(call)->traced = wall_clock();
     return NULL;
 }
 
@@ -79,7 +79,7 @@ static void write_slice(const byway_call *call, byway_status status, void *conte
     struct bw_trace *trace = context;
     size_t index = 2 * (bw_backlog_of(call) - bw_dispatch_of(call->group)->lines) + call->captured;
     unsigned track = trace->first_track + index;
-    bw_time posted = bw_visit_of(call)->traced;
+    bw_time posted = bw_hook_call_of(call)->traced;
     bw_time end = wall_clock();
     bw_time before = atomic_exchange_explicit(&trace->ends[index], end, memory_order_relaxed);
     bw_time start = posted > before ? posted : before;
@@ -98,13 +98,13 @@ static void write_slice(const byway_call *call, byway_status status, void *conte
     bw_trace_file_add(trace->file, text);
 }
 
-byway_status bw_trace_start(struct bw_dispatch *door)
+byway_status bw_trace_start(struct bw_dispatch *dispatcher)
 {
-    byway_group *group = door->group;
+    byway_group *group = dispatcher->group;
     struct bw_trace_file *file = bw_trace_file_open(group->config->trace_file);
     if (!file)
         return BYWAY_OK;
-    struct bw_trace *trace = door->trace =
+    struct bw_trace *trace = dispatcher->trace =
         calloc(1, sizeof *trace + 2 * (1 + 2 * (size_t)group->ranks) * sizeof *trace->ends);
     if (!trace)
         return bw_fail_memory();
@@ -114,5 +114,5 @@ byway_status bw_trace_start(struct bw_dispatch *door)
     trace->file = file;
     trace->first_track = (1U << 20) + random % (1U << 29);
     byway_hook_options options = {sizeof options, "trace", note_start, write_slice, trace};
-    return bw_hook_add(door, &options, NULL);
+    return bw_hook_add(dispatcher, &options, NULL);
 }

@@ -2,9 +2,9 @@
 #ifndef BW_COLLECTIVES_TRACE_H
 #define BW_COLLECTIVES_TRACE_H
 
-#include "collectives/door.h"
+#include "collectives/dispatcher.h"
 
-/* Sets the door's `trace`, which is one block from malloc(). */
-byway_status bw_trace_start(struct bw_dispatch *door);
+/* Sets the dispatcher's `trace`, which is one block from malloc(). */
+byway_status bw_trace_start(struct bw_dispatch *dispatcher);
 
 #endif

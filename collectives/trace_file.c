@@ -17,7 +17,7 @@
 
 #define ENDING "\n]\n"
 #define ENDING_BYTES (sizeof ENDING - 1)
-#define LOCK_PATIENCE (5 * BW_SECOND)
+#define LOCK_TIMEOUT (5 * BW_SECOND)
 
 /* Bytes of the file that are locked: by one process while it writes, and by all that have it open.
  */
@@ -96,7 +96,7 @@ static bool append(int fd, const char *elements)
 /* Adds the elements, or with none starts this process's use of the file. Needs `files_lock`. */
 static void use(struct bw_trace_file *file, const char *elements)
 {
-    if (file->fd >= 0 && bw_wait_until(begin_writing, &file->fd, bw_after(LOCK_PATIENCE)) &&
+    if (file->fd >= 0 && bw_wait_until(begin_writing, &file->fd, bw_after(LOCK_TIMEOUT)) &&
         (elements ? append(file->fd, elements) : take_part(file->fd))) {
         set_lock(file->fd, WRITING, F_UNLCK);
         return;

@@ -49,7 +49,7 @@ static BW_APART byway_status submit(struct bw_call *call, size_t count,
     describe(&ticket.call, call, count, options);
     ticket.request = call->request;
     byway_request posted;
-    return bw_submit(&(struct bw_lot){1, &ticket, &posted, .calls = call}, options, stream);
+    return bw_submit(&(struct bw_op_list){1, &ticket, &posted, .calls = call}, options, stream);
 }
 
 static byway_status transfer(byway_group *group, enum bw_role role, void *buffer, size_t bytes,

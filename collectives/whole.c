@@ -11,7 +11,7 @@
 /* Long enough for an operation whose peers have all arrived. */
 #define GRACE (250 * BW_MS)
 
-static byway_status visit(byway_request request, bool *done)
+static byway_status hook_call(byway_request request, bool *done)
 {
     bool ended = true;
     BW_TRY(done ? byway_test(request, &ended) : byway_wait(request));
@@ -26,8 +26,8 @@ static byway_status visit_latest(byway_group *group, bool *done)
     BW_TRY(bw_group_usable(group));
     BW_EACH_ATTACHED (peer, group)
         for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++)
-            BW_TRY(visit(bw_request(&end->source, bw_load(&end->mine->posted)), done));
-    BW_TRY(visit(bw_relay_latest(group), done));
+            BW_TRY(hook_call(bw_request(&end->source, bw_load(&end->mine->posted)), done));
+    BW_TRY(hook_call(bw_coll_latest(group), done));
     return bw_hold_answer_query(group, bw_group_check(group));
 }
 
@@ -50,16 +50,16 @@ static bool can_leave(void *group)
 {
     bool done = false;
     return byway_group_test(group, &done) != BYWAY_OK ||
-           (done && bw_relay_launches_are_over(group) && bw_group_is_flushed(group));
+           (done && bw_coll_launches_are_over(group) && bw_group_is_flushed(group));
 }
 
 byway_status byway_group_discard(byway_group *group)
 {
     if (!group || group->fork_count != bw_fork_count)
         return BYWAY_OK;
-    const struct bw_tenant *tenant = atomic_load(&group->tenant);
-    if (tenant)
-        BW_TRY(tenant->may_close(tenant));
+    const struct bw_extension *extension = atomic_load(&group->extension);
+    if (extension)
+        BW_TRY(extension->may_close(extension));
     bool idle = bw_wait_until(can_leave, group, bw_after(GRACE));
     struct bw_notice outcome;
     bw_notice_fill(&outcome, idle && !bw_failed(group) ? BYWAY_OK : byway_group_abort(group));

@@ -20,8 +20,8 @@ size_t bw_kernel_bytes_used(enum bw_kernel kernel, const void *args)
 #define SIZE(kernel, argument) sizeof(argument),
     static const size_t sizes[] = {BW_KERNELS(SIZE)};
     if (kernel == BW_KERNEL_LL)
-        return offsetof(struct bw_quick_args, edges) +
-               ((const struct bw_quick_args *)args)->edge_count * sizeof(struct bw_quick_edge);
+        return offsetof(struct bw_ll_args, edges) +
+               ((const struct bw_ll_args *)args)->edge_count * sizeof(struct bw_ll_edge);
     if (kernel != BW_KERNEL_EXECUTE)
         return sizes[kernel];
     return offsetof(struct bw_execute_args, words) +

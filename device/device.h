@@ -93,7 +93,7 @@ static inline void bw_flag_steps_add(struct bw_flag_step steps[BW_FLAG_STEPS], u
 enum bw_kernel {
     BW_KERNEL_COPY,
     BW_KERNEL_BULK,
-    BW_KERNEL_SCREEN,
+    BW_KERNEL_NAN_CHECK,
     BW_KERNEL_EXECUTE,
     BW_KERNEL_LL,
     BW_KERNEL_COUNT,

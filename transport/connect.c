@@ -31,7 +31,7 @@ static bool has_local_link(const struct bw_peer *peer)
 
 /* Each rank names the lowest that it has met over a local socket. Containers can meet in chains, so
  * a rank whose choice has chosen another stays alone. */
-static byway_status find_islands(byway_group *group)
+static byway_status find_nodes(byway_group *group)
 {
     int own = 0;
     while (own < group->rank && !has_local_link(&group->peers[own]))
@@ -42,13 +42,13 @@ static byway_status find_islands(byway_group *group)
     byway_status status = bw_control_gather(group, &own, lowest, sizeof own);
     BW_EACH_PEER (peer, group) {
         unsigned choice = lowest[peer->rank];
-        peer->island =
+        peer->node =
             choice < (unsigned)peer->rank && lowest[choice] == choice ? (int)choice : peer->rank;
     }
     free(lowest);
     BW_EACH_PEER (peer, group) {
-        bool same = peer->island == group->peers[group->rank].island;
-        group->island_size += same;
+        bool same = peer->node == group->peers[group->rank].node;
+        group->node_size += same;
         peer->remote = !bw_is_self(peer) && !(same && has_local_link(peer));
     }
     return status;
@@ -141,7 +141,7 @@ static byway_status connect_pair(struct bw_peer *peer)
         byway_path path = peer->pair->plan.order[0];
         struct bw_trial trial;
         BW_TRY(path == BYWAY_PATH_STAGED ? bw_staged_connect(peer, &trial)
-                                         : bw_lanes_connect(peer, &trial));
+                                         : bw_device_buffers_connect(peer, &trial));
         peer->connected = trial.result == BW_TRIAL_PASSED;
         if (trial.result != BW_TRIAL_PASSED || peer->pair->trials[path].result == BW_TRIAL_NONE)
             peer->pair->trials[path] = trial;
@@ -174,7 +174,7 @@ static byway_status create_streams(byway_group *group)
                                                 &(uint64_t){0}));
         }
     }
-    return bw_flow_create_streams(group);
+    return bw_proxy_create_streams(group);
 }
 
 static byway_status connect_neighbours(byway_group *group)
@@ -187,10 +187,10 @@ static byway_status connect_neighbours(byway_group *group)
 
     BW_TRY(bw_channels_create(group));
     if (group->device)
-        BW_TRY(bw_lanes_create(group));
+        BW_TRY(bw_device_buffers_create(group));
     BW_EACH_PARTNER (peer, group)
         BW_TRY(connect_pair(peer));
-    bw_conns_use_lanes(group);
+    bw_conns_use_device_buffers(group);
     BW_EACH_PEER (peer, group) {
         group->any_remote |= peer->remote;
         if (!peer->remote)
@@ -201,7 +201,7 @@ static byway_status connect_neighbours(byway_group *group)
 
 byway_status bw_connect(byway_group *group)
 {
-    BW_TRY(find_islands(group));
+    BW_TRY(find_nodes(group));
     BW_EACH_PEER (peer, group)
         BW_TRY(bw_pair_create(peer));
     plan_self(&group->peers[group->rank]);
@@ -210,9 +210,9 @@ byway_status bw_connect(byway_group *group)
     BW_TRY(bw_net_plan(group));
     if (group->any_remote)
         BW_TRY(bw_connector_start(group));
-    BW_TRY(bw_relay_create(group));
+    BW_TRY(bw_coll_create(group));
     /* Nobody starts before all have finished: set-up's driver calls could block behind a peer's
-     * parked stream, and a failure must find every home mapped. */
+     * parked stream, and a failure must find every shared block mapped. */
     atomic_store(&group->open, true);
     byway_status status = bw_control_gather(group, NULL, NULL, 0);
     /* If another rank has passed the barrier and then failed, that is for the first call to tell.

@@ -108,7 +108,7 @@ static byway_status prepare(byway_group *group, const byway_group_options *optio
     if (status == BYWAY_OK)
         status = open_gpu(group, options->gpu, bootstrap->local_rank, options->gpu_context);
     if (status == BYWAY_OK)
-        status = bw_home_create(group);
+        status = bw_shared_block_create(group);
     bw_peer_info_apply(&group->infos[group->rank], group->config);
     return status == BYWAY_OK ? status
                               : bw_fail(status, "rank %d: %s", group->rank, byway_last_error());
@@ -128,7 +128,7 @@ static void read_infos(byway_group *group)
         group->any_gpu |= bw_has_gpu(peer->info);
         CPU_OR(&cpus, &cpus, &peer->info->cpus);
     }
-    group->crowded = neighbours > CPU_COUNT(&cpus);
+    group->oversubscribed = neighbours > CPU_COUNT(&cpus);
 }
 
 static byway_status set_up(byway_group *group)
@@ -162,8 +162,8 @@ static byway_status join(byway_group *group, const byway_group_options *options,
     bw_listener_release_file(group->control.listener);
     read_infos(group);
     status = set_up(group);
-    close(group->shared.home_fd); /* only set-up passes it to the peers */
-    group->shared.home_fd = -1;
+    close(group->shared.shared_block_fd); /* only set-up passes it to the peers */
+    group->shared.shared_block_fd = -1;
     if (status == BYWAY_OK)
         return BYWAY_OK;
     if (strncmp(byway_last_error(), "rank ", strlen("rank ")) != 0)
@@ -191,7 +191,7 @@ byway_status bw_group_make(const byway_group_options *options, struct bw_config 
         .config = config,
         .control = {.access = bootstrap->access, .inbox_lock = PTHREAD_MUTEX_INITIALIZER},
         .lineage.options = *options,
-        .shared.home_fd = -1,
+        .shared.shared_block_fd = -1,
         .registry.source.group = made,
         .registry.lock = PTHREAD_MUTEX_INITIALIZER,
         .failure.lock = PTHREAD_MUTEX_INITIALIZER,

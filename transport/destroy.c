@@ -51,7 +51,7 @@ static void free_group(byway_group *group)
 {
     bw_listener_close(group->control.listener);
     bw_net_close(group);
-    bw_relay_free(group);
+    bw_coll_free(group);
     bw_net_free(group);
     if (group->peers) {
         bw_channels_free(group);
@@ -76,16 +76,16 @@ static void unmap_all(byway_group *group)
 {
     struct bw_device *device = group->device;
     bw_mappings_close_all(group);
-    bw_lanes_unmap(group);
+    bw_device_buffers_unmap(group);
     bw_channels_unpin(group);
-    bw_relay_unpin(group);
+    bw_coll_unpin(group);
     BW_EACH_PEER (peer, group) {
         for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++)
             if (end->own_stream)
                 device->ops->stream_destroy(device, end->own_stream);
         bw_mux_shut(peer->control.channel);
     }
-    bw_flow_destroy_streams(group);
+    bw_proxy_destroy_streams(group);
     bw_direct_release(group);
     if (group->stream)
         device->ops->stream_destroy(device, group->stream);
@@ -96,14 +96,14 @@ static void unmap_all(byway_group *group)
 static bool peers_have_unmapped(const byway_group *group)
 {
     BW_EACH_PEER (peer, group)
-        if (peer->lane && !bw_is_self(peer) && !bw_mux_has_ended(peer->control.channel))
+        if (peer->device_buffer && !bw_is_self(peer) && !bw_mux_has_ended(peer->control.channel))
             return false;
     return true;
 }
 
 static bool is_finished_with(byway_group *group)
 {
-    return bw_is_quiet(group) && !bw_relay_has_graphs(group);
+    return bw_is_quiesced(group) && !bw_coll_has_graphs(group);
 }
 
 /* After a failure the counters are forced, so they do not prove that the arena is out of use. */
@@ -116,7 +116,7 @@ static void finish(byway_group *group)
     state->finished = true;
     state->retired = atomic_load(&group->formed) && !bw_failed(group);
     BW_EACH_PEER (peer, group)
-        if (state->retired && peer->lane && !bw_is_self(peer))
+        if (state->retired && peer->device_buffer && !bw_is_self(peer))
             bw_control_offer(peer, BW_SIGNAL(RETIRED));
 }
 
@@ -148,7 +148,7 @@ static bool take_apart(byway_group *group)
 static bool reclaimer_may_free(byway_group *groups)
 {
     for (byway_group *group = groups; group; group = group->teardown.next)
-        if (bw_relay_has_graphs(group))
+        if (bw_coll_has_graphs(group))
             return false;
     return !bw_reclaimer_is_stopping();
 }
@@ -227,26 +227,26 @@ void bw_group_dispose(byway_group *group)
     bw_process_unlock();
 }
 
-static bool has_gone_quiet(void *argument)
+static bool has_quiesced(void *argument)
 {
     byway_group *group = argument;
     bw_lock(&group->lock);
     bw_progress(group);
     bw_unlock(&group->lock);
-    return bw_is_quiet(group);
+    return bw_is_quiesced(group);
 }
 
-static byway_status await_quiet(byway_group *group)
+static byway_status await_quiescence(byway_group *group)
 {
     byway_status status = BYWAY_OK;
-    const bw_time patience = group->config->timeouts.stall;
+    const bw_time timeout = group->config->timeouts.stall;
     for (bw_time waited = 0; status == BYWAY_OK;) {
-        bw_time turn = bw_earlier(patience - waited, BW_BEHIND_HOLD);
-        if (bw_wait_until(has_gone_quiet, group, bw_after(turn)))
+        bw_time turn = bw_earlier(timeout - waited, BW_BEHIND_HOLD);
+        if (bw_wait_until(has_quiesced, group, bw_after(turn)))
             break;
         waited += turn;
         status = bw_hold_check_process(waited, true);
-        if (status == BYWAY_OK && waited == patience)
+        if (status == BYWAY_OK && waited == timeout)
             status = bw_fail(
                 BYWAY_ERR_TIMEOUT,
                 "rank %d has aborted, but GPU work on its buffers had not ended by the `stall` "
@@ -266,14 +266,14 @@ byway_status byway_group_abort(byway_group *group)
 {
     BW_TRY(bw_group_usable(group));
     bw_hold_suspend(group);
-    if (!bw_failed(group) && !bw_is_quiet(group)) {
+    if (!bw_failed(group) && !bw_is_quiesced(group)) {
         atomic_store(&group->monitor.abort_due, true);
         bw_monitor_wake(group);
         bw_wait_until(has_failed, group, bw_after(BW_SECOND));
     }
     bw_group_fail(group, bw_fail(BYWAY_ERR_ABORTED, "rank %d aborted the group", group->rank));
     bw_hold_resume(group);
-    return await_quiet(group);
+    return await_quiescence(group);
 }
 
 static byway_status await_posted(byway_group *group)
@@ -281,7 +281,7 @@ static byway_status await_posted(byway_group *group)
     BW_EACH_ATTACHED (peer, group)
         for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++)
             BW_TRY(bw_await_count(end, bw_load(&end->mine->posted)));
-    return bw_await_collectives(group, bw_relay_posted(group));
+    return bw_await_collectives(group, bw_coll_posted(group));
 }
 
 /* A graph's messages are counted only as they run. The first wait keeps long transfers, which a
@@ -289,7 +289,7 @@ static byway_status await_posted(byway_group *group)
 static byway_status drain(byway_group *group)
 {
     BW_TRY(await_posted(group));
-    BW_TRY(bw_relay_await_launches(group));
+    BW_TRY(bw_coll_await_launches(group));
     BW_TRY(await_posted(group));
     BW_TRY(bw_net_flush(group));
     return bw_group_check(group);
@@ -300,7 +300,7 @@ static void say_goodbye(byway_group *group)
     BW_EACH_LINKED (peer, group) {
         struct bw_peer_counts counts;
         bw_peer_counts_fill(peer, &counts);
-        counts.collectives = bw_relay_begun(group);
+        counts.collectives = bw_coll_begun(group);
         bw_control_send(peer, &BW_CONTROL_MESSAGE(GOODBYE, &counts));
     }
 }
@@ -308,7 +308,7 @@ static void say_goodbye(byway_group *group)
 /* A receive's data is in, but a send's may have yet to cross a network. */
 static bool has_sent_all(void *group)
 {
-    has_gone_quiet(group);
+    has_quiesced(group);
     BW_EACH_ATTACHED (peer, (byway_group *)group) {
         const struct bw_end *end = &peer->ends[BW_SENDER];
         if (peer->remote && bw_load(&end->theirs->done) < bw_load(&end->mine->posted))
@@ -320,14 +320,14 @@ static bool has_sent_all(void *group)
 void bw_group_leave_if_finished(byway_group *group)
 {
     if (bw_failed(group) || atomic_load(&group->hold.ending) ||
-        !bw_wait_until(has_gone_quiet, group, bw_after(LAST_WORDS)) ||
-        !bw_ledger_rests(&group->home->ledger) ||
+        !bw_wait_until(has_quiesced, group, bw_after(LAST_WORDS)) ||
+        !bw_coll_is_between_calls(&group->shared_block->counters) ||
         !bw_wait_until(has_sent_all, group, bw_after(group->config->timeouts.operation)) ||
         bw_net_flush(group) != BYWAY_OK)
         return;
-    struct bw_tenant *tenant = atomic_load(&group->tenant);
-    if (tenant)
-        tenant->at_exit(tenant);
+    struct bw_extension *extension = atomic_load(&group->extension);
+    if (extension)
+        extension->at_exit(extension);
     stop_connecting(group);
     atomic_store(&group->leaving, true);
     say_goodbye(group);
@@ -338,18 +338,18 @@ byway_status byway_group_destroy(byway_group *group)
 {
     if (!group || group->fork_count != bw_fork_count) /* in a child, it is the parent's */
         return BYWAY_OK;
-    struct bw_tenant *tenant = atomic_load(&group->tenant);
-    if (tenant)
-        BW_TRY(tenant->may_close(tenant));
+    struct bw_extension *extension = atomic_load(&group->extension);
+    if (extension)
+        BW_TRY(extension->may_close(extension));
     struct bw_notice outcome;
     bw_hold_suspend(group); /* for good */
     bw_notice_fill(&outcome, drain(group));
     bw_hold_note_ending(group);
     if (!atomic_load(&group->teardown.gave_up))
-        await_quiet(group);
+        await_quiescence(group);
     bw_live_remove(group); /* or another thread's exit() could use what goes next */
-    if (tenant)
-        BW_TRY(tenant->close(tenant));
+    if (extension)
+        BW_TRY(extension->close(extension));
     stop_connecting(group);
     atomic_store(&group->leaving, true);
     if (outcome.status == BYWAY_OK)

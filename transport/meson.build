@@ -35,7 +35,7 @@ library_sources += files(
   'exec/kernel/pool.c', 'exec/kernel/work.c',
   'exec/stream/collectives.c', 'exec/stream/in_place.c', 'exec/stream/lending.c',
   'exec/stream/messages.c',
-  'progress/captured_sends.c', 'progress/collectives.c', 'progress/progress.c', 'progress/thread.c',
+  'progress/captured_ops.c', 'progress/collectives.c', 'progress/progress.c', 'progress/thread.c',
   'progress/wait.c',
   'enqueue/capture.c', 'enqueue/coll_steps.c', 'enqueue/collectives.c', 'enqueue/launch_order.c',
   'enqueue/messages.c', 'enqueue/nan_check.c', 'enqueue/route.c', 'enqueue/schedule.c',

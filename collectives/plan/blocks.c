@@ -174,8 +174,8 @@ void bw_write_broadcast(struct bw_writer *writer, const struct bw_team *team,
     bw_sends(bw_reads(move, flow->from, 0), 0, team->size - 1, BW_MOVE_PUSH);
 }
 
-void bw_write_lanes(struct bw_writer *writer, const struct bw_layout *layout,
-                    const struct bw_flow *flow, uint64_t block, unsigned half)
+void bw_write_columns(struct bw_writer *writer, const struct bw_layout *layout,
+                      const struct bw_flow *flow, uint64_t block, unsigned half)
 {
     const struct bw_team *across = &layout->across;
     struct bw_flow part = {flow->from, flow->to, flow->bytes, flow->scale};
@@ -191,8 +191,8 @@ void bw_write_lanes(struct bw_writer *writer, const struct bw_layout *layout,
     for (int ahead = 1; ahead < across->size; ahead++) {
         int to = first + ahead - 1;
         int from = first + across->size - ahead - 1;
-        int island = position_ahead(across, reduces ? ahead : -ahead);
-        pattern.owners = layout->all.ranks + layout->starts[island];
+        int node = position_ahead(across, reduces ? ahead : -ahead);
+        pattern.owners = layout->all.ranks + layout->starts[node];
         pattern.far = reduces ? to : from;
         if (!reduces)
             bw_sends(bw_reads(bw_write_move(writer, block), flow->from, 0), to, 1, 0);
@@ -223,7 +223,7 @@ void bw_write_doubling(struct bw_writer *writer, const struct bw_layout *layout,
 {
     int ranks = layout->all.size;
     int rank = layout->rank;
-    /* A move sends what earlier ones have received, so each is a single piece. */
+    /* A move sends what earlier ones have received, so each is a single chunk. */
     uint32_t slot = layout->all.geometries[BW_MESH].shape.slot_bytes;
     struct bw_geometry whole = {{slot, 0, 1, slot}, 0, layout->all.geometries[BW_MESH].networked};
     bw_write_stage(writer, &whole, ranks / 2 * block, 2);

@@ -36,13 +36,13 @@ void bw_write_blocks(struct bw_writer *writer, const struct bw_team *team,
 void bw_write_broadcast(struct bw_writer *writer, const struct bw_team *team,
                         const struct bw_flow *flow, int root);
 
-/* One half, by rank, for islands of equal size. A block crosses once to or from each other island,
+/* One half, by rank, for nodes of equal size. A block crosses once to or from each other node,
  * between ranks of the same position, and is reduced before that or spread after it. */
-void bw_write_lanes(struct bw_writer *writer, const struct bw_layout *layout,
-                    const struct bw_flow *flow, uint64_t block, unsigned half);
+void bw_write_columns(struct bw_writer *writer, const struct bw_layout *layout,
+                      const struct bw_flow *flow, uint64_t block, unsigned half);
 
 /* As BW_SPREAD_BLOCKS by rank, for the whole group, in steps that each double what a rank has. Half
- * of the flow must fit in a piece. */
+ * of the flow must fit in a chunk. */
 void bw_write_doubling(struct bw_writer *writer, const struct bw_layout *layout,
                        const struct bw_flow *flow, uint64_t block);
 

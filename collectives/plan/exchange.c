@@ -1,6 +1,6 @@
 #include "collectives/plan/exchange.h"
 
-/* A rank sends a piece to this many peers before it takes theirs. */
+/* A rank sends a chunk to this many peers before it takes theirs. */
 #define WINDOW 8
 
 struct exchange {
@@ -44,8 +44,8 @@ static struct range received_from(const struct exchange *exchange, int peer)
                           call->root < 0 || call->root == exchange->layout->rank};
 }
 
-/* The two ranks of a pair meet at the same turn, and each sends a piece before it receives that
- * piece: so the two may be the same memory. */
+/* The two ranks of a pair meet at the same turn, and each sends a chunk before it receives that
+ * chunk: so the two may be the same memory. */
 static void write_window(const struct exchange *exchange, int first)
 {
     struct bw_writer *writer = exchange->writer;

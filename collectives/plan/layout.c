@@ -31,19 +31,19 @@ struct survey {
     bool on_device;
 };
 
-static bool is_mapped(const struct survey *survey, const struct bw_hop *link)
+static bool is_mapped(const struct survey *survey, const struct bw_link_cost *link)
 {
     return survey->on_device && link->mapped;
 }
 
-static double weight_of(const struct survey *survey, const struct bw_hop *link)
+static double weight_of(const struct survey *survey, const struct bw_link_cost *link)
 {
     double speed = link->gb_per_s[survey->on_device];
     speed = speed > 1e-3 ? (speed < 1e6 ? speed : 1e6) : 1e-3;
     return is_mapped(survey, link) ? speed * MAPPED_WORTH : speed;
 }
 
-static bool order_island(const struct survey *survey, int *ranks, int size)
+static bool order_node(const struct survey *survey, int *ranks, int size)
 {
     if (size < 3 || size > BW_RING_RANKS_MAX)
         return true;
@@ -52,7 +52,7 @@ static bool order_island(const struct survey *survey, int *ranks, int size)
         return false;
     for (int a = 0; a < size; a++) {
         for (int b = 0; b < a; b++) {
-            struct bw_hop link = bw_map_link(survey->group, ranks[a], ranks[b]);
+            struct bw_link_cost link = bw_map_link(survey->group, ranks[a], ranks[b]);
             weights[a * size + b] = weights[b * size + a] = weight_of(survey, &link);
         }
     }
@@ -73,10 +73,10 @@ static uint64_t shot_for(const struct survey *survey, const struct bw_team *team
         return 2 * team->step;
     if (team->size > 2)
         return GPU_SHOT;
-    return mesh->ll_pieces ? PAIR_SHOT : UINT64_MAX; /* streams pay far more for a second step */
+    return mesh->ll_chunks ? PAIR_SHOT : UINT64_MAX; /* streams pay far more for a second step */
 }
 
-static struct bw_team survey_island(const struct survey *survey, const int *ranks, int size)
+static struct bw_team survey_node(const struct survey *survey, const int *ranks, int size)
 {
     bool may_map = survey->on_device && size > 1;
     struct bw_team team = {
@@ -84,7 +84,7 @@ static struct bw_team survey_island(const struct survey *survey, const int *rank
     double worst[] = {DBL_MAX, DBL_MAX, DBL_MAX};
     for (int a = 0; a < size; a++) {
         for (int b = 0; b < a; b++) {
-            struct bw_hop link = bw_map_link(survey->group, ranks[a], ranks[b]);
+            struct bw_link_cost link = bw_map_link(survey->group, ranks[a], ranks[b]);
             double weight = weight_of(survey, &link);
             enum bw_reach first = a - b == 1 ? BW_LINE : a - b == size - 1 ? BW_RING : BW_MESH;
             for (enum bw_reach reach = first; reach <= BW_MESH; reach++) {
@@ -100,47 +100,47 @@ static struct bw_team survey_island(const struct survey *survey, const int *rank
     const struct bw_geometry *line = &team.geometries[BW_LINE];
     team.even = worst[BW_MESH] >= worst[BW_LINE] * BW_ALIKE && mapped[BW_MESH] == mapped[BW_LINE];
     team.open = worst[BW_RING] < worst[BW_LINE] / 2 || mapped[BW_RING] != mapped[BW_LINE];
-    bool quick = survey->on_device ? line->ll_pieces : !team.geometries[BW_MESH].networked;
+    bool quick = survey->on_device ? line->ll_chunks : !team.geometries[BW_MESH].networked;
     team.step = quick ? QUICK_STEP : SLOW_STEP;
     team.shot = shot_for(survey, &team);
     return team;
 }
 
-/* Lists the ranks island by island. Meanwhile `positions` counts for each island's lowest rank. */
+/* Lists the ranks node by node. Meanwhile `positions` counts for each node's lowest rank. */
 static void sort_ranks(const byway_group *group, struct bw_layout *layout, int *order, int ranks)
 {
     int *next = layout->positions;
     for (int rank = 0; rank < ranks; rank++)
-        next[bw_map_member(group, rank).island]++;
+        next[bw_map_member(group, rank).node]++;
     int start = 0;
     for (int rank = 0; rank < ranks; rank++) {
         int size = next[rank];
         if (size)
-            layout->starts[layout->islands++] = next[rank] = start;
+            layout->starts[layout->nodes++] = next[rank] = start;
         start += size;
     }
-    layout->starts[layout->islands] = ranks;
+    layout->starts[layout->nodes] = ranks;
     for (int rank = 0; rank < ranks; rank++)
-        order[next[bw_map_member(group, rank).island]++] = rank;
+        order[next[bw_map_member(group, rank).node]++] = rank;
 }
 
-static bool survey_islands(const struct survey *survey, struct bw_layout *layout, int *order)
+static bool survey_nodes(const struct survey *survey, struct bw_layout *layout, int *order)
 {
     struct bw_geometry *all = &layout->all.geometries[BW_MESH];
-    for (int island = 0; island < layout->islands; island++) {
-        int start = layout->starts[island];
-        int size = layout->starts[island + 1] - start;
-        if (!order_island(survey, order + start, size))
+    for (int node = 0; node < layout->nodes; node++) {
+        int start = layout->starts[node];
+        int size = layout->starts[node + 1] - start;
+        if (!order_node(survey, order + start, size))
             return false;
-        struct bw_team team = survey_island(survey, order + start, size);
+        struct bw_team team = survey_node(survey, order + start, size);
         *all = bw_geometry_meet(*all, team.geometries[BW_MESH]);
-        layout->lanes = size < layout->lanes ? size : layout->lanes;
+        layout->columns = size < layout->columns ? size : layout->columns;
         for (int position = 0; position < size; position++) {
             layout->positions[team.ranks[position]] = start + position;
             if (team.ranks[position] == layout->rank) {
                 layout->near = team;
                 layout->near.self = position;
-                layout->island = island;
+                layout->node = node;
             }
         }
     }
@@ -148,17 +148,17 @@ static bool survey_islands(const struct survey *survey, struct bw_layout *layout
     return true;
 }
 
-static void join_islands(const struct survey *survey, struct bw_layout *layout, int *across)
+static void join_nodes(const struct survey *survey, struct bw_layout *layout, int *across)
 {
     const int *order = layout->all.ranks;
-    struct bw_hop link = bw_map_link(survey->group, order[0], order[layout->starts[1]]);
+    struct bw_link_cost link = bw_map_link(survey->group, order[0], order[layout->starts[1]]);
     struct bw_geometry far = link.geometries[survey->on_device];
-    bool in_lane = layout->near.self < layout->lanes;
-    for (int island = 0; in_lane && island < layout->islands; island++)
-        across[island] = order[layout->starts[island] + layout->near.self];
+    bool in_column = layout->near.self < layout->columns;
+    for (int node = 0; in_column && node < layout->nodes; node++)
+        across[node] = order[layout->starts[node] + layout->near.self];
     layout->across = (struct bw_team){.ranks = across,
-                                      .size = layout->islands,
-                                      .self = in_lane ? layout->island : -1,
+                                      .size = layout->nodes,
+                                      .self = in_column ? layout->node : -1,
                                       .geometries = {far, far, far},
                                       .step = SLOW_STEP,
                                       .shot = 2 * SLOW_STEP,
@@ -169,7 +169,7 @@ static void join_islands(const struct survey *survey, struct bw_layout *layout, 
         layout->all.geometries[reach] = bw_geometry_meet(layout->all.geometries[BW_MESH], far);
     layout->all.step = SLOW_STEP;
     layout->all.shot = 2 * SLOW_STEP;
-    layout->all.even = layout->islands == layout->all.size;
+    layout->all.even = layout->nodes == layout->all.size;
 }
 
 struct bw_layout *bw_layout_make(const byway_group *group, int rank, int ranks, bool on_device)
@@ -183,7 +183,7 @@ struct bw_layout *bw_layout_make(const byway_group *group, int rank, int ranks, 
     layout->starts = layout->positions + ranks;
 
     layout->rank = rank;
-    layout->lanes = ranks;
+    layout->columns = ranks;
     layout->all = (struct bw_team){.ranks = order, .size = ranks, .geometries[BW_MESH] = unlimited};
 
     /* A rank without a GPU cannot know what the others use, so then all plan for host memory. */
@@ -194,12 +194,12 @@ struct bw_layout *bw_layout_make(const byway_group *group, int rank, int ranks, 
         layout->lacks_scratch |= member.lacks_scratch;
     }
     sort_ranks(group, layout, order, ranks);
-    if (!survey_islands(&survey, layout, order)) {
+    if (!survey_nodes(&survey, layout, order)) {
         free(layout);
         return NULL;
     }
-    if (layout->islands > 1)
-        join_islands(&survey, layout, across);
+    if (layout->nodes > 1)
+        join_nodes(&survey, layout, across);
     else
         layout->all = layout->near;
 

@@ -23,7 +23,7 @@ struct bw_team {
     bool even;         /* no link is much worse than those of the line */
     bool open;         /* the link that closes the ring is */
     bool mapped[3];    /* by enum bw_reach: all those links are */
-    const int *starts; /* the layout's, if each member acts for an island; or NULL */
+    const int *starts; /* the layout's, if each member acts for a node; or NULL */
 };
 
 /* How many ranks' inputs `count` members bring, from a position on and round the ring. */
@@ -39,13 +39,13 @@ static inline unsigned bw_team_weight(const struct bw_team *team, int first, int
 
 struct bw_layout {
     int rank;
-    struct bw_team all;    /* the islands' rings, end to end */
-    struct bw_team near;   /* this rank's island */
-    struct bw_team across; /* the ranks that have this one's position in each island */
-    int islands;
-    int island;         /* this rank's, counted from 0 */
-    int lanes;          /* the size of the smallest island; later positions have no `across` */
-    int *starts;        /* where each island begins in `all`, and where the last ends */
+    struct bw_team all;    /* the nodes' rings, end to end */
+    struct bw_team near;   /* this rank's node */
+    struct bw_team across; /* the ranks that have this one's position in each node */
+    int nodes;
+    int node;           /* this rank's, counted from 0 */
+    int columns;        /* the size of the smallest node; later positions have no `across` */
+    int *starts;        /* where each node begins in `all`, and where the last ends */
     int *positions;     /* of each rank in `all` */
     bool lacks_scratch; /* some rank has none, so no plan uses it, for either kind of memory */
 };

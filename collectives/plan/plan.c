@@ -23,7 +23,7 @@ static bool suits_one_shot(const struct bw_team *team, uint64_t bytes)
 {
     if (team->size > BW_FAN || team->mapped[BW_MESH] != team->mapped[BW_LINE])
         return false;
-    return (team->geometries[BW_MESH].ll_pieces && bytes <= BW_LL_PIECE) ||
+    return (team->geometries[BW_MESH].ll_chunks && bytes <= BW_LL_CHUNK) ||
            bytes * (team->size - 1) <= team->shot;
 }
 
@@ -51,7 +51,7 @@ static void all_reduce_in_team(struct bw_writer *writer, const struct bw_team *t
     }
 }
 
-/* The middle stage: the islands' partial results meet, where this rank has one. */
+/* The middle stage: the nodes' partial results meet, where this rank has one. */
 static void all_reduce_across(struct bw_writer *writer, const struct bw_team *across,
                               const struct bw_flow *part, bool takes_part)
 {
@@ -72,12 +72,12 @@ static void all_reduce_by_leaders(struct bw_writer *writer, const struct bw_layo
     bw_write_tree(writer, &tree, &out, BW_SPREAD_DOWN);
 }
 
-/* Each lane takes a part of the data across, and so uses a NIC of its own where there is one. */
-static void all_reduce_by_lanes(struct bw_writer *writer, const struct bw_layout *layout,
-                                const struct bw_flow *flow)
+/* Each column takes a part of the data across, and so uses a NIC of its own where there is one. */
+static void all_reduce_by_columns(struct bw_writer *writer, const struct bw_layout *layout,
+                                  const struct bw_flow *flow)
 {
     const struct bw_team *near = &layout->near;
-    struct bw_cut cut = bw_cut_evenly(flow->bytes, layout->lanes);
+    struct bw_cut cut = bw_cut_evenly(flow->bytes, layout->columns);
     uint64_t at = bw_block_at(near, cut, near->self);
     struct bw_flow in = *flow;
     struct bw_flow part = {flow->to + at, flow->to + at, bw_block_bytes(flow, cut, at)};
@@ -91,27 +91,27 @@ static void all_reduce_by_lanes(struct bw_writer *writer, const struct bw_layout
 static void all_reduce(struct bw_writer *writer, const struct bw_layout *layout,
                        const struct bw_flow *flow)
 {
-    if (layout->islands == 1 || layout->all.even)
+    if (layout->nodes == 1 || layout->all.even)
         all_reduce_in_team(writer, &layout->all, flow);
     else if (is_small(&layout->across, flow->bytes))
         all_reduce_by_leaders(writer, layout, flow);
     else
-        all_reduce_by_lanes(writer, layout, flow);
+        all_reduce_by_columns(writer, layout, flow);
 }
 
 /* Whether a ring of blocks would be mostly latency, and no kernel would hide that. */
 static bool wants_few_steps(const struct bw_team *team, uint64_t bytes)
 {
-    bool has_quick_ring = team->geometries[BW_RING].ll_pieces && team->size <= QUICK_RING;
+    bool has_quick_ring = team->geometries[BW_RING].ll_chunks && team->size <= QUICK_RING;
     return !bw_goes_direct(team) && !has_quick_ring && is_small(team, bytes);
 }
 
 static void blocks_by_rank(struct bw_writer *writer, const struct bw_layout *layout,
                            const struct bw_flow *flow, uint64_t block, unsigned half)
 {
-    if (layout->islands > 1 && layout->lanes > 1 &&
-        layout->islands * layout->lanes == layout->all.size)
-        bw_write_lanes(writer, layout, flow, block, half);
+    if (layout->nodes > 1 && layout->columns > 1 &&
+        layout->nodes * layout->columns == layout->all.size)
+        bw_write_columns(writer, layout, flow, block, half);
     else
         bw_write_blocks(writer, &layout->all, flow, (struct bw_cut){block, true}, half);
 }
@@ -144,7 +144,7 @@ static void reduce_scatter(struct bw_writer *writer, const struct bw_layout *lay
 static void from_or_to_root(struct bw_writer *writer, const struct bw_layout *layout,
                             const struct bw_flow *flow, int root, unsigned half)
 {
-    const struct bw_team *team = layout->islands > 1 ? &layout->across : &layout->all;
+    const struct bw_team *team = layout->nodes > 1 ? &layout->across : &layout->all;
     struct bw_tree tree = bw_tree_of_group(layout, root, is_small(team, flow->bytes / 2));
     bw_write_tree(writer, &tree, flow, half);
 }
@@ -198,21 +198,20 @@ static void set_arithmetic(struct bw_arithmetic *arithmetic, const byway_call *c
     flow->lends = !flow->scale;
 }
 
-static void write_program(struct bw_writer *writer, const struct bw_layout *layout,
-                          const byway_call *call, uint64_t block, uint64_t scratch)
+static void write_plan(struct bw_writer *writer, const struct bw_layout *layout,
+                       const byway_call *call, uint64_t block, uint64_t scratch)
 {
-    struct bw_program *program = writer->program;
+    struct bw_coll_plan *plan = writer->plan;
     int ranks = layout->all.size;
-    struct bw_flow flow = {program->input, program->output, block, .pushes = true};
-    set_arithmetic(&program->arithmetic, call, ranks, &flow);
+    struct bw_flow flow = {plan->input, plan->output, block, .pushes = true};
+    set_arithmetic(&plan->arithmetic, call, ranks, &flow);
     if (call->operation == BYWAY_ALL_TO_ALL_UNEVEN) {
         bw_write_exchange(writer, layout, call, 0);
     } else if (ranks == 1) {
         alone(writer, layout, &flow);
     } else if (!block) { /* the ranks still meet, and so their calls are compared */
         all_reduce(writer, layout, &(struct bw_flow){0});
-    } else if (program->arithmetic.combine == BW_AVERAGE &&
-               !BW_IS_FLOAT(program->arithmetic.type)) {
+    } else if (plan->arithmetic.combine == BW_AVERAGE && !BW_IS_FLOAT(plan->arithmetic.type)) {
         average_integers(writer, layout, call, flow);
     } else if (call->operation == BYWAY_ALL_REDUCE) {
         all_reduce(writer, layout, &flow);
@@ -234,43 +233,43 @@ static void write_program(struct bw_writer *writer, const struct bw_layout *layo
     }
 }
 
-struct bw_program *bw_plan_collective(const struct bw_layout *layout, const byway_call *call,
-                                      uint64_t count, uint64_t scratch)
+struct bw_coll_plan *bw_plan_collective(const struct bw_layout *layout, const byway_call *call,
+                                        uint64_t count, uint64_t scratch)
 {
-    size_t room = BW_PROGRAM_ROOM(layout->all.size);
+    size_t room = BW_PLAN_ROOM(layout->all.size);
     size_t ranges = call->input_counts ? layout->all.size : 1;
-    struct bw_program *program =
-        malloc(sizeof *program + ranges * sizeof(struct bw_screen) +
-               BW_BINDING_ROOM(layout->all.size) * sizeof(struct bw_binding) +
-               room * (sizeof(struct bw_move) + 2 * sizeof(struct bw_edge) + sizeof(int) +
+    struct bw_coll_plan *plan =
+        malloc(sizeof *plan + ranges * sizeof(struct bw_nan_range) +
+               BW_BINDING_ROOM(layout->all.size) * sizeof(struct bw_fifo_binding) +
+               room * (sizeof(struct bw_move) + 2 * sizeof(struct bw_stage_edge) + sizeof(int) +
                        sizeof(struct bw_weights)));
-    if (!program)
+    if (!plan)
         return NULL;
-    struct bw_screen *screens = (struct bw_screen *)(program + 1);
-    program->bindings = (struct bw_binding *)(screens + ranges);
-    program->edges = (struct bw_edge *)(program->bindings + BW_BINDING_ROOM(layout->all.size));
-    struct bw_move *moves = (struct bw_move *)(program->edges + 2 * room);
+    struct bw_nan_range *nan_ranges = (struct bw_nan_range *)(plan + 1);
+    plan->bindings = (struct bw_fifo_binding *)(nan_ranges + ranges);
+    plan->edges = (struct bw_stage_edge *)(plan->bindings + BW_BINDING_ROOM(layout->all.size));
+    struct bw_move *moves = (struct bw_move *)(plan->edges + 2 * room);
     size_t unit = BW_TYPE_BYTES(call->type);
     /* Field by field, since clearing the stages too would be much of a small call's time. */
-    program->group = call->group;
-    program->summary = (struct bw_summary){.count = count,
-                                           .root = call->root,
-                                           .operation = call->operation,
-                                           .type = call->type,
-                                           .reduction = call->reduces ? call->reduction + 1 : 0};
-    program->input = (uintptr_t)call->input;
-    program->input_bytes = call->input_count * unit;
-    program->output = (uintptr_t)call->output;
-    program->output_bytes = call->output_count * unit;
-    program->screens = screens;
-    program->screen_count = 0;
-    program->stage_count = 0;
+    plan->group = call->group;
+    plan->summary = (struct bw_summary){.count = count,
+                                        .root = call->root,
+                                        .operation = call->operation,
+                                        .type = call->type,
+                                        .reduction = call->reduces ? call->reduction + 1 : 0};
+    plan->input = (uintptr_t)call->input;
+    plan->input_bytes = call->input_count * unit;
+    plan->output = (uintptr_t)call->output;
+    plan->output_bytes = call->output_count * unit;
+    plan->nan_ranges = nan_ranges;
+    plan->nan_range_count = 0;
+    plan->stage_count = 0;
     int *peers = (int *)(moves + room);
-    struct bw_writer writer = {.program = program,
+    struct bw_writer writer = {.plan = plan,
                                .move = moves,
                                .peer = peers,
                                .weights = (struct bw_weights *)(peers + room),
                                .widening = 1};
-    write_program(&writer, layout, call, count * unit, scratch);
-    return program;
+    write_plan(&writer, layout, call, count * unit, scratch);
+    return plan;
 }

@@ -9,13 +9,13 @@
 #include "transport/plan/plan.h"
 
 /*
- * This rank's program for a checked call with the caller's `count`, or NULL if memory ran out.
+ * This rank's plan for a checked call with the caller's `count`, or NULL if memory ran out.
  * `scratch` is BW_SCRATCH bytes of the call's kind of memory.
  *
- * The caller sets the stream, the summary's `memory` and a premultiplied sum's factor. `screens`
+ * The caller sets the stream, the summary's `memory` and a premultiplied sum's factor. `nan_ranges`
  * has room for each range of the input.
  */
-struct bw_program *bw_plan_collective(const struct bw_layout *layout, const byway_call *call,
-                                      uint64_t count, uint64_t scratch);
+struct bw_coll_plan *bw_plan_collective(const struct bw_layout *layout, const byway_call *call,
+                                        uint64_t count, uint64_t scratch);
 
 #endif

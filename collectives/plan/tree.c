@@ -2,19 +2,19 @@
 
 #include "base/util.h"
 
-/* An island's leader has children of both kinds, and one move takes them all. */
+/* A node's leader has children of both kinds, and one move takes them all. */
 #define NEAR_FAN 4
 #define FAR_FAN (BW_FAN - 1 - NEAR_FAN)
 
-/* Each level of a subtree is a run of nodes. A chain is one run. */
-static unsigned weight_below(const struct bw_team *team, int node, int root, int fan)
+/* Each level of a subtree is a run of vertices. A chain is one run. */
+static unsigned weight_below(const struct bw_team *team, int vertex, int root, int fan)
 {
     int size = team->size;
     unsigned weight = 0;
     if (fan == 1)
-        return bw_team_weight(team, (node + root) % size, size - node);
-    for (int width = 1; node < size; node = node * fan + 1, width *= fan)
-        weight += bw_team_weight(team, (node + root) % size, (int)bw_min(width, size - node));
+        return bw_team_weight(team, (vertex + root) % size, size - vertex);
+    for (int width = 1; vertex < size; vertex = vertex * fan + 1, width *= fan)
+        weight += bw_team_weight(team, (vertex + root) % size, (int)bw_min(width, size - vertex));
     return weight;
 }
 
@@ -28,9 +28,9 @@ static void add_child(struct bw_tree *tree, int child, unsigned weight)
 static struct bw_tree heap(const struct bw_team *team, int self, int root, int fan)
 {
     int size = team->size;
-    int node = (self - root + size) % size;
-    struct bw_tree tree = {.parent = node ? ((node - 1) / fan + root) % size : -1};
-    for (int child = node * fan + 1; child <= node * fan + fan && child < size; child++)
+    int vertex = (self - root + size) % size;
+    struct bw_tree tree = {.parent = vertex ? ((vertex - 1) / fan + root) % size : -1};
+    for (int child = vertex * fan + 1; child <= vertex * fan + fan && child < size; child++)
         add_child(&tree, (child + root) % size, weight_below(team, child, root, fan));
     return tree;
 }
@@ -67,30 +67,30 @@ struct bw_tree bw_tree_of_team(const struct bw_team *team, int root, bool wide)
     return team_tree(team, root, wide ? BW_FAN - 1 : 1);
 }
 
-static int island_at(const struct bw_layout *layout, int position)
+static int node_at(const struct bw_layout *layout, int position)
 {
-    int island = 0;
-    while (layout->starts[island + 1] <= position)
-        island++;
-    return island;
+    int node = 0;
+    while (layout->starts[node + 1] <= position)
+        node++;
+    return node;
 }
 
 struct bw_tree bw_tree_of_group(const struct bw_layout *layout, int root, bool wide)
 {
     int position = layout->positions[root];
-    if (layout->islands == 1 || layout->all.even)
+    if (layout->nodes == 1 || layout->all.even)
         return bw_tree_of_team(&layout->all, position, wide);
-    /* The root leads its own island, and the first rank of each other leads that. */
+    /* The root leads its own node, and the first rank of each other leads that. */
     const int *order = layout->all.ranks;
-    int home = island_at(layout, position);
-    int leader = home == layout->island ? position - layout->starts[home] : 0;
+    int root_node = node_at(layout, position);
+    int leader = root_node == layout->node ? position - layout->starts[root_node] : 0;
     struct bw_tree tree = team_tree(&layout->near, leader, wide ? NEAR_FAN : 1);
     tree.geometry = &layout->all.geometries[BW_MESH];
     if (tree.parent >= 0)
         return tree;
-    struct bw_tree far = heap(&layout->across, layout->island, home, wide ? FAR_FAN : 1);
+    struct bw_tree far = heap(&layout->across, layout->node, root_node, wide ? FAR_FAN : 1);
     if (far.parent >= 0)
-        tree.parent = far.parent == home ? root : order[layout->starts[far.parent]];
+        tree.parent = far.parent == root_node ? root : order[layout->starts[far.parent]];
     for (unsigned k = 0; k < far.child_count; k++)
         add_child(&tree, order[layout->starts[far.children[k]]], far.weights[k]);
     return tree;

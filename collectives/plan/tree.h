@@ -23,10 +23,10 @@ enum {
  * which no rank passes the data on more than once. `root` is a position in the team. */
 struct bw_tree bw_tree_of_team(const struct bw_team *team, int root, bool wide);
 
-/* One over all the islands, which crosses to each just once. `root` is a rank. */
+/* One over all the nodes, which crosses to each just once. `root` is a rank. */
 struct bw_tree bw_tree_of_group(const struct bw_layout *layout, int root, bool wide);
 
-/* One stage. With both `halves`, a piece comes down before the next goes up. */
+/* One stage. With both `halves`, a chunk comes down before the next goes up. */
 void bw_write_tree(struct bw_writer *writer, const struct bw_tree *tree, const struct bw_flow *flow,
                    unsigned halves);
 

@@ -1,4 +1,4 @@
-/* Writing one rank's program, stage by stage. */
+/* Writing one rank's plan, stage by stage. */
 #ifndef BW_COLLECTIVES_PLAN_WRITER_H
 #define BW_COLLECTIVES_PLAN_WRITER_H
 
@@ -7,11 +7,11 @@
 
 /* No algorithm needs more moves than this, or more entries of `peers`. Nor does it need more edges
  * than twice this, or more bindings than the second. */
-#define BW_PROGRAM_ROOM(ranks) (2 * (size_t)(ranks) + 8)
+#define BW_PLAN_ROOM(ranks) (2 * (size_t)(ranks) + 8)
 #define BW_BINDING_ROOM(ranks) (4 * (size_t)(ranks))
 
 struct bw_writer {
-    struct bw_program *program;
+    struct bw_coll_plan *plan;
     struct bw_stage *stage;
     struct bw_move *move; /* the next free one */
     int *peer;
@@ -30,11 +30,11 @@ struct bw_flow {
     bool pushes;          /* `to` is the output, and its parts may be written in place */
 };
 
-/* Begins a stage, and chooses its protocol and the size of its pieces. */
+/* Begins a stage, and chooses its protocol and the size of its chunks. */
 static inline void bw_write_stage(struct bw_writer *writer, const struct bw_geometry *geometry,
                                   uint64_t span, unsigned depth)
 {
-    struct bw_stage *stage = &writer->program->stages[writer->program->stage_count++];
+    struct bw_stage *stage = &writer->plan->stages[writer->plan->stage_count++];
     const struct bw_fifo_shape *shape = &geometry->shape;
     writer->stage = stage;
     stage->moves = writer->move;
@@ -47,12 +47,12 @@ static inline void bw_write_stage(struct bw_writer *writer, const struct bw_geom
     stage->span = span;
     stage->networked = geometry->networked;
     stage->multicasts = false;
-    stage->ll = span && writer->widening == 1 && geometry->ll_pieces &&
-                bw_piece_count(span, BW_LL_PIECE) * depth <= geometry->ll_pieces;
-    stage->lanes = stage->ll ? bw_piece_count(span, BW_LL_PIECE) : shape->lanes;
-    stage->piece = stage->ll ? BW_LL_PIECE : span ? bw_shape_piece(shape, span) : shape->slot_bytes;
+    stage->ll = span && writer->widening == 1 && geometry->ll_chunks &&
+                bw_chunk_count(span, BW_LL_CHUNK) * depth <= geometry->ll_chunks;
+    stage->lanes = stage->ll ? bw_chunk_count(span, BW_LL_CHUNK) : shape->lanes;
+    stage->chunk = stage->ll ? BW_LL_CHUNK : span ? bw_shape_chunk(shape, span) : shape->slot_bytes;
     if (writer->widening > 1)
-        stage->piece = bw_min(stage->piece, shape->slot_bytes / writer->widening / 128 * 128);
+        stage->chunk = bw_min(stage->chunk, shape->slot_bytes / writer->widening / 128 * 128);
 }
 
 /* Whether all that a member pushes to every other one can be written once. */
@@ -61,7 +61,7 @@ static inline bool bw_team_multicasts(const struct bw_team *team)
     return team->size > 2 && team->geometries[BW_MESH].multicasts;
 }
 
-/* These two return its place in the stage's `peers`. The first is for a peer whose pieces are
+/* These two return its place in the stage's `peers`. The first is for a peer whose chunks are
  * combined with an own operand. */
 static inline unsigned bw_write_sender(struct bw_writer *writer, int rank, unsigned theirs,
                                        unsigned own)

@@ -3,26 +3,26 @@
 #define BW_DEVICE_KERNELS_ARGS_H
 
 #include "channel.h"
-#include "ledger.h"
-#include "quick.h"
+#include "coll_counters.h"
+#include "ll_kernel.h"
 #include "work.h"
 
 #define BW_KERNEL_THREADS 512
 
 /* X(kernel, its argument), in the order of enum bw_kernel. */
-#define BW_KERNELS(X)                        \
-    X(byway_copy, struct bw_copy_args)       \
-    X(byway_bulk, struct bw_bulk_args)       \
-    X(byway_screen, struct bw_screen_args)   \
-    X(byway_execute, struct bw_execute_args) \
-    X(byway_ll, struct bw_quick_args)
+#define BW_KERNELS(X)                         \
+    X(byway_copy, struct bw_copy_args)        \
+    X(byway_bulk, struct bw_bulk_args)        \
+    X(byway_screen, struct bw_nan_check_args) \
+    X(byway_execute, struct bw_execute_args)  \
+    X(byway_ll, struct bw_ll_args)
 
 /* A copy that never waits. */
 struct bw_copy_args {
     bw_u64 to;
     bw_u64 from;
     bw_u64 bytes;
-    bw_u64 poison; /* if set, a flag that stops the copy when it is nonzero */
+    bw_u64 abort_flag; /* if set, a flag that stops the copy when it is nonzero */
     /* If set, the peer's signature. When that names device memory, these two are used instead. */
     bw_u64 signature;
     bw_u64 device_to;
@@ -35,17 +35,18 @@ struct bw_bulk_args {
     bw_u64 to; /* all three are multiples of 16 */
     bw_u64 from;
     bw_u64 bytes;
-    bw_u64 poison; /* as above, but in device memory, and constant during the launch */
+    bw_u64 abort_flag; /* as above, but in device memory, and constant during the launch */
     bw_u64 copying;
 };
 
 #define BW_BULK_TILE (16UL << 10)
 
-/* What a kernel stores in the poison word: its patience has ended, or see the ledger's `finding`.
+/* What a kernel stores in the abort flag word: its timeout has ended, or see the progress counters'
+ * `finding`.
  */
-#define BW_POISON_PATIENCE (~0UL)
-#define BW_POISON_SIZES (~1UL)
-#define BW_POISON_NAN (~2UL)
+#define BW_ABORT_TIMEOUT (~0UL)
+#define BW_ABORT_SIZES (~1UL)
+#define BW_ABORT_NAN (~2UL)
 
 /*
  * An operation on a stream ends by waiting while its hold's state is BW_STREAMS_HELD. A rank that
@@ -76,30 +77,31 @@ struct bw_hold {
     bw_u64 in_kernel; /* a kernel is waiting for the state */
 };
 
-/* In a rank's pinned host memory. The `poison` of a kernel that can fail is its address. */
+/* In a rank's pinned host memory. The `abort_flag` of a kernel that can fail is its address. */
 struct bw_failure_flags {
-    bw_u64 poison;        /* stops this rank's kernels */
+    bw_u64 abort_flag;    /* stops this rank's kernels */
     bw_u64 hold_limit_ns; /* a kernel that has held its stream for this long traps */
     struct bw_hold holds[BW_HOLDS];
 };
 
-/* Looks for the first NaN. If there is one, it fills in the ledger's `finding` and poisons. */
-struct bw_screen_args {
+/* Looks for the first NaN. If there is one, it fills in the progress counters' `finding` and
+ * poisons. */
+struct bw_nan_check_args {
     bw_u64 address;
     bw_u64 count;
-    bw_u64 ledger;
-    bw_u64 poison;
-    struct bw_finding finding; /* with the index of the first element */
+    bw_u64 counters;
+    bw_u64 abort_flag;
+    struct bw_kernel_finding finding; /* with the index of the first element */
     unsigned char type;
 };
 
 /* Runs, as work.h has them. With none, it does one struct bw_task, which never waits. */
 struct bw_execute_args {
-    bw_u64 poison;
-    bw_u64 patience_ns; /* the longest spin, in case the monitor is not there to end it */
-    bw_u64 lease;       /* see hold_if_failed() */
-    bw_u64 copying;     /* for a task, as for a copy */
-    bw_u64 work; /* pinned memory that replaces `words`; for a task, a struct bw_order_sheet */
+    bw_u64 abort_flag;
+    bw_u64 timeout_ns; /* the longest spin, in case the monitor is not there to end it */
+    bw_u64 lease;      /* see hold_if_failed() */
+    bw_u64 copying;    /* for a task, as for a copy */
+    bw_u64 work;       /* pinned memory that replaces `words`; for a task, a struct bw_work_desc */
     unsigned short run_count;
     unsigned short word_count;
     unsigned char hold;          /* BW_HOLD_POSTED or BW_HOLD_GRAPHS */

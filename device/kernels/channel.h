@@ -12,7 +12,7 @@
 #define BW_SIGN_DEVICE (1UL << 48)    /* the buffer is device memory */
 #define BW_SIGN_OFFER (1UL << 49)     /* the peer's stream may copy it in place; see `offers` */
 #define BW_SIGN_JOINED (1UL << 50)    /* its stream reaches it together with the message before */
-#define BW_SIGN_GPUDIRECT (1UL << 51) /* the proxy finds its pieces in device memory */
+#define BW_SIGN_GPUDIRECT (1UL << 51) /* the proxy finds its chunks in device memory */
 #define BW_SIGN_LAP(number) (((number) / BW_WINDOW | 2048) << 52) /* never 0 */
 #define BW_SIGNS(signature, number) ((signature) >> 52 == BW_SIGN_LAP(number) >> 52)
 
@@ -34,7 +34,7 @@ struct bw_side {
     bw_u64 turn;           /* see struct bw_run */
     bw_u64 pad0[5];
     bw_u64 posted;
-    bw_u64 gate; /* `posted` again, for the peer's stream to wait on; it can be released */
+    bw_u64 posted_flag; /* `posted` again, for the peer's stream to wait on; it can be released */
     bw_u64 pad1[14];
 };
 

@@ -1,7 +1,7 @@
 /*
  * A connection: the memory through which one rank sends to another, as CPUs and kernels see it.
  *
- * A connection has FIFOs of slots. Its pieces are numbered from 0, piece n goes in slot n modulo
+ * A connection has FIFOs of slots. Its chunks are numbered from 0, chunk n goes in slot n modulo
  * the slot count, and each end works out the numbers from its own calls. Every slot has its own
  * tail and head, so any number of blocks can work at either end, and neither end knows whether the
  * other is a kernel, a stream, a CPU or the proxy.
@@ -17,7 +17,7 @@ enum bw_role {
 };
 
 #define BW_SLOTS 64  /* the most that a FIFO has */
-#define BW_INLINE 16 /* in host memory, a piece of up to this size goes in its slot's header */
+#define BW_INLINE 16 /* in host memory, a chunk of up to this size goes in its slot's header */
 
 /* Written over a flag after a failure, to release a stream that waits on it. */
 #define BW_RELEASED (1UL << 62)
@@ -29,13 +29,13 @@ enum bw_role {
 #define BW_MOVE_CHECK(stage_check, total) \
     (((stage_check) + (total)*0xD6E8FEB86659FD92UL) & BW_CHECK_MASK)
 
-/* Simple protocol: the sender writes a piece and its header, fences, and then stores `tail`. */
+/* Simple protocol: the sender writes a chunk and its header, fences, and then stores `tail`. */
 struct bw_slot_header {
-    bw_u64 tail;    /* the piece's number, plus one */
-    bw_u64 check;   /* a receiver compares it for the first piece of a move */
+    bw_u64 tail;    /* the chunk's number, plus one */
+    bw_u64 check;   /* a receiver compares it for the first chunk of a move */
     bw_u64 inverse; /* BW_CHECK_MASK - check, since a stream can only wait for "at least" */
     bw_u64 total;
-    bw_u64 bytes; /* of the piece, for the proxy */
+    bw_u64 bytes; /* of the chunk, for the proxy */
     bw_u64 slot;  /* only between CPUs that pool their slots */
     unsigned char data[BW_INLINE];
 };
@@ -51,21 +51,21 @@ struct bw_fifo_hello {
  * other's. */
 struct bw_fifo_flags {
     struct bw_slot_header headers[BW_SLOTS];
-    bw_u64 heads[BW_SLOTS]; /* by slot: the number of the last piece taken from it, plus one */
-    bw_u64 ll_head;         /* the LL pieces that have been taken; stored when a stage ends */
+    bw_u64 heads[BW_SLOTS]; /* by slot: the number of the last chunk taken from it, plus one */
+    bw_u64 ll_head;         /* the LL chunks that have been taken; stored when a stage ends */
     bw_u64 pad0[15];
     struct bw_fifo_hello hellos[2]; /* by the writer's role */
     bw_u64 pad1[12];
 };
 
 /*
- * LL protocol: each 8-byte word carries 4 bytes of data and a tag, so nobody needs a fence. A piece
+ * LL protocol: each 8-byte word carries 4 bytes of data and a tag, so nobody needs a fence. A chunk
  * is a vector of 16 bytes that holds the move's check, and then the data's vectors. Word k of all
- * its vectors lies together, so that a warp's accesses merge. A stage has at most as many pieces as
+ * its vectors lies together, so that a warp's accesses merge. A stage has at most as many chunks as
  * the FIFO has slots.
  */
 #define BW_LL_SLOT_BYTES 16384UL
-#define BW_LL_PIECE 8064UL /* leaves a thread of the block for the check */
+#define BW_LL_CHUNK 8064UL /* leaves a thread of the block for the check */
 #define BW_LL_VECTORS(bytes) (((bytes) + 15) / 16 + 1)
 #define BW_LL_WORD(vectors, vector, k) ((k) * (((vectors) + 3) & ~3U) + (vector))
 
@@ -75,7 +75,7 @@ struct bw_fifo_flags {
 #define BW_LL_TAG(lap) ((lap) < BW_LL_LAST_TAG ? (lap) + 1 : BW_LL_LAST_TAG)
 #define BW_LL_TAIL_OFFSET (BW_LL_SLOT_BYTES - sizeof(bw_u64))
 
-/* A connection counts its pieces apart for each of these. */
+/* A connection counts its chunks apart for each of these. */
 enum bw_counter_kind {
     BW_COUNT_HOST,
     BW_COUNT_DEVICE,
@@ -86,7 +86,7 @@ enum bw_counter_kind {
 
 /* One end's position. It has a copy in pinned and one in device memory. */
 struct bw_conn_state {
-    bw_u64 positions[BW_COUNTERS]; /* of the next piece */
+    bw_u64 positions[BW_COUNTERS]; /* of the next chunk */
     bw_u64 ll_head;                /* as a sending kernel last read it */
 };
 

@@ -2,7 +2,7 @@
 
 typedef bw_u64 work_word __attribute__((may_alias));
 
-/* A piece of a stage, as a block steps through them. */
+/* A chunk of a stage, as a block steps through them. */
 struct cursor {
     bw_u64 wave;
     unsigned move; /* in the segment at hand */
@@ -21,9 +21,9 @@ struct block {
     struct {
         bw_u64 flag;
         bw_u64 value;
-    } signals[2 * BW_FAN]; /* what the piece ends by storing */
+    } signals[2 * BW_FAN]; /* what the chunk ends by storing */
     unsigned signal_count;
-    struct patience patience;
+    struct spin_limit spin_limit;
     bw_u64 work;    /* in pinned memory, or 0 if it came in the arguments */
     bw_u64 number;  /* as in struct bw_run, once that is known */
     bw_u64 id;      /* of the stage */
@@ -38,16 +38,16 @@ struct block {
 
     unsigned run_index;
     unsigned stage_count; /* of its run so far, this one included */
-    struct cursor cursor; /* the last Simple piece that was opened */
+    struct cursor cursor; /* the last Simple chunk that was opened */
     int has_failed;       /* only the holding thread uses this */
     int may_begin;
     int managed; /* as in struct bw_execute_args */
 };
 
 /* For the functions that wait, which take it in private memory. */
-#define PATIENCE(block)                                                        \
-    ((const struct patience){(block)->patience.poison, (block)->patience.stop, \
-                             (block)->patience.ns, (block)->patience.leads})
+#define SPIN_LIMIT(block)                                                                \
+    ((const struct spin_limit){(block)->spin_limit.abort_flag, (block)->spin_limit.stop, \
+                               (block)->spin_limit.ns, (block)->spin_limit.leads})
 
 INLINE SHARED struct bw_run *run_of(SHARED struct block *block)
 {
@@ -59,10 +59,10 @@ INLINE SHARED struct bw_segment *segment_of(SHARED struct block *block)
     return (SHARED struct bw_segment *)&block->words[block->held_at];
 }
 
-/* A stage goes in waves. In each, every move passes up to `lanes` pieces, side by side. */
-struct piece {
+/* A stage goes in waves. In each, every move passes up to `lanes` chunks, side by side. */
+struct chunk {
     bw_u64 at;      /* in its move */
-    bw_u64 before;  /* the pieces of each move in earlier waves */
+    bw_u64 before;  /* the chunks of each move in earlier waves */
     unsigned width; /* and in this one */
     unsigned lane;
     unsigned bytes;
@@ -96,13 +96,13 @@ INLINE const SHARED struct bw_work_edge *edge_of(SHARED struct bw_segment *segme
            (i < move->from_count ? move->from + i : move->to + i - move->from_count);
 }
 
-INLINE struct piece piece_at(const SHARED struct bw_segment *segment,
+INLINE struct chunk chunk_at(const SHARED struct bw_segment *segment,
                              const SHARED struct bw_move *move, bw_u64 wave, unsigned lane)
 {
     const bw_u64 before = wave * segment->lanes;
-    const bw_u64 at = (before + lane) * segment->piece;
-    return (struct piece){at, before, lesser(segment->pieces - before, segment->lanes), lane,
-                          bytes_at(move, at, segment->piece)};
+    const bw_u64 at = (before + lane) * segment->chunk;
+    return (struct chunk){at, before, lesser(segment->chunks - before, segment->lanes), lane,
+                          bytes_at(move, at, segment->chunk)};
 }
 
 INLINE bw_u64 position_at(const SHARED struct bw_connector *connector)
@@ -111,10 +111,10 @@ INLINE bw_u64 position_at(const SHARED struct bw_connector *connector)
 }
 
 INLINE bw_u64 number_of(const SHARED struct bw_connector *connector,
-                        const SHARED struct bw_work_edge *edge, const struct piece *piece)
+                        const SHARED struct bw_work_edge *edge, const struct chunk *chunk)
 {
-    return connector->position + piece->before * connector->stride + edge->order * piece->width +
-           piece->lane;
+    return connector->position + chunk->before * connector->stride + edge->order * chunk->width +
+           chunk->lane;
 }
 
 INLINE unsigned slot_count(const SHARED struct bw_connector *connector)
@@ -172,10 +172,10 @@ INLINE void weigh_operand(SHARED struct bw_task *task, const SHARED struct bw_mo
 }
 
 /* The address of a progress counter, by its name for messages and for collectives. */
-#define COUNTER(run, of_side, of_ledger)                                                   \
+#define COUNTER(run, of_side, of_counters)                                                 \
     ((run)->flags & BW_RUN_MESSAGES                                                        \
          ? FIELD((run)->counters + (run)->role * sizeof(struct bw_side), bw_side, of_side) \
-         : FIELD((run)->counters, bw_ledger, of_ledger))
+         : FIELD((run)->counters, bw_coll_counters, of_counters))
 #define SIDE(run, member) \
     FIELD((run)->counters + (run)->role * sizeof(struct bw_side), bw_side, member)
 
@@ -227,7 +227,7 @@ INLINE int await_hello(SHARED struct block *block, unsigned index)
     struct spin spin = {0, 0};
     while (!(connectors_of(segment_of(block))[index].flags & BW_CONNECTOR_GREETED) &&
            !take_hello(block, index))
-        if (!keep_spinning(PATIENCE(block), &spin))
+        if (!keep_spinning(SPIN_LIMIT(block), &spin))
             return 0;
     return 1;
 }

@@ -80,9 +80,9 @@ KERNEL void byway_copy(const struct bw_copy_args args)
     const int first = thread_index() == 0;
     const int last = thread_index() == thread_count() - 1;
     /* Two threads, so that the two reads of host memory overlap. */
-    const int poisoned = first && args.poison && load_flag(args.poison);
+    const int aborted = first && args.abort_flag && load_flag(args.abort_flag);
     const int on_device = last && args.signature && (load_flag(args.signature) & BW_SIGN_DEVICE);
-    if (block_any(poisoned))
+    if (block_any(aborted))
         return;
     const int other = block_any(on_device);
     const bw_u64 share = share_of(args.bytes);
@@ -97,7 +97,7 @@ KERNEL void byway_copy(const struct bw_copy_args args)
 
 KERNEL void byway_bulk(const struct bw_bulk_args args)
 {
-    if (!args.bytes || *(const GLOBAL bw_u64 *)readable(args.poison, sizeof(bw_u64)))
+    if (!args.bytes || *(const GLOBAL bw_u64 *)readable(args.abort_flag, sizeof(bw_u64)))
         return;
     begin_copying(args.copying);
     for (bw_u64 at = block_index() * BW_BULK_TILE; at < args.bytes;

@@ -63,7 +63,7 @@ INLINE void log_call(SHARED struct block *block)
         store_flag(signature_at(run, run->role, block->id - 1),
                    segment->span | (bw_u64)segment->index << 48 | BW_SIGN_LAP(block->id - 1));
         fence_system();
-        store_flag(SIDE(run, gate), block->id);
+        store_flag(SIDE(run, posted_flag), block->id);
         return;
     }
 
@@ -92,12 +92,12 @@ OUTLINE void report_start(SHARED struct block *block)
 }
 
 /* Where the moves differ in length, each ends by itself. */
-INLINE int has_piece(SHARED struct block *block, unsigned index, bw_u64 wave, unsigned lane)
+INLINE int has_chunk(SHARED struct block *block, unsigned index, bw_u64 wave, unsigned lane)
 {
     SHARED struct bw_segment *segment = segment_of(block);
     const bw_u64 number = wave * segment->lanes + lane;
-    return lane < segment->lanes && number < segment->pieces &&
-           (segment->span || !number || number * segment->piece < moves_of(segment)[index].bytes);
+    return lane < segment->lanes && number < segment->chunks &&
+           (segment->span || !number || number * segment->chunk < moves_of(segment)[index].bytes);
 }
 
 /* The blocks go on taking lanes in turn from one wave to the next, which evens out their shares. */
@@ -108,18 +108,18 @@ INLINE unsigned next_first_lane(const SHARED struct bw_segment *segment, unsigne
     return lane - segment->lanes;
 }
 
-/* Finds the block's next piece. False at the end of the stage. */
+/* Finds the block's next chunk. False at the end of the stage. */
 INLINE int advance(SHARED struct block *block, struct cursor *cursor)
 {
     while (cursor->move >= segment_of(block)->move_count ||
-           !has_piece(block, cursor->move, cursor->wave, cursor->lane)) {
+           !has_chunk(block, cursor->move, cursor->wave, cursor->lane)) {
         cursor->lane = cursor->first_lane;
         if (++cursor->move < segment_of(block)->move_count)
             continue;
         cursor->move = 0;
         if (next_segment(block))
             continue;
-        if (++cursor->wave * segment_of(block)->lanes >= segment_of(block)->pieces)
+        if (++cursor->wave * segment_of(block)->lanes >= segment_of(block)->chunks)
             return 0;
 
         first_segment(block);
@@ -130,9 +130,9 @@ INLINE int advance(SHARED struct block *block, struct cursor *cursor)
     return 1;
 }
 
-/* Passes LL pieces itself. 1 if a Simple piece's task is ready, 0 at the end of the stage, and -1
+/* Passes LL chunks itself. 1 if a Simple chunk's task is ready, 0 at the end of the stage, and -1
  * on failure. */
-OUTLINE int next_piece(SHARED struct block *block, int is_first)
+OUTLINE int next_chunk(SHARED struct block *block, int is_first)
 {
     struct cursor cursor = {0, 0, block->index, block->index};
     if (is_first)
@@ -149,7 +149,7 @@ OUTLINE int next_piece(SHARED struct block *block, int is_first)
         if (!pass_ll(block, cursor.move, cursor.lane))
             return -1;
     }
-    if (!open_piece(block, cursor.move, cursor.wave, cursor.lane))
+    if (!open_chunk(block, cursor.move, cursor.wave, cursor.lane))
         return -1;
     if (thread_index() == 0)
         block->cursor = cursor;
@@ -157,18 +157,18 @@ OUTLINE int next_piece(SHARED struct block *block, int is_first)
 }
 
 /* Nothing is kept in registers across the arithmetic, which needs them all. A value that had to be
- * fetched from the thread's stack would queue behind all the piece's stores. */
+ * fetched from the thread's stack would queue behind all the chunk's stores. */
 INLINE int run_waves(SHARED struct block *block)
 {
-    int next = next_piece(block, 1);
-    for (; next > 0; next = next_piece(block, 0)) {
+    int next = next_chunk(block, 1);
+    for (; next > 0; next = next_chunk(block, 0)) {
         block_reduce(&block->task, 0, block->task.bytes);
-        close_piece(block);
+        close_chunk(block);
     }
     return next == 0;
 }
 
-/* The thread that reports has a warp to itself, unless it is busy with a whole piece. */
+/* The thread that reports has a warp to itself, unless it is busy with a whole chunk. */
 #define REPORTER (thread_count() * 7 / 8)
 
 INLINE int run_stage(SHARED struct block *block)
@@ -205,11 +205,11 @@ OUTLINE int settle_slots(SHARED struct block *block, const SHARED struct bw_conn
         const bw_u64 number = connector->position + connector->advance - 1 - i;
         const bw_u64 head = head_in(connector->near, connector, number);
         if (connector->flags & BW_CONNECTOR_SENDS) {
-            failed |= !await_count(PATIENCE(block), head, number + 1);
+            failed |= !await_count(SPIN_LIMIT(block), head, number + 1);
             continue;
         }
         if (connector->flags & BW_CONNECTOR_DRAINS)
-            failed |= !await_count(PATIENCE(block), header_in(connector->near, connector, number),
+            failed |= !await_count(SPIN_LIMIT(block), header_in(connector->near, connector, number),
                                    number + 1);
         if (!failed)
             store_flag(head_in(connector->far, connector, number), number + 1);
@@ -259,11 +259,11 @@ OUTLINE int end_stage(SHARED struct block *block)
         }
         while (!is_last && next_segment(block))
             ;
-        return is_last || block_awaits(PATIENCE(block), passed, block->id);
+        return is_last || block_awaits(SPIN_LIMIT(block), passed, block->id);
     }
 
-    if (!join_blocks(PATIENCE(block), run->sync, is_last ? run->blocks : segment_of(block)->blocks,
-                     id))
+    if (!join_blocks(SPIN_LIMIT(block), run->sync,
+                     is_last ? run->blocks : segment_of(block)->blocks, id))
         return 0;
     EACH_SEGMENT(block)
     if (!close_connectors(block))
@@ -302,7 +302,7 @@ OUTLINE int abandon_run(SHARED struct block *block)
             store_flag(own_hello(&connectors_of(segment_of(block))[i]), 0);
     block_any(0);
     return thread_index() == 0 &&
-           give_up(PATIENCE(block), run_of(block)->sync, run_of(block)->blocks, last_id);
+           give_up(SPIN_LIMIT(block), run_of(block)->sync, run_of(block)->blocks, last_id);
 }
 
 /* One thread does this, once the whole run has let go of its buffers. */
@@ -323,12 +323,12 @@ OUTLINE void close_run(SHARED struct block *block)
 
     if (run->flags & BW_RUN_LATE)
         store_call_position(run->number_at, run->mirror, block->number, run->seal + block->history);
-    store_flag(FIELD(run->counters, bw_ledger, finished), BW_CALL_END(last_id));
+    store_flag(FIELD(run->counters, bw_coll_counters, finished), BW_CALL_END(last_id));
     if (!run->completes)
         return;
     if (run->flags & BW_RUN_LATE) /* the host may then go on from that position */
         fence_system();
-    store_flag(FIELD(run->counters, bw_ledger, completed), run->completes);
+    store_flag(FIELD(run->counters, bw_coll_counters, completed), run->completes);
 }
 
 /* A late run's messages come after all that was posted on their end, which a failure ends too.
@@ -338,12 +338,12 @@ OUTLINE int number_messages(SHARED struct block *block)
     SHARED struct bw_run *run = run_of(block);
     struct spin spin = {0, 0};
     while (run->turn && load_flag(SIDE(run, turn)) != run->turn)
-        if (!keep_spinning(PATIENCE(block), &spin))
+        if (!keep_spinning(SPIN_LIMIT(block), &spin))
             return 0;
     block->number = load_flag(run->number_at);
-    if (await_regardless(PATIENCE(block), SIDE(run, done), block->number))
+    if (await_regardless(SPIN_LIMIT(block), SIDE(run, done), block->number))
         return 1;
-    poison_group(block->patience.poison, BW_POISON_PATIENCE);
+    abort_group(block->spin_limit.abort_flag, BW_ABORT_TIMEOUT);
     return 0;
 }
 
@@ -387,13 +387,13 @@ INLINE int execute_run(SHARED struct block *block)
 }
 
 /* For the stream executor, which has waited on the stream. */
-INLINE void execute_task(SHARED struct block *block, bw_u64 sheet, bw_u64 copying)
+INLINE void execute_task(SHARED struct block *block, bw_u64 desc, bw_u64 copying)
 {
     const SHARED struct bw_task *task = (const SHARED struct bw_task *)block->words;
-    if (sheet)
+    if (desc)
         fetch_words(block->words,
-                    sheet + block_index() % BW_TASK_COPIES *
-                                (sizeof(struct bw_order_sheet) / BW_TASK_COPIES),
+                    desc + block_index() % BW_TASK_COPIES *
+                               (sizeof(struct bw_work_desc) / BW_TASK_COPIES),
                     BW_WORDS(struct bw_task));
 
     block_any(0);
@@ -421,8 +421,8 @@ INLINE void execute_task(SHARED struct block *block, bw_u64 sheet, bw_u64 copyin
         (block).stage_words = (run).first_words;                                               \
         (block).held_at = (in_work) ? BW_WORDS(struct bw_run) : (run).first;                   \
         (block).index = block_index() - (run).first_block;                                     \
-        (block).patience.stop = FIELD((run).sync, bw_run_sync, stop);                          \
-        (block).patience.leads = block_index() == (run).first_block;                           \
+        (block).spin_limit.stop = FIELD((run).sync, bw_run_sync, stop);                        \
+        (block).spin_limit.leads = block_index() == (run).first_block;                         \
         (block).number = number;                                                               \
         (block).id = id;                                                                       \
         (block).history = history;                                                             \
@@ -459,14 +459,14 @@ KERNEL void byway_execute(const struct bw_execute_args args)
     EACH_WORD(i, args.word_count)
     block.words[i] = args.words[i];
     if (thread_index() == REPORTER) {
-        block.patience.poison = args.poison;
-        block.patience.ns = args.patience_ns;
+        block.spin_limit.abort_flag = args.abort_flag;
+        block.spin_limit.ns = args.timeout_ns;
         block.work = args.work;
         block.managed = args.managed;
         /* After a failure the inputs may be garbage, which a peer would pass on to ranks whose
          * holds this one cannot set. */
         block.may_begin =
-            !args.checks_hold || peek_flag(hold_at(args.poison, args.hold)) == BW_STREAMS_RUN;
+            !args.checks_hold || peek_flag(hold_at(args.abort_flag, args.hold)) == BW_STREAMS_RUN;
     }
     block_any(0);
     if (!args.run_count) {
@@ -491,7 +491,7 @@ KERNEL void byway_execute(const struct bw_execute_args args)
     if (block.index != 0 || !is_holding_thread())
         return;
     if (block.has_failed)
-        hold_stream(args.poison, args.hold);
+        hold_stream(args.abort_flag, args.hold);
     else
-        hold_if_failed(args.poison, args.hold, args.lease);
+        hold_if_failed(args.abort_flag, args.hold, args.lease);
 }

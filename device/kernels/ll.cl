@@ -1,5 +1,5 @@
 /*
- * One piece of a move by the LL protocol, which conn.h describes. Each thread takes one vector.
+ * One chunk of a move by the LL protocol, which conn.h describes. Each thread takes one vector.
  *
  * The first vector is the check. Under another check its thread waits on, until the monitors have
  * found how the calls differ. The other threads may pass garbage on meanwhile, but no later rank
@@ -20,15 +20,15 @@ INLINE void put_ll(bw_u64 slot, unsigned tag, unsigned bytes, unsigned vector, v
 }
 
 /* For the first vector, *value starts as the check. */
-INLINE int await_ll(struct patience patience, bw_u64 slot, unsigned tag, unsigned bytes,
+INLINE int await_ll(struct spin_limit spin_limit, bw_u64 slot, unsigned tag, unsigned bytes,
                     unsigned vector, int on_host, vector16 *value)
 {
     const bw_u64 check = half_of_vector(*value, 0);
     struct spin spin = {0, 0};
-    /* Polls of whole pieces would crowd a PCIe link, so a warp first polls a single word. */
+    /* Polls of whole chunks would crowd a PCIe link, so a warp first polls a single word. */
     while (on_host && bytes > POLLED_WHOLE &&
            peek_flag(ll_word(slot, bytes, vector & ~31U, 3)) >> 32 != tag)
-        if (!keep_spinning(patience, &spin))
+        if (!keep_spinning(spin_limit, &spin))
             return 0;
     for (;;) {
         bw_u64 words[4];
@@ -41,21 +41,21 @@ INLINE int await_ll(struct patience patience, bw_u64 slot, unsigned tag, unsigne
                             (unsigned)words[3]};
         if (!missing && (vector || half_of_vector(*value, 0) == check))
             return 1;
-        if (!keep_spinning(patience, &spin))
+        if (!keep_spinning(spin_limit, &spin))
             return 0;
     }
 }
 
-/* Waits until pieces below `end` fit in a FIFO of `slots`. The receiver's head may be in host
+/* Waits until chunks below `end` fit in a FIFO of `slots`. The receiver's head may be in host
  * memory, so it is read only when its last reading, which `state` keeps, is not enough. */
-INLINE int await_ll_room(struct patience patience, bw_u64 state, bw_u64 head_at, bw_u64 known,
+INLINE int await_ll_room(struct spin_limit spin_limit, bw_u64 state, bw_u64 head_at, bw_u64 known,
                          bw_u64 end, unsigned slots)
 {
     struct spin spin = {0, 0};
     if (end <= known + slots)
         return 1;
     while (end > (known = peek_flag(head_at)) + slots)
-        if (!keep_spinning(patience, &spin))
+        if (!keep_spinning(spin_limit, &spin))
             return 0;
     store_flag(FIELD(state, bw_conn_state, ll_head), known);
     return 1;
@@ -88,19 +88,19 @@ INLINE unsigned ll_tag(const SHARED struct bw_connector *connector, bw_u64 numbe
 
 /* Gives the task the slot of the move's peer i. */
 INLINE int find_ll_slot(SHARED struct block *block, const SHARED struct bw_move *move, unsigned i,
-                        const struct piece *piece)
+                        const struct chunk *chunk)
 {
     const SHARED struct bw_work_edge *edge = edge_of(segment_of(block), move, i);
     const SHARED struct bw_connector *connector =
         &connectors_of(segment_of(block))[edge->connector];
-    const bw_u64 number = number_of(connector, edge, piece);
+    const bw_u64 number = number_of(connector, edge, chunk);
     const bw_u64 slot = slot_at(connector, number);
     const unsigned tag = ll_tag(connector, number);
     if (i >= move->from_count) {
         block->task.results[i - move->from_count] = slot;
         block->tags[BW_FAN + i - move->from_count] = tag;
         block->signals[i - move->from_count].value = number + 1;
-        return await_ll_room(PATIENCE(block), connector->state, connector->lent,
+        return await_ll_room(SPIN_LIMIT(block), connector->state, connector->lent,
                              peek_flag(FIELD(connector->state, bw_conn_state, ll_head)), number + 1,
                              slot_count(connector));
     }
@@ -110,11 +110,11 @@ INLINE int find_ll_slot(SHARED struct block *block, const SHARED struct bw_move 
     block->tags[operand_index(move, i)] = tag;
     block->on_host[operand_index(move, i)] = connector->flags & BW_CONNECTOR_ON_HOST;
     return tag != BW_LL_LAST_TAG ||
-           await_count(PATIENCE(block), slot + BW_LL_TAIL_OFFSET, number + 1);
+           await_count(SPIN_LIMIT(block), slot + BW_LL_TAIL_OFFSET, number + 1);
 }
 
 INLINE int pass_vector(SHARED struct block *block, const SHARED struct bw_move *move,
-                       const struct piece *piece, unsigned vector)
+                       const struct chunk *chunk, unsigned vector)
 {
     const SHARED struct bw_task *task = &block->task;
     const vector16 check = vector_of(BW_MOVE_CHECK(block->check, move->bytes), 0);
@@ -122,9 +122,9 @@ INLINE int pass_vector(SHARED struct block *block, const SHARED struct bw_move *
     EACH_ROLLED (i, task->operand_count) {
         vector16 operand = check;
         if (move->flags & BW_MOVE_OWN && i == move->own_at)
-            operand = vector ? load_vector(move->own + piece->at, piece->bytes, vector) : check;
-        else if (!await_ll(PATIENCE(block), task->operands[i], block->tags[i], piece->bytes, vector,
-                           block->on_host[i], &operand))
+            operand = vector ? load_vector(move->own + chunk->at, chunk->bytes, vector) : check;
+        else if (!await_ll(SPIN_LIMIT(block), task->operands[i], block->tags[i], chunk->bytes,
+                           vector, block->on_host[i], &operand))
             return 0;
         operands[i] = operand;
     }
@@ -133,26 +133,26 @@ INLINE int pass_vector(SHARED struct block *block, const SHARED struct bw_move *
         scale_operand(task, operands, factors_of(task));
     const vector16 value = vector ? combine_vectors(task, operands) : check;
     EACH_ROLLED (i, move->to_count)
-        put_ll(task->results[i], block->tags[BW_FAN + i], piece->bytes, vector, value);
+        put_ll(task->results[i], block->tags[BW_FAN + i], chunk->bytes, vector, value);
     if (vector && task->result_count > move->to_count)
-        store_vector(move->kept + piece->at, piece->bytes, vector, value);
+        store_vector(move->kept + chunk->at, chunk->bytes, vector, value);
     return 1;
 }
 
 INLINE int pass_ll(SHARED struct block *block, unsigned index, unsigned lane)
 {
     const SHARED struct bw_move *move = &moves_of(segment_of(block))[index];
-    const struct piece piece = piece_at(segment_of(block), move, 0, lane);
+    const struct chunk chunk = chunk_at(segment_of(block), move, 0, lane);
     int failed = 0;
     EACH_THREAD (i, move->from_count + move->to_count)
-        failed |= !find_ll_slot(block, move, i, &piece);
+        failed |= !find_ll_slot(block, move, i, &chunk);
     if (is_holding_thread())
-        describe_own(block, &block->task, move, piece.at);
+        describe_own(block, &block->task, move, chunk.at);
     if (block_any(failed))
         return 0;
 
-    EACH_THREAD (vector, BW_LL_VECTORS(piece.bytes))
-        failed = failed || !pass_vector(block, move, &piece, vector);
+    EACH_THREAD (vector, BW_LL_VECTORS(chunk.bytes))
+        failed = failed || !pass_vector(block, move, &chunk, vector);
     if (block_any(failed))
         return 0;
 

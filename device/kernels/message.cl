@@ -4,7 +4,7 @@
  */
 #define POLLS_PER_SIGNATURE 16
 
-/* Zero-copy needs no slots, so it takes larger pieces, up to this many times. */
+/* Zero-copy needs no slots, so it takes larger chunks, up to this many times. */
 #define MOST_MERGED 64
 
 INLINE bw_u64 signature_at(const SHARED struct bw_run *run, unsigned role, bw_u64 number)
@@ -34,7 +34,7 @@ INLINE int await_peer_memory(SHARED struct block *block)
     struct spin spin = {0, 0};
     bw_u64 signature = 0;
     while (!peer_kernel_has_come(block)) {
-        if (!keep_spinning(PATIENCE(block), &spin))
+        if (!keep_spinning(SPIN_LIMIT(block), &spin))
             return -1;
         if (spin.polls % POLLS_PER_SIGNATURE || BW_SIGNS(signature, block->id - 1))
             continue;
@@ -46,19 +46,19 @@ INLINE int await_peer_memory(SHARED struct block *block)
     return 1;
 }
 
-/* The FIFO's position still moves by the pieces that the host has counted. */
+/* The FIFO's position still moves by the chunks that the host has counted. */
 INLINE void go_in_place(SHARED struct block *block, SHARED struct bw_connector *device)
 {
     SHARED struct bw_segment *segment = segment_of(block);
     const unsigned counted = lesser(device->advance, MOST_MERGED * BW_BLOCKS);
     const unsigned merged = counted > BW_BLOCKS ? counted / BW_BLOCKS : 1;
-    const bw_u64 pieces = (device->advance + merged - 1) / merged;
-    segment->piece *= merged;
-    device->position += device->advance - pieces;
-    device->advance = segment->pieces = pieces;
-    if (device->lent && !(device->flags & BW_CONNECTOR_SENDS) && pieces <= slot_count(device)) {
+    const bw_u64 chunks = (device->advance + merged - 1) / merged;
+    segment->chunk *= merged;
+    device->position += device->advance - chunks;
+    device->advance = segment->chunks = chunks;
+    if (device->lent && !(device->flags & BW_CONNECTOR_SENDS) && chunks <= slot_count(device)) {
         device->flags |= BW_CONNECTOR_DRAINS; /* the sender does all the work */
-        segment->pieces = 0;
+        segment->chunks = 0;
     }
     if (block->index != 0)
         return;
@@ -74,8 +74,8 @@ INLINE void choose_device(SHARED struct block *block)
     SHARED struct bw_segment *segment = segment_of(block);
     SHARED struct bw_connector *device = &connectors_of(segment)[1];
     moves_of(segment)->from = moves_of(segment)->to = 1;
-    segment->piece = segment->device_piece;
-    segment->pieces = device->advance;
+    segment->chunk = segment->device_chunk;
+    segment->chunks = device->advance;
     segment->lanes = segment->device_lanes;
     if (!(device->flags & BW_CONNECTOR_ZERO_COPY))
         return;

@@ -6,14 +6,14 @@ INLINE bw_u64 finished_flag(bw_u64 sync, unsigned index)
 }
 
 /* The leading block waits for the first `count` blocks to be through with a stage. */
-INLINE int join_blocks(struct patience patience, bw_u64 sync, unsigned count, bw_u64 id)
+INLINE int join_blocks(struct spin_limit spin_limit, bw_u64 sync, unsigned count, bw_u64 id)
 {
     int failed = 0;
     for (unsigned i = thread_index() + 1; i < count; i += thread_count()) {
         struct spin spin = {0, 0};
         bw_u64 seen;
         while ((seen = load_flag(finished_flag(sync, i))) < 2 * id && !failed)
-            failed = !keep_spinning(patience, &spin);
+            failed = !keep_spinning(spin_limit, &spin);
         failed |= (int)(seen & 1);
     }
     return count == 1 || !block_any(failed);
@@ -21,12 +21,12 @@ INLINE int join_blocks(struct patience patience, bw_u64 sync, unsigned count, bw
 
 /* For one thread of a leading block that has failed. False if another block of the run may still be
  * using the buffers. */
-INLINE int give_up(struct patience patience, bw_u64 sync, unsigned blocks, bw_u64 last_id)
+INLINE int give_up(struct spin_limit spin_limit, bw_u64 sync, unsigned blocks, bw_u64 last_id)
 {
     store_flag(FIELD(sync, bw_run_sync, stop), 1);
     fence_total();
     EACH_ROLLED (i, blocks - 1)
-        if (!await_regardless(patience, finished_flag(sync, i + 1), 2 * last_id))
+        if (!await_regardless(spin_limit, finished_flag(sync, i + 1), 2 * last_id))
             return 0;
     return 1;
 }
@@ -41,10 +41,10 @@ INLINE void fence_outputs(int for_cpu)
 }
 
 /* What the host does at the post, unless the call is late. */
-INLINE void log_collective(bw_u64 ledger, bw_u64 number, bw_u64 first, bw_u64 second)
+INLINE void log_collective(bw_u64 counters, bw_u64 number, bw_u64 first, bw_u64 second)
 {
     const bw_u64 entry =
-        FIELD(ledger, bw_ledger, log) + number % BW_LOG * sizeof(struct bw_log_entry);
+        FIELD(counters, bw_coll_counters, log) + number % BW_LOG * sizeof(struct bw_log_entry);
     store_flag(FIELD(entry, bw_log_entry, number), number);
     store_flag(FIELD(entry, bw_log_entry, summary[0]), first);
     store_flag(FIELD(entry, bw_log_entry, summary[1]), second);

@@ -1,4 +1,4 @@
-/* One piece of a move by the Simple protocol. Each of the move's peers has a thread for its flags.
+/* One chunk of a move by the Simple protocol. Each of the move's peers has a thread for its flags.
  */
 
 INLINE bw_u64 header_in(bw_u64 flags, const SHARED struct bw_connector *connector, bw_u64 number)
@@ -24,17 +24,17 @@ INLINE void report_if_sizes_differ(SHARED struct block *block,
                                    bw_u64 expected)
 {
     const bw_u64 total = peek_flag(FIELD(header, bw_slot_header, total));
-    const bw_u64 finding = FIELD(run_of(block)->counters, bw_ledger, finding);
+    const bw_u64 finding = FIELD(run_of(block)->counters, bw_coll_counters, finding);
     if (run_of(block)->flags & BW_RUN_MESSAGES || segment_of(block)->span || total == expected ||
         peek_flag(FIELD(header, bw_slot_header, check)) != BW_MOVE_CHECK(block->check, total) ||
-        load_flag(block->patience.poison))
+        load_flag(block->spin_limit.abort_flag))
         return;
 
-    store_flag(FIELD(finding, bw_finding, number), BW_CALL_NUMBER(block->id));
-    store_flag(FIELD(finding, bw_finding, state), connector->state);
-    store_flag(FIELD(finding, bw_finding, sizes[BW_SENDER]), total);
-    store_flag(FIELD(finding, bw_finding, sizes[BW_RECEIVER]), expected);
-    poison_group(block->patience.poison, BW_POISON_SIZES);
+    store_flag(FIELD(finding, bw_kernel_finding, number), BW_CALL_NUMBER(block->id));
+    store_flag(FIELD(finding, bw_kernel_finding, state), connector->state);
+    store_flag(FIELD(finding, bw_kernel_finding, sizes[BW_SENDER]), total);
+    store_flag(FIELD(finding, bw_kernel_finding, sizes[BW_RECEIVER]), expected);
+    abort_group(block->spin_limit.abort_flag, BW_ABORT_SIZES);
 }
 
 /* Under another check it waits on, until the monitors have found how the calls differ. */
@@ -53,44 +53,44 @@ INLINE int await_tail(SHARED struct block *block, const SHARED struct bw_connect
             report_if_sizes_differ(block, connector, header, total);
         if (tail <= number && spin.polls == POLLS_PER_CHECK)
             spin.polls = 0;
-    } while (keep_spinning(PATIENCE(block), &spin));
+    } while (keep_spinning(SPIN_LIMIT(block), &spin));
     return 0;
 }
 
-/* Waits for a sender's piece, and gives its address. */
+/* Waits for a sender's chunk, and gives its address. */
 INLINE int find_operand(SHARED struct block *block, const SHARED struct bw_move *move,
-                        const SHARED struct bw_work_edge *edge, const struct piece *piece,
+                        const SHARED struct bw_work_edge *edge, const struct chunk *chunk,
                         SHARED bw_u64 *operand)
 {
     SHARED struct bw_segment *segment = segment_of(block);
     const SHARED struct bw_connector *connector = &connectors_of(segment)[edge->connector];
-    const bw_u64 number = number_of(connector, edge, piece);
+    const bw_u64 number = number_of(connector, edge, chunk);
     const int pulls = connector->flags & BW_CONNECTOR_ZERO_COPY && move->flags & BW_MOVE_PULL;
     if (pulls && !await_hello(block, edge->connector))
         return 0;
 
     const bw_u64 borrowed = pulls ? block->borrowed[edge->connector] : 0;
     if (move->flags & BW_MOVE_PUSHED && connector->lent)
-        *operand = move->kept + piece->at;
+        *operand = move->kept + chunk->at;
     else if (borrowed)
-        *operand = borrowed + (move->own - segment->input) + piece->at;
+        *operand = borrowed + (move->own - segment->input) + chunk->at;
     else
-        *operand = data_of(connector, number, piece->bytes * segment->widening);
-    return await_tail(block, connector, number, move->bytes, piece->at == 0);
+        *operand = data_of(connector, number, chunk->bytes * segment->widening);
+    return await_tail(block, connector, number, move->bytes, chunk->at == 0);
 }
 
-/* Waits for room at a receiver, and gives its address; or 0 if the receiver will fetch the piece,
+/* Waits for room at a receiver, and gives its address; or 0 if the receiver will fetch the chunk,
  * or shares the first receiver's slot. */
 INLINE int find_result(SHARED struct block *block, const SHARED struct bw_move *move,
-                       const SHARED struct bw_work_edge *edge, const struct piece *piece,
+                       const SHARED struct bw_work_edge *edge, const struct chunk *chunk,
                        SHARED bw_u64 *result)
 {
     SHARED struct bw_segment *segment = segment_of(block);
     const SHARED struct bw_connector *connector = &connectors_of(segment)[edge->connector];
-    const bw_u64 number = number_of(connector, edge, piece);
+    const bw_u64 number = number_of(connector, edge, chunk);
     const bw_u64 header = header_in(connector->far, connector, number);
     const bw_u64 check = BW_MOVE_CHECK(block->check, move->bytes);
-    const unsigned bytes = piece->bytes * segment->widening;
+    const unsigned bytes = chunk->bytes * segment->widening;
     const int pushes = connector->flags & BW_CONNECTOR_ZERO_COPY && move->flags & BW_MOVE_PUSH;
     if (pushes && !await_hello(block, edge->connector))
         return 0;
@@ -99,7 +99,7 @@ INLINE int find_result(SHARED struct block *block, const SHARED struct bw_move *
                           edge != edge_of(segment, move, move->from_count);
     const bw_u64 borrowed = pushes ? block->borrowed[edge->connector] : 0;
     if (borrowed)
-        *result = borrowed + (move->kept - segment->output) + piece->at;
+        *result = borrowed + (move->kept - segment->output) + chunk->at;
     else if (is_shared || (move->flags & BW_MOVE_OFFER && connector->lent))
         *result = 0;
     else
@@ -107,11 +107,11 @@ INLINE int find_result(SHARED struct block *block, const SHARED struct bw_move *
 
     const bw_u64 empty_at = connector->flags & BW_CONNECTOR_EMPTY ? connector->position : 0;
     if (number - empty_at >= slot_count(connector) &&
-        !await_count(PATIENCE(block), head_in(connector->near, connector, number),
+        !await_count(SPIN_LIMIT(block), head_in(connector->near, connector, number),
                      number + 1 - slot_count(connector)))
         return 0;
 
-    if (piece->at == 0) {
+    if (chunk->at == 0) {
         store_flag(FIELD(header, bw_slot_header, check), check);
         store_flag(FIELD(header, bw_slot_header, inverse), BW_CHECK_MASK - check);
         store_flag(FIELD(header, bw_slot_header, total), move->bytes);
@@ -121,8 +121,8 @@ INLINE int find_result(SHARED struct block *block, const SHARED struct bw_move *
     return 1;
 }
 
-/* Waits for the flags of the block's piece, and describes its task. */
-INLINE int open_piece(SHARED struct block *block, unsigned index, bw_u64 wave, unsigned lane)
+/* Waits for the flags of the block's chunk, and describes its task. */
+INLINE int open_chunk(SHARED struct block *block, unsigned index, bw_u64 wave, unsigned lane)
 {
     const SHARED struct bw_move *move = &moves_of(segment_of(block))[index];
     SHARED struct bw_segment *segment = segment_of(block);
@@ -131,26 +131,26 @@ INLINE int open_piece(SHARED struct block *block, unsigned index, bw_u64 wave, u
     const unsigned peers = senders + move->to_count;
     int failed = 0;
     EACH_THREAD (i, peers) {
-        const struct piece place = piece_at(segment, move, wave, lane);
-        const struct piece *piece = &place;
+        const struct chunk place = chunk_at(segment, move, wave, lane);
+        const struct chunk *chunk = &place;
         const SHARED struct bw_work_edge *edge = edge_of(segment, move, i);
         const SHARED struct bw_connector *connector = &connectors_of(segment)[edge->connector];
-        const bw_u64 number = number_of(connector, edge, piece);
+        const bw_u64 number = number_of(connector, edge, chunk);
         block->signals[i].flag = i < senders ? head_in(connector->far, connector, number)
                                              : header_in(connector->far, connector, number);
         block->signals[i].value = number + 1;
         if (i < senders) {
             weigh_operand(task, move, edge, i);
             failed |=
-                !find_operand(block, move, edge, piece, &task->operands[operand_index(move, i)]);
+                !find_operand(block, move, edge, chunk, &task->operands[operand_index(move, i)]);
         } else {
-            failed |= !find_result(block, move, edge, piece, &task->results[i - senders]);
+            failed |= !find_result(block, move, edge, chunk, &task->results[i - senders]);
         }
     }
     if (is_holding_thread()) {
-        const struct piece piece = piece_at(segment, move, wave, lane);
-        describe_own(block, task, move, piece.at);
-        task->bytes = piece.bytes;
+        const struct chunk chunk = chunk_at(segment, move, wave, lane);
+        describe_own(block, task, move, chunk.at);
+        task->bytes = chunk.bytes;
         block->signal_count = peers;
         if (move->flags & BW_MOVE_PUSHED &&
             connectors_of(segment)[edge_of(segment, move, 0)->connector].lent)
@@ -159,8 +159,8 @@ INLINE int open_piece(SHARED struct block *block, unsigned index, bw_u64 wave, u
     return !block_any(failed);
 }
 
-/* The last threads signal, so that the first can be waiting for the next piece meanwhile. */
-OUTLINE void close_piece(SHARED struct block *block)
+/* The last threads signal, so that the first can be waiting for the next chunk meanwhile. */
+OUTLINE void close_chunk(SHARED struct block *block)
 {
     const unsigned count = block->signal_count;
     const int touched = block->task.result_count != 0;

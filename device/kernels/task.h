@@ -84,7 +84,7 @@ struct bw_task {
 };
 
 /*
- * One line of a rank's program: it receives `bytes` from each of some peers, combines them with an
+ * One line of a rank's plan: it receives `bytes` from each of some peers, combines them with an
  * operand of its own, keeps the result, and sends it to some peers. Any of these may be left out,
  * but there is at least one operand and one result, and at most BW_FAN of each.
  */

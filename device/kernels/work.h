@@ -31,13 +31,13 @@ enum {
 };
 
 struct bw_run {
-    bw_u64 counters; /* the rank's struct bw_ledger; for messages, the struct bw_channel */
+    bw_u64 counters; /* the rank's struct bw_coll_counters; for messages, the struct bw_channel */
     bw_u64 sync;
     bw_u64 number;    /* the call's, or the first message's */
     bw_u64 number_at; /* if it is late: the struct bw_call_position, or the side's `posted` */
     bw_u64 seal;      /* of its first stage, which can so begin a moment sooner */
     bw_u64 mirror;    /* from an address of state in device memory to its pinned copy */
-    bw_u64 completes; /* if set, what the ledger's `completed` becomes */
+    bw_u64 completes; /* if set, what the progress counters' `completed` becomes */
     bw_u64 summary[2];
     struct bw_arithmetic arithmetic;
     unsigned first;       /* where its first segment starts, in words */
@@ -67,14 +67,14 @@ enum {
 struct bw_segment {
     bw_u64 seal;   /* for a message, its size */
     bw_u64 span;   /* as in struct bw_stage */
-    bw_u64 pieces; /* of the stage's longest move, or of the span */
+    bw_u64 chunks; /* of the stage's longest move, or of the span */
     bw_u64 input;
     bw_u64 output;
-    unsigned piece;
-    unsigned device_piece; /* these two replace `piece` and `lanes` if it chooses device memory */
+    unsigned chunk;
+    unsigned device_chunk; /* these two replace `chunk` and `lanes` if it chooses device memory */
     unsigned short lanes;
     unsigned char device_lanes;
-    unsigned char blocks; /* that have pieces in it */
+    unsigned char blocks; /* that have chunks in it */
     unsigned char index;  /* of a collective's stage; for a message, its signature's flags */
     unsigned char flags;
     unsigned char widening;
@@ -89,7 +89,7 @@ enum {
     BW_CONNECTOR_ON_HOST = 2,   /* its slots are; see BW_INLINE */
     BW_CONNECTOR_ZERO_COPY = 4, /* the peer's hello may bring an address */
     BW_CONNECTOR_ANNOUNCES = 8, /* this end sends a hello */
-    BW_CONNECTOR_DRAINS = 16,   /* the stage ends only once all its pieces have been taken */
+    BW_CONNECTOR_DRAINS = 16,   /* the stage ends only once all its chunks have been taken */
     BW_CONNECTOR_EMPTY = 32,    /* the peer's hello shows that the FIFO is, whatever its heads */
     /* The kernel sets these two. */
     BW_CONNECTOR_GREETED = 64,
@@ -102,8 +102,8 @@ struct bw_connector {
     bw_u64 far;  /* and that it writes */
     bw_u64 slots;
     bw_u64 state;    /* its struct bw_conn_state, in device memory */
-    bw_u64 position; /* of the stage's first piece */
-    bw_u64 advance;  /* the stage's pieces, in the last segment that uses the FIFO; else 0 */
+    bw_u64 position; /* of the stage's first chunk */
+    bw_u64 advance;  /* the stage's chunks, in the last segment that uses the FIFO; else 0 */
     bw_u64 lent;     /* this rank's buffer as the peer has it mapped, or 0. For LL, `ll_head` */
     unsigned stride; /* how many of the stage's moves use the FIFO */
     unsigned char slot_shift;
@@ -126,7 +126,7 @@ struct bw_work_edge {
 /* A task that the CPU writes to pinned memory. Reads of one line of host memory queue up, so few
  * blocks share a copy. */
 #define BW_TASK_COPIES 8
-struct bw_order_sheet {
+struct bw_work_desc {
     struct {
         struct bw_task task;
         bw_u64 pad[9];

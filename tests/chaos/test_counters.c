@@ -14,7 +14,7 @@ static uint64_t old_position;
 static void age_side(struct bw_side *side)
 {
 
-    side->arrived = side->started = side->done = side->posted = side->gate = old_number;
+    side->arrived = side->started = side->done = side->posted = side->posted_flag = old_number;
 }
 
 /* Flags in device memory stay as they are. For a message, its hello makes up for that. */
@@ -39,7 +39,7 @@ static void age_end(struct bw_end *end)
     age_side(end->mine);
     if (!end->peer->remote)
         return;
-    struct bw_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
+    struct bw_proxy_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
     flow->number = flow->known = old_number;
     flow->position = old_position;
     age_side(end->theirs);
@@ -49,7 +49,7 @@ static void age_channels(struct rank *rank)
 {
     struct bw_peer *peer = &rank->group->peers[rank->peer];
     if (peer->remote)
-        CHECK_OK(bw_flow_attach(peer, BW_MESSAGES));
+        CHECK_OK(bw_proxy_attach(peer, BW_MESSAGES));
     bw_lock(&rank->group->lock);
     age_end(&peer->ends[BW_SENDER]);
     age_end(&peer->ends[BW_RECEIVER]);
@@ -87,8 +87,8 @@ static void run_aged(step_fn *step)
     }
 }
 
-/* At these powers every lesser one passes too: a conduit's header has 16 bits of the number, and a
- * signature 11 of its lap. */
+/* At these powers every lesser one passes too: an endpoint's header has 16 bits of the number, and
+ * a signature 11 of its lap. */
 static void message_numbers_and_positions_pass_any_power_of_two(void **state)
 {
     (void)state;
@@ -119,15 +119,15 @@ static void ll_messages_arrive_once_their_tags_repeat(void **state)
     run_aged(exchange_many_small_ones);
 }
 
-static void age_relay(struct rank *rank, uint64_t calls)
+static void age_coll(struct rank *rank, uint64_t calls)
 {
     byway_group *group = rank->group;
-    struct bw_relay *relay = group->relay;
+    struct bw_coll *coll = group->coll;
     rank_barrier(rank);
     bw_lock(&group->lock);
     group->shared.positions->calls.number = calls;
-    bw_store(&relay->ledger->finished, BW_CALL_END(BW_STAGE_ID(calls, 0)));
-    bw_store(&relay->ledger->entered, BW_STAGE_ID(calls, 0));
+    bw_store(&coll->counters->finished, BW_CALL_END(BW_STAGE_ID(calls, 0)));
+    bw_store(&coll->counters->entered, BW_STAGE_ID(calls, 0));
     bw_unlock(&group->lock);
     rank_barrier(rank);
 }
@@ -137,7 +137,7 @@ static void reduce_across_powers(struct rank *rank)
     static const int powers[] = {29, 31, 32, 35, 37, 48};
     struct buffer buffer = buffer_make(rank, best_memory(rank), ARENA_FOR(100000), 0);
     for (size_t i = 0; i < BW_COUNT(powers); i++) {
-        age_relay(rank, POWER(powers[i]) - 4);
+        age_coll(rank, POWER(powers[i]) - 4);
         for (int k = 0; k < 12; k++) {
             struct trial trial =
                 trial_drawn(BYWAY_ALL_REDUCE, rank->ranks, k % 2 ? 100000 : 500, next_seed(rank));
@@ -145,7 +145,7 @@ static void reduce_across_powers(struct rank *rank)
         }
         stream_drain(rank, rank->stream);
     }
-    CHECK(BW_CALL_NUMBER(bw_load(&rank->group->relay->ledger->entered)) == POWER(48) + 8);
+    CHECK(BW_CALL_NUMBER(bw_load(&rank->group->coll->counters->entered)) == POWER(48) + 8);
     buffer_free(&buffer);
 }
 

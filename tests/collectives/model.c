@@ -15,7 +15,7 @@
 
 #define PER_PEER 4 /* two waves of the widest link, or all of an LL stage */
 
-struct piece {
+struct chunk {
     const struct bw_stage *stage;
     const struct bw_move *move;
     unsigned stage_index;
@@ -29,7 +29,7 @@ struct player {
     struct scene scene;
     char *arena;
     char *scratch;
-    struct bw_program *program;
+    struct bw_coll_plan *plan;
     unsigned stage;
     struct bw_cursor cursor;
     uint64_t at;
@@ -42,7 +42,7 @@ struct play {
     const struct trial *trial;
     bool shared; /* the flags for registered buffers are acted on */
     struct player *players;
-    struct piece *(*queues)[PER_PEER]; /* by sender, then receiver */
+    struct chunk *(*queues)[PER_PEER]; /* by sender, then receiver */
     struct tally tally;
 };
 
@@ -59,14 +59,14 @@ static const struct trial *playing;
 
 struct bw_member bw_map_member(const byway_group *group, int rank)
 {
-    return (struct bw_member){group->islands[rank],
+    return (struct bw_member){group->nodes[rank],
                               group->lacks_gpu[rank] ? BYWAY_VENDOR_NONE : BYWAY_VENDOR_NVIDIA};
 }
 
-struct bw_hop bw_map_link(const byway_group *group, int a, int b)
+struct bw_link_cost bw_map_link(const byway_group *group, int a, int b)
 {
     assert_int_not_equal(a, b);
-    if (group->islands[a] != group->islands[b])
+    if (group->nodes[a] != group->nodes[b])
         return group->far;
     return a < 16 && b < 16 && group->links[a][b].gb_per_s[0] ? group->links[a][b] : group->near;
 }
@@ -78,9 +78,9 @@ byway_group *model_make(int ranks, bool on_device)
     struct bw_geometry network = {{2048, 0, 2, 2048}, .networked = true};
     group->ranks = ranks;
     group->on_device = on_device;
-    group->near = (struct bw_hop){
+    group->near = (struct bw_link_cost){
         {10, 100}, {{{4096, 0, 1, 4096}}, {{8192, 0, 2, 384}, PER_PEER}}, .mapped = true};
-    group->far = (struct bw_hop){{2, 2}, {network, network}};
+    group->far = (struct bw_link_cost){{2, 2}, {network, network}};
     return group;
 }
 
@@ -95,21 +95,21 @@ void model_set_link(byway_group *group, int a, int b, double gb_per_s, bool mapp
 {
     struct bw_geometry geometry = {{1024, 0, 2, 512}, PER_PEER};
     group->links[a][b] = group->links[b][a] =
-        (struct bw_hop){{gb_per_s, gb_per_s}, {{geometry.shape}, geometry}, mapped};
+        (struct bw_link_cost){{gb_per_s, gb_per_s}, {{geometry.shape}, geometry}, mapped};
 }
 
 static void check_stage(const struct play *play, int rank, const struct bw_stage *stage)
 {
     const byway_group *group = play->group;
-    HOLDS(stage->piece && stage->piece % 128 == 0);
+    HOLDS(stage->chunk && stage->chunk % 128 == 0);
     for (unsigned k = 0; k < stage->peer_count; k++) {
         HOLDS(stage->peers[k] >= 0 && stage->peers[k] < group->ranks && stage->peers[k] != rank);
-        struct bw_hop link = bw_map_link(group, rank, stage->peers[k]);
+        struct bw_link_cost link = bw_map_link(group, rank, stage->peers[k]);
         const struct bw_geometry *geometry = &link.geometries[group->on_device];
         if (stage->ll)
-            HOLDS(bw_piece_count(stage->span, stage->piece) * stage->depth <= geometry->ll_pieces);
+            HOLDS(bw_chunk_count(stage->span, stage->chunk) * stage->depth <= geometry->ll_chunks);
         else
-            HOLDS(stage->piece * stage->widening <= geometry->shape.slot_bytes &&
+            HOLDS(stage->chunk * stage->widening <= geometry->shape.slot_bytes &&
                   stage->lanes <= geometry->shape.lanes);
     }
     for (const struct bw_move *move = stage->moves; move < stage->moves + stage->move_count;
@@ -175,37 +175,37 @@ static void plan_rank(struct play *play, int rank)
         group->layouts[rank] =
             bw_layout_make(group, rank, group->ranks, group->on_device && !group->lacks_gpu[rank]);
     size_t count = uneven || trial->operation == BYWAY_BARRIER ? 0 : trial->count;
-    struct bw_program *program = player->program =
+    struct bw_coll_plan *plan = player->plan =
         bw_plan_collective(group->layouts[rank], &call, count, (uintptr_t)player->scratch);
-    HOLDS(program && program->stage_count >= 1 && program->stage_count <= BW_STAGES);
-    HOLDS(program->stage_count == play->players[0].program->stage_count);
+    HOLDS(plan && plan->stage_count >= 1 && plan->stage_count <= BW_STAGES);
+    HOLDS(plan->stage_count == play->players[0].plan->stage_count);
     if (call.reduces && trial->how == BYWAY_PREMULTIPLIED_SUM)
-        program->arithmetic.factor = scene->factor;
+        plan->arithmetic.factor = scene->factor;
     size_t moves = 0;
     size_t peers = 0;
     size_t bindings = 0;
     size_t edges = 0;
-    for (unsigned k = 0; k < program->stage_count; k++) {
-        check_stage(play, rank, &program->stages[k]);
-        moves += program->stages[k].move_count;
-        peers += program->stages[k].peer_count;
-        bindings += count_bindings(&program->stages[k], &edges);
-        program->stages[k].longest = program->stages[k].span;
-        for (unsigned i = 0; i < program->stages[k].move_count; i++)
-            program->stages[k].longest =
-                bw_max(program->stages[k].longest, program->stages[k].moves[i].bytes);
+    for (unsigned k = 0; k < plan->stage_count; k++) {
+        check_stage(play, rank, &plan->stages[k]);
+        moves += plan->stages[k].move_count;
+        peers += plan->stages[k].peer_count;
+        bindings += count_bindings(&plan->stages[k], &edges);
+        plan->stages[k].longest = plan->stages[k].span;
+        for (unsigned i = 0; i < plan->stages[k].move_count; i++)
+            plan->stages[k].longest =
+                bw_max(plan->stages[k].longest, plan->stages[k].moves[i].bytes);
     }
     play->tally.one_shot =
-        program->stages->move_count == 2 && program->stages->moves->bytes == program->output_bytes;
-    HOLDS(bindings <= BW_BINDING_ROOM(group->ranks) && edges <= 2 * BW_PROGRAM_ROOM(group->ranks));
-    HOLDS(moves <= BW_PROGRAM_ROOM(group->ranks) && peers <= BW_PROGRAM_ROOM(group->ranks));
+        plan->stages->move_count == 2 && plan->stages->moves->bytes == plan->output_bytes;
+    HOLDS(bindings <= BW_BINDING_ROOM(group->ranks) && edges <= 2 * BW_PLAN_ROOM(group->ranks));
+    HOLDS(moves <= BW_PLAN_ROOM(group->ranks) && peers <= BW_PLAN_ROOM(group->ranks));
 }
 
-/* The player's next move that has a piece at `at`, or NULL at the end of its program. */
+/* The player's next move that has a chunk at `at`, or NULL at the end of its plan. */
 static const struct bw_move *next_move(struct player *player)
 {
-    while (player->stage < player->program->stage_count) {
-        const struct bw_stage *stage = &player->program->stages[player->stage];
+    while (player->stage < player->plan->stage_count) {
+        const struct bw_stage *stage = &player->plan->stages[player->stage];
         const struct bw_move *move = bw_cursor_move(&player->cursor, stage);
         player->at = bw_cursor_at(&player->cursor, stage);
         if (move)
@@ -216,7 +216,7 @@ static const struct bw_move *next_move(struct player *player)
     return NULL;
 }
 
-static struct piece **queue_of(const struct play *play, int from, int to)
+static struct chunk **queue_of(const struct play *play, int from, int to)
 {
     return play->queues[from * play->group->ranks + to];
 }
@@ -236,56 +236,56 @@ static bool can_move(const struct play *play, int rank, const struct bw_stage *s
 
 /* Checks that the two ends agree, and gives the operand's address. */
 static uint64_t accept(const struct play *play, const struct player *player, int from,
-                       const struct piece *piece, const struct bw_move *move)
+                       const struct chunk *chunk, const struct bw_move *move)
 {
-    const struct bw_stage *stage = &player->program->stages[player->stage];
-    const struct bw_program *sender = play->players[from].program;
-    const struct bw_move *sent = piece->move;
-    HOLDS(piece->stage_index == player->stage && piece->at == player->at);
-    HOLDS(sent->bytes == move->bytes && piece->stage->widening == stage->widening);
-    HOLDS(piece->stage->piece == stage->piece && piece->stage->span == stage->span);
-    HOLDS(piece->stage->ll == stage->ll && piece->stage->lanes == stage->lanes);
+    const struct bw_stage *stage = &player->plan->stages[player->stage];
+    const struct bw_coll_plan *sender = play->players[from].plan;
+    const struct bw_move *sent = chunk->move;
+    HOLDS(chunk->stage_index == player->stage && chunk->at == player->at);
+    HOLDS(sent->bytes == move->bytes && chunk->stage->widening == stage->widening);
+    HOLDS(chunk->stage->chunk == stage->chunk && chunk->stage->span == stage->span);
+    HOLDS(chunk->stage->ll == stage->ll && chunk->stage->lanes == stage->lanes);
     HOLDS(!(sent->flags & BW_MOVE_OFFER) == !(move->flags & BW_MOVE_PULL));
     HOLDS(!(sent->flags & BW_MOVE_PUSH) == !(move->flags & BW_MOVE_PUSHED));
     if (move->flags & BW_MOVE_PUSHED)
-        HOLDS(sent->kept - sender->output == move->kept - player->program->output &&
+        HOLDS(sent->kept - sender->output == move->kept - player->plan->output &&
               sent->kept - sender->output + sent->bytes <= sender->output_bytes);
     if (move->flags & BW_MOVE_PULL)
-        HOLDS(sent->own - sender->input == move->own - player->program->input &&
+        HOLDS(sent->own - sender->input == move->own - player->plan->input &&
               sent->own - sender->input + sent->bytes <= sender->input_bytes);
     if (play->shared && move->flags & (BW_MOVE_PULL | BW_MOVE_PUSHED))
         return (move->flags & BW_MOVE_PULL ? sent->own : move->kept) + player->at;
-    return (uintptr_t)piece->data;
+    return (uintptr_t)chunk->data;
 }
 
 static void take(struct play *play, int from, int to)
 {
-    struct piece **queue = queue_of(play, from, to);
-    struct piece *piece = queue[0];
+    struct chunk **queue = queue_of(play, from, to);
+    struct chunk *chunk = queue[0];
     for (int i = 0; i < PER_PEER; i++)
         queue[i] = i + 1 < PER_PEER ? queue[i + 1] : NULL;
-    play->players[to].steps = bw_max(play->players[to].steps, piece->steps);
-    if (!--piece->receivers) {
+    play->players[to].steps = bw_max(play->players[to].steps, chunk->steps);
+    if (!--chunk->receivers) {
         play->players[from].unreceived--;
-        free(piece);
+        free(chunk);
     }
 }
 
-static void give(struct play *play, int from, int to, struct piece *piece, uint64_t bytes)
+static void give(struct play *play, int from, int to, struct chunk *chunk, uint64_t bytes)
 {
-    struct piece **queue = queue_of(play, from, to);
+    struct chunk **queue = queue_of(play, from, to);
     while (*queue)
         queue++;
-    *queue = piece;
-    uint64_t offset = piece->move->kept - play->players[from].program->output + piece->at;
-    if (play->shared && piece->move->flags & BW_MOVE_PUSH)
-        memcpy((char *)(uintptr_t)play->players[to].program->output + offset, piece->data, bytes);
+    *queue = chunk;
+    uint64_t offset = chunk->move->kept - play->players[from].plan->output + chunk->at;
+    if (play->shared && chunk->move->flags & BW_MOVE_PUSH)
+        memcpy((char *)(uintptr_t)play->players[to].plan->output + offset, chunk->data, bytes);
     if (from < 16 && to < 16)
         play->tally.bytes[from][to] += bytes;
     play->tally.all_bytes += bytes;
-    play->tally.far_bytes += play->group->islands[from] != play->group->islands[to] ? bytes : 0;
+    play->tally.far_bytes += play->group->nodes[from] != play->group->nodes[to] ? bytes : 0;
     play->tally.mapped_bytes += bw_map_link(play->group, from, to).mapped ? bytes : 0;
-    play->tally.steps = bw_max(play->tally.steps, piece->steps);
+    play->tally.steps = bw_max(play->tally.steps, chunk->steps);
 }
 
 static void make_move(struct play *play, int rank, const struct bw_stage *stage,
@@ -293,12 +293,12 @@ static void make_move(struct play *play, int rank, const struct bw_stage *stage,
 {
     struct player *player = &play->players[rank];
     uint64_t bytes = bw_cursor_bytes(&player->cursor, stage);
-    struct piece *made = malloc(sizeof *made + bytes * stage->widening);
+    struct chunk *made = malloc(sizeof *made + bytes * stage->widening);
     HOLDS(made);
     struct bw_task task = {.bytes = bytes,
                            .result_count = 1,
                            .divides = !!(move->flags & BW_MOVE_DIVIDE),
-                           .arithmetic = player->program->arithmetic,
+                           .arithmetic = player->plan->arithmetic,
                            .results = {(uintptr_t)made->data}};
     for (unsigned k = 0; k <= move->from_count; k++) {
         if (k == move->own_at && move->flags & BW_MOVE_OWN) {
@@ -317,7 +317,7 @@ static void make_move(struct play *play, int rank, const struct bw_stage *stage,
     for (unsigned k = 0; k < move->from_count; k++)
         take(play, stage->peers[move->from + k], rank);
     *made =
-        (struct piece){stage, move, player->stage, player->at, move->to_count, player->steps + 1};
+        (struct chunk){stage, move, player->stage, player->at, move->to_count, player->steps + 1};
     for (unsigned k = 0; k < move->to_count; k++)
         give(play, rank, stage->peers[move->to + k], made, bytes * stage->widening);
     player->unreceived += move->to_count != 0;
@@ -340,8 +340,8 @@ static void interpret(struct play *play)
             struct player *player = &play->players[rank];
             const struct bw_move *move;
             while ((move = next_move(player)) &&
-                   can_move(play, rank, &player->program->stages[player->stage], move)) {
-                make_move(play, rank, &player->program->stages[player->stage], move);
+                   can_move(play, rank, &player->plan->stages[player->stage], move)) {
+                make_move(play, rank, &player->plan->stages[player->stage], move);
                 moved = true;
             }
             finished &= !move;
@@ -372,7 +372,7 @@ static void end(struct play *play)
          player++) {
         free(player->arena);
         free(player->scratch);
-        free(player->program);
+        free(player->plan);
     }
     free(play->players);
     free(play->queues);
@@ -397,14 +397,14 @@ void model_run_inexact(byway_group *group, size_t count, byway_reduction how)
     struct trial trial = {BYWAY_ALL_REDUCE, group->ranks, count, BYWAY_FLOAT32, how, .seed = count};
     struct play play = begin(group, &trial);
     for (int rank = 0; rank < group->ranks; rank++) {
-        float *input = (float *)(uintptr_t)play.players[rank].program->input;
+        float *input = (float *)(uintptr_t)play.players[rank].plan->input;
         for (size_t i = 0; i < count; i++)
             input[i] = 1.0F / (float)(1 + scramble(i * TRIAL_RANKS + rank) % 1000);
     }
     interpret(&play);
     for (int rank = 1; rank < group->ranks; rank++)
-        assert_memory_equal((void *)(uintptr_t)play.players[0].program->output,
-                            (void *)(uintptr_t)play.players[rank].program->output,
+        assert_memory_equal((void *)(uintptr_t)play.players[0].plan->output,
+                            (void *)(uintptr_t)play.players[rank].plan->output,
                             count * sizeof(float));
     end(&play);
 }

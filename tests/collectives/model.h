@@ -8,26 +8,26 @@
 /* The planner is linked with this in place of the transport, and sees it only through the map. */
 struct byway_group {
     int ranks;
-    int islands[TRIAL_RANKS];
+    int nodes[TRIAL_RANKS];
     bool lacks_gpu[TRIAL_RANKS];
     bool on_device;
-    struct bw_hop near; /* within an island, unless `links` says otherwise */
-    struct bw_hop far;
-    struct bw_hop links[16][16]; /* used where they have a speed */
+    struct bw_link_cost near; /* within a node, unless `links` says otherwise */
+    struct bw_link_cost far;
+    struct bw_link_cost links[16][16]; /* used where they have a speed */
     struct bw_layout *layouts[TRIAL_RANKS];
 };
 
 /* What a run cost. */
 struct tally {
     uint64_t bytes[16][16]; /* from rank to rank */
-    uint64_t far_bytes;     /* between islands */
+    uint64_t far_bytes;     /* between nodes */
     uint64_t mapped_bytes;
     uint64_t all_bytes;
     unsigned steps; /* the longest chain of messages, each sent after the one before had come */
     bool one_shot;
 };
 
-/* One island, with good links, mapped for device memory. Pieces are small, so that waves are
+/* One node, with good links, mapped for device memory. Chunks are small, so that waves are
  * many.
  */
 byway_group *model_make(int ranks, bool on_device);

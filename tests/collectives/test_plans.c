@@ -9,7 +9,7 @@
 #include "base/util.h"
 #include "tests/collectives/model.h"
 
-#define LARGE 40000 /* floats: beyond the small algorithms of up to 4 islands */
+#define LARGE 40000 /* floats: beyond the small algorithms of up to 4 nodes */
 
 static uint64_t seed;
 
@@ -48,14 +48,14 @@ static struct tally run(byway_group *group, byway_operation operation, size_t co
                                             root, .seed = ++seed});
 }
 
-static void set_islands(byway_group *group, int size, bool interleaved)
+static void set_nodes(byway_group *group, int size, bool interleaved)
 {
-    int islands = (group->ranks + size - 1) / size;
+    int nodes = (group->ranks + size - 1) / size;
     for (int rank = 0; rank < group->ranks; rank++)
-        group->islands[rank] = interleaved ? rank % islands : rank / size * size;
+        group->nodes[rank] = interleaved ? rank % nodes : rank / size * size;
 }
 
-static void one_island_of_any_size(void **state)
+static void one_node_of_any_size(void **state)
 {
     (void)state;
     for (int ranks = 1; ranks <= 18; ranks++) {
@@ -73,7 +73,7 @@ static void every_type_and_reduction(void **state)
     (void)state;
     for (int ranks = 1; ranks <= 9; ranks += 2) {
         byway_group *group = model_make(ranks, false);
-        set_islands(group, ranks == 5 ? 3 : ranks, false);
+        set_nodes(group, ranks == 5 ? 3 : ranks, false);
         EACH_TYPE (type)
             EACH_REDUCTION (how)
                 for (size_t count = 3; count < 20000; count *= 70)
@@ -83,26 +83,26 @@ static void every_type_and_reduction(void **state)
     }
 }
 
-static void islands_of_equal_and_unequal_sizes(void **state)
+static void nodes_of_equal_and_unequal_sizes(void **state)
 {
     (void)state;
     for (int ranks = 2; ranks <= 20; ranks += ranks < 9 ? 1 : 11) {
         for (int size = 1; size < ranks; size += size < 4 ? 1 : 5) {
             byway_group *group = model_make(ranks, (ranks + size) % 2);
-            set_islands(group, size, ranks % 3 == 0);
+            set_nodes(group, size, ranks % 3 == 0);
             sweep(group, SIZE_MAX);
             model_free(group);
         }
     }
 }
 
-/* More islands than one step can join, so that rings and trees carry unequal weights. */
-static void many_islands_of_unequal_sizes(void **state)
+/* More nodes than one step can join, so that rings and trees carry unequal weights. */
+static void many_nodes_of_unequal_sizes(void **state)
 {
     (void)state;
     byway_group *group = model_make(33, false);
     for (int rank = 1; rank < group->ranks; rank++)
-        group->islands[rank] = rank % 7 % 3 || rank % 7 == 6 ? group->islands[rank - 1] : rank;
+        group->nodes[rank] = rank % 7 % 3 || rank % 7 == 6 ? group->nodes[rank - 1] : rank;
     for (size_t bytes = 3000; bytes < BW_MIB; bytes *= 200)
         EACH_COLLECTIVE (operation)
             if (reduces(operation))
@@ -121,7 +121,7 @@ static void links_of_random_quality(void **state)
                     model_set_link(group, a, b, (double)(1 + scramble(seed) / 8 % 60),
                                    scramble(seed) >> 20 & 1);
         if (round % 4 == 3)
-            set_islands(group, 4, false);
+            set_nodes(group, 4, false);
         sweep(group, round % 4 == 3 ? SIZE_MAX : 70000);
         model_free(group);
     }
@@ -132,7 +132,7 @@ static void ranks_without_a_gpu_plan_alike(void **state)
     (void)state;
     for (int ranks = 2; ranks <= 9; ranks++) {
         byway_group *group = model_make(ranks, true);
-        group->near = (struct bw_hop){{10, 10}, {{{4096, 0, 1, 4096}}, {{4096, 0, 1, 4096}}}};
+        group->near = (struct bw_link_cost){{10, 10}, {{{4096, 0, 1, 4096}}, {{4096, 0, 1, 4096}}}};
         group->lacks_gpu[ranks / 2] = true;
         sweep(group, 70000);
         model_free(group);
@@ -194,12 +194,12 @@ static void noise_in_the_speeds_changes_nothing(void **state)
     assert_memory_equal(tallies[0].bytes, tallies[1].bytes, sizeof tallies->bytes);
 }
 
-static void only_partial_results_cross_between_islands(void **state)
+static void only_partial_results_cross_between_nodes(void **state)
 {
     (void)state;
     for (int ranks = 7; ranks <= 8; ranks++) {
         byway_group *group = model_make(ranks, true);
-        set_islands(group, 4, true);
+        set_nodes(group, 4, true);
         for (size_t count = 4; count <= LARGE; count *= 100) {
             assert_int_equal(run(group, BYWAY_ALL_REDUCE, count, 0).far_bytes, 2 * 4 * count);
             assert_int_equal(run(group, BYWAY_REDUCE, count, 5).far_bytes, 4 * count);
@@ -209,13 +209,13 @@ static void only_partial_results_cross_between_islands(void **state)
     }
 }
 
-static void blocks_cross_between_equal_islands_once_and_on_every_lane(void **state)
+static void blocks_cross_between_equal_nodes_once_and_on_every_lane(void **state)
 {
     (void)state;
     for (int size = 2; size <= 9; size++) {
-        int islands = size < 5 ? 4 : 2;
-        byway_group *group = model_make(size * islands, true);
-        set_islands(group, size, false);
+        int nodes = size < 5 ? 4 : 2;
+        byway_group *group = model_make(size * nodes, true);
+        set_nodes(group, size, false);
         if (size % 2)
             model_set_link(group, 0, 1, 12, false);
         for (size_t k = 0; k < 4; k++) {
@@ -224,7 +224,7 @@ static void blocks_cross_between_equal_islands_once_and_on_every_lane(void **sta
             trial.how = k && is_float(trial.type) ? BYWAY_AVERAGE : BYWAY_PREMULTIPLIED_SUM;
             uint64_t block = trial.count * byway_type_bytes(trial.type);
             struct tally tally = model_run(group, &trial);
-            assert_int_equal(tally.far_bytes, group->ranks * (islands - 1) * block);
+            assert_int_equal(tally.far_bytes, group->ranks * (nodes - 1) * block);
             for (int rank = 0; size % 2 == 0 && rank < size; rank++)
                 assert_int_equal(tally.bytes[rank][rank + size], block);
         }
@@ -255,7 +255,7 @@ static void large_groups_take_few_steps(void **state)
     static const int sizes[] = {1, 8, 100, 256};
     for (size_t s = 0; s < BW_COUNT(sizes); s++) {
         byway_group *group = model_make(256, s % 2);
-        set_islands(group, sizes[s], false);
+        set_nodes(group, sizes[s], false);
         for (size_t k = 0; k < BW_COUNT(operations); k++)
             assert_in_range(run(group, operations[k], 2, 77).steps, 1, 8);
         if (sizes[s] == 8)
@@ -267,17 +267,17 @@ static void large_groups_take_few_steps(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(one_island_of_any_size),
+        cmocka_unit_test(one_node_of_any_size),
         cmocka_unit_test(every_type_and_reduction),
-        cmocka_unit_test(islands_of_equal_and_unequal_sizes),
-        cmocka_unit_test(many_islands_of_unequal_sizes),
+        cmocka_unit_test(nodes_of_equal_and_unequal_sizes),
+        cmocka_unit_test(many_nodes_of_unequal_sizes),
         cmocka_unit_test(links_of_random_quality),
         cmocka_unit_test(ranks_without_a_gpu_plan_alike),
         cmocka_unit_test(a_demoted_pair_carries_nothing_and_the_rest_stay_mapped),
         cmocka_unit_test(a_ring_follows_the_fast_links),
         cmocka_unit_test(noise_in_the_speeds_changes_nothing),
-        cmocka_unit_test(only_partial_results_cross_between_islands),
-        cmocka_unit_test(blocks_cross_between_equal_islands_once_and_on_every_lane),
+        cmocka_unit_test(only_partial_results_cross_between_nodes),
+        cmocka_unit_test(blocks_cross_between_equal_nodes_once_and_on_every_lane),
         cmocka_unit_test(small_all_reduces_take_one_step),
         cmocka_unit_test(large_groups_take_few_steps),
     };

@@ -28,3 +28,14 @@ foreach vendor : ['nvidia', 'amd']
     args: [gpus, executor_tests['posts'], '1024', 'post_before_*'], suite: ['large', vendor],
     timeout: 900, is_parallel: false)
 endforeach
+
+foreach name : ['endings', 'posting']
+  program = executable('test_executors_' + name, 'test_@0@.c'.format(name), dependencies: job_dep)
+  foreach vendor : vendors
+    test('executors @0@, @1@'.format(name, vendor), simulate, timeout: 600,
+      args: [simulate_build, '--gpus', vendor + ':2', '--', program],
+      depends: executors_needs, suite: ['collectives'] + variant_suites[vendor])
+  endforeach
+  test('executors @0@, real GPU'.format(name), program, env: one_real_gpu, suite: 'gpu',
+    timeout: 600, is_parallel: false)
+endforeach

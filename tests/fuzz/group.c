@@ -19,7 +19,7 @@
 
 #define RANKS 3
 #define EDITS 8
-#define STREAM 31 /* in place of a step: the bytes of a `tcp` conduit */
+#define STREAM 31 /* in place of a step: the bytes of a `tcp` endpoint */
 
 enum plot {
     OVER_TCP = 1,

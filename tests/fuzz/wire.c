@@ -12,15 +12,15 @@
 
 static void use_addresses(const struct bw_address_list *addresses)
 {
-    char text[BW_ENDPOINT_TEXT];
+    char text[BW_IP_ENDPOINT_TEXT];
     struct bw_address address;
-    REQUIRE(addresses->count <= BW_ENDPOINTS);
+    REQUIRE(addresses->count <= BW_IP_ENDPOINTS);
     bw_address_list_is_local(addresses);
     bw_address_list_local(addresses, NULL, &address);
     for (unsigned i = 0; i < addresses->count; i++) {
-        bw_endpoint_text(&addresses->endpoints[i], text);
-        bw_endpoint_address(&addresses->endpoints[i]);
-        bw_endpoint_same_host(&addresses->endpoints[i], &addresses->endpoints[0]);
+        bw_ip_endpoint_text(&addresses->endpoints[i], text);
+        bw_ip_endpoint_address(&addresses->endpoints[i]);
+        bw_ip_endpoint_same_host(&addresses->endpoints[i], &addresses->endpoints[0]);
     }
 }
 

@@ -107,11 +107,11 @@ struct job *pair_start(const struct job_options *options)
     return job;
 }
 
-static void close_conduit(void)
+static void close_endpoint(void)
 {
-    if (here.conduit)
-        here.conduit->ops->close(here.conduit);
-    here.conduit = NULL;
+    if (here.endpoint)
+        here.endpoint->ops->close(here.endpoint);
+    here.endpoint = NULL;
     bw_socket_close(&here.socket);
 }
 
@@ -126,22 +126,22 @@ static int call(void)
 
 void pair_connect(struct rank *rank)
 {
-    close_conduit();
+    close_endpoint();
     if (!rank->rank)
         CHECK(bw_wait_fds(&(struct pollfd){listener, POLLIN}, 1, bw_after(PATIENCE)));
     here.socket = rank->rank ? call() : bw_socket_accept(listener);
     CHECK(here.socket >= 0);
     CHECK_OK(bw_rdma_connect(here.nics, &(struct bw_rdma_terms){rank->peer, !plan->forbids_tcp},
                              &here.socket, bw_after(PATIENCE), &plan->trials[rank->rank],
-                             &here.conduit));
+                             &here.endpoint));
     CHECK((plan->trials[rank->rank].result == BW_TRIAL_PASSED) == (here.socket < 0));
-    plan->paths[rank->rank] = here.conduit ? here.conduit->path : BYWAY_PATH_TCP;
+    plan->paths[rank->rank] = here.endpoint ? here.endpoint->path : BYWAY_PATH_TCP;
 }
 
 void pair_close(struct rank *rank)
 {
     (void)rank;
-    close_conduit();
+    close_endpoint();
     bw_region_destroy(out.region);
     bw_region_destroy(in.region);
     bw_nics_close(here.nics);
@@ -190,7 +190,7 @@ static void take(struct queue *queue, size_t moved)
 
 static byway_status turn(struct rank *rank, bool *sent, bool *received, bool *flushed)
 {
-    struct bw_conduit *conduit = here.conduit;
+    struct bw_endpoint *endpoint = here.endpoint;
     size_t moved[2] = {0, 0};
     if (plan->stopping && plan->goals[rank->rank] == ENDLESS)
         plan->goals[rank->rank] =
@@ -198,20 +198,20 @@ static byway_status turn(struct rank *rank, bool *sent, bool *received, bool *fl
     offer(&out, rank, plan->goals[rank->rank]);
     offer(&in, rank, plan->goals[rank->peer]);
     if (out.count)
-        BW_TRY(conduit->ops->send(conduit, out.pieces, out.count, &moved[0]));
+        BW_TRY(endpoint->ops->send(endpoint, out.pieces, out.count, &moved[0]));
     if (in.count)
-        BW_TRY(conduit->ops->receive(conduit, in.pieces, in.count, &moved[1]));
+        BW_TRY(endpoint->ops->receive(endpoint, in.pieces, in.count, &moved[1]));
     take(&out, moved[0]);
     take(&in, moved[1]);
     plan->received[rank->rank] = in.moved;
     *sent = moved[0];
     *received = moved[1];
-    return conduit->ops->tend(conduit, bw_now(), flushed);
+    return endpoint->ops->poll(endpoint, bw_now(), flushed);
 }
 
 static void flow(struct rank *rank)
 {
-    struct pollfd fds[BW_CONDUIT_FDS];
+    struct pollfd fds[BW_ENDPOINT_FDS];
     struct pause pause = {0};
     unsigned armed = 0;
     bool sent, received, flushed;
@@ -228,7 +228,7 @@ static void flow(struct rank *rank)
             bw_wait_fds(fds, armed, bw_after(40 * BW_MS));
         armed = armed || sent || received
                     ? 0
-                    : here.conduit->ops->arm(here.conduit, sending, receiving, fds);
+                    : here.endpoint->ops->arm(here.endpoint, sending, receiving, fds);
     }
     plan->statuses[rank->rank] = status;
     if (status != BYWAY_OK)
@@ -236,7 +236,7 @@ static void flow(struct rank *rank)
     bw_text_copy(plan->errors[rank->rank], sizeof plan->errors[0],
                  status ? byway_last_error() : "");
     plan->longest_pause[rank->rank] = pause.longest;
-    plan->paths[rank->rank] = here.conduit->path;
+    plan->paths[rank->rank] = here.endpoint->path;
 }
 
 static void expect_success(void)

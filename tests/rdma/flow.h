@@ -1,4 +1,4 @@
-/* Two ranks with a bare rdma conduit, and a checked stream of bytes each way over it. */
+/* Two ranks with a bare rdma endpoint, and a checked stream of bytes each way over it. */
 #ifndef BW_TESTS_RDMA_FLOW_H
 #define BW_TESTS_RDMA_FLOW_H
 
@@ -31,7 +31,7 @@ struct pair_end {
     struct bw_nics *nics;
     bool reaches_gpu; /* then the regions are device memory */
     int socket;
-    struct bw_conduit *conduit;
+    struct bw_endpoint *endpoint;
 };
 
 extern struct pair_end here;
@@ -39,7 +39,8 @@ extern struct pair_end here;
 /* Starts two ranks with their NICs open, and a fresh plan. */
 struct job *pair_start(const struct job_options *options);
 
-/* Steps. `connect` closes any conduit that the rank has, and leaves the outcome in plan->trials. */
+/* Steps. `connect` closes any endpoint that the rank has, and leaves the outcome in plan->trials.
+ */
 void pair_connect(struct rank *rank);
 void pair_close(struct rank *rank);
 

@@ -13,11 +13,11 @@ foreach name : ['pairing', 'segments']
     suite: 'rdma')
 endforeach
 
-conduit = executable('test_conduit', 'test_conduit.c',
+endpoint = executable('test_endpoint', 'test_endpoint.c',
   dependencies: [rails_dep, dependency('libseccomp')])
-test('rdma conduit', with_verbs, args: ['--guest', conduit], suite: in_guest_suites, timeout: 900)
+test('rdma endpoint', with_verbs, args: ['--guest', endpoint], suite: in_guest_suites, timeout: 900)
 if sanitized
-  test('rdma conduit, two cuts', with_verbs, args: ['--guest', conduit, 'large_pieces*'],
+  test('rdma endpoint, two cuts', with_verbs, args: ['--guest', endpoint, 'large_pieces*'],
     suite: 'rdma', timeout: 900)
 endif
 

@@ -11,14 +11,14 @@
 static void expect_direct(struct rank *rank)
 {
     (void)rank;
-    CHECK(here.reaches_gpu && here.conduit->gpudirect);
+    CHECK(here.reaches_gpu && here.endpoint->gpudirect);
 }
 
 static void expect_bounce(struct rank *rank)
 {
     uint64_t address;
     struct bw_region *region;
-    CHECK(!here.reaches_gpu && !here.conduit->gpudirect);
+    CHECK(!here.reaches_gpu && !here.endpoint->gpudirect);
     CHECK_OK(rank->device->ops->allocate(rank->device, BW_MIB, &address));
     CHECK_FAILS(bw_region_create(here.nics, BW_MEMORY_DEVICE, (void *)address, BW_MIB, &region),
                 BYWAY_ERR_UNSUPPORTED, "no NIC is proved to reach the GPU");

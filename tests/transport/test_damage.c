@@ -140,7 +140,7 @@ static void send_where_none_is_expected(struct rank *rank)
 }
 
 /* Ranks 0 and 2 both give up `staged` between them. Rank 1 alone gives it up with rank 0. */
-static void a_neighbour_gets_no_conduit(void **state)
+static void a_neighbour_gets_no_endpoint(void **state)
 {
     (void)state;
     damage = (struct damage){BW_STEP_VERDICT, sizeof(struct bw_trial),
@@ -177,7 +177,7 @@ int main(void)
         JOB_TEST(a_rank_s_own_row_must_come_back_as_it_went),
         JOB_TEST(a_rank_keeps_its_own_peer_info),
         JOB_TEST(a_flag_may_have_any_value),
-        JOB_TEST(a_neighbour_gets_no_conduit),
+        JOB_TEST(a_neighbour_gets_no_endpoint),
         JOB_TEST(a_lane_that_is_not_offered_is_not_written),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

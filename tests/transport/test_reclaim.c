@@ -44,8 +44,9 @@ static void check_spares(const byway_group *group, uint64_t lease)
 {
     CHECK(lease != group->device_memory.lease_on_gpu);
     BW_EACH_PEER (peer, group)
-        CHECK(!peer->lane ||
-              lease - peer->lane >= bw_lane_slot_bytes(peer) + bw_lane_flag_bytes(peer));
+        CHECK(!peer->device_buffer ||
+              lease - peer->device_buffer >=
+                  bw_device_buffer_slot_bytes(peer) + bw_device_buffer_flag_bytes(peer));
 }
 
 static void reuse_while_busy(struct rank *rank)

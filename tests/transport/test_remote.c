@@ -335,8 +335,9 @@ static struct sockaddr_in *listeners;
 
 static void give_away_the_port(struct rank *rank)
 {
-    const struct bw_endpoint *listener = &rank->group->infos[rank->rank].addresses.endpoints[0];
-    CHECK(rank->group->infos[rank->rank].addresses.count == 1 && bw_endpoint_is_loopback(listener));
+    const struct bw_ip_endpoint *listener = &rank->group->infos[rank->rank].addresses.endpoints[0];
+    CHECK(rank->group->infos[rank->rank].addresses.count == 1 &&
+          bw_ip_endpoint_is_loopback(listener));
     listeners[rank->rank] =
         (struct sockaddr_in){AF_INET, htons(listener->port), {htonl(INADDR_LOOPBACK)}};
 }

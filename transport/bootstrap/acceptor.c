@@ -311,7 +311,7 @@ static byway_status listen_everywhere(struct bw_acceptor *acceptor, const struct
     int fd;
     acceptor->addresses.count = 0;
     for (unsigned i = 0; i < acceptor->wanted.count; i++) {
-        struct bw_endpoint endpoint = acceptor->wanted.endpoints[i];
+        struct bw_ip_endpoint endpoint = acceptor->wanted.endpoints[i];
         BW_TRY(bw_listen_tcp(config, &endpoint, &fd));
         if (fd >= 0 && !enlist(acceptor, fd, &acceptor->sockets))
             return bw_fail_memory();
@@ -378,7 +378,7 @@ static bool can_share(const struct bw_acceptor *acceptor, const struct bw_listen
         has_secret(&acceptor->access) == has_secret(access) &&
         (folder && access->folder ? !strcmp(folder, access->folder) : folder == access->folder);
     for (unsigned i = 0; i < wanted->count && same; i++)
-        same = bw_endpoint_same_host(&acceptor->wanted.endpoints[i], &wanted->endpoints[i]);
+        same = bw_ip_endpoint_same_host(&acceptor->wanted.endpoints[i], &wanted->endpoints[i]);
     return same;
 }
 

@@ -49,7 +49,7 @@ void bw_address_list_make(struct bw_address_list *addresses)
 
 void bw_address_list_sanitize(struct bw_address_list *addresses)
 {
-    addresses->count = bw_min(addresses->count, BW_ENDPOINTS);
+    addresses->count = bw_min(addresses->count, BW_IP_ENDPOINTS);
     for (unsigned i = 0; i < addresses->count; i++)
         addresses->endpoints[i].length = addresses->endpoints[i].length == 4 ? 4 : 16;
 }
@@ -57,17 +57,17 @@ void bw_address_list_sanitize(struct bw_address_list *addresses)
 bool bw_address_list_is_local(const struct bw_address_list *addresses)
 {
     for (unsigned i = 0; i < addresses->count; i++)
-        if (!bw_endpoint_is_loopback(&addresses->endpoints[i]))
+        if (!bw_ip_endpoint_is_loopback(&addresses->endpoints[i]))
             return false;
     return true;
 }
 
-void bw_address_list_add(struct bw_address_list *addresses, const struct bw_endpoint *endpoint)
+void bw_address_list_add(struct bw_address_list *addresses, const struct bw_ip_endpoint *endpoint)
 {
     for (unsigned i = 0; i < addresses->count; i++)
-        if (bw_endpoint_same_host(&addresses->endpoints[i], endpoint))
+        if (bw_ip_endpoint_same_host(&addresses->endpoints[i], endpoint))
             return;
-    if (addresses->count < BW_ENDPOINTS)
+    if (addresses->count < BW_IP_ENDPOINTS)
         addresses->endpoints[addresses->count++] = *endpoint;
 }
 
@@ -79,8 +79,8 @@ byway_status bw_address_list_resolve(struct bw_address_list *addresses, const ch
         return bw_fail(BYWAY_ERR_CONFIG, "cannot find the host '%s': %s", host,
                        gai_strerror(error));
     for (const struct addrinfo *at = found; at; at = at->ai_next) {
-        struct bw_endpoint endpoint;
-        if (!bw_endpoint_from(at->ai_addr, &endpoint))
+        struct bw_ip_endpoint endpoint;
+        if (!bw_ip_endpoint_from(at->ai_addr, &endpoint))
             continue;
         endpoint.port = (uint16_t)port;
         bw_address_list_add(addresses, &endpoint);
@@ -114,7 +114,7 @@ byway_status bw_address_list_local(const struct bw_address_list *addresses, cons
     return BYWAY_OK;
 }
 
-bool bw_endpoint_from(const struct sockaddr *address, struct bw_endpoint *endpoint)
+bool bw_ip_endpoint_from(const struct sockaddr *address, struct bw_ip_endpoint *endpoint)
 {
     memset(endpoint, 0, sizeof *endpoint);
     if (address->sa_family == AF_INET) {
@@ -133,7 +133,7 @@ bool bw_endpoint_from(const struct sockaddr *address, struct bw_endpoint *endpoi
     return true;
 }
 
-struct bw_address bw_endpoint_address(const struct bw_endpoint *endpoint)
+struct bw_address bw_ip_endpoint_address(const struct bw_ip_endpoint *endpoint)
 {
     struct sockaddr_in four = {.sin_family = AF_INET, .sin_port = htons(endpoint->port)};
     struct sockaddr_in6 six = {.sin6_family = AF_INET6, .sin6_port = htons(endpoint->port)};
@@ -145,30 +145,31 @@ struct bw_address bw_endpoint_address(const struct bw_endpoint *endpoint)
     return address;
 }
 
-bool bw_endpoint_is_loopback(const struct bw_endpoint *endpoint)
+bool bw_ip_endpoint_is_loopback(const struct bw_ip_endpoint *endpoint)
 {
     if (endpoint->length == 4)
         return endpoint->address[0] == IN_LOOPBACKNET;
     return !memcmp(endpoint->address, &in6addr_loopback, sizeof in6addr_loopback);
 }
 
-bool bw_endpoint_same_host(const struct bw_endpoint *a, const struct bw_endpoint *b)
+bool bw_ip_endpoint_same_host(const struct bw_ip_endpoint *a, const struct bw_ip_endpoint *b)
 {
     return a->length == b->length && !memcmp(a->address, b->address, a->length);
 }
 
-const char *bw_endpoint_text(const struct bw_endpoint *endpoint, char text[BW_ENDPOINT_TEXT])
+const char *bw_ip_endpoint_text(const struct bw_ip_endpoint *endpoint,
+                                char text[BW_IP_ENDPOINT_TEXT])
 {
     char host[INET6_ADDRSTRLEN] = "";
     bool is_four = endpoint->length == 4;
     inet_ntop(is_four ? AF_INET : AF_INET6, endpoint->address, host, sizeof host);
-    snprintf(text, BW_ENDPOINT_TEXT, is_four ? "%s:%d" : "[%s]:%d", host, endpoint->port);
+    snprintf(text, BW_IP_ENDPOINT_TEXT, is_four ? "%s:%d" : "[%s]:%d", host, endpoint->port);
     return text;
 }
 
-bool bw_endpoint_of(int fd, struct bw_endpoint *endpoint)
+bool bw_ip_endpoint_of(int fd, struct bw_ip_endpoint *endpoint)
 {
     struct bw_address own = {.length = sizeof own.storage};
     return getsockname(fd, (struct sockaddr *)&own.storage, &own.length) == 0 &&
-           bw_endpoint_from((const struct sockaddr *)&own.storage, endpoint);
+           bw_ip_endpoint_from((const struct sockaddr *)&own.storage, endpoint);
 }

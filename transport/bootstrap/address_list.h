@@ -7,10 +7,10 @@
 /* A token's prefix names the listening sockets. The rest numbers the listeners that share them. */
 #define BW_TOKEN_BYTES 16
 #define BW_TOKEN_PREFIX 12
-#define BW_ENDPOINTS 8
-#define BW_ENDPOINT_TEXT 56
+#define BW_IP_ENDPOINTS 8
+#define BW_IP_ENDPOINT_TEXT 56
 
-struct bw_endpoint {
+struct bw_ip_endpoint {
     uint8_t length; /* of the address: 4 or 16 */
     uint16_t port;
     unsigned char address[16];
@@ -23,7 +23,7 @@ struct bw_address_list {
     unsigned char token[BW_TOKEN_BYTES];
     uint64_t space; /* see bw_space_hash() */
     uint32_t count;
-    struct bw_endpoint endpoints[BW_ENDPOINTS]; /* in the order in which to try them */
+    struct bw_ip_endpoint endpoints[BW_IP_ENDPOINTS]; /* in the order in which to try them */
 };
 
 /* Digests of the running kernel, and of this thread's network namespace in it; 0 if not known.
@@ -44,7 +44,7 @@ void bw_address_list_sanitize(struct bw_address_list *addresses);
 bool bw_address_list_is_local(const struct bw_address_list *addresses);
 
 /* Ignores an endpoint that is there already, or for which there is no room. */
-void bw_address_list_add(struct bw_address_list *addresses, const struct bw_endpoint *endpoint);
+void bw_address_list_add(struct bw_address_list *addresses, const struct bw_ip_endpoint *endpoint);
 
 /* Adds the addresses of a host. */
 byway_status bw_address_list_resolve(struct bw_address_list *addresses, const char *host, int port);
@@ -54,13 +54,14 @@ byway_status bw_address_list_local(const struct bw_address_list *addresses, cons
                                    struct bw_address *address);
 
 /* False for anything but IPv4, and IPv6 that can be routed. */
-bool bw_endpoint_from(const struct sockaddr *address, struct bw_endpoint *endpoint);
-struct bw_address bw_endpoint_address(const struct bw_endpoint *endpoint);
-bool bw_endpoint_is_loopback(const struct bw_endpoint *endpoint);
-bool bw_endpoint_same_host(const struct bw_endpoint *a, const struct bw_endpoint *b);
-const char *bw_endpoint_text(const struct bw_endpoint *endpoint, char text[BW_ENDPOINT_TEXT]);
+bool bw_ip_endpoint_from(const struct sockaddr *address, struct bw_ip_endpoint *endpoint);
+struct bw_address bw_ip_endpoint_address(const struct bw_ip_endpoint *endpoint);
+bool bw_ip_endpoint_is_loopback(const struct bw_ip_endpoint *endpoint);
+bool bw_ip_endpoint_same_host(const struct bw_ip_endpoint *a, const struct bw_ip_endpoint *b);
+const char *bw_ip_endpoint_text(const struct bw_ip_endpoint *endpoint,
+                                char text[BW_IP_ENDPOINT_TEXT]);
 
 /* This end of a socket. */
-bool bw_endpoint_of(int fd, struct bw_endpoint *endpoint);
+bool bw_ip_endpoint_of(int fd, struct bw_ip_endpoint *endpoint);
 
 #endif

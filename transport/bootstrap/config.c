@@ -72,7 +72,7 @@ static bool means_loopback(const char *host, const struct bw_address_list *addre
 static bool is_here(const struct bw_address_list *addresses)
 {
     for (unsigned i = 0; i < addresses->count; i++) {
-        struct bw_address address = bw_endpoint_address(&addresses->endpoints[i]);
+        struct bw_address address = bw_ip_endpoint_address(&addresses->endpoints[i]);
         if (bw_socket_can_bind(&address) && !bw_interfaces_lack(&addresses->endpoints[i]))
             return true;
     }

@@ -18,7 +18,7 @@
 
 #define ATTENTION (200 * BW_MS)
 
-#define ATTEMPTS (2 + BW_ENDPOINTS)
+#define ATTEMPTS (2 + BW_IP_ENDPOINTS)
 
 enum stage {
     WAITING,
@@ -30,7 +30,7 @@ enum stage {
 struct attempt {
     enum stage stage;
     struct bw_address address;
-    const struct bw_endpoint *endpoint; /* NULL for a local socket */
+    const struct bw_ip_endpoint *endpoint; /* NULL for a local socket */
     bool telling; /* this address is known to lead to the listener's host, so a refusal counts */
     int fd;
     int tries;
@@ -59,7 +59,7 @@ byway_status bw_wait_within(const struct bw_limit *limit, struct pollfd *fds, si
 }
 
 static void add(struct dialling *dialling, struct bw_address address,
-                const struct bw_endpoint *endpoint, bool telling)
+                const struct bw_ip_endpoint *endpoint, bool telling)
 {
     dialling->attempts[dialling->count++] =
         (struct attempt){.address = address, .endpoint = endpoint, .telling = telling, .fd = -1};
@@ -78,9 +78,9 @@ static void list_attempts(struct dialling *dialling, unsigned ways)
         bw_address_list_local(addresses, access->folder, &local) == BYWAY_OK)
         add(dialling, local, NULL, true);
     for (unsigned i = 0; i < addresses->count && ways & BW_WAY_TCP; i++) {
-        const struct bw_endpoint *endpoint = &addresses->endpoints[i];
-        if (bw_endpoint_is_loopback(endpoint) ? dialling->maybe_here : !access->loopback_only)
-            add(dialling, bw_endpoint_address(endpoint), endpoint, true);
+        const struct bw_ip_endpoint *endpoint = &addresses->endpoints[i];
+        if (bw_ip_endpoint_is_loopback(endpoint) ? dialling->maybe_here : !access->loopback_only)
+            add(dialling, bw_ip_endpoint_address(endpoint), endpoint, true);
     }
 }
 
@@ -125,15 +125,15 @@ static void end_with_errno(struct dialling *dialling, struct attempt *attempt, i
 
 static void start(struct dialling *dialling, struct attempt *attempt)
 {
-    struct bw_endpoint own;
+    struct bw_ip_endpoint own;
     attempt->tries++;
     attempt->stage = CONNECTING;
     attempt->due = bw_after(HEAD_START);
     attempt->fd = bw_socket_connect(&attempt->address);
     if (attempt->fd < 0) {
         end_with_errno(dialling, attempt, errno);
-    } else if (attempt->endpoint && bw_endpoint_of(attempt->fd, &own) &&
-               bw_endpoint_same_host(&own, attempt->endpoint)) {
+    } else if (attempt->endpoint && bw_ip_endpoint_of(attempt->fd, &own) &&
+               bw_ip_endpoint_same_host(&own, attempt->endpoint)) {
         /* Both hosts have this address, as they often do on docker0. */
         attempt->telling = dialling->maybe_here;
         if (own.port == attempt->endpoint->port) /* by chance, the socket has dialled itself */
@@ -217,7 +217,7 @@ static byway_status give_account(struct dialling *dialling)
     bool untried = false;
     for (unsigned i = 0; i < dialling->count; i++) {
         struct attempt *attempt = &dialling->attempts[i];
-        char text[BW_ENDPOINT_TEXT];
+        char text[BW_IP_ENDPOINT_TEXT];
         if (attempt->stage == CONNECTING)
             end(dialling, attempt, BYWAY_ERR_TIMEOUT, "no answer");
         if (attempt->stage == PROVING)
@@ -228,7 +228,7 @@ static byway_status give_account(struct dialling *dialling)
             continue;
         worst = gravity(attempt->status) > gravity(worst) ? attempt->status : worst;
         bw_text_append(account, sizeof account, "%s%s: %s", *account ? "; " : "",
-                       attempt->endpoint ? bw_endpoint_text(attempt->endpoint, text)
+                       attempt->endpoint ? bw_ip_endpoint_text(attempt->endpoint, text)
                                          : "its local socket",
                        attempt->why);
     }

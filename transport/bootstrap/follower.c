@@ -119,7 +119,7 @@ static byway_status await_infos(struct follower *follower)
     struct bw_message *message;
     struct bw_control_socket sock;
     while (!bw_listener_take(args->listener, &message, &sock))
-        BW_TRY(wait_for(follower, bw_listener_bell(args->listener)));
+        BW_TRY(wait_for(follower, bw_listener_doorbell(args->listener)));
     /* A peer must not be able to change this rank's own info. */
     struct bw_peer_info own = args->infos[follower->bootstrap->rank];
     byway_status status = bw_message_open(message, BW_STEP_PEER_INFOS, args->infos,

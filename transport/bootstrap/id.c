@@ -38,7 +38,7 @@ void bw_id_write(const struct bw_id_contents *contents, byway_id *id)
     memcpy(fields.tag, &contents->tag, sizeof fields.tag);
     memcpy(fields.space, &addresses->space, sizeof fields.space);
     for (size_t i = 0, at = 0; i < addresses->count; i++) {
-        const struct bw_endpoint *endpoint = &addresses->endpoints[i];
+        const struct bw_ip_endpoint *endpoint = &addresses->endpoints[i];
         if (at + 3 + endpoint->length > sizeof fields.endpoints)
             continue;
         fields.endpoints[at] = endpoint->length;
@@ -62,7 +62,7 @@ byway_status bw_id_read(const byway_id *id, struct bw_id_contents *contents)
     memcpy(&contents->tag, fields.tag, sizeof fields.tag);
     memcpy(&addresses->space, fields.space, sizeof fields.space);
     for (size_t at = 0; at < sizeof fields.endpoints && fields.endpoints[at];) {
-        struct bw_endpoint endpoint = {.length = fields.endpoints[at]};
+        struct bw_ip_endpoint endpoint = {.length = fields.endpoints[at]};
         if ((endpoint.length != 4 && endpoint.length != 16) ||
             at + 3 + endpoint.length > sizeof fields.endpoints)
             return bw_fail(BYWAY_ERR_ARGUMENT, "the id has been damaged since byway_id_create()");

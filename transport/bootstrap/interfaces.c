@@ -25,7 +25,7 @@ enum kind {
 struct candidate {
     int order;
     int index; /* as the kernel listed it */
-    struct bw_endpoint endpoint;
+    struct bw_ip_endpoint endpoint;
 };
 
 /* Does `name` start with an item of the list, or with `exact`, is it one? */
@@ -84,16 +84,16 @@ static int compare(const void *first, const void *second)
     return a->order != b->order ? a->order - b->order : a->index - b->index;
 }
 
-static bool is_usable(const struct ifaddrs *interface, struct bw_endpoint *endpoint)
+static bool is_usable(const struct ifaddrs *interface, struct bw_ip_endpoint *endpoint)
 {
     return interface->ifa_addr && interface->ifa_flags & IFF_UP &&
-           bw_endpoint_from(interface->ifa_addr, endpoint);
+           bw_ip_endpoint_from(interface->ifa_addr, endpoint);
 }
 
 static byway_status fail_unmatched(const struct ifaddrs *all, const struct bw_nic_list *choice)
 {
     char names[256] = "";
-    struct bw_endpoint endpoint;
+    struct bw_ip_endpoint endpoint;
     for (const struct ifaddrs *at = all; at; at = at->ifa_next)
         if (is_usable(at, &endpoint) && !is_in(names, true, at->ifa_name))
             bw_text_append(names, sizeof names, "%s%s", *names ? ", " : "", at->ifa_name);
@@ -124,9 +124,9 @@ static size_t list_candidates(const struct ifaddrs *all, const struct bw_nic_lis
 /* IPv4's if there is one, since the kernel lists those first. */
 static void offer_loopback(const struct ifaddrs *all, struct bw_address_list *addresses)
 {
-    struct bw_endpoint endpoint;
+    struct bw_ip_endpoint endpoint;
     for (const struct ifaddrs *at = all; at; at = at->ifa_next) {
-        if (is_usable(at, &endpoint) && bw_endpoint_is_loopback(&endpoint)) {
+        if (is_usable(at, &endpoint) && bw_ip_endpoint_is_loopback(&endpoint)) {
             bw_address_list_add(addresses, &endpoint);
             return;
         }
@@ -161,7 +161,7 @@ byway_status bw_interfaces_offer(const struct bw_nic_list *choice, bool *loopbac
     struct ifaddrs *all;
     if (getifaddrs(&all)) { /* a sandbox may forbid asking; one host needs no interface */
         bw_address_list_add(addresses,
-                            &(struct bw_endpoint){.length = 4, .address = {127, 0, 0, 1}});
+                            &(struct bw_ip_endpoint){.length = 4, .address = {127, 0, 0, 1}});
         *loopback_only = true;
         return BYWAY_OK;
     }
@@ -170,18 +170,18 @@ byway_status bw_interfaces_offer(const struct bw_nic_list *choice, bool *loopbac
     return status;
 }
 
-bool bw_interfaces_lack(const struct bw_endpoint *endpoint)
+bool bw_interfaces_lack(const struct bw_ip_endpoint *endpoint)
 {
     static const unsigned char any[sizeof endpoint->address];
-    struct bw_endpoint own;
+    struct bw_ip_endpoint own;
     struct ifaddrs *all;
-    if (bw_endpoint_is_loopback(endpoint) || !memcmp(endpoint->address, any, endpoint->length) ||
+    if (bw_ip_endpoint_is_loopback(endpoint) || !memcmp(endpoint->address, any, endpoint->length) ||
         getifaddrs(&all))
         return false;
     bool found = false;
     for (const struct ifaddrs *at = all; at && !found; at = at->ifa_next)
-        found = at->ifa_addr && bw_endpoint_from(at->ifa_addr, &own) &&
-                bw_endpoint_same_host(&own, endpoint);
+        found = at->ifa_addr && bw_ip_endpoint_from(at->ifa_addr, &own) &&
+                bw_ip_endpoint_same_host(&own, endpoint);
     freeifaddrs(all);
     return !found;
 }

@@ -17,6 +17,6 @@ byway_status bw_interfaces_offer(const struct bw_nic_list *choice, bool *loopbac
 
 /* True for an address that is known not to be this host's. With `ip_nonlocal_bind`, bind() cannot
  * tell. */
-bool bw_interfaces_lack(const struct bw_endpoint *endpoint);
+bool bw_interfaces_lack(const struct bw_ip_endpoint *endpoint);
 
 #endif

@@ -145,7 +145,7 @@ static byway_status call_roll(struct leader *leader)
 
 static byway_status await_infos(struct leader *leader)
 {
-    struct pollfd fds[2] = {{bw_listener_bell(leader->args->listener), POLLIN}};
+    struct pollfd fds[2] = {{bw_listener_doorbell(leader->args->listener), POLLIN}};
     for (bw_time roll = bw_after(ROLL_CALL); leader->missing;) {
         byway_status status = bw_wait_within(&leader->limit, fds, 1, INT64_MAX);
         /* Rank 0's own deadline has passed, or a follower has reported that its has. */
@@ -246,8 +246,8 @@ static void spread(struct leader *leader, const struct bw_notice *failure)
     for (int rank = 1; rank < leader->bootstrap->ranks; rank++)
         bw_rendezvous_send_notice(&leader->members[rank].connection, failure);
     bw_time end = failure->status == BYWAY_ERR_TIMEOUT ? 0 : bw_after(linger);
-    struct pollfd bell = {listener ? bw_listener_bell(listener) : -1, POLLIN};
-    while (leader->missing && bw_now() < end && bw_wait_fds(&bell, 1, end))
+    struct pollfd doorbell = {listener ? bw_listener_doorbell(listener) : -1, POLLIN};
+    while (leader->missing && bw_now() < end && bw_wait_fds(&doorbell, 1, end))
         take_infos(leader, failure);
 }
 

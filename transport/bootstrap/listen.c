@@ -15,15 +15,15 @@
 /* In a folder on a network file system, the live sockets of other hosts look abandoned too. */
 #define ABANDONED_AFTER ((time_t)24 * 3600)
 
-static int listen_on(const struct bw_endpoint *endpoint)
+static int listen_on(const struct bw_ip_endpoint *endpoint)
 {
-    struct bw_address address = bw_endpoint_address(endpoint);
+    struct bw_address address = bw_ip_endpoint_address(endpoint);
     return bw_socket_listen(&address);
 }
 
 /* From a random port on, so that the ranks of a host do not all try the same ones. The lowest is
  * kept for the root of a launcher's job. */
-static int listen_within(const struct bw_config *config, struct bw_endpoint *endpoint)
+static int listen_within(const struct bw_config *config, struct bw_ip_endpoint *endpoint)
 {
     int lowest = config->ports[0] + (config->ports[0] < config->ports[1]);
     uint32_t count = config->ports[1] - lowest + 1;
@@ -37,13 +37,13 @@ static int listen_within(const struct bw_config *config, struct bw_endpoint *end
     return fd;
 }
 
-byway_status bw_listen_tcp(const struct bw_config *config, struct bw_endpoint *endpoint, int *fd)
+byway_status bw_listen_tcp(const struct bw_config *config, struct bw_ip_endpoint *endpoint, int *fd)
 {
-    char text[BW_ENDPOINT_TEXT];
+    char text[BW_IP_ENDPOINT_TEXT];
     bool in_range = !endpoint->port && config->ports[0];
     *fd = in_range ? listen_within(config, endpoint) : listen_on(endpoint);
     if (*fd >= 0) {
-        bw_endpoint_of(*fd, endpoint);
+        bw_ip_endpoint_of(*fd, endpoint);
         return BYWAY_OK;
     }
     if (errno == EADDRNOTAVAIL || errno == EAFNOSUPPORT)
@@ -54,7 +54,7 @@ byway_status bw_listen_tcp(const struct bw_config *config, struct bw_endpoint *e
                        "process, one for each id, and one more",
                        config->ports[0], config->ports[1]);
     int error = errno;
-    bw_endpoint_text(endpoint, text);
+    bw_ip_endpoint_text(endpoint, text);
     errno = error;
     return bw_fail_errno("cannot listen at %s%s", text, in_range ? ", a port of BYWAY_PORTS" : "");
 }

@@ -6,7 +6,8 @@
 #include "transport/bootstrap/address_list.h"
 
 /* *fd is -1 if this host does not have the address. Port 0 is replaced by one of BYWAY_PORTS. */
-byway_status bw_listen_tcp(const struct bw_config *config, struct bw_endpoint *endpoint, int *fd);
+byway_status bw_listen_tcp(const struct bw_config *config, struct bw_ip_endpoint *endpoint,
+                           int *fd);
 
 /* On the abstract socket, or with a folder, on the path in it. */
 byway_status bw_listen_local(const struct bw_address_list *addresses, const char *folder, int *fd);

@@ -33,7 +33,7 @@ struct bw_listener {
     void *owner;
     bool serves_once;
     bool frees_itself;
-    int bell; /* an eventfd, until the rendezvous ends */
+    int doorbell; /* an eventfd, until the rendezvous ends */
     struct bw_clients clients[STAGES];
     struct published *announcements;
 };
@@ -89,7 +89,7 @@ static bool serve(struct bw_listener *listener, struct bw_client *client)
         (message->step != BW_STEP_PEER_INFO && message->step != BW_STEP_PEER_INFOS))
         return false;
     bw_client_move(client, &listener->clients[ARRIVED]);
-    eventfd_write(listener->bell, 1);
+    eventfd_write(listener->doorbell, 1);
     return true;
 }
 
@@ -127,8 +127,8 @@ static void free_listener(struct bw_listener *listener)
         next = published->next;
         free(published);
     }
-    if (listener->bell >= 0)
-        close(listener->bell);
+    if (listener->doorbell >= 0)
+        close(listener->doorbell);
     free(listener);
 }
 
@@ -154,11 +154,11 @@ byway_status bw_listener_open(const struct bw_listener_options *options,
         .owner = options->owner,
         .serves_once = options->serves_once,
         .frees_itself = !opened,
-        .bell = options->on_hello ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1,
+        .doorbell = options->on_hello ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1,
     };
     for (int stage = 0; stage < STAGES; stage++)
         TAILQ_INIT(&listener->clients[stage]);
-    byway_status status = options->on_hello && listener->bell < 0
+    byway_status status = options->on_hello && listener->doorbell < 0
                               ? bw_fail_errno("cannot make a descriptor to listen with")
                               : BYWAY_OK;
     bw_acceptor_lock();
@@ -241,9 +241,9 @@ void bw_listener_withdraw(struct bw_listener *listener, uint64_t tag)
     bw_acceptor_unlock();
 }
 
-int bw_listener_bell(const struct bw_listener *listener)
+int bw_listener_doorbell(const struct bw_listener *listener)
 {
-    return listener->bell;
+    return listener->doorbell;
 }
 
 bool bw_listener_take(struct bw_listener *listener, struct bw_message **message,
@@ -258,7 +258,7 @@ bool bw_listener_take(struct bw_listener *listener, struct bw_message **message,
         bw_client_move(client, NULL);
         free(client);
     } else {
-        eventfd_read(listener->bell, &(eventfd_t){0});
+        eventfd_read(listener->doorbell, &(eventfd_t){0});
     }
     bw_acceptor_unlock();
     return came;
@@ -269,7 +269,7 @@ void bw_listener_end_rendezvous(struct bw_listener *listener)
     bw_acceptor_lock();
     listener->binding.forming = false;
     bw_clients_drop(&listener->clients[ARRIVED]);
-    close(listener->bell);
-    listener->bell = -1;
+    close(listener->doorbell);
+    listener->doorbell = -1;
     bw_acceptor_unlock();
 }

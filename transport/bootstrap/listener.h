@@ -66,7 +66,7 @@ void bw_listener_withdraw(struct bw_listener *listener, uint64_t tag);
 
 /* Until the rendezvous ends, connections whose first message is PEER_INFO or PEER_INFOS are queued
  * for bw_listener_take(). The descriptor is readable while there may be any. */
-int bw_listener_bell(const struct bw_listener *listener);
+int bw_listener_doorbell(const struct bw_listener *listener);
 bool bw_listener_take(struct bw_listener *listener, struct bw_message **message,
                       struct bw_control_socket *sock);
 void bw_listener_end_rendezvous(struct bw_listener *listener);

@@ -39,7 +39,7 @@ struct bw_fifo {
     uint64_t near; /* for this rank's GPU, as in struct bw_connector */
     uint64_t far;
     uint64_t slots_on_gpu;     /* 0 if the GPU cannot reach them */
-    uint64_t free_until;       /* the pieces for which a sending CPU has seen room */
+    uint64_t free_until;       /* the chunks for which a sending CPU has seen room */
     struct bw_slot_pool *pool; /* or NULL */
 };
 
@@ -70,7 +70,7 @@ void bw_conn_use_device(struct bw_conn *conn, uint64_t slots, uint64_t own_flags
 /* After a failure: lets a stream pass its waits for the other end. */
 void bw_conn_release(const struct bw_conn *conn);
 
-/* Changes whenever a piece is taken from one of the FIFOs whose flags are in host memory. */
+/* Changes whenever a chunk is taken from one of the FIFOs whose flags are in host memory. */
 uint64_t bw_conn_mark(const struct bw_conn *conn);
 
 static inline uint64_t bw_fifo_index(const struct bw_fifo *fifo, uint64_t number)
@@ -99,7 +99,7 @@ static inline bool bw_fifo_pools(const struct bw_fifo *fifo, uint64_t bytes)
     return fifo->pool && bytes > BW_INLINE;
 }
 
-/* Where a piece of `bytes` lies, for the CPU or for the GPU. */
+/* Where a chunk of `bytes` lies, for the CPU or for the GPU. */
 static inline uint64_t bw_fifo_data(const struct bw_fifo *fifo, uint64_t number, uint64_t bytes,
                                     bool by_gpu)
 {
@@ -112,13 +112,13 @@ static inline uint64_t bw_fifo_data(const struct bw_fifo *fifo, uint64_t number,
     return by_gpu ? bw_fifo_on_gpu(fifo, data) : (uintptr_t)data;
 }
 
-/* The value that a slot's head must have reached before a piece may be written; or 0. */
+/* The value that a slot's head must have reached before a chunk may be written; or 0. */
 static inline uint64_t bw_fifo_head_for(const struct bw_fifo *fifo, uint64_t number)
 {
     return number < fifo->shape.slot_count ? 0 : number + 1 - fifo->shape.slot_count;
 }
 
-/* For a sender that writes its pieces in order. Reading a head misses the cache, so it reads on as
+/* For a sender that writes its chunks in order. Reading a head misses the cache, so it reads on as
  * far as there is room, and then not for a while. */
 static inline bool bw_fifo_has_room(struct bw_fifo *fifo, uint64_t number)
 {
@@ -133,35 +133,35 @@ static inline bool bw_fifo_has_room(struct bw_fifo *fifo, uint64_t number)
     return next > number;
 }
 
-/* A move, as its first piece's header describes it. */
-struct bw_label {
+/* A move, as its first chunk's header describes it. */
+struct bw_move_header {
     uint64_t check;
     uint64_t total;
 };
 
-static inline struct bw_label bw_label_for(uint64_t stage_check, uint64_t total)
+static inline struct bw_move_header bw_move_header_for(uint64_t stage_check, uint64_t total)
 {
-    return (struct bw_label){BW_MOVE_CHECK(stage_check, total), total};
+    return (struct bw_move_header){BW_MOVE_CHECK(stage_check, total), total};
 }
 
-/* Hands a piece that has been written to the receiver. */
+/* Hands a chunk that has been written to the receiver. */
 static inline void bw_fifo_publish(const struct bw_fifo *fifo, uint64_t number,
-                                   struct bw_label label, uint64_t bytes)
+                                   struct bw_move_header move_header, uint64_t bytes)
 {
     struct bw_slot_header *header = bw_fifo_header(fifo, number);
-    bw_store(&header->check, label.check);
-    bw_store(&header->inverse, BW_CHECK_MASK - label.check);
-    bw_store(&header->total, label.total);
+    bw_store(&header->check, move_header.check);
+    bw_store(&header->inverse, BW_CHECK_MASK - move_header.check);
+    bw_store(&header->total, move_header.total);
     bw_store(&header->bytes, bytes);
     bw_store(&header->tail, number + 1);
 }
 
-static inline bool bw_fifo_has_piece(const struct bw_fifo *fifo, uint64_t number)
+static inline bool bw_fifo_has_chunk(const struct bw_fifo *fifo, uint64_t number)
 {
     return bw_load(&bw_fifo_header(fifo, number)->tail) == number + 1;
 }
 
-/* Gives a piece's slot back to the sender. */
+/* Gives a chunk's slot back to the sender. */
 static inline void bw_fifo_take(const struct bw_fifo *fifo, uint64_t number)
 {
     bw_store(bw_fifo_head(fifo, number), number + 1);

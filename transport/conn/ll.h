@@ -8,7 +8,7 @@
 bool bw_ll_send(const struct bw_fifo *fifo, uint64_t number, uint64_t check, const void *data,
                 unsigned bytes);
 
-/* False unless the whole piece has come, under that check. It may have written a part of `data`. */
+/* False unless the whole chunk has come, under that check. It may have written a part of `data`. */
 bool bw_ll_receive(const struct bw_fifo *fifo, uint64_t number, uint64_t check, void *data,
                    unsigned bytes);
 

@@ -17,10 +17,10 @@ static const uint64_t network_budget[] = {16 * BW_MIB, 16 * BW_MIB};
 static const struct bw_fifo_shape cpu_shapes[] = {{32 * BW_KIB, 32, 1, 32 * BW_KIB},
                                                   {64 * BW_KIB, BW_POOLED, 1, 64 * BW_KIB}};
 
-/* A block idles for about 2 us at each piece's flags. Smaller slots stay in the GPU's cache. */
+/* A block idles for about 2 us at each chunk's flags. Smaller slots stay in the GPU's cache. */
 #define KERNEL_FIFO_FOR_COLLECTIVES (8 * BW_MIB)
-#define SMALLEST_DEVICE_PIECE (16 * BW_KIB)
-#define SMALLEST_HOST_PIECE (32 * BW_KIB)
+#define SMALLEST_DEVICE_CHUNK (16 * BW_KIB)
+#define SMALLEST_HOST_CHUNK (32 * BW_KIB)
 
 /* Few blocks fill a PCIe link or a network, and the others are left to the application. */
 #define HOST_LANES 16
@@ -32,7 +32,7 @@ static const struct bw_fifo_shape cpu_shapes[] = {{32 * BW_KIB, 32, 1, 32 * BW_K
 
 /* By traffic. Half of the pinned ones are kept from this many ranks on. */
 static const uint32_t host_ll_slots[] = {32, 16};
-#define CROWDED_NODE 9
+#define LARGE_NODE 9
 
 /* In device memory, for the collectives with all peers together. */
 #define LARGEST_LL_FIFO (4 * BW_MIB)
@@ -61,7 +61,7 @@ static struct bw_fifo_shape for_streams(uint64_t bytes, enum bw_traffic traffic)
 
 static struct bw_fifo_shape for_ll(uint32_t count)
 {
-    return (struct bw_fifo_shape){BW_LL_SLOT_BYTES, count, BW_BLOCKS, BW_LL_PIECE};
+    return (struct bw_fifo_shape){BW_LL_SLOT_BYTES, count, BW_BLOCKS, BW_LL_CHUNK};
 }
 
 static bool either_is(const struct bw_conn_facts *facts, enum bw_executor executor)
@@ -77,7 +77,7 @@ static struct bw_fifo_shape for_network(const struct bw_conn_facts *facts)
     if (facts->traffic == BW_COLLECTIVES)
         return for_kernels(bw_max(bytes, 2 * SMALLEST_FIFO), NETWORK_LANES, 128 * BW_KIB);
     if (either_is(facts, BW_EXECUTOR_KERNEL))
-        return for_kernels(bytes, NETWORK_LANES, SMALLEST_HOST_PIECE);
+        return for_kernels(bytes, NETWORK_LANES, SMALLEST_HOST_CHUNK);
     return either_is(facts, BW_EXECUTOR_STREAM) ? for_streams(bytes, BW_MESSAGES)
                                                 : (struct bw_fifo_shape){0};
 }
@@ -105,14 +105,14 @@ void bw_conn_shapes(const struct bw_conn_facts *facts, struct bw_fifo_shape shap
                 fit(STREAM_FIFO_FOR_COLLECTIVES, peers, device_budget[traffic]), traffic);
     } else if (either_is(facts, BW_EXECUTOR_CPU)) {
         shapes[BW_FIFO_HOST] = either_is(facts, BW_EXECUTOR_KERNEL)
-                                   ? for_kernels(pinned, HOST_LANES, SMALLEST_HOST_PIECE)
+                                   ? for_kernels(pinned, HOST_LANES, SMALLEST_HOST_CHUNK)
                                    : cpu_shapes[traffic];
     } else {
         uint64_t device = traffic == BW_MESSAGES ? largest : KERNEL_FIFO_FOR_COLLECTIVES;
-        uint32_t ll = host_ll_slots[traffic] / (facts->ranks < CROWDED_NODE ? 1 : 2);
-        shapes[BW_FIFO_HOST] = for_kernels(pinned, HOST_LANES, SMALLEST_HOST_PIECE);
+        uint32_t ll = host_ll_slots[traffic] / (facts->ranks < LARGE_NODE ? 1 : 2);
+        shapes[BW_FIFO_HOST] = for_kernels(pinned, HOST_LANES, SMALLEST_HOST_CHUNK);
         shapes[BW_FIFO_DEVICE] = for_kernels(fit(device, peers, device_budget[traffic]), BW_BLOCKS,
-                                             SMALLEST_DEVICE_PIECE);
+                                             SMALLEST_DEVICE_CHUNK);
         shapes[BW_FIFO_HOST_LL] = for_ll(ll);
         shapes[BW_FIFO_DEVICE_LL] =
             for_ll(traffic == BW_MESSAGES

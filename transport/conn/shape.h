@@ -33,8 +33,8 @@ enum bw_fifo_kind {
 struct bw_fifo_shape {
     uint32_t slot_bytes;     /* a power of two */
     uint32_t slot_count;     /* likewise; 0 if the connection has no such FIFO */
-    uint32_t lanes;          /* how many pieces of a move go side by side */
-    uint32_t smallest_piece; /* a move is cut this fine to fill the lanes */
+    uint32_t lanes;          /* how many chunks of a move go side by side */
+    uint32_t smallest_chunk; /* a move is cut this fine to fill the lanes */
 };
 
 /* All that the shapes depend on. */
@@ -48,7 +48,7 @@ struct bw_conn_facts {
 
 void bw_conn_shapes(const struct bw_conn_facts *facts, struct bw_fifo_shape shapes[BW_FIFO_KINDS]);
 
-#define BW_LARGEST_HOST_PIECE (2 * BW_MIB)
+#define BW_LARGEST_HOST_CHUNK (2 * BW_MIB)
 #define BW_SCRATCH (64 * BW_KIB) /* what a rank has for plans to use; see bw_map_scratch() */
 
 static inline uint64_t bw_shape_bytes(const struct bw_fifo_shape *shape)
@@ -56,19 +56,19 @@ static inline uint64_t bw_shape_bytes(const struct bw_fifo_shape *shape)
     return (uint64_t)shape->slot_bytes * shape->slot_count;
 }
 
-/* The size of the pieces of a move of `bytes`. */
-static inline uint64_t bw_shape_piece(const struct bw_fifo_shape *shape, uint64_t bytes)
+/* The size of the chunks of a move of `bytes`. */
+static inline uint64_t bw_shape_chunk(const struct bw_fifo_shape *shape, uint64_t bytes)
 {
-    if (bytes <= shape->smallest_piece || shape->smallest_piece == shape->slot_bytes)
-        return shape->smallest_piece;
+    if (bytes <= shape->smallest_chunk || shape->smallest_chunk == shape->slot_bytes)
+        return shape->smallest_chunk;
     uint64_t share = bw_round_up((bytes - 1) / shape->lanes + 1, 128);
-    return bw_min(bw_max(share, shape->smallest_piece), shape->slot_bytes);
+    return bw_min(bw_max(share, shape->smallest_chunk), shape->slot_bytes);
 }
 
-/* Even an empty move has a piece. */
-static inline uint64_t bw_piece_count(uint64_t bytes, uint64_t piece)
+/* Even an empty move has a chunk. */
+static inline uint64_t bw_chunk_count(uint64_t bytes, uint64_t chunk)
 {
-    return bytes <= piece ? 1 : (bytes - 1) / piece + 1;
+    return bytes <= chunk ? 1 : (bytes - 1) / chunk + 1;
 }
 
 #endif

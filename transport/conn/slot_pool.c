@@ -19,7 +19,7 @@ void bw_slot_pool_init(struct bw_slot_pool *pool, struct bw_fifo *out, struct bw
     out->shape.slot_count = in->shape.slot_count = BW_SLOTS;
 }
 
-/* Learns what became of the slots whose pieces have been taken. */
+/* Learns what became of the slots whose chunks have been taken. */
 static void collect(struct bw_slot_pool *pool)
 {
     for (unsigned slot = 0; slot < 2 * BW_POOLED; slot++) {

@@ -8,7 +8,7 @@
 #include "transport/exec/work_fifo.h"
 #include "transport/group/failure.h"
 #include "transport/group/graph_resources.h"
-#include "transport/progress/captured_sends.h"
+#include "transport/progress/captured_ops.h"
 #include "transport/progress/progress.h"
 #include "transport/progress/wait.h"
 
@@ -19,11 +19,11 @@ static bool goes_with(const struct bw_call *call, const struct bw_call *first)
 
 /* One group's calls for one graph. */
 struct share {
-    struct bw_relay *relay;
+    struct bw_coll *coll;
     uint64_t capture;
     struct bw_call *first;
     const struct bw_call *end;
-    struct bw_errands *errands;
+    struct bw_captured_ops *captured_ops;
     struct bw_message_run *runs;
     unsigned run_count;
 };
@@ -38,14 +38,15 @@ static bool goes_by_kernel(const struct bw_call *call)
            bw_own_executor(call->end->source.group, BW_MESSAGES) == BW_EXECUTOR_KERNEL;
 }
 
-static void add_errand(struct bw_errands *errands, const struct bw_call *call, unsigned turn)
+static void add_captured_op(struct bw_captured_ops *captured_ops, const struct bw_call *call,
+                            unsigned turn)
 {
-    errands->list[errands->count++] =
-        (struct bw_errand_state){.call = {.end = call->end,
-                                          .buffer = call->buffer,
-                                          .bytes = call->bytes,
-                                          .on_device = call->on_device},
-                                 .turn = turn};
+    captured_ops->list[captured_ops->count++] =
+        (struct bw_captured_op){.call = {.end = call->end,
+                                         .buffer = call->buffer,
+                                         .bytes = call->bytes,
+                                         .on_device = call->on_device},
+                                .turn = turn};
 }
 
 /* Joins the call to the run of the one before it on its end, if that has one. Where the CPU posts
@@ -65,16 +66,16 @@ static void add_to_run(struct share *share, struct bw_call *call, struct bw_call
     share->run_count++;
     *run = (struct bw_message_run){call, 1, shares_end ? share->run_count : 0};
     if (shares_end)
-        add_errand(share->errands, call, run->turn);
+        add_captured_op(share->captured_ops, call, run->turn);
 }
 
 /* The ends' tracks are not to be had without their locks, so this looks back for each call. */
 static void sort_calls(struct share *share)
 {
     uint64_t largest = 0;
-    bool any_errand = false;
+    bool any_captured_op = false;
     EACH_CALL(call, share)
-    any_errand |= !goes_by_kernel(call);
+    any_captured_op |= !goes_by_kernel(call);
 
     EACH_CALL(call, share)
     {
@@ -82,8 +83,8 @@ static void sort_calls(struct share *share)
         if (call->request)
             *call->request = (byway_request){0};
         if (!goes_by_kernel(call)) {
-            share->errands->steps += bw_errand_tasks(call, &largest);
-            add_errand(share->errands, call, 0);
+            share->captured_ops->steps += bw_captured_op_tasks(call, &largest);
+            add_captured_op(share->captured_ops, call, 0);
             continue;
         }
 
@@ -92,17 +93,18 @@ static void sort_calls(struct share *share)
             if ((--other)->end == call->end && goes_with(other, call))
                 before = other;
         bool shares_end = false;
-        for (const struct bw_call *other = share->first; any_errand && other < share->end; other++)
+        for (const struct bw_call *other = share->first; any_captured_op && other < share->end;
+             other++)
             shares_end |= other->end == call->end && goes_with(other, call) && !other->on_device;
         add_to_run(share, call, before, shares_end);
     }
-    share->errands->blocks = bw_task_blocks(largest);
+    share->captured_ops->blocks = bw_task_blocks(largest);
 }
 
 /* Has each launch record the event of every end that the calls use, and the group's. */
 static byway_status record_events(const struct share *share)
 {
-    byway_group *group = share->relay->source.group;
+    byway_group *group = share->coll->source.group;
     EACH_CALL(call, share)
     {
         struct bw_end *end = call->end;
@@ -114,44 +116,45 @@ static byway_status record_events(const struct share *share)
 
         if (!end->replayed)
             BW_TRY(group->device->ops->event_create(group->device, &end->replayed));
-        BW_TRY(bw_order_record(share->relay, share->capture, end->replayed));
+        BW_TRY(bw_order_record(share->coll, share->capture, end->replayed));
         if (end->peer->remote)
-            bw_graphs_serve(share->relay, share->capture);
+            bw_graphs_serve(share->coll, share->capture);
 
-        /* Only now that the graph is known, or bw_relay_let_replays_pass() could clear it. */
+        /* Only now that the graph is known, or bw_coll_await_replays() could clear it. */
         bw_lock(&group->lock);
         bw_store(&end->captured, 1);
         bw_progress_adopt(end);
         bw_unlock(&group->lock);
     }
-    return bw_order_record(share->relay, share->capture, share->relay->order);
+    return bw_order_record(share->coll, share->capture, share->coll->order);
 }
 
 /* The kernel comes after the stream has called for the CPU, and before it waits for it. */
 static byway_status record(struct share *share)
 {
-    struct bw_relay *relay = share->relay;
-    byway_group *group = relay->source.group;
-    struct bw_errands *errands = share->errands;
-    struct bw_feed feed = {.device = group->device,
-                           .stream = bw_order_capture_stream(relay, share->capture),
-                           .counter = relay->replay.on_gpu};
-    bool has_errands = errands->count;
-    if (has_errands) {
-        BW_TRY(bw_graphs_add_errands(relay, share->capture, errands, &feed.token));
-        share->errands = NULL;
-        bw_feed_announce(&feed);
+    struct bw_coll *coll = share->coll;
+    byway_group *group = coll->source.group;
+    struct bw_captured_ops *captured_ops = share->captured_ops;
+    struct bw_stream_ops stream_ops = {.device = group->device,
+                                       .stream = bw_order_capture_stream(coll, share->capture),
+                                       .counter = coll->replay.on_gpu};
+    bool has_captured_ops = captured_ops->count;
+    if (has_captured_ops) {
+        BW_TRY(bw_graphs_add_captured_ops(coll, share->capture, captured_ops, &stream_ops.token));
+        share->captured_ops = NULL;
+        bw_stream_ops_announce(&stream_ops);
     }
     if (share->run_count) {
-        BW_TRY(bw_feed_flush(&feed));
-        BW_TRY(bw_kernel_messages(share->runs, share->run_count, feed.stream, 0));
+        BW_TRY(bw_stream_ops_flush(&stream_ops));
+        BW_TRY(bw_kernel_messages(share->runs, share->run_count, stream_ops.stream, 0));
     }
-    if (has_errands) {
-        for (bw_feed_step(&feed); feed.step <= errands->steps; bw_feed_step(&feed))
-            BW_TRY(bw_feed_task(&feed, errands->blocks));
-        bw_feed_hold(&feed, group, BW_HOLD_GRAPHS);
-        bw_feed_reset(&feed);
-        BW_TRY(bw_feed_flush(&feed));
+    if (has_captured_ops) {
+        for (bw_stream_ops_step(&stream_ops); stream_ops.step <= captured_ops->steps;
+             bw_stream_ops_step(&stream_ops))
+            BW_TRY(bw_stream_ops_task(&stream_ops, captured_ops->blocks));
+        bw_stream_ops_hold(&stream_ops, group, BW_HOLD_GRAPHS);
+        bw_stream_ops_reset(&stream_ops);
+        BW_TRY(bw_stream_ops_flush(&stream_ops));
     }
     BW_TRY(record_events(share));
 
@@ -166,60 +169,62 @@ static byway_status capture_share(struct bw_call *first, const struct bw_call *e
     struct bw_device *device = group->device;
     size_t count = end - first;
     BW_TRY(device->ops->enter(device));
-    struct share share = {group->relay,
-                          first->capture,
-                          first,
-                          end,
-                          calloc(1, sizeof *share.errands + count * sizeof share.errands->list[0]),
-                          calloc(count, sizeof *share.runs)};
+    struct share share = {
+        group->coll,
+        first->capture,
+        first,
+        end,
+        calloc(1, sizeof *share.captured_ops + count * sizeof share.captured_ops->list[0]),
+        calloc(count, sizeof *share.runs)};
 
-    byway_status status = share.errands && share.runs ? BYWAY_OK : bw_fail_memory();
+    byway_status status = share.captured_ops && share.runs ? BYWAY_OK : bw_fail_memory();
     if (status == BYWAY_OK) {
         sort_calls(&share);
-        pthread_mutex_lock(&group->relay->post_lock);
+        pthread_mutex_lock(&group->coll->post_lock);
         status = record(&share);
-        pthread_mutex_unlock(&group->relay->post_lock);
+        pthread_mutex_unlock(&group->coll->post_lock);
     }
-    free(share.errands);
+    free(share.captured_ops);
     free(share.runs);
     device->ops->leave(device);
     return status;
 }
 
-static byway_status take_detour(const struct bw_call *call, struct bw_detours *detours)
+static byway_status take_side_stream(const struct bw_call *call,
+                                     struct bw_side_streams *side_streams)
 {
     byway_group *group = call->end->source.group;
     if (group->device->id.no_kernels)
         return bw_fail(BYWAY_ERR_UNSUPPORTED,
                        "a send or a receive cannot be captured on %s, which runs no kernels",
                        group->device->id.bus_id);
-    pthread_mutex_lock(&group->relay->post_lock);
+    pthread_mutex_lock(&group->coll->post_lock);
     byway_status status =
-        bw_order_enter_capture(group->relay, call->capture, call->stream, detours);
-    pthread_mutex_unlock(&group->relay->post_lock);
+        bw_order_enter_capture(group->coll, call->capture, call->stream, side_streams);
+    pthread_mutex_unlock(&group->coll->post_lock);
     return status;
 }
 
-byway_status bw_relay_capture(struct bw_call *calls, size_t count)
+byway_status bw_coll_capture(struct bw_call *calls, size_t count)
 {
-    struct bw_detours detours = {0};
+    struct bw_side_streams side_streams = {0};
     byway_status status = BYWAY_OK;
     for (const struct bw_call *call = calls; call < calls + count && status == BYWAY_OK; call++)
         if (call->capture)
-            status = take_detour(call, &detours);
+            status = take_side_stream(call, &side_streams);
     for (struct bw_call *call = calls; call < calls + count && status == BYWAY_OK; call++)
         if (call->capture && !call->posted)
             status = capture_share(call, calls + count);
-    byway_status joined = bw_detours_end(&detours);
+    byway_status joined = bw_side_streams_end(&side_streams);
     return status == BYWAY_OK ? joined : status;
 }
 
 /* A replayed call is numbered only when it runs, and this one must come after it. */
-byway_status bw_relay_let_replays_pass(const struct bw_call *call)
+byway_status bw_coll_await_replays(const struct bw_call *call)
 {
     byway_group *group = call->end->source.group;
     bw_lock(&group->lock);
-    bool has_graphs = bw_graphs_exist(group->relay);
+    bool has_graphs = bw_graphs_exist(group->coll);
     if (!has_graphs) {
         bw_progress_end(call->end); /* which catches up with them */
         bw_store(&call->end->captured, 0);

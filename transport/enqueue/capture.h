@@ -5,9 +5,9 @@
 #include "transport/group/group.h"
 
 /* Records sends and receives, of any groups, in the graphs that their streams are capturing. */
-byway_status bw_relay_capture(struct bw_call *calls, size_t count);
+byway_status bw_coll_capture(struct bw_call *calls, size_t count);
 
 /* Before a send or a receive is numbered: waits for the launched graphs that use its end. */
-byway_status bw_relay_let_replays_pass(const struct bw_call *call);
+byway_status bw_coll_await_replays(const struct bw_call *call);
 
 #endif

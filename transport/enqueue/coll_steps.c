@@ -7,253 +7,269 @@
 #include "transport/exec/stream/collectives.h"
 #include "transport/exec/work_fifo.h"
 
-static bool takes_own_stream(const struct bw_relay *relay, const struct bw_program *program)
+static bool takes_own_stream(const struct bw_coll *coll, const struct bw_coll_plan *plan)
 {
-    return relay->clerk.aside || !program->has_stream;
+    return coll->enqueue.aside || !plan->has_stream;
 }
 
-bool bw_clerk_has_room(struct bw_relay *relay, const struct bw_program *next)
+bool bw_enqueue_has_room(struct bw_coll *coll, const struct bw_coll_plan *next)
 {
-    uint64_t stream = relay->clerk.stream_id;
-    if (next && bw_load(&relay->posted) - bw_load(&relay->ledger->completed) >= BW_CALLS)
+    uint64_t stream = coll->enqueue.stream_id;
+    if (next && bw_load(&coll->posted) - bw_load(&coll->counters->completed) >= BW_CALLS)
         return false;
     if (next)
-        stream = takes_own_stream(relay, next) ? relay->own_stream_id : next->stream_id;
-    return bw_queue_has_room(relay->source.group, stream, BW_STEP_ENTRIES);
+        stream = takes_own_stream(coll, next) ? coll->own_stream_id : next->stream_id;
+    return bw_queue_has_room(coll->source.group, stream, BW_STEP_ENTRIES);
 }
 
 /* Counts what has been put on the stream of a call with a request. */
-static void charge(struct bw_relay *relay, unsigned entries, const bw_u64 *word, uint64_t value)
+static void charge(struct bw_coll *coll, unsigned entries, const bw_u64 *word, uint64_t value)
 {
-    if (relay->clerk.job.ticket)
-        bw_queue_add(relay->source.group, relay->clerk.stream_id, entries, word, value);
+    if (coll->enqueue.coll_call.ticket)
+        bw_queue_add(coll->source.group, coll->enqueue.stream_id, entries, word, value);
 }
 
-static uint64_t completed_on_gpu(const struct bw_relay *relay)
+static uint64_t completed_on_gpu(const struct bw_coll *coll)
 {
-    return bw_ledger_on_gpu(relay->source.group, offsetof(struct bw_ledger, completed));
+    return bw_coll_counters_on_gpu(coll->source.group,
+                                   offsetof(struct bw_coll_counters, completed));
 }
 
-static void choose_stream(struct bw_relay *relay)
+static void choose_stream(struct bw_coll *coll)
 {
-    struct bw_clerk *clerk = &relay->clerk;
-    const struct bw_program *program = clerk->job.program;
-    uint64_t ticket = clerk->job.ticket;
-    bool own = takes_own_stream(relay, program);
-    uint64_t id = own ? relay->own_stream_id : program->stream_id;
-    clerk->feed.stream = own ? relay->own_stream : program->stream;
-    if ((id != relay->last_stream || relay->last_ticket + 1 != ticket) &&
-        bw_load(&relay->ledger->completed) + 1 < ticket)
-        bw_feed_flag(&clerk->feed, true, completed_on_gpu(relay), ticket - 1);
-    relay->last_stream = clerk->stream_id = id;
-    relay->last_ticket = ticket;
+    struct bw_enqueue *enqueue = &coll->enqueue;
+    const struct bw_coll_plan *plan = enqueue->coll_call.plan;
+    uint64_t ticket = enqueue->coll_call.ticket;
+    bool own = takes_own_stream(coll, plan);
+    uint64_t id = own ? coll->own_stream_id : plan->stream_id;
+    enqueue->stream_ops.stream = own ? coll->own_stream : plan->stream;
+    if ((id != coll->last_stream || coll->last_ticket + 1 != ticket) &&
+        bw_load(&coll->counters->completed) + 1 < ticket)
+        bw_stream_ops_flag(&enqueue->stream_ops, true, completed_on_gpu(coll), ticket - 1);
+    coll->last_stream = enqueue->stream_id = id;
+    coll->last_ticket = ticket;
 }
 
-byway_status bw_clerk_open(struct bw_relay *relay, uint64_t token)
+byway_status bw_enqueue_open(struct bw_coll *coll, uint64_t token)
 {
-    struct bw_clerk *clerk = &relay->clerk;
-    const struct bw_job *job = &clerk->job;
-    const struct bw_program *program = job->program;
-    struct bw_feed *feed = &clerk->feed;
-    clerk->open = true;
-    clerk->entered = false;
-    clerk->stage = bw_first_stage(program);
-    clerk->cursor = (struct bw_cursor){0};
-    clerk->screening = job->hands == BW_BY_BOUNCE;
-    *feed = (struct bw_feed){.device = relay->source.group->device,
-                             .counter = job->ticket ? relay->eager.on_gpu : relay->replay.on_gpu,
-                             .copying = relay->copying,
-                             .token = token,
-                             .step = job->ticket ? relay->steps : 0};
-    if (job->ticket)
-        choose_stream(relay);
+    struct bw_enqueue *enqueue = &coll->enqueue;
+    const struct bw_coll_call *coll_call = &enqueue->coll_call;
+    const struct bw_coll_plan *plan = coll_call->plan;
+    struct bw_stream_ops *stream_ops = &enqueue->stream_ops;
+    enqueue->open = true;
+    enqueue->entered = false;
+    enqueue->stage = bw_first_stage(plan);
+    enqueue->cursor = (struct bw_cursor){0};
+    enqueue->checking_nan = coll_call->runner_kind == BW_BY_BOUNCE;
+    *stream_ops = (struct bw_stream_ops){.device = coll->source.group->device,
+                                         .counter = coll_call->ticket ? coll->eager.on_gpu
+                                                                      : coll->replay.on_gpu,
+                                         .copying = coll->copying,
+                                         .token = token,
+                                         .step = coll_call->ticket ? coll->steps : 0};
+    if (coll_call->ticket)
+        choose_stream(coll);
     else
-        feed->stream = bw_order_capture_stream(relay, program->capture);
-    if (job->ticket && !job->number)
-        BW_TRY(feed->device->ops->event_wait(feed->device, relay->order, feed->stream));
+        stream_ops->stream = bw_order_capture_stream(coll, plan->capture);
+    if (coll_call->ticket && !coll_call->number)
+        BW_TRY(stream_ops->device->ops->event_wait(stream_ops->device, coll->order,
+                                                   stream_ops->stream));
 
-    if (job->hands == BW_BY_BOUNCE && program->arithmetic.factor_at)
-        return bw_feed_copy(feed, relay->office_on_gpu + offsetof(struct bw_office, factor),
-                            program->arithmetic.factor_at, BW_TYPE_BYTES(program->arithmetic.type));
-    for (unsigned i = 0; i < program->screen_count && bw_runs_kernels(job->hands); i++)
-        BW_TRY(bw_screen_launch(relay->source.group, feed, &program->screens[i], job->number,
-                                &program->summary));
+    if (coll_call->runner_kind == BW_BY_BOUNCE && plan->arithmetic.factor_at)
+        return bw_stream_ops_copy(
+            stream_ops, coll->control_block_on_gpu + offsetof(struct bw_control_block, factor),
+            plan->arithmetic.factor_at, BW_TYPE_BYTES(plan->arithmetic.type));
+    for (unsigned i = 0; i < plan->nan_range_count && bw_runs_kernels(coll_call->runner_kind); i++)
+        BW_TRY(bw_nan_check_launch(coll->source.group, stream_ops, &plan->nan_ranges[i],
+                                   coll_call->number, &plan->summary));
     return BYWAY_OK;
 }
 
-static uint64_t bounce_on_gpu(const struct bw_relay *relay)
+static uint64_t bounce_on_gpu(const struct bw_coll *coll)
 {
-    return relay->office_on_gpu + offsetof(struct bw_office, bounce);
+    return coll->control_block_on_gpu + offsetof(struct bw_control_block, bounce);
 }
 
-static byway_status enqueue_move(struct bw_relay *relay, const struct bw_stage *stage)
+static byway_status enqueue_move(struct bw_coll *coll, const struct bw_stage *stage)
 {
-    struct bw_clerk *clerk = &relay->clerk;
-    struct bw_feed *feed = &clerk->feed;
-    const struct bw_move *move = bw_cursor_move(&clerk->cursor, stage);
-    uint64_t bytes = bw_cursor_bytes(&clerk->cursor, stage);
-    uint64_t at = bw_cursor_at(&clerk->cursor, stage);
-    bool bounces = clerk->job.hands == BW_BY_BOUNCE;
-    bw_cursor_advance(&clerk->cursor, stage);
+    struct bw_enqueue *enqueue = &coll->enqueue;
+    struct bw_stream_ops *stream_ops = &enqueue->stream_ops;
+    const struct bw_move *move = bw_cursor_move(&enqueue->cursor, stage);
+    uint64_t bytes = bw_cursor_bytes(&enqueue->cursor, stage);
+    uint64_t at = bw_cursor_at(&enqueue->cursor, stage);
+    bool bounces = enqueue->coll_call.runner_kind == BW_BY_BOUNCE;
+    bw_cursor_advance(&enqueue->cursor, stage);
     if (bounces && move->flags & BW_MOVE_OWN)
-        BW_TRY(bw_feed_copy(feed, bounce_on_gpu(relay), move->own + at, bytes));
-    bw_feed_step(feed);
+        BW_TRY(bw_stream_ops_copy(stream_ops, bounce_on_gpu(coll), move->own + at, bytes));
+    bw_stream_ops_step(stream_ops);
     if (bounces && move->flags & BW_MOVE_KEEP)
-        return bw_feed_copy(feed, move->kept + at, bounce_on_gpu(relay), bytes);
-    return bounces || !bytes ? bw_feed_flush(feed) : bw_feed_task(feed, bw_task_blocks(bytes));
+        return bw_stream_ops_copy(stream_ops, move->kept + at, bounce_on_gpu(coll), bytes);
+    return bounces || !bytes ? bw_stream_ops_flush(stream_ops)
+                             : bw_stream_ops_task(stream_ops, bw_task_blocks(bytes));
 }
 
 /* A late kernel reads the positions from device memory, which the CPU cannot write. */
-byway_status bw_clerk_upload_positions(const byway_group *group, struct bw_feed *feed)
+byway_status bw_enqueue_upload_positions(const byway_group *group, struct bw_stream_ops *stream_ops)
 {
     if (bw_own_executor(group, BW_COLLECTIVES) != BW_EXECUTOR_KERNEL)
-        return bw_feed_flush(feed);
-    return bw_feed_copy(
-        feed, group->device_memory.positions_on_gpu, group->shared.home_on_gpu + BW_HOME_BYTES,
-        sizeof(struct bw_positions) + 2 * (size_t)group->ranks * sizeof(struct bw_conn_state));
+        return bw_stream_ops_flush(stream_ops);
+    return bw_stream_ops_copy(stream_ops, group->device_memory.positions_on_gpu,
+                              group->shared.shared_block_on_gpu + BW_SHARED_BLOCK_BYTES,
+                              sizeof(struct bw_positions) +
+                                  2 * (size_t)group->ranks * sizeof(struct bw_conn_state));
 }
 
-static byway_status close_call(struct bw_relay *relay)
+static byway_status close_call(struct bw_coll *coll)
 {
-    const struct bw_job *job = &relay->clerk.job;
-    struct bw_feed *feed = &relay->clerk.feed;
-    if (!job->number)
-        BW_TRY(bw_clerk_upload_positions(relay->source.group, feed));
-    bw_feed_hold(feed, relay->source.group, bw_job_hold(job));
-    if (job->ticket)
-        bw_feed_flag(feed, false, completed_on_gpu(relay), job->ticket);
+    const struct bw_coll_call *coll_call = &coll->enqueue.coll_call;
+    struct bw_stream_ops *stream_ops = &coll->enqueue.stream_ops;
+    if (!coll_call->number)
+        BW_TRY(bw_enqueue_upload_positions(coll->source.group, stream_ops));
+    bw_stream_ops_hold(stream_ops, coll->source.group, bw_coll_call_hold(coll_call));
+    if (coll_call->ticket)
+        bw_stream_ops_flag(stream_ops, false, completed_on_gpu(coll), coll_call->ticket);
     else
-        bw_feed_reset(feed);
-    return bw_feed_flush(feed);
+        bw_stream_ops_reset(stream_ops);
+    return bw_stream_ops_flush(stream_ops);
 }
 
-static void write_ledger(struct bw_relay *relay, size_t offset, uint64_t value)
+static void write_counters(struct bw_coll *coll, size_t offset, uint64_t value)
 {
-    bw_feed_flag(&relay->clerk.feed, false, bw_ledger_on_gpu(relay->source.group, offset), value);
+    bw_stream_ops_flag(&coll->enqueue.stream_ops, false,
+                       bw_coll_counters_on_gpu(coll->source.group, offset), value);
 }
 
-/* Where the CPU keeps the ledger, the stream waits at the end of a stage until it has written it.
+/* Where the CPU keeps the progress counters, the stream waits at the end of a stage until it has
+ * written it.
  */
-static byway_status close_stage(struct bw_relay *relay)
+static byway_status close_stage(struct bw_coll *coll)
 {
-    struct bw_clerk *clerk = &relay->clerk;
-    const struct bw_job *job = &clerk->job;
-    const struct bw_program *program = job->program;
-    uint64_t id = BW_STAGE_ID(job->number, clerk->stage);
-    clerk->stage =
-        job->hands == BW_BY_GATE ? program->stage_count : bw_stage_from(program, clerk->stage + 1);
-    clerk->cursor = (struct bw_cursor){0};
-    clerk->entered = false;
+    struct bw_enqueue *enqueue = &coll->enqueue;
+    const struct bw_coll_call *coll_call = &enqueue->coll_call;
+    const struct bw_coll_plan *plan = coll_call->plan;
+    uint64_t id = BW_STAGE_ID(coll_call->number, enqueue->stage);
+    enqueue->stage = coll_call->runner_kind == BW_BY_STREAM_FENCE
+                         ? plan->stage_count
+                         : bw_stage_from(plan, enqueue->stage + 1);
+    enqueue->cursor = (struct bw_cursor){0};
+    enqueue->entered = false;
 
-    bool last = clerk->stage >= program->stage_count;
-    if (job->hands == BW_BY_STREAM)
-        write_ledger(relay, offsetof(struct bw_ledger, finished), last ? BW_CALL_END(id) : id);
+    bool last = enqueue->stage >= plan->stage_count;
+    if (coll_call->runner_kind == BW_BY_STREAM)
+        write_counters(coll, offsetof(struct bw_coll_counters, finished),
+                       last ? BW_CALL_END(id) : id);
     else
-        bw_feed_step(&clerk->feed);
-    return last ? close_call(relay) : bw_feed_flush(&clerk->feed);
+        bw_stream_ops_step(&enqueue->stream_ops);
+    return last ? close_call(coll) : bw_stream_ops_flush(&enqueue->stream_ops);
 }
 
-static byway_status enqueue_piece(struct bw_relay *relay, const struct bw_stage *stage)
+static byway_status enqueue_chunk(struct bw_coll *coll, const struct bw_stage *stage)
 {
-    struct bw_clerk *clerk = &relay->clerk;
-    if (!clerk->entered)
-        write_ledger(relay, offsetof(struct bw_ledger, entered),
-                     BW_STAGE_ID(clerk->job.number, clerk->stage));
-    clerk->entered = true;
-    if (!bw_cursor_move(&clerk->cursor, stage))
-        return close_stage(relay);
+    struct bw_enqueue *enqueue = &coll->enqueue;
+    if (!enqueue->entered)
+        write_counters(coll, offsetof(struct bw_coll_counters, entered),
+                       BW_STAGE_ID(enqueue->coll_call.number, enqueue->stage));
+    enqueue->entered = true;
+    if (!bw_cursor_move(&enqueue->cursor, stage))
+        return close_stage(coll);
 
-    unsigned before = clerk->feed.entries;
-    BW_TRY(bw_stream_piece(relay, stage));
-    bw_feed_flag(&clerk->feed, false, relay->office_on_gpu + offsetof(struct bw_office, pieces),
-                 ++relay->pieces);
-    charge(relay, clerk->feed.entries - before, &relay->office->pieces, relay->pieces);
-    return bw_cursor_move(&clerk->cursor, stage) ? BYWAY_OK : close_stage(relay);
+    unsigned before = enqueue->stream_ops.entries;
+    BW_TRY(bw_stream_chunk(coll, stage));
+    bw_stream_ops_flag(&enqueue->stream_ops, false,
+                       coll->control_block_on_gpu + offsetof(struct bw_control_block, chunks),
+                       ++coll->chunks);
+    charge(coll, enqueue->stream_ops.entries - before, &coll->control_block->chunks, coll->chunks);
+    return bw_cursor_move(&enqueue->cursor, stage) ? BYWAY_OK : close_stage(coll);
 }
 
-static byway_status enqueue_step(struct bw_relay *relay)
+static byway_status enqueue_step(struct bw_coll *coll)
 {
-    struct bw_clerk *clerk = &relay->clerk;
-    const struct bw_program *program = clerk->job.program;
-    const struct bw_stage *stage = &program->stages[clerk->stage];
-    struct bw_screen part;
-    if (clerk->job.hands == BW_BY_KERNEL) {
-        BW_TRY(bw_feed_flush(&clerk->feed));
-        BW_TRY(bw_kernel_collective(relay, &clerk->job, clerk->feed.stream));
-        clerk->stage = program->stage_count;
+    struct bw_enqueue *enqueue = &coll->enqueue;
+    const struct bw_coll_plan *plan = enqueue->coll_call.plan;
+    const struct bw_stage *stage = &plan->stages[enqueue->stage];
+    struct bw_nan_range part;
+    if (enqueue->coll_call.runner_kind == BW_BY_KERNEL) {
+        BW_TRY(bw_stream_ops_flush(&enqueue->stream_ops));
+        BW_TRY(bw_kernel_collective(coll, &enqueue->coll_call, enqueue->stream_ops.stream));
+        enqueue->stage = plan->stage_count;
         return BYWAY_OK;
     }
-    if (clerk->job.hands == BW_BY_STREAM)
-        return enqueue_piece(relay, stage);
+    if (enqueue->coll_call.runner_kind == BW_BY_STREAM)
+        return enqueue_chunk(coll, stage);
 
-    if (clerk->screening && bw_cursor_screen(&clerk->cursor, program, BW_BOUNCE_PIECE, &part)) {
-        BW_TRY(bw_feed_copy(&clerk->feed, bounce_on_gpu(relay), part.address,
-                            part.count * BW_TYPE_BYTES(program->summary.type)));
-        bw_feed_step(&clerk->feed);
-        return bw_feed_flush(&clerk->feed);
+    if (enqueue->checking_nan &&
+        bw_cursor_nan_range(&enqueue->cursor, plan, BW_BOUNCE_CHUNK, &part)) {
+        BW_TRY(bw_stream_ops_copy(&enqueue->stream_ops, bounce_on_gpu(coll), part.address,
+                                  part.count * BW_TYPE_BYTES(plan->summary.type)));
+        bw_stream_ops_step(&enqueue->stream_ops);
+        return bw_stream_ops_flush(&enqueue->stream_ops);
     }
-    if (clerk->screening)
-        clerk->cursor = (struct bw_cursor){0};
-    clerk->screening = false;
-    if (clerk->job.hands != BW_BY_GATE && bw_cursor_move(&clerk->cursor, stage))
-        return enqueue_move(relay, stage);
-    return close_stage(relay);
+    if (enqueue->checking_nan)
+        enqueue->cursor = (struct bw_cursor){0};
+    enqueue->checking_nan = false;
+    if (enqueue->coll_call.runner_kind != BW_BY_STREAM_FENCE &&
+        bw_cursor_move(&enqueue->cursor, stage))
+        return enqueue_move(coll, stage);
+    return close_stage(coll);
 }
 
-/* Later graphs and collectives are to follow this job: see launch_order.h. */
-static byway_status record_order(struct bw_relay *relay)
+/* Later graphs and collectives are to follow this call: see launch_order.h. */
+static byway_status record_order(struct bw_coll *coll)
 {
-    const struct bw_job *job = &relay->clerk.job;
-    const struct bw_feed *feed = &relay->clerk.feed;
-    if (!job->ticket)
-        return bw_order_record(relay, job->program->capture, relay->order);
-    return job->number ? BYWAY_OK
-                       : feed->device->ops->event_record(feed->device, relay->order, feed->stream);
+    const struct bw_coll_call *coll_call = &coll->enqueue.coll_call;
+    const struct bw_stream_ops *stream_ops = &coll->enqueue.stream_ops;
+    if (!coll_call->ticket)
+        return bw_order_record(coll, coll_call->plan->capture, coll->order);
+    return coll_call->number ? BYWAY_OK
+                             : stream_ops->device->ops->event_record(
+                                   stream_ops->device, coll->order, stream_ops->stream);
 }
 
-byway_status bw_clerk_step(struct bw_relay *relay)
+byway_status bw_enqueue_step(struct bw_coll *coll)
 {
-    struct bw_clerk *clerk = &relay->clerk;
-    byway_status status = enqueue_step(relay);
-    if (clerk->job.ticket && relay->steps != clerk->feed.step) {
-        relay->steps = clerk->feed.step;
-        charge(relay, BW_STEP_ENTRIES, &relay->office->eager.reached, relay->steps);
+    struct bw_enqueue *enqueue = &coll->enqueue;
+    byway_status status = enqueue_step(coll);
+    if (enqueue->coll_call.ticket && coll->steps != enqueue->stream_ops.step) {
+        coll->steps = enqueue->stream_ops.step;
+        charge(coll, BW_STEP_ENTRIES, &coll->control_block->eager.reached, coll->steps);
     }
-    bool last = clerk->stage >= clerk->job.program->stage_count;
+    bool last = enqueue->stage >= enqueue->coll_call.plan->stage_count;
     if (status == BYWAY_OK && last)
-        status = record_order(relay);
+        status = record_order(coll);
     if (status == BYWAY_OK && last) /* with its waits, events and NaN checks */
-        charge(relay, BW_STEP_ENTRIES + 2 * clerk->job.program->screen_count,
-               &relay->ledger->completed, clerk->job.ticket);
-    clerk->open = !last || status != BYWAY_OK;
+        charge(coll, BW_STEP_ENTRIES + 2 * enqueue->coll_call.plan->nan_range_count,
+               &coll->counters->completed, enqueue->coll_call.ticket);
+    enqueue->open = !last || status != BYWAY_OK;
     return status;
 }
 
-/* The next step's first half is what shows that a task is done, or that a gate is open. */
-byway_status bw_clerk_yield(struct bw_relay *relay)
+/* The next step's first half is what shows that a task is done, or that a stream fence is open. */
+byway_status bw_enqueue_yield(struct bw_coll *coll)
 {
-    struct bw_clerk *clerk = &relay->clerk;
-    bool has_task = clerk->job.hands == BW_BY_TASKS &&
-                    (clerk->cursor.index || clerk->cursor.start || clerk->cursor.lane);
-    if (!clerk->open)
+    struct bw_enqueue *enqueue = &coll->enqueue;
+    bool has_task = enqueue->coll_call.runner_kind == BW_BY_TASKS &&
+                    (enqueue->cursor.index || enqueue->cursor.start || enqueue->cursor.lane);
+    if (!enqueue->open)
         return BYWAY_OK;
-    if (has_task || clerk->job.hands == BW_BY_GATE)
-        bw_feed_announce(&clerk->feed);
-    return bw_feed_flush(&clerk->feed);
+    if (has_task || enqueue->coll_call.runner_kind == BW_BY_STREAM_FENCE)
+        bw_stream_ops_announce(&enqueue->stream_ops);
+    return bw_stream_ops_flush(&enqueue->stream_ops);
 }
 
-void bw_clerk_write_off(struct bw_relay *relay)
+void bw_enqueue_abandon(struct bw_coll *coll)
 {
-    struct bw_clerk *clerk = &relay->clerk;
-    clerk->feed.count = 0;
-    clerk->feed.status = BYWAY_OK;
-    if (!clerk->job.ticket)
+    struct bw_enqueue *enqueue = &coll->enqueue;
+    enqueue->stream_ops.count = 0;
+    enqueue->stream_ops.status = BYWAY_OK;
+    if (!enqueue->coll_call.ticket)
         return;
-    bw_feed_flag(&clerk->feed, true, completed_on_gpu(relay), clerk->job.ticket - 1);
-    if (clerk->job.hands == BW_BY_STREAM)
-        write_ledger(relay, offsetof(struct bw_ledger, finished),
-                     BW_CALL_END(BW_STAGE_ID(clerk->job.number, 0)));
-    bw_feed_flag(&clerk->feed, false, completed_on_gpu(relay), clerk->job.ticket);
-    bw_feed_hold(&clerk->feed, relay->source.group, BW_HOLD_POSTED);
-    bw_feed_flush(&clerk->feed);
+    bw_stream_ops_flag(&enqueue->stream_ops, true, completed_on_gpu(coll),
+                       enqueue->coll_call.ticket - 1);
+    if (enqueue->coll_call.runner_kind == BW_BY_STREAM)
+        write_counters(coll, offsetof(struct bw_coll_counters, finished),
+                       BW_CALL_END(BW_STAGE_ID(enqueue->coll_call.number, 0)));
+    bw_stream_ops_flag(&enqueue->stream_ops, false, completed_on_gpu(coll),
+                       enqueue->coll_call.ticket);
+    bw_stream_ops_hold(&enqueue->stream_ops, coll->source.group, BW_HOLD_POSTED);
+    bw_stream_ops_flush(&enqueue->stream_ops);
 }

@@ -13,23 +13,23 @@
 #include "transport/group/coll_state.h"
 
 /* These two need the device entered. The third frees what is left on the host. */
-byway_status bw_order_create(struct bw_relay *relay);
-void bw_order_release(struct bw_relay *relay);
-void bw_order_free(struct bw_relay *relay);
+byway_status bw_order_create(struct bw_coll *coll);
+void bw_order_release(struct bw_coll *coll);
+void bw_order_free(struct bw_coll *coll);
 
-/* The rest need the relay's `post_lock`. This makes the capture stream for `capture` follow
- * `caller`, which is capturing that. */
-byway_status bw_order_enter_capture(struct bw_relay *relay, uint64_t capture, void *caller,
-                                    struct bw_detours *detours);
+/* The rest need the collective state's `post_lock`. This makes the capture stream for `capture`
+ * follow `caller`, which is capturing that. */
+byway_status bw_order_enter_capture(struct bw_coll *coll, uint64_t capture, void *caller,
+                                    struct bw_side_streams *side_streams);
 
 /* That stream. */
-void *bw_order_capture_stream(const struct bw_relay *relay, uint64_t capture);
+void *bw_order_capture_stream(const struct bw_coll *coll, uint64_t capture);
 
 /* With the device entered: each launch is to record `event` after all that is on that stream. */
-byway_status bw_order_record(struct bw_relay *relay, uint64_t capture, void *event);
+byway_status bw_order_record(struct bw_coll *coll, uint64_t capture, void *event);
 
 /* These wait for, and ask after, the group's work in every graph that has been launched. */
-byway_status bw_relay_await_launches(byway_group *group);
-bool bw_relay_launches_are_over(byway_group *group);
+byway_status bw_coll_await_launches(byway_group *group);
+bool bw_coll_launches_are_over(byway_group *group);
 
 #endif

@@ -61,7 +61,7 @@ static byway_status admit(struct bw_end *end, struct bw_call *calls, bool plain)
     if (!plain)
         bw_route_choose(end, calls);
     for (struct bw_call *call = calls; call; call = call->next)
-        bw_record_call(end, call, !call->on_device || call->lease);
+        bw_record_call(end, call, !call->on_device || call->region_ref);
 
     bool meets_gpu = !plain || (!end->peer->remote && bw_has_gpu(end->peer->info));
     byway_status status = meets_gpu ? bw_compare_posted_sizes(end, calls) : BYWAY_OK;
@@ -161,7 +161,7 @@ static byway_status post_locked(struct bw_call *calls, size_t count)
         plain &= bw_is_plain(&calls[i]);
         calls[i].nothing_ahead = calls[i].end->role == BW_SENDER && calls[i].bytes >= BW_IN_PLACE &&
                                  calls[i].end->peer->lends && bw_gpu_is_idle(group) &&
-                                 !bw_relay_has_graphs(group);
+                                 !bw_coll_has_graphs(group);
         several_groups |= group != calls->end->source.group;
     }
     for (struct bw_end *end = NULL; (end = next_end(calls, count, end));) {
@@ -189,7 +189,7 @@ static inline byway_status check_call(const struct bw_call *call)
                      end->peer->rank);
         return bw_group_fail_left(group);
     }
-    return end->peer->remote ? bw_flow_attach(end->peer, BW_MESSAGES) : BYWAY_OK;
+    return end->peer->remote ? bw_proxy_attach(end->peer, BW_MESSAGES) : BYWAY_OK;
 }
 
 static BW_APART byway_status post_any(struct bw_call *calls, size_t count)
@@ -199,10 +199,10 @@ static BW_APART byway_status post_any(struct bw_call *calls, size_t count)
         BW_TRY(check_call(call));
         captured += call->capture != 0;
         if (!call->capture && bw_load(&call->end->captured))
-            BW_TRY(bw_relay_let_replays_pass(call));
+            BW_TRY(bw_coll_await_replays(call));
     }
     if (captured)
-        BW_TRY(bw_relay_capture(calls, count));
+        BW_TRY(bw_coll_capture(calls, count));
     return captured < count ? post_locked(calls, count) : BYWAY_OK;
 }
 

@@ -11,26 +11,27 @@
 
 #define BYTES_PER_BLOCK (64 * BW_KIB)
 
-byway_status bw_screen_launch(const byway_group *group, struct bw_feed *feed,
-                              const struct bw_screen *screen, uint64_t number,
-                              const struct bw_summary *summary)
+byway_status bw_nan_check_launch(const byway_group *group, struct bw_stream_ops *stream_ops,
+                                 const struct bw_nan_range *nan_range, uint64_t number,
+                                 const struct bw_summary *summary)
 {
-    struct bw_screen_args args = {
-        .address = screen->address,
-        .count = screen->count,
-        .ledger = bw_ledger_on_gpu(group, 0),
-        .poison = bw_poison_on_gpu(group),
-        .finding = {.number = number, .index = screen->first},
+    struct bw_nan_check_args args = {
+        .address = nan_range->address,
+        .count = nan_range->count,
+        .counters = bw_coll_counters_on_gpu(group, 0),
+        .abort_flag = bw_abort_flag_on_gpu(group),
+        .finding = {.number = number, .index = nan_range->first},
         .type = summary->type,
     };
     memcpy(args.finding.summary, summary, sizeof *summary);
-    uint64_t blocks = screen->count * BW_TYPE_BYTES(summary->type) / BYTES_PER_BLOCK + 1;
-    if (!screen->count)
+    uint64_t blocks = nan_range->count * BW_TYPE_BYTES(summary->type) / BYTES_PER_BLOCK + 1;
+    if (!nan_range->count)
         return BYWAY_OK;
-    BW_TRY(bw_feed_launch(feed, BW_KERNEL_SCREEN, bw_min(blocks, group->device->resident_blocks),
-                          &args));
-    bw_feed_flag(feed, true, bw_ledger_on_gpu(group, offsetof(struct bw_ledger, clean)), 1);
-    return bw_feed_flush(feed);
+    BW_TRY(bw_stream_ops_launch(stream_ops, BW_KERNEL_NAN_CHECK,
+                                bw_min(blocks, group->device->resident_blocks), &args));
+    bw_stream_ops_flag(stream_ops, true,
+                       bw_coll_counters_on_gpu(group, offsetof(struct bw_coll_counters, clean)), 1);
+    return bw_stream_ops_flush(stream_ops);
 }
 
 static byway_status look_at(byway_group *group, const void *elements, uint64_t first,
@@ -47,52 +48,55 @@ static byway_status look_at_copies(const struct bw_call *call, void *stream,
                                    const struct bw_summary *summary)
 {
     byway_group *group = call->end->source.group;
-    struct bw_relay *relay = group->relay;
+    struct bw_coll *coll = group->coll;
     uint64_t size = BW_TYPE_BYTES(summary->type);
-    uint64_t bounce = relay->office_on_gpu + offsetof(struct bw_office, bounce) + BW_BOUNCE_PIECE;
+    uint64_t bounce =
+        coll->control_block_on_gpu + offsetof(struct bw_control_block, bounce) + BW_BOUNCE_CHUNK;
     byway_status status = BYWAY_OK;
-    pthread_mutex_lock(&relay->screen_lock);
+    pthread_mutex_lock(&coll->nan_check_lock);
     for (uint64_t first = 0, count; first < summary->count && status == BYWAY_OK; first += count) {
-        count = bw_min(summary->count - first, BW_BOUNCE_PIECE / size);
+        count = bw_min(summary->count - first, BW_BOUNCE_CHUNK / size);
         status = group->device->ops->copy(group->device, stream, bounce,
                                           (uintptr_t)call->buffer + first * size, count * size);
         if (status == BYWAY_OK)
             status = bw_await_stream(group, stream);
         if (status == BYWAY_OK)
-            status = look_at(group, relay->office->bounce + BW_BOUNCE_PIECE, first, count, summary);
+            status = look_at(group, coll->control_block->bounce + BW_BOUNCE_CHUNK, first, count,
+                             summary);
     }
-    pthread_mutex_unlock(&relay->screen_lock);
+    pthread_mutex_unlock(&coll->nan_check_lock);
     return status;
 }
 
-static struct bw_feed feed_for(const struct bw_call *call)
+static struct bw_stream_ops stream_ops_for(const struct bw_call *call)
 {
     const byway_group *group = call->end->source.group;
-    return (struct bw_feed){.device = group->device,
-                            .stream = call->has_stream ? call->stream : group->stream};
+    return (struct bw_stream_ops){.device = group->device,
+                                  .stream = call->has_stream ? call->stream : group->stream};
 }
 
-static byway_status screen_with_device(const struct bw_call *call, const struct bw_summary *summary)
+static byway_status nan_check_with_device(const struct bw_call *call,
+                                          const struct bw_summary *summary)
 {
     byway_group *group = call->end->source.group;
-    struct bw_feed feed = feed_for(call);
+    struct bw_stream_ops stream_ops = stream_ops_for(call);
     if (call->on_device && !group->device->id.no_kernels) {
-        struct bw_screen screen = {(uintptr_t)call->buffer, summary->count, 0};
+        struct bw_nan_range nan_range = {(uintptr_t)call->buffer, summary->count, 0};
         if (call->capture)
-            BW_TRY(bw_graphs_add(group->relay, call->capture, feed.stream));
-        BW_TRY(bw_screen_launch(group, &feed, &screen, 0, summary));
-        return call->has_stream ? BYWAY_OK : bw_await_stream(group, feed.stream);
+            BW_TRY(bw_graphs_add(group->coll, call->capture, stream_ops.stream));
+        BW_TRY(bw_nan_check_launch(group, &stream_ops, &nan_range, 0, summary));
+        return call->has_stream ? BYWAY_OK : bw_await_stream(group, stream_ops.stream);
     }
     if (call->capture)
         return bw_fail(BYWAY_ERR_UNSUPPORTED,
                        "in a graph, the NaN check of a send needs device memory and a GPU that "
                        "runs kernels: leave the send's `type` unset");
-    BW_TRY(bw_await_stream(group, feed.stream));
-    return call->on_device ? look_at_copies(call, feed.stream, summary)
+    BW_TRY(bw_await_stream(group, stream_ops.stream));
+    return call->on_device ? look_at_copies(call, stream_ops.stream, summary)
                            : look_at(group, call->buffer, 0, summary->count, summary);
 }
 
-byway_status bw_screen_call(const struct bw_call *call, byway_type type)
+byway_status bw_nan_check_send(const struct bw_call *call, byway_type type)
 {
     byway_group *group = call->end->source.group;
     struct bw_summary summary = {.count = call->bytes / BW_TYPE_BYTES(type),
@@ -104,25 +108,26 @@ byway_status bw_screen_call(const struct bw_call *call, byway_type type)
     if (!call->on_device && !call->has_stream)
         return look_at(group, call->buffer, 0, summary.count, &summary);
     BW_TRY(group->device->ops->enter(group->device));
-    byway_status status = screen_with_device(call, &summary);
+    byway_status status = nan_check_with_device(call, &summary);
     group->device->ops->leave(group->device);
     return status;
 }
 
 /* Each waits for the one before, which may be on another stream, so that the count only grows. */
-void bw_screen_abandon(const struct bw_call *call)
+void bw_nan_check_abandon_send(const struct bw_call *call)
 {
-    struct bw_relay *relay = call->end->source.group->relay;
-    struct bw_feed feed = feed_for(call);
-    if (!call->on_device || call->capture || feed.device->ops->enter(feed.device) != BYWAY_OK)
+    struct bw_coll *coll = call->end->source.group->coll;
+    struct bw_stream_ops stream_ops = stream_ops_for(call);
+    if (!call->on_device || call->capture ||
+        stream_ops.device->ops->enter(stream_ops.device) != BYWAY_OK)
         return;
-    uint64_t over = relay->office_on_gpu + offsetof(struct bw_office, strays_over);
-    pthread_mutex_lock(&relay->stray_lock);
-    if (bw_load(&relay->office->strays_over) < relay->strays)
-        bw_feed_flag(&feed, true, over, relay->strays);
-    bw_feed_flag(&feed, false, over, relay->strays + 1);
-    if (bw_feed_flush(&feed) == BYWAY_OK)
-        bw_store(&relay->strays, relay->strays + 1);
-    pthread_mutex_unlock(&relay->stray_lock);
-    feed.device->ops->leave(feed.device);
+    uint64_t over = coll->control_block_on_gpu + offsetof(struct bw_control_block, strays_over);
+    pthread_mutex_lock(&coll->stray_lock);
+    if (bw_load(&coll->control_block->strays_over) < coll->strays)
+        bw_stream_ops_flag(&stream_ops, true, over, coll->strays);
+    bw_stream_ops_flag(&stream_ops, false, over, coll->strays + 1);
+    if (bw_stream_ops_flush(&stream_ops) == BYWAY_OK)
+        bw_store(&coll->strays, coll->strays + 1);
+    pthread_mutex_unlock(&coll->stray_lock);
+    stream_ops.device->ops->leave(stream_ops.device);
 }

@@ -63,10 +63,10 @@ void bw_route_choose(struct bw_end *end, struct bw_call *calls)
     bool any_large = false;
     for (struct bw_call *call = calls; call; call = call->next) {
         any_large |= call->bytes >= BW_IN_PLACE;
-        if (call->on_device && !call->lease)
-            call->method = by_kernel ? &bw_kernel_method : &bw_pump_method;
-        else if (call->has_stream || call->lease)
-            call->method = &bw_gate_method;
+        if (call->on_device && !call->region_ref)
+            call->method = by_kernel ? &bw_kernel_method : &bw_pipeline_method;
+        else if (call->has_stream || call->region_ref)
+            call->method = &bw_stream_fence_method;
     }
     if (!any_large || !end->peer->lends)
         return;

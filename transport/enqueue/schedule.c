@@ -17,56 +17,56 @@
 
 #define EACH_END(end, wave) for (struct bw_end * (end) = (wave); (end); (end) = (end)->track.next)
 
-/* Makes the first calls with GPU work, from `call` on, the track's job. */
-static void next_job(struct bw_end *end, struct bw_call *call)
+/* Makes the first calls with GPU work, from `call` on, the track's run. */
+static void next_run(struct bw_end *end, struct bw_call *call)
 {
     struct bw_track *track = &end->track;
     while (call && !call->method)
         call = call->next;
-    track->job = track->job_last = call;
+    track->run = track->run_last = call;
     if (!call)
         return;
     const struct bw_method *method = call->method;
     for (struct bw_call *next = call->next; next && next->method == method && method->joins &&
                                             bw_same_stream(call, next) && method->joins(call, next);
          next = next->next)
-        track->job_last = next;
+        track->run_last = next;
     track->stage = 0;
     track->guarded = false;
-    track->piece = 0;
+    track->chunk = 0;
     track->at = call->offset;
     track->phase = method->arrives_first ? BW_PHASE_ARRIVE : bw_phase_of(end->role);
 }
 
-static bool has_one_job(const struct bw_track *track, const struct bw_method *method)
+static bool has_one_run(const struct bw_track *track, const struct bw_method *method)
 {
-    return track->job->method == method && !track->job_last->next;
+    return track->run->method == method && !track->run_last->next;
 }
 
 /* A small send for which the FIFO has room holds nothing up, so it can share any stream. */
 static bool never_waits(const struct bw_end *end)
 {
     const struct bw_track *track = &end->track;
-    return end->role == BW_SENDER && has_one_job(track, &bw_pump_method) &&
-           track->job->bytes <= SHARES_STREAM &&
-           bw_message_pieces(end->conn->fifos, track->job->bytes) == 1 && bw_pump_is_ready(end);
+    return end->role == BW_SENDER && has_one_run(track, &bw_pipeline_method) &&
+           track->run->bytes <= SHARES_STREAM &&
+           bw_message_chunks(end->conn->fifos, track->run->bytes) == 1 && bw_pipeline_is_ready(end);
 }
 
-/* Adds the end's job to the kernel that `host` is going to launch, if it can go there. */
+/* Adds the end's run to the kernel that `host` is going to launch, if it can go there. */
 static bool ride_with(struct bw_end *end, struct bw_end *host)
 {
     struct bw_track *track = &end->track;
     if (host->source.group != end->source.group || host->track.forked ||
-        !has_one_job(track, &bw_kernel_method) || !has_one_job(&host->track, &bw_kernel_method) ||
-        !bw_same_stream(track->job, host->track.job))
+        !has_one_run(track, &bw_kernel_method) || !has_one_run(&host->track, &bw_kernel_method) ||
+        !bw_same_stream(track->run, host->track.run))
         return false;
     track->stream = host->track.stream;
     track->stream_id = host->track.stream_id;
     if (bw_must_follow(end) || bw_must_follow(host))
         return false;
-    track->rider = host->track.rider;
-    host->track.rider = end;
-    track->rides = true;
+    track->aggregated = host->track.aggregated;
+    host->track.aggregated = end;
+    track->is_aggregated = true;
     return true;
 }
 
@@ -77,22 +77,22 @@ static void take_own_stream(struct bw_end *end)
     end->track.forked = true;
 }
 
-/* Makes a forked track wait for the stream that its job was posted on. */
+/* Makes a forked track wait for the stream that its run was posted on. */
 static byway_status follow_caller(struct bw_end *end)
 {
     struct bw_device *device = end->source.group->device;
     struct bw_track *track = &end->track;
-    if (!track->forked || !track->job->has_stream || track->followed == track->job->stream_id)
+    if (!track->forked || !track->run->has_stream || track->followed == track->run->stream_id)
         return BYWAY_OK;
-    track->followed = track->job->stream_id;
-    return device->ops->stream_follow(device, track->stream, track->job->stream);
+    track->followed = track->run->stream_id;
+    return device->ops->stream_follow(device, track->stream, track->run->stream);
 }
 
 static bool changes_stream(struct bw_end *wave)
 {
     EACH_END (end, wave)
-        for (const struct bw_call *call = end->track.job; call; call = call->next)
-            if (call->method && !bw_same_stream(call, end->track.job))
+        for (const struct bw_call *call = end->track.run; call; call = call->next)
+            if (call->method && !bw_same_stream(call, end->track.run))
                 return true;
     return false;
 }
@@ -101,19 +101,19 @@ static bool changes_stream(struct bw_end *wave)
 static byway_status choose_stream(struct bw_end *wave, struct bw_end *end, bool alone)
 {
     struct bw_track *track = &end->track;
-    bool available = track->job->has_stream && alone;
+    bool available = track->run->has_stream && alone;
     for (struct bw_end *other = wave; other != end; other = other->track.next) {
-        if (!other->track.job || other->track.rides)
+        if (!other->track.run || other->track.is_aggregated)
             continue;
         if (ride_with(end, other))
             return BYWAY_OK;
         if (!other->track.forked && !other->track.leads &&
-            bw_same_stream(other->track.job, track->job))
+            bw_same_stream(other->track.run, track->run))
             available = false;
     }
-    track->stream = track->job->stream;
-    track->stream_id = track->job->stream_id;
-    track->leads = track->job->has_stream && alone && never_waits(end);
+    track->stream = track->run->stream;
+    track->stream_id = track->run->stream_id;
+    track->leads = track->run->has_stream && alone && never_waits(end);
     if (available || track->leads)
         return BYWAY_OK;
     take_own_stream(end);
@@ -125,8 +125,8 @@ static bool is_held_later(struct bw_end *wave, const struct bw_end *end)
 {
     EACH_END (other, wave) {
         const struct bw_track *track = &other->track;
-        if (track->job && (track->forked || (end->track.leads && !track->leads)) &&
-            other->source.group == end->source.group && bw_same_stream(track->job, end->track.job))
+        if (track->run && (track->forked || (end->track.leads && !track->leads)) &&
+            other->source.group == end->source.group && bw_same_stream(track->run, end->track.run))
             return true;
     }
     return false;
@@ -138,8 +138,8 @@ static int64_t turn_of(const struct bw_end *end)
 {
     const struct bw_track *track = &end->track;
     uint64_t at = track->at;
-    if (end->role == BW_RECEIVER && track->job->method == &bw_pump_method)
-        at += bw_max(bw_pump_step_bytes(end), 1) - 1;
+    if (end->role == BW_RECEIVER && track->run->method == &bw_pipeline_method)
+        at += bw_max(bw_pipeline_step_bytes(end), 1) - 1;
     return track->leads ? -2 : (int64_t)at * 4 + track->phase;
 }
 
@@ -147,7 +147,7 @@ static struct bw_end *next_in_turn(struct bw_end *wave)
 {
     struct bw_end *next = NULL;
     EACH_END (end, wave)
-        if (end->track.job && !end->track.rides && (!next || turn_of(end) < turn_of(next)))
+        if (end->track.run && !end->track.is_aggregated && (!next || turn_of(end) < turn_of(next)))
             next = end;
     return next;
 }
@@ -155,11 +155,11 @@ static struct bw_end *next_in_turn(struct bw_end *wave)
 /* Only a copy in place puts more than a few entries in one step. */
 static unsigned entries_of(const struct bw_track *track)
 {
-    if (track->job->method == &bw_kernel_method)
+    if (track->run->method == &bw_kernel_method)
         return 2;
-    if (track->job->method != &bw_direct_method)
+    if (track->run->method != &bw_direct_method)
         return BW_STEP_ENTRIES;
-    return 3 * BW_STEP_ENTRIES + 2 * (unsigned)(track->job_last->number - track->job->number);
+    return 3 * BW_STEP_ENTRIES + 2 * (unsigned)(track->run_last->number - track->run->number);
 }
 
 static bool has_room(const struct bw_end *end)
@@ -167,15 +167,15 @@ static bool has_room(const struct bw_end *end)
     return bw_queue_has_room(end->source.group, end->track.stream_id, entries_of(&end->track));
 }
 
-static void finish_job(struct bw_end *end)
+static void finish_run(struct bw_end *end)
 {
-    end->covered = end->track.job_last->number + 1;
+    end->covered = end->track.run_last->number + 1;
     end->ran_on = end->track.stream_id;
     end->joined_to = 0;
-    struct bw_call *last = end->track.job_last;
-    next_job(end, last->next);
+    struct bw_call *last = end->track.run_last;
+    next_run(end, last->next);
     last->rejoins = end->track.forked && last->has_stream &&
-                    !(end->track.job && bw_same_stream(last, end->track.job));
+                    !(end->track.run && bw_same_stream(last, end->track.run));
 }
 
 /*
@@ -187,8 +187,9 @@ static struct bw_end *next_with_room(struct bw_end *wave, struct bw_end *due)
     if (has_room(due))
         return due;
     EACH_END (end, wave)
-        if (end->source.group == due->source.group && end->track.job &&
-            end->track.job->method == &bw_pump_method && bw_pump_is_ready(end) && has_room(end))
+        if (end->source.group == due->source.group && end->track.run &&
+            end->track.run->method == &bw_pipeline_method && bw_pipeline_is_ready(end) &&
+            has_room(end))
             return end;
     return NULL;
 }
@@ -219,17 +220,17 @@ static byway_status take_step(struct bw_end *end)
     BW_TRY(follow_caller(end));
     bool finished = false;
     bw_store(&end->enqueuing, 1);
-    byway_status status = track->job->method->step(end, &finished);
+    byway_status status = track->run->method->step(end, &finished);
     bw_store(&end->enqueuing, 0);
     BW_TRY(status);
     track->stage++;
     if (finished || !track->signal) {
         track->signal = !finished && arrives ? &end->mine->arrived : &end->mine->done;
-        track->signal_value = track->job_last->number + 1;
+        track->signal_value = track->run_last->number + 1;
     }
     bw_queue_add(end->source.group, track->stream_id, entries, track->signal, track->signal_value);
-    for (struct bw_end *served = end; finished && served; served = served->track.rider)
-        finish_job(served);
+    for (struct bw_end *served = end; finished && served; served = served->track.aggregated)
+        finish_run(served);
     return BYWAY_OK;
 }
 
@@ -239,7 +240,7 @@ static struct bw_end *put_kernels_first(struct bw_end *wave)
     struct bw_end *lists[2] = {NULL, NULL};
     struct bw_end **tails[2] = {&lists[0], &lists[1]};
     EACH_END (end, wave) {
-        bool other = !end->track.job || !has_one_job(&end->track, &bw_kernel_method);
+        bool other = !end->track.run || !has_one_run(&end->track, &bw_kernel_method);
         *tails[other] = end;
         tails[other] = &end->track.next;
     }
@@ -251,13 +252,13 @@ static struct bw_end *put_kernels_first(struct bw_end *wave)
 static byway_status enqueue(struct bw_end *wave, bool alone, struct bw_device **entered)
 {
     EACH_END (end, wave) {
-        if (!end->track.job)
+        if (!end->track.run)
             continue;
         BW_TRY(bw_device_switch(entered, end->source.group->device));
         BW_TRY(choose_stream(wave, end, alone));
     }
     EACH_END (end, wave)
-        end->track.held_later = end->track.job && !end->track.forked && is_held_later(wave, end);
+        end->track.held_later = end->track.run && !end->track.forked && is_held_later(wave, end);
     for (struct bw_end *end; (end = next_in_turn(wave));) {
         BW_TRY(await_room(wave, end, &end));
         BW_TRY(bw_device_switch(entered, end->source.group->device));
@@ -272,13 +273,13 @@ static void write_off(struct bw_end *end)
     struct bw_track *track = &end->track;
     if (!track->stream_id)
         take_own_stream(end);
-    for (; track->job; finish_job(end)) {
+    for (; track->run; finish_run(end)) {
         struct bw_flags flags = {.end = end};
         if (follow_caller(end) != BYWAY_OK)
             return;
         bw_flags_arrive(&flags);
-        bw_flags_write(&flags, &end->mine->done, track->job_last->number + 1);
-        bw_flags_end_job(&flags);
+        bw_flags_write(&flags, &end->mine->done, track->run_last->number + 1);
+        bw_flags_end_run(&flags);
         bw_flags_send(&flags);
     }
 }
@@ -291,7 +292,7 @@ static byway_status give_up(struct bw_end *wave, struct bw_device **entered, byw
     EACH_END (end, wave)
         bw_group_fail(end->source.group, bw_fail(status, "%s", cause.text));
     EACH_END (end, wave) {
-        if (!end->track.job || bw_device_switch(entered, end->source.group->device) != BYWAY_OK)
+        if (!end->track.run || bw_device_switch(entered, end->source.group->device) != BYWAY_OK)
             continue;
         write_off(end);
     }
@@ -302,7 +303,7 @@ byway_status bw_schedule(struct bw_end *wave, bool alone, byway_status so_far)
 {
     struct bw_device *entered = NULL;
     EACH_END (end, wave)
-        next_job(end, end->track.first);
+        next_run(end, end->track.first);
     wave = put_kernels_first(wave);
     byway_status status =
         so_far == BYWAY_OK ? enqueue(wave, alone && !changes_stream(wave), &entered) : so_far;

@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 
-struct bw_detour {
+struct bw_side_stream {
     struct bw_device *device;
     void *caller;
     void *aside;
@@ -18,30 +18,32 @@ static byway_status follow(struct bw_device *device, void *stream, void *leader)
     return status;
 }
 
-byway_status bw_detours_add(struct bw_detours *detours, struct bw_device *device, void *caller,
-                            void *aside)
+byway_status bw_side_streams_add(struct bw_side_streams *side_streams, struct bw_device *device,
+                                 void *caller, void *aside)
 {
-    for (size_t i = 0; i < detours->count; i++)
-        if (detours->list[i].caller == caller && detours->list[i].aside == aside)
+    for (size_t i = 0; i < side_streams->count; i++)
+        if (side_streams->list[i].caller == caller && side_streams->list[i].aside == aside)
             return BYWAY_OK;
-    struct bw_detour *list = realloc(detours->list, (detours->count + 1) * sizeof *list);
+    struct bw_side_stream *list =
+        realloc(side_streams->list, (side_streams->count + 1) * sizeof *list);
     if (!list)
         return bw_fail_memory();
-    detours->list = list;
+    side_streams->list = list;
     BW_TRY(follow(device, aside, caller));
-    list[detours->count++] = (struct bw_detour){device, caller, aside};
+    list[side_streams->count++] = (struct bw_side_stream){device, caller, aside};
     return BYWAY_OK;
 }
 
-byway_status bw_detours_end(struct bw_detours *detours)
+byway_status bw_side_streams_end(struct bw_side_streams *side_streams)
 {
     byway_status status = BYWAY_OK;
-    for (size_t i = 0; i < detours->count; i++) {
-        const struct bw_detour *detour = &detours->list[i];
-        byway_status followed = follow(detour->device, detour->caller, detour->aside);
+    for (size_t i = 0; i < side_streams->count; i++) {
+        const struct bw_side_stream *side_stream = &side_streams->list[i];
+        byway_status followed =
+            follow(side_stream->device, side_stream->caller, side_stream->aside);
         status = followed == BYWAY_OK ? status : followed;
     }
-    free(detours->list);
-    *detours = (struct bw_detours){0};
+    free(side_streams->list);
+    *side_streams = (struct bw_side_streams){0};
     return status;
 }

@@ -5,16 +5,16 @@
 #include "device/device.h"
 
 /* It starts as all zero. */
-struct bw_detours {
-    struct bw_detour *list;
+struct bw_side_streams {
+    struct bw_side_stream *list;
     size_t count;
 };
 
 /* Makes `aside` wait for what is now on the caller's stream. */
-byway_status bw_detours_add(struct bw_detours *detours, struct bw_device *device, void *caller,
-                            void *aside);
+byway_status bw_side_streams_add(struct bw_side_streams *side_streams, struct bw_device *device,
+                                 void *caller, void *aside);
 
 /* Makes every caller's stream wait for what has been put aside, and frees the list. */
-byway_status bw_detours_end(struct bw_detours *detours);
+byway_status bw_side_streams_end(struct bw_side_streams *side_streams);
 
 #endif

@@ -1,12 +1,12 @@
-/* Tying a program's moves to the rank's connections. */
+/* Tying a plan's moves to the rank's connections. */
 #ifndef BW_TRANSPORT_EXEC_BIND_H
 #define BW_TRANSPORT_EXEC_BIND_H
 
 #include "transport/group/group.h"
 #include "transport/plan/plan.h"
 
-/* Every remote peer of the program has its connections for collectives. */
-void bw_program_bind(struct bw_program *program);
+/* Every remote peer of the plan has its connections for collectives. */
+void bw_coll_plan_bind(struct bw_coll_plan *plan);
 
 /* Gives a stage its places in its FIFOs, and moves their positions on. Calls do this in the order
  * in which they run, under the group's `lock`. */

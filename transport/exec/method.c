@@ -36,22 +36,22 @@ void bw_flags_write(struct bw_flags *flags, const bw_u64 *word, uint64_t value)
 bool bw_must_follow(const struct bw_end *end)
 {
     const struct bw_track *track = &end->track;
-    if (end->covered == track->job->number &&
+    if (end->covered == track->run->number &&
         (end->ran_on == track->stream_id || end->joined_to == track->stream_id))
         return false;
-    return bw_load(&end->mine->done) < track->job->number;
+    return bw_load(&end->mine->done) < track->run->number;
 }
 
 void bw_flags_follow(struct bw_flags *flags)
 {
     if (bw_must_follow(flags->end))
-        bw_flags_wait(flags, &flags->end->mine->done, flags->end->track.job->number);
+        bw_flags_wait(flags, &flags->end->mine->done, flags->end->track.run->number);
 }
 
 void bw_flags_arrive(struct bw_flags *flags)
 {
     bw_flags_follow(flags);
-    bw_flags_write(flags, &flags->end->mine->arrived, flags->end->track.job_last->number + 1);
+    bw_flags_write(flags, &flags->end->mine->arrived, flags->end->track.run_last->number + 1);
 }
 
 void bw_flags_copying(struct bw_flags *flags, bool copying)
@@ -70,10 +70,10 @@ void bw_flags_hold(struct bw_flags *flags)
     add(flags, bw_hold_step(flags->end->source.group, BW_HOLD_POSTED));
 }
 
-void bw_flags_end_job(struct bw_flags *flags)
+void bw_flags_end_run(struct bw_flags *flags)
 {
     const struct bw_track *track = &flags->end->track;
-    const struct bw_call *next = track->job_last->next;
+    const struct bw_call *next = track->run_last->next;
     while (next && !next->method)
         next = next->next;
     if (!track->forked && !next && !track->held_later)
@@ -108,10 +108,10 @@ void bw_flags_borrow(struct bw_flags *flags)
     struct bw_end *end = flags->end;
     bool writes = end->role == BW_SENDER;
     struct bw_track *track = &end->track;
-    uint64_t count = track->job_last->number + 1;
+    uint64_t count = track->run_last->number + 1;
     track->guarded = writes;
     track->guard_fetched = false;
-    if (writes && track->job->nothing_ahead && bw_load_counter(&end->theirs->arrived) >= count) {
+    if (writes && track->run->nothing_ahead && bw_load_counter(&end->theirs->arrived) >= count) {
         bw_store(&end->mine->unguarded, count);
         atomic_thread_fence(memory_order_seq_cst);
         track->guarded = bw_failed(end->source.group);
@@ -128,11 +128,12 @@ byway_status bw_copy_to_lender(struct bw_end *end, uint64_t to, uint64_t from, u
     struct bw_track *track = &end->track;
     if (!track->guarded)
         return device->ops->copy(device, track->stream, to, from, bytes);
-    /* The flag is fetched once for each job, into device memory, where many blocks can read it. */
+    /* The flag is fetched once for each run, into device memory, where many blocks can read it. */
     uint64_t stop = bw_sync_on_gpu(group, end) + offsetof(struct bw_run_sync, stop);
     if (!track->guard_fetched)
         BW_TRY(device->ops->copy(device, track->stream, stop,
-                                 group->shared.home_on_gpu + offsetof(struct bw_home, failed),
+                                 group->shared.shared_block_on_gpu +
+                                     offsetof(struct bw_shared_block, failed),
                                  sizeof(bw_u64)));
     track->guard_fetched = true;
     uint64_t copying = bw_copying_flag(end);
@@ -150,6 +151,6 @@ byway_status bw_copy_to_lender(struct bw_end *end, uint64_t to, uint64_t from, u
 
 void bw_track_to_finish(struct bw_track *track)
 {
-    track->at = track->job_last->offset + track->job_last->bytes + 1;
+    track->at = track->run_last->offset + track->run_last->bytes + 1;
     track->phase = BW_PHASE_FINISH;
 }

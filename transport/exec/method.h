@@ -1,7 +1,7 @@
 /*
- * The ways in which a call becomes work on a GPU stream. A job is one or more consecutive calls of
+ * The ways in which a call becomes work on a GPU stream. A run is one or more consecutive calls of
  * an end that share a method. The scheduler takes it step by step, in turn with the other ends'
- * jobs.
+ * runs.
  */
 #ifndef BW_TRANSPORT_EXEC_METHOD_H
 #define BW_TRANSPORT_EXEC_METHOD_H
@@ -23,9 +23,9 @@ static inline enum bw_phase bw_phase_of(enum bw_role role)
 
 struct bw_method {
     bool arrives_first; /* its first step only announces the stream */
-    /* May `next` be in one job with `first` and the calls between? NULL for never. */
+    /* May `next` be in one run with `first` and the calls between? NULL for never. */
     bool (*joins)(const struct bw_call *first, const struct bw_call *next);
-    /* Enqueues the next step of end->track.job. Then it either sets *finished, or moves the track's
+    /* Enqueues the next step of end->track.run. Then it either sets *finished, or moves the track's
      * `at` and `phase` to the step after. */
     byway_status (*step)(struct bw_end *end, bool *finished);
 };
@@ -46,15 +46,15 @@ void bw_flags_wait_anyway(struct bw_flags *flags, const bw_u64 *word, uint64_t v
 void bw_flags_write(struct bw_flags *flags, const bw_u64 *word, uint64_t value);
 /* Waits for the end's earlier operations, unless the stream is behind them anyway. */
 void bw_flags_follow(struct bw_flags *flags);
-/* Says that the stream has reached the job. */
+/* Says that the stream has reached the run. */
 void bw_flags_arrive(struct bw_flags *flags);
 /* Brackets a copy, so that the monitor can tell a stalled link from a late peer. */
 void bw_flags_copying(struct bw_flags *flags, bool copying);
 /* Holds a caller's stream if the group has failed. */
 void bw_flags_hold(struct bw_flags *flags);
-/* The same, if this job is the last that the wave puts on a caller's stream. It follows `done`,
+/* The same, if this run is the last that the wave puts on a caller's stream. It follows `done`,
  * which gives buffers back. */
-void bw_flags_end_job(struct bw_flags *flags);
+void bw_flags_end_run(struct bw_flags *flags);
 /* A full list is sent by itself. A failure of that is returned here. */
 byway_status bw_flags_send(struct bw_flags *flags);
 
@@ -64,7 +64,7 @@ uint64_t bw_copying_flag(const struct bw_end *end);
 /* Does work that is put on the track's stream now have to wait for earlier operations itself? */
 bool bw_must_follow(const struct bw_end *end);
 
-/* Before a job that uses the peer's own buffer: waits for the peer's stream, and decides whether
+/* Before a run that uses the peer's own buffer: waits for the peer's stream, and decides whether
  * the copies into that buffer are `guarded`. */
 void bw_flags_borrow(struct bw_flags *flags);
 
@@ -72,7 +72,7 @@ void bw_flags_borrow(struct bw_flags *flags);
  * work on the peer's stream may still be using the buffer, or the peer may have taken it back. */
 byway_status bw_copy_to_lender(struct bw_end *end, uint64_t to, uint64_t from, uint64_t bytes);
 
-/* Makes the job's next step the one that waits for its end. */
+/* Makes the run's next step the one that waits for its end. */
 void bw_track_to_finish(struct bw_track *track);
 
 #endif

@@ -7,72 +7,82 @@ unsigned bw_task_blocks(uint64_t bytes)
     return bw_min(bytes / BYTES_PER_BLOCK + 1, BW_BLOCKS);
 }
 
-void bw_desk_order(struct bw_desk *desk, const struct bw_task *task, unsigned blocks)
+void bw_work_fifo_push(struct bw_work_fifo *work_fifo, const struct bw_task *task, unsigned blocks)
 {
-    struct bw_order_sheet *sheet = &desk->counter->sheets[(desk->granted + 1) % BW_SHEETS];
+    struct bw_work_desc *desc =
+        &work_fifo->counter->descs[(work_fifo->granted + 1) % BW_WORK_DESCS];
     for (unsigned copy = 0; copy < bw_min(blocks, BW_TASK_COPIES); copy++)
-        sheet->copies[copy].task = *task;
-    bw_desk_grant(desk, 1);
+        desc->copies[copy].task = *task;
+    bw_work_fifo_grant(work_fifo, 1);
 }
 
-void bw_desk_blank(struct bw_desk *desk)
+void bw_work_fifo_clear(struct bw_work_fifo *work_fifo)
 {
-    for (unsigned sheet = 0; sheet < BW_SHEETS; sheet++)
+    for (unsigned desc = 0; desc < BW_WORK_DESCS; desc++)
         for (unsigned copy = 0; copy < BW_TASK_COPIES; copy++)
-            bw_store(&desk->counter->sheets[sheet].copies[copy].task.bytes, 0);
+            bw_store(&work_fifo->counter->descs[desc].copies[copy].task.bytes, 0);
 }
 
-byway_status bw_feed_flush(struct bw_feed *feed)
+byway_status bw_stream_ops_flush(struct bw_stream_ops *stream_ops)
 {
-    unsigned count = feed->count;
-    feed->count = 0;
-    BW_TRY(feed->status);
-    feed->entries += count != 0;
-    return count ? feed->device->ops->flags(feed->device, feed->stream, feed->flags, count)
+    unsigned count = stream_ops->count;
+    stream_ops->count = 0;
+    BW_TRY(stream_ops->status);
+    stream_ops->entries += count != 0;
+    return count ? stream_ops->device->ops->flags(stream_ops->device, stream_ops->stream,
+                                                  stream_ops->flags, count)
                  : BYWAY_OK;
 }
 
-byway_status bw_feed_launch(struct bw_feed *feed, enum bw_kernel kernel, unsigned blocks,
-                            const void *args)
+byway_status bw_stream_ops_launch(struct bw_stream_ops *stream_ops, enum bw_kernel kernel,
+                                  unsigned blocks, const void *args)
 {
-    BW_TRY(bw_feed_flush(feed));
-    feed->entries++;
-    return feed->device->ops->launch(feed->device, feed->stream, kernel, blocks, args);
+    BW_TRY(bw_stream_ops_flush(stream_ops));
+    stream_ops->entries++;
+    return stream_ops->device->ops->launch(stream_ops->device, stream_ops->stream, kernel, blocks,
+                                           args);
 }
 
-byway_status bw_feed_copy(struct bw_feed *feed, uint64_t to, uint64_t from, uint64_t bytes)
+byway_status bw_stream_ops_copy(struct bw_stream_ops *stream_ops, uint64_t to, uint64_t from,
+                                uint64_t bytes)
 {
-    BW_TRY(bw_feed_flush(feed));
-    feed->entries++;
-    return feed->device->ops->copy(feed->device, feed->stream, to, from, bytes);
+    BW_TRY(bw_stream_ops_flush(stream_ops));
+    stream_ops->entries++;
+    return stream_ops->device->ops->copy(stream_ops->device, stream_ops->stream, to, from, bytes);
 }
 
-void bw_feed_announce(struct bw_feed *feed)
+void bw_stream_ops_announce(struct bw_stream_ops *stream_ops)
 {
-    if (!feed->announced)
-        bw_feed_flag(feed, false, feed->counter + offsetof(struct bw_counter, reached),
-                     feed->token + feed->step + 1);
-    feed->announced = true;
+    if (!stream_ops->announced)
+        bw_stream_ops_flag(stream_ops, false,
+                           stream_ops->counter + offsetof(struct bw_work_counters, reached),
+                           stream_ops->token + stream_ops->step + 1);
+    stream_ops->announced = true;
 }
 
-void bw_feed_step(struct bw_feed *feed)
+void bw_stream_ops_step(struct bw_stream_ops *stream_ops)
 {
-    bw_feed_announce(feed);
-    feed->announced = false;
-    bw_feed_flag(feed, true, feed->counter + offsetof(struct bw_counter, granted), ++feed->step);
+    bw_stream_ops_announce(stream_ops);
+    stream_ops->announced = false;
+    bw_stream_ops_flag(stream_ops, true,
+                       stream_ops->counter + offsetof(struct bw_work_counters, granted),
+                       ++stream_ops->step);
 }
 
-byway_status bw_feed_task(struct bw_feed *feed, unsigned blocks)
+byway_status bw_stream_ops_task(struct bw_stream_ops *stream_ops, unsigned blocks)
 {
-    struct bw_execute_args args = {.copying = feed->copying,
-                                   .work = feed->counter + offsetof(struct bw_counter, sheets) +
-                                           feed->step % BW_SHEETS * sizeof(struct bw_order_sheet)};
-    return bw_feed_launch(feed, BW_KERNEL_EXECUTE, blocks, &args);
+    struct bw_execute_args args = {
+        .copying = stream_ops->copying,
+        .work = stream_ops->counter + offsetof(struct bw_work_counters, descs) +
+                stream_ops->step % BW_WORK_DESCS * sizeof(struct bw_work_desc)};
+    return bw_stream_ops_launch(stream_ops, BW_KERNEL_EXECUTE, blocks, &args);
 }
 
-/* In this order, so that a CPU which sees nothing granted sees no step of this job either. */
-void bw_feed_reset(struct bw_feed *feed)
+/* In this order, so that a CPU which sees nothing granted sees no step of this call either. */
+void bw_stream_ops_reset(struct bw_stream_ops *stream_ops)
 {
-    bw_feed_flag(feed, false, feed->counter + offsetof(struct bw_counter, reached), 0);
-    bw_feed_flag(feed, false, feed->counter + offsetof(struct bw_counter, granted), 0);
+    bw_stream_ops_flag(stream_ops, false,
+                       stream_ops->counter + offsetof(struct bw_work_counters, reached), 0);
+    bw_stream_ops_flag(stream_ops, false,
+                       stream_ops->counter + offsetof(struct bw_work_counters, granted), 0);
 }

@@ -18,9 +18,10 @@ static struct bw_summary summary_at(const bw_u64 words[2])
     return summary;
 }
 
-bool bw_log_find(const struct bw_ledger *ledger, uint64_t number, struct bw_summary *summary)
+bool bw_log_find(const struct bw_coll_counters *counters, uint64_t number,
+                 struct bw_summary *summary)
 {
-    const struct bw_log_entry *entry = &ledger->log[number % BW_LOG];
+    const struct bw_log_entry *entry = &counters->log[number % BW_LOG];
     if (!number || bw_load(&entry->number) != number)
         return false;
     bw_u64 words[2] = {bw_load(&entry->summary[0]), bw_load(&entry->summary[1])};
@@ -71,7 +72,7 @@ byway_status bw_explain_sizes(const byway_group *group, uint64_t number, int pee
 {
     struct bw_summary summary;
     char call[BW_CALL_TEXT] = "uneven all-to-all";
-    if (bw_log_find(&group->home->ledger, number, &summary))
+    if (bw_log_find(&group->shared_block->counters, number, &summary))
         bw_summary_text(&summary, call);
     return bw_fail(BYWAY_ERR_MISMATCH,
                    "the ranks' calls differ at collective #%" PRIu64 ", %s: rank %d sends %" PRIu64
@@ -90,11 +91,11 @@ byway_status bw_explain_nan(const byway_group *group, uint64_t number,
                    group->rank, index, call);
 }
 
-byway_status bw_relay_explain(const byway_group *group, uint64_t poison)
+byway_status bw_coll_explain(const byway_group *group, uint64_t abort_flag)
 {
-    const struct bw_finding *finding = &group->home->ledger.finding;
+    const struct bw_kernel_finding *finding = &group->shared_block->counters.finding;
     struct bw_summary summary = summary_at(finding->summary);
-    if (poison == BW_POISON_NAN)
+    if (abort_flag == BW_ABORT_NAN)
         return bw_explain_nan(group, bw_load(&finding->number), &summary, bw_load(&finding->index));
     return bw_explain_sizes(
         group, bw_load(&finding->number), bw_state_peer(group, bw_load(&finding->state)),
@@ -103,24 +104,24 @@ byway_status bw_relay_explain(const byway_group *group, uint64_t poison)
 
 static void print_calls(const byway_group *group, uint64_t finished)
 {
-    const struct bw_ledger *ledger = &group->home->ledger;
-    uint64_t begun = BW_CALL_NUMBER(bw_load(&ledger->entered));
+    const struct bw_coll_counters *counters = &group->shared_block->counters;
+    uint64_t begun = BW_CALL_NUMBER(bw_load(&counters->entered));
     for (uint64_t number = bw_max(begun, RECENT) - RECENT + 1; number <= begun + 2; number++) {
         struct bw_summary summary;
         char call[BW_CALL_TEXT];
         bool done = finished >= BW_CALL_END(BW_STAGE_ID(number, 0));
-        if (bw_log_find(ledger, number, &summary))
+        if (bw_log_find(counters, number, &summary))
             bw_log(BW_LOG_ERROR, "rank %d's flight recorder: collective #%" PRIu64 ", %s: %s",
                    group->rank, number, bw_summary_text(&summary, call),
                    done ? "done" : "not done");
     }
 }
 
-void bw_relay_print_recorder(const byway_group *group)
+void bw_coll_print_recorder(const byway_group *group)
 {
-    if (!group->relay)
+    if (!group->coll)
         return;
-    print_calls(group, bw_load(&group->relay->finished_well));
+    print_calls(group, bw_load(&group->coll->finished_well));
     BW_EACH_ATTACHED (peer, group) {
         uint64_t sends = bw_load(&peer->ends[BW_SENDER].mine->posted);
         uint64_t receives = bw_load(&peer->ends[BW_RECEIVER].mine->posted);

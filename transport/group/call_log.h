@@ -1,4 +1,4 @@
-/* The ledger's log of calls, and putting calls and their faults into words. */
+/* The progress counters' log of calls, and putting calls and their faults into words. */
 #ifndef BW_TRANSPORT_GROUP_CALL_LOG_H
 #define BW_TRANSPORT_GROUP_CALL_LOG_H
 
@@ -8,10 +8,10 @@
 
 _Static_assert(sizeof(struct bw_summary) == sizeof(bw_u64[2]), "kernels carry it as two words");
 
-static inline void bw_log_call(struct bw_ledger *ledger, uint64_t number,
+static inline void bw_log_call(struct bw_coll_counters *counters, uint64_t number,
                                const struct bw_summary *summary)
 {
-    struct bw_log_entry *entry = &ledger->log[number % BW_LOG];
+    struct bw_log_entry *entry = &counters->log[number % BW_LOG];
     bw_u64 words[2];
     memcpy(words, summary, sizeof words);
 
@@ -22,18 +22,19 @@ static inline void bw_log_call(struct bw_ledger *ledger, uint64_t number,
 }
 
 /* Gives the call the group's next number, and logs it. Returns its seal with the history. */
-static inline uint64_t bw_program_number(const struct bw_program *program)
+static inline uint64_t bw_plan_number(const struct bw_coll_plan *plan)
 {
-    struct bw_call_position *calls = &program->group->shared.positions->calls;
-    uint64_t seal = program->seal + bw_load(&calls->history);
+    struct bw_call_position *calls = &plan->group->shared.positions->calls;
+    uint64_t seal = plan->seal + bw_load(&calls->history);
     bw_store(&calls->history, BW_HISTORY_AFTER(seal));
     bw_store(&calls->number, bw_load(&calls->number) + 1);
-    bw_log_call(&program->group->home->ledger, bw_load(&calls->number), &program->summary);
+    bw_log_call(&plan->group->shared_block->counters, bw_load(&calls->number), &plan->summary);
     return seal;
 }
 
 /* False if the log does not have the call, yet or any more. */
-bool bw_log_find(const struct bw_ledger *ledger, uint64_t number, struct bw_summary *summary);
+bool bw_log_find(const struct bw_coll_counters *counters, uint64_t number,
+                 struct bw_summary *summary);
 
 static inline bool bw_summaries_agree(const struct bw_summary *a, const struct bw_summary *b)
 {
@@ -58,9 +59,9 @@ byway_status bw_explain_nan(const byway_group *group, uint64_t number,
                             const struct bw_summary *summary, uint64_t index);
 
 /* Sets the last error to what a kernel of collectives has found, and returns its status. */
-byway_status bw_relay_explain(const byway_group *group, uint64_t poison);
+byway_status bw_coll_explain(const byway_group *group, uint64_t abort_flag);
 
 /* For the monitor, once after the group has failed. */
-void bw_relay_print_recorder(const byway_group *group);
+void bw_coll_print_recorder(const byway_group *group);
 
 #endif

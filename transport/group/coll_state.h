@@ -3,7 +3,7 @@
  *
  * A call is run by one kernel, by a stream that waits on the FIFOs' flags, or by the CPU
  * (exec/cpu/), which does the arithmetic itself or has a stream do it. Whoever runs it keeps the
- * ledger. The posting thread enqueues all the GPU work (enqueue/coll_steps.c).
+ * progress counters. The posting thread enqueues all the GPU work (enqueue/coll_steps.c).
  */
 #ifndef BW_TRANSPORT_GROUP_COLL_STATE_H
 #define BW_TRANSPORT_GROUP_COLL_STATE_H
@@ -16,108 +16,108 @@
 /* Calls in flight. The log must still hold one when the slowest rank comes to it. */
 #define BW_CALLS 192
 
-enum bw_hands {
+enum bw_runner_kind {
     BW_BY_CPU,
-    BW_BY_GATE,   /* the CPU, while a stream waits */
-    BW_BY_TASKS,  /* the CPU, which gives a waiting stream a task for each piece */
-    BW_BY_BOUNCE, /* the CPU, on copies that the stream makes: the GPU runs no kernels */
-    BW_BY_STREAM, /* these two need no CPU */
+    BW_BY_STREAM_FENCE, /* the CPU, while a stream waits */
+    BW_BY_TASKS,        /* the CPU, which gives a waiting stream a task for each chunk */
+    BW_BY_BOUNCE,       /* the CPU, on copies that the stream makes: the GPU runs no kernels */
+    BW_BY_STREAM,       /* these two need no CPU */
     BW_BY_KERNEL,
 };
 
-static inline bool bw_runs_kernels(enum bw_hands hands)
+static inline bool bw_runs_kernels(enum bw_runner_kind runner_kind)
 {
-    return hands == BW_BY_TASKS || hands >= BW_BY_STREAM;
+    return runner_kind == BW_BY_TASKS || runner_kind >= BW_BY_STREAM;
 }
 
 /* A call, once it is known who runs it. */
-struct bw_job {
-    struct bw_program *program;
+struct bw_coll_call {
+    struct bw_coll_plan *plan;
     uint64_t ticket; /* its request's; 0 in a graph */
     uint64_t number; /* 0 if it is numbered when it begins */
-    enum bw_hands hands;
-    bool held; /* its poster is still reading the program */
+    enum bw_runner_kind runner_kind;
+    bool held; /* its poster is still reading the plan */
 };
 
-static inline unsigned bw_job_hold(const struct bw_job *job)
+static inline unsigned bw_coll_call_hold(const struct bw_coll_call *coll_call)
 {
-    return job->ticket ? BW_HOLD_POSTED : BW_HOLD_GRAPHS;
+    return coll_call->ticket ? BW_HOLD_POSTED : BW_HOLD_GRAPHS;
 }
 
 enum bw_run_phase {
     BW_ARRIVING,
-    BW_SCREENING,
+    BW_CHECKING_NAN,
     BW_MOVING,
     BW_DRAINING,
 };
 
-/* The job that the CPU is at. */
+/* The call that the CPU is at. */
 struct bw_runner {
-    struct bw_job *job; /* NULL between jobs */
-    struct bw_desk *desk;
+    struct bw_coll_call *coll_call; /* NULL between calls */
+    struct bw_work_fifo *work_fifo;
     enum bw_run_phase phase;
     unsigned stage;
     uint64_t id;
     uint64_t seal; /* with the history */
     uint64_t check;
     struct bw_cursor cursor;
-    struct bw_cursor pieces[BW_SHEETS]; /* by step, of the tasks that the GPU has */
+    struct bw_cursor chunks[BW_WORK_DESCS]; /* by step, of the tasks that the GPU has */
 };
 
 static inline const struct bw_stage *bw_runner_stage(const struct bw_runner *runner)
 {
-    return &runner->job->program->stages[runner->stage];
+    return &runner->coll_call->plan->stages[runner->stage];
 }
 
 /* The enqueuing of one group's share of a batch. */
-struct bw_clerk {
-    struct bw_relay *next;
+struct bw_enqueue {
+    struct bw_coll *next;
     size_t index; /* in the batch */
-    bool aside;   /* the relay's own stream takes the place of the callers' */
-    struct bw_job job;
-    struct bw_job *queued; /* its place in the CPU's queue */
-    bool shelved;          /* a graph keeps its program */
-    bool open;             /* `job` is being enqueued */
-    bool screening;
-    bool entered; /* the stream has been told to note the stage in the ledger */
+    bool aside;   /* the collective state's own stream takes the place of the callers' */
+    struct bw_coll_call coll_call;
+    struct bw_coll_call *queued; /* its place in the CPU's queue */
+    bool kept_by_graph;          /* a graph keeps its plan */
+    bool open;                   /* `coll_call` is being enqueued */
+    bool checking_nan;
+    bool entered; /* the stream has been told to note the stage in the progress counters */
     unsigned stage;
     struct bw_cursor cursor;
-    struct bw_feed feed;
+    struct bw_stream_ops stream_ops;
     uint64_t stream_id;
 };
 
 /* The monitor's own. See monitor/hang_detector.c. */
-struct bw_lookout;
+struct bw_hang_detector;
 
-struct bw_relay {
+struct bw_coll {
     struct bw_source source;
-    struct bw_ledger *ledger;
-    struct bw_chart *chart;
+    struct bw_coll_counters *counters;
+    struct bw_link_table *link_table;
 
-    struct bw_office *office;
-    size_t office_bytes;
-    uint64_t office_on_gpu;
+    struct bw_control_block *control_block;
+    size_t control_block_bytes;
+    uint64_t control_block_on_gpu;
 
-    uint64_t copying; /* the ledger's, on the GPU; or 0 */
+    uint64_t copying; /* the progress counters', on the GPU; or 0 */
     void *own_stream;
     uint64_t own_stream_id;
     void *order; /* an event: see enqueue/launch_order.h */
 
     /* Under the group's `lock`. */
-    struct bw_desk eager;
-    struct bw_desk replay;
+    struct bw_work_fifo eager;
+    struct bw_work_fifo replay;
     struct bw_runner runner;
     uint64_t proxy_until; /* the latest call that has a remote peer, while it is unfinished; or 0 */
     bool proxy_serves_stream;
-    struct bw_job jobs[BW_LOG]; /* a queue */
-    uint64_t jobs_in;
-    uint64_t jobs_out;
+    struct bw_coll_call calls[BW_LOG]; /* a queue */
+    uint64_t calls_in;
+    uint64_t calls_out;
 
     /* A graph may come between calls, so they follow `order`, and are numbered as they begin. It
      * may be read without the lock, and orders nothing. */
     atomic_bool late;
     bool checks_hold; /* as in struct bw_execute_args */
-    struct bw_shelf *shelf;
+    struct bw_graph_resources *graph_resources;
     pthread_t posters[BW_LOG]; /* by ticket */
     pthread_t capturer;        /* of the latest graph */
 
@@ -127,30 +127,30 @@ struct bw_relay {
     bw_u64 stream_until;  /* and that is on a caller's */
     bw_u64 cpu_stage;     /* the id of the latest stage that the CPU has begun */
     bw_u64 good;          /* these succeeded; any thread may raise it */
-    bw_u64 finished_well; /* the ledger's `finished` before any failure; likewise */
+    bw_u64 finished_well; /* the progress counters' `finished` before any failure; likewise */
     bw_u64 proxied;       /* the bytes that the proxy has moved */
     bw_u64 has_lent;      /* a peer's kernel has been let at a caller's buffer */
-    bw_u64 blanked;       /* the group has failed, and no sheet holds a task any more */
+    bw_u64 blanked;       /* the group has failed, and no work descriptor holds a task any more */
 
     /* Held while a batch or GPU work is posted, waits for room included. */
     pthread_mutex_t post_lock;
-    struct bw_clerk clerk;
+    struct bw_enqueue enqueue;
     struct bw_capture_stream *capture_streams;
-    uint64_t steps;       /* put on streams for the eager desk */
-    uint64_t pieces;      /* and for BW_BY_STREAM */
+    uint64_t steps;       /* put on streams for the eager work FIFO */
+    uint64_t chunks;      /* and for BW_BY_STREAM */
     uint64_t last_ticket; /* of the latest call on a stream */
     uint64_t last_stream;
 
-    pthread_mutex_t screen_lock; /* over the sends' bounce buffer */
+    pthread_mutex_t nan_check_lock; /* over the sends' bounce buffer */
     pthread_mutex_t stray_lock;
     bw_u64 strays; /* checks of sends that failed; stored under that lock */
 
-    struct bw_lookout *lookout;
+    struct bw_hang_detector *hang_detector;
 };
 
-static inline uint64_t bw_ledger_on_gpu(const byway_group *group, size_t offset)
+static inline uint64_t bw_coll_counters_on_gpu(const byway_group *group, size_t offset)
 {
-    return group->shared.home_on_gpu + offsetof(struct bw_home, ledger) + offset;
+    return group->shared.shared_block_on_gpu + offsetof(struct bw_shared_block, counters) + offset;
 }
 
 #endif

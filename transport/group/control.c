@@ -74,8 +74,8 @@ void bw_control_deliver(struct bw_peer *peer, struct bw_message *message)
     inbox->last = message;
     atomic_fetch_add(&group->registry.chores, inbox == &peer->control.inbox);
     pthread_mutex_unlock(&group->control.inbox_lock);
-    bw_wake_word(&group->control.inbox_bell);
-    bw_ring(group->home);
+    bw_wake_word(&group->control.inbox_doorbell);
+    bw_ring_doorbell(group->shared_block);
 }
 
 static byway_status await_message(struct bw_peer *peer, enum bw_step step,
@@ -87,7 +87,7 @@ static byway_status await_message(struct bw_peer *peer, enum bw_step step,
     bw_time trials = atomic_load(&group->open) ? 0 : (bw_time)bw_min(group->ranks, 64);
     bw_time deadline = bw_after(timeouts->connect + trials * timeouts->probe);
     for (;;) {
-        uint32_t bell = atomic_load(&group->control.inbox_bell);
+        uint32_t doorbell = atomic_load(&group->control.inbox_doorbell);
         bool left = atomic_load(&peer->left); /* first: after this it sends nothing */
         BW_TRY(bw_group_check(group));
         if ((*message = take(peer, inbox_for(peer, step))))
@@ -102,7 +102,7 @@ static byway_status await_message(struct bw_peer *peer, enum bw_step step,
                            "the `connect` deadline",
                            peer->rank, step == BW_STEP_GATHER ? "it, or a rank behind it," : "it",
                            group->rank);
-        bw_wait_word(&group->control.inbox_bell, bell, deadline);
+        bw_wait_word(&group->control.inbox_doorbell, doorbell, deadline);
     }
 }
 

@@ -37,7 +37,7 @@ struct bw_control {
     /* The peers that have a control link. It only grows, and a store releases the new link. */
     struct bw_peer *_Atomic linked;
     pthread_mutex_t inbox_lock;
-    _Atomic uint32_t inbox_bell;
+    _Atomic uint32_t inbox_doorbell;
     atomic_bool has_met; /* the rendezvous is over; orders nothing */
 };
 

@@ -8,7 +8,7 @@
 #include <byway/group.h>
 
 struct bw_teardown {
-    atomic_bool gave_up; /* it has already failed to go quiet in time */
+    atomic_bool gave_up; /* it has already failed to go quiesced in time */
 
     /* Under the process's lock; see quiesce.h. */
     byway_group *next;

@@ -7,13 +7,13 @@
 
 #include "transport/group/group.h"
 
-uint64_t bw_lane_slot_bytes(const struct bw_peer *peer);
-uint64_t bw_lane_flag_bytes(const struct bw_peer *peer);
+uint64_t bw_device_buffer_slot_bytes(const struct bw_peer *peer);
+uint64_t bw_device_buffer_flag_bytes(const struct bw_peer *peer);
 
 /* Once it is known which pairs are mapped: gives their connections their device FIFOs. */
-void bw_conns_use_lanes(byway_group *group);
+void bw_conns_use_device_buffers(byway_group *group);
 
-/* Where the pair's lanes are not mapped, the GPU's own state still has a place. */
+/* Where the pair's device buffers are not mapped, the GPU's own state still has a place. */
 uint64_t bw_scratch_on_gpu(const byway_group *group);
 
 /* The struct bw_run_sync of an end, or with NULL, of the collectives. */

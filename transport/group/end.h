@@ -17,7 +17,7 @@
 #define BW_LL_MESSAGE (64 * BW_KIB)
 
 /* A caller's notes on a wait that the monitor cannot see. */
-struct bw_patience {
+struct bw_wait_timer {
     bw_time checked;
     bw_time waited;
     uint64_t mark;
@@ -29,11 +29,11 @@ struct bw_source {
     enum bw_source_kind {
         BW_FROM_REGISTRY,
         BW_FROM_END,
-        BW_FROM_RELAY,
+        BW_FROM_COLL,
     } kind;
     /* For byway_test(). The flag acquires the notes from whoever last cleared it. */
     atomic_flag testing;
-    struct bw_patience tested;
+    struct bw_wait_timer tested;
 };
 
 static inline byway_request bw_request(struct bw_source *source, uint64_t ticket)
@@ -59,14 +59,14 @@ struct bw_call {
     bool rejoins; /* it ran on another stream, and its own has yet to be made to wait for it */
     struct bw_call *next; /* on the same end, in the same wave */
     uint64_t number;
-    uint64_t positions[BW_COUNTERS]; /* of its first piece */
+    uint64_t positions[BW_COUNTERS]; /* of its first chunk */
     uint64_t offset;                 /* the bytes of the wave's earlier calls on its end */
     uint64_t signature;
-    uint64_t lent;                  /* its buffer as the peer has it mapped, for a copy in place */
-    uint64_t remote;                /* the peer's buffer as mapped here, likewise */
-    struct bw_lease *lease;         /* these two are for GPUDirect: see path/net/direct.c */
-    bool by_gpudirect;              /* it crosses slots in device memory */
-    const struct bw_method *method; /* its GPU work, or NULL if it has none */
+    uint64_t lent;   /* its buffer as the peer has it mapped, for a copy in place */
+    uint64_t remote; /* the peer's buffer as mapped here, likewise */
+    struct bw_region_ref *region_ref; /* these two are for GPUDirect: see path/net/direct.c */
+    bool by_gpudirect;                /* it crosses slots in device memory */
+    const struct bw_method *method;   /* its GPU work, or NULL if it has none */
 };
 
 /* What is kept of a posted call, for the CPU. */
@@ -74,13 +74,13 @@ struct bw_op {
     uint64_t number; /* a graph's kernel leaves an older one here */
     void *buffer;
     uint64_t bytes;
-    uint64_t position;      /* in the FIFO that a CPU would use */
-    struct bw_lease *lease; /* for a device buffer that the CPU has a NIC move */
+    uint64_t position;                /* in the FIFO that a CPU would use */
+    struct bw_region_ref *region_ref; /* for a device buffer that the CPU has a NIC move */
     pthread_t poster;
     bool by_cpu;   /* the CPU moves the data */
-    bool gated;    /* but only once a stream has arrived */
+    bool fenced;   /* but only once a stream has arrived */
     bool bridged;  /* and it is done only once this rank's GPU has done the peer's half */
-    bool replayed; /* it is `by_cpu`, but the CPU has the GPU do it: see captured_sends.h */
+    bool replayed; /* it is `by_cpu`, but the CPU has the GPU do it: see captured_ops.h */
     bool borrows;  /* it is in a graph, whose tasks use the peer's own buffer */
     bool pending;  /* it counts in the group's `cpu_pending` */
 };
@@ -90,24 +90,24 @@ struct bw_track {
     struct bw_call *first; /* the calls of this wave */
     struct bw_call *last;
     unsigned count;
-    struct bw_call *job; /* the calls that the current steps serve */
-    struct bw_call *job_last;
+    struct bw_call *run; /* the calls that the current steps serve */
+    struct bw_call *run_last;
     unsigned stage; /* the method's own; 0 before its first step */
-    uint64_t piece; /* the next of the job's message */
+    uint64_t chunk; /* the next of the run's message */
     uint64_t at;    /* how far into the wave its next step is, in bytes, and its turn there */
     int phase;
     const bw_u64 *signal; /* shows that the latest step is over, unless only `done` will */
     uint64_t signal_value;
     void *stream;
     uint64_t stream_id;
-    bool forked;          /* it runs beside the callers' streams, and not on one */
-    struct bw_end *next;  /* in the wave */
-    struct bw_end *rider; /* another end, whose job goes in this one's kernel */
+    bool forked;               /* it runs beside the callers' streams, and not on one */
+    struct bw_end *next;       /* in the wave */
+    struct bw_end *aggregated; /* another end, whose run goes in this one's kernel */
 
     uint64_t followed; /* the caller's stream that it last waited for */
     bool guarded;      /* see bw_copy_to_lender() */
     bool guard_fetched;
-    bool rides;
+    bool is_aggregated;
     bool leads;      /* it never waits, so it goes first and leaves the stream free */
     bool held_later; /* another track's hold will follow it on its stream */
 };
@@ -140,7 +140,7 @@ struct bw_end {
 
     uint64_t room;       /* how far `posted` is known to be allowed to go */
     uint64_t retired;    /* the CPU has nothing more to do for these */
-    uint64_t cpu_pieces; /* how many the CPU has moved of the oldest of the rest */
+    uint64_t cpu_chunks; /* how many the CPU has moved of the oldest of the rest */
     uint64_t bytes;
     uint64_t bytes_in_place;
 
@@ -153,7 +153,7 @@ struct bw_end {
     bw_u64 blocks_until;
     bw_u64 good;         /* these succeeded */
     bw_u64 gpu_until;    /* the last message with GPU work, plus one */
-    bw_u64 gated_until;  /* likewise for host buffers on a stream */
+    bw_u64 fenced_until; /* likewise for host buffers on a stream */
     bw_u64 stream_until; /* for those on a caller's stream */
     bw_u64 lent_until;   /* and for buffers that the peer copies in place */
     bw_u64 captured;     /* a graph may hold calls of this end */
@@ -221,19 +221,19 @@ static inline bool bw_may_use_device_fifo(const struct bw_end *end, uint64_t byt
     return end->mapped && (!fifo->flags || bytes >= BW_IN_PLACE);
 }
 
-static inline uint64_t bw_message_piece(const struct bw_fifo *fifo, uint64_t bytes)
+static inline uint64_t bw_message_chunk(const struct bw_fifo *fifo, uint64_t bytes)
 {
-    return fifo->counter == BW_COUNT_LL ? BW_LL_PIECE : bw_shape_piece(&fifo->shape, bytes);
+    return fifo->counter == BW_COUNT_LL ? BW_LL_CHUNK : bw_shape_chunk(&fifo->shape, bytes);
 }
 
-static inline uint64_t bw_message_pieces(const struct bw_fifo *fifo, uint64_t bytes)
+static inline uint64_t bw_message_chunks(const struct bw_fifo *fifo, uint64_t bytes)
 {
-    return bw_piece_count(bytes, bw_message_piece(fifo, bytes));
+    return bw_chunk_count(bytes, bw_message_chunk(fifo, bytes));
 }
 
-static inline struct bw_label bw_message_label(uint64_t number, uint64_t bytes)
+static inline struct bw_move_header bw_header_of_message(uint64_t number, uint64_t bytes)
 {
-    return bw_label_for(BW_STAGE_CHECK(bytes, number + 1), bytes);
+    return bw_move_header_for(BW_STAGE_CHECK(bytes, number + 1), bytes);
 }
 
 /* The GPU's address for something in the channel. */

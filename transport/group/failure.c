@@ -29,25 +29,25 @@ static void replace(bw_u64 *word, bw_u64 expected, bw_u64 value)
 }
 
 /* A peer that has left needs nothing more. */
-static struct bw_home *home_to_fail(const struct bw_peer *peer)
+static struct bw_shared_block *shared_block_to_fail(const struct bw_peer *peer)
 {
-    return atomic_load(&peer->left) ? NULL : atomic_load(&peer->home);
+    return atomic_load(&peer->left) ? NULL : atomic_load(&peer->shared_block);
 }
 
 static void hold_streams(byway_group *group)
 {
     BW_EACH_PEER (peer, group) {
-        struct bw_home *home = home_to_fail(peer);
-        for (unsigned kind = 0; home && kind < BW_HOLDS; kind++)
-            replace(&home->flags.holds[kind].state, BW_STREAMS_RUN, BW_STREAMS_HELD);
+        struct bw_shared_block *shared_block = shared_block_to_fail(peer);
+        for (unsigned kind = 0; shared_block && kind < BW_HOLDS; kind++)
+            replace(&shared_block->flags.holds[kind].state, BW_STREAMS_RUN, BW_STREAMS_HELD);
     }
 }
 
-/* A kernel that gives up raises the count too, but only after the poison is set. */
-static void keep_count(const struct bw_home *owner, const bw_u64 *count, bw_u64 *at_failure)
+/* A kernel that gives up raises the count too, but only after the abort flag is set. */
+static void keep_count(const struct bw_shared_block *owner, const bw_u64 *count, bw_u64 *at_failure)
 {
     uint64_t value = bw_load(count);
-    replace(at_failure, 0, bw_load(&owner->flags.poison) ? 1 : value + 1);
+    replace(at_failure, 0, bw_load(&owner->flags.abort_flag) ? 1 : value + 1);
 }
 
 /*
@@ -58,15 +58,16 @@ static void keep_successes(byway_group *group)
 {
     if (!atomic_load(&group->open))
         return;
-    bw_relay_note_success(group);
+    bw_coll_note_success(group);
     BW_EACH_ATTACHED (peer, group) {
-        struct bw_home *home = peer->remote ? NULL : home_to_fail(peer);
-        if (home)
-            keep_count(home, &home->ledger.completed, &home->ledger.completed_at_failure);
+        struct bw_shared_block *shared_block = peer->remote ? NULL : shared_block_to_fail(peer);
+        if (shared_block)
+            keep_count(shared_block, &shared_block->counters.completed,
+                       &shared_block->counters.completed_at_failure);
         for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++) {
-            keep_count(group->home, &end->mine->done, &end->mine->done_at_failure);
-            if (home)
-                keep_count(home, &end->theirs->done, &end->theirs->done_at_failure);
+            keep_count(group->shared_block, &end->mine->done, &end->mine->done_at_failure);
+            if (shared_block)
+                keep_count(shared_block, &end->theirs->done, &end->theirs->done_at_failure);
         }
     }
 }
@@ -80,36 +81,36 @@ static void adopt(byway_group *group, const struct bw_notice *notice)
 }
 
 /* Takes the cause from the rank that has failed this one through shared memory, if one has. */
-static bool adopt_from_home(byway_group *group)
+static bool adopt_from_shared_block(byway_group *group)
 {
-    uint64_t origin = bw_load(&group->home->failed);
+    uint64_t origin = bw_load(&group->shared_block->failed);
     if (!origin || origin > (uint64_t)group->ranks)
         return false;
-    struct bw_home *home = atomic_load(&group->peers[origin - 1].home);
-    if (home)
-        adopt(group, &home->notice);
-    return home != NULL;
+    struct bw_shared_block *shared_block = atomic_load(&group->peers[origin - 1].shared_block);
+    if (shared_block)
+        adopt(group, &shared_block->notice);
+    return shared_block != NULL;
 }
 
 static void spread(byway_group *group)
 {
     hold_streams(group);
     keep_successes(group);
-    group->home->notice = group->failure.notice;
+    group->shared_block->notice = group->failure.notice;
     BW_EACH_PEER (peer, group) {
-        struct bw_home *home = home_to_fail(peer);
-        if (home) /* releases the notice to adopt_from_home() */
-            replace(&home->failed, 0, group->rank + 1);
+        struct bw_shared_block *shared_block = shared_block_to_fail(peer);
+        if (shared_block) /* releases the notice to adopt_from_shared_block() */
+            replace(&shared_block->failed, 0, group->rank + 1);
     }
     group->failure.drain_at = bw_after(BW_DRAIN_DELAY_NS);
-    bw_store(&group->home->flags.poison, 1);
+    bw_store(&group->shared_block->flags.abort_flag, 1);
     atomic_store(&group->failure.is_set, true);
     BW_EACH_PEER (peer, group) {
-        struct bw_home *home = atomic_load(&peer->home);
-        if (home)
-            bw_ring(home);
+        struct bw_shared_block *shared_block = atomic_load(&peer->shared_block);
+        if (shared_block)
+            bw_ring_doorbell(shared_block);
     }
-    bw_wake_word(&group->control.inbox_bell);
+    bw_wake_word(&group->control.inbox_doorbell);
     bw_monitor_wake(group);
     bw_progress_wake(group);
 }
@@ -119,7 +120,7 @@ static void fail_once(byway_group *group, const struct bw_notice *notice, bool f
     pthread_mutex_lock(&group->failure.lock);
     bool first = !atomic_load(&group->failure.is_set);
     if (first) {
-        if (adopt_from_home(group))
+        if (adopt_from_shared_block(group))
             found_here = false;
         else if (found_here)
             group->failure.notice = *notice;
@@ -175,17 +176,17 @@ byway_status bw_group_check(byway_group *group)
     if (!bw_failed(group))
         return BYWAY_OK;
     /* The cause given here stands only if no other is known. */
-    uint64_t poison = bw_load(&group->home->flags.poison);
-    if (poison == BW_POISON_NAN || poison == BW_POISON_SIZES)
-        return bw_group_fail(group, bw_relay_explain(group, poison));
-    if (poison == BW_POISON_PATIENCE)
+    uint64_t abort_flag = bw_load(&group->shared_block->flags.abort_flag);
+    if (abort_flag == BW_ABORT_NAN || abort_flag == BW_ABORT_SIZES)
+        return bw_group_fail(group, bw_coll_explain(group, abort_flag));
+    if (abort_flag == BW_ABORT_TIMEOUT)
         return bw_group_fail(group, bw_fail(BYWAY_ERR_TIMEOUT,
                                             "a kernel of rank %d waited for a peer until past the "
                                             "`operation` deadline",
                                             group->rank));
     return bw_group_fail(group,
                          bw_fail(BYWAY_ERR_PEER, "rank %d failed while the group was forming",
-                                 (int)bw_load(&group->home->failed) - 1));
+                                 (int)bw_load(&group->shared_block->failed) - 1));
 }
 
 byway_status bw_fail_sizes(struct bw_end *end, uint64_t number, uint64_t bytes, uint64_t signature)

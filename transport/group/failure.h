@@ -6,7 +6,7 @@
 
 static inline bool bw_failed(const byway_group *group)
 {
-    return bw_load(&group->home->failed) || bw_load(&group->home->flags.poison);
+    return bw_load(&group->shared_block->failed) || bw_load(&group->shared_block->flags.abort_flag);
 }
 
 /* Fails the group with `status` and the last error, unless it has failed already. Either way it

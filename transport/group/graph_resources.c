@@ -22,16 +22,16 @@ struct tombstone {
 /* Entries do not move, since the runner points into them. */
 struct entry {
     struct graph *graph;
-    struct bw_job job;
-    struct bw_errands *errands;
+    struct bw_coll_call coll_call;
+    struct bw_captured_ops *captured_ops;
 };
 
-struct bw_shelf {
+struct bw_graph_resources {
     struct graph *graphs;
     struct entry **entries; /* by token, less one; NULL where vacant */
     size_t room;
     size_t vacancy; /* none lies before this */
-    struct bw_errands *running;
+    struct bw_captured_ops *running;
     struct tombstone *tombstones;
     unsigned releases; /* as they stood at the last sweep */
 };
@@ -51,19 +51,19 @@ static void release(void *graph)
     atomic_fetch_add(&releases, 1);
 }
 
-static void drop_graph(struct bw_relay *relay, struct graph *graph)
+static void drop_graph(struct bw_coll *coll, struct graph *graph)
 {
-    struct bw_shelf *shelf = relay->shelf;
-    byway_group *group = relay->source.group;
-    for (size_t i = 0; i < shelf->room; i++) {
-        struct entry *entry = shelf->entries[i];
+    struct bw_graph_resources *graph_resources = coll->graph_resources;
+    byway_group *group = coll->source.group;
+    for (size_t i = 0; i < graph_resources->room; i++) {
+        struct entry *entry = graph_resources->entries[i];
         if (!entry || entry->graph != graph)
             continue;
-        free(entry->job.program);
-        free(entry->errands);
+        free(entry->coll_call.plan);
+        free(entry->captured_ops);
         free(entry);
-        shelf->entries[i] = NULL;
-        shelf->vacancy = bw_min(shelf->vacancy, i);
+        graph_resources->entries[i] = NULL;
+        graph_resources->vacancy = bw_min(graph_resources->vacancy, i);
     }
     if (graph->tombstone)
         bw_store(&graph->tombstone->gone, 1);
@@ -72,60 +72,60 @@ static void drop_graph(struct bw_relay *relay, struct graph *graph)
     let_go(graph);
 }
 
-static void sweep(struct bw_relay *relay)
+static void sweep(struct bw_coll *coll)
 {
-    struct bw_shelf *shelf = relay->shelf;
+    struct bw_graph_resources *graph_resources = coll->graph_resources;
     unsigned now = atomic_load(&releases);
-    if (now == shelf->releases || shelf->running ||
-        (relay->runner.job && !relay->runner.job->ticket))
+    if (now == graph_resources->releases || graph_resources->running ||
+        (coll->runner.coll_call && !coll->runner.coll_call->ticket))
         return;
-    shelf->releases = now;
-    for (struct graph **link = &shelf->graphs, *graph; (graph = *link);) {
+    graph_resources->releases = now;
+    for (struct graph **link = &graph_resources->graphs, *graph; (graph = *link);) {
         if (atomic_load(&graph->holders) > 1) {
             link = &graph->next;
         } else {
             *link = graph->next;
-            drop_graph(relay, graph);
+            drop_graph(coll, graph);
         }
     }
 }
 
-bool bw_graphs_exist(struct bw_relay *relay)
+bool bw_graphs_exist(struct bw_coll *coll)
 {
-    if (relay->shelf)
-        sweep(relay);
-    return relay->shelf && relay->shelf->graphs;
+    if (coll->graph_resources)
+        sweep(coll);
+    return coll->graph_resources && coll->graph_resources->graphs;
 }
 
-bool bw_relay_has_graphs(byway_group *group)
+bool bw_coll_has_graphs(byway_group *group)
 {
-    if (!group->relay)
+    if (!group->coll)
         return false;
     bw_lock(&group->lock);
-    bool exist = bw_graphs_exist(group->relay);
+    bool exist = bw_graphs_exist(group->coll);
     bw_unlock(&group->lock);
     return exist;
 }
 
 /* A graph that is being captured cannot go, so the answer outlasts the lock. */
-static struct graph *find_graph(struct bw_relay *relay, uint64_t capture)
+static struct graph *find_graph(struct bw_coll *coll, uint64_t capture)
 {
-    bw_lock(&relay->source.group->lock);
-    if (!relay->shelf)
-        relay->shelf = calloc(1, sizeof *relay->shelf);
-    struct graph *graph = relay->shelf ? relay->shelf->graphs : NULL;
+    bw_lock(&coll->source.group->lock);
+    if (!coll->graph_resources)
+        coll->graph_resources = calloc(1, sizeof *coll->graph_resources);
+    struct graph *graph = coll->graph_resources ? coll->graph_resources->graphs : NULL;
     while (graph && graph->capture != capture)
         graph = graph->next;
-    bw_unlock(&relay->source.group->lock);
+    bw_unlock(&coll->source.group->lock);
     return graph;
 }
 
-byway_status bw_graphs_add(struct bw_relay *relay, uint64_t capture, void *stream)
+byway_status bw_graphs_add(struct bw_coll *coll, uint64_t capture, void *stream)
 {
-    byway_group *group = relay->source.group;
-    if (find_graph(relay, capture))
+    byway_group *group = coll->source.group;
+    if (find_graph(coll, capture))
         return BYWAY_OK;
-    struct graph *made = relay->shelf ? malloc(sizeof *made) : NULL;
+    struct graph *made = coll->graph_resources ? malloc(sizeof *made) : NULL;
     if (!made)
         return bw_fail_memory();
     *made = (struct graph){.holders = 2, .capture = capture};
@@ -135,9 +135,9 @@ byway_status bw_graphs_add(struct bw_relay *relay, uint64_t capture, void *strea
         return status;
     }
     bw_lock(&group->lock);
-    made->next = relay->shelf->graphs;
-    relay->shelf->graphs = made;
-    relay->capturer = pthread_self();
+    made->next = coll->graph_resources->graphs;
+    coll->graph_resources->graphs = made;
+    coll->capturer = pthread_self();
     bw_unlock(&group->lock);
     return BYWAY_OK;
 }
@@ -151,61 +151,62 @@ static void serve(byway_group *group, struct graph *graph)
     bw_progress_rouse(group);
 }
 
-void bw_graphs_serve(struct bw_relay *relay, uint64_t capture)
+void bw_graphs_serve(struct bw_coll *coll, uint64_t capture)
 {
-    struct graph *graph = find_graph(relay, capture);
-    bw_lock(&relay->source.group->lock);
+    struct graph *graph = find_graph(coll, capture);
+    bw_lock(&coll->source.group->lock);
     if (graph)
-        serve(relay->source.group, graph);
-    bw_unlock(&relay->source.group->lock);
+        serve(coll->source.group, graph);
+    bw_unlock(&coll->source.group->lock);
 }
 
-byway_status bw_graphs_watch(struct bw_relay *relay, uint64_t capture, const bw_u64 **gone)
+byway_status bw_graphs_watch(struct bw_coll *coll, uint64_t capture, const bw_u64 **gone)
 {
-    struct graph *graph = find_graph(relay, capture);
+    struct graph *graph = find_graph(coll, capture);
     if (!graph)
         return bw_fail(BYWAY_ERR_ARGUMENT, "the stream's capture has ended");
 
-    bw_lock(&relay->source.group->lock);
+    bw_lock(&coll->source.group->lock);
     if (!graph->tombstone && (graph->tombstone = calloc(1, sizeof *graph->tombstone))) {
-        graph->tombstone->next = relay->shelf->tombstones;
-        relay->shelf->tombstones = graph->tombstone;
+        graph->tombstone->next = coll->graph_resources->tombstones;
+        coll->graph_resources->tombstones = graph->tombstone;
     }
-    bw_unlock(&relay->source.group->lock);
+    bw_unlock(&coll->source.group->lock);
     if (!graph->tombstone)
         return bw_fail_memory();
     *gone = &graph->tombstone->gone;
     return BYWAY_OK;
 }
 
-static bool find_vacancy(struct bw_shelf *shelf)
+static bool find_vacancy(struct bw_graph_resources *graph_resources)
 {
-    while (shelf->vacancy < shelf->room && shelf->entries[shelf->vacancy])
-        shelf->vacancy++;
-    if (shelf->vacancy < shelf->room)
+    while (graph_resources->vacancy < graph_resources->room &&
+           graph_resources->entries[graph_resources->vacancy])
+        graph_resources->vacancy++;
+    if (graph_resources->vacancy < graph_resources->room)
         return true;
-    size_t room = 2 * shelf->room + 16;
-    struct entry **entries = realloc((void *)shelf->entries, room * sizeof(void *));
+    size_t room = 2 * graph_resources->room + 16;
+    struct entry **entries = realloc((void *)graph_resources->entries, room * sizeof(void *));
     if (!entries)
         return false;
-    for (shelf->entries = entries; shelf->room < room; shelf->room++)
-        entries[shelf->room] = NULL;
+    for (graph_resources->entries = entries; graph_resources->room < room; graph_resources->room++)
+        entries[graph_resources->room] = NULL;
     return true;
 }
 
-static byway_status shelve(struct bw_relay *relay, struct entry entry, uint64_t *token)
+static byway_status keep_entry(struct bw_coll *coll, struct entry entry, uint64_t *token)
 {
-    byway_group *group = relay->source.group;
-    struct bw_shelf *shelf = relay->shelf;
+    byway_group *group = coll->source.group;
+    struct bw_graph_resources *graph_resources = coll->graph_resources;
     if (!entry.graph)
         return bw_fail(BYWAY_ERR_ARGUMENT, "the stream's capture has ended");
     struct entry *kept = malloc(sizeof *kept);
     bw_lock(&group->lock);
-    bool has_place = kept && find_vacancy(shelf);
+    bool has_place = kept && find_vacancy(graph_resources);
     if (has_place) {
         *kept = entry;
-        shelf->entries[shelf->vacancy] = kept;
-        *token = (uint64_t)(shelf->vacancy + 1) << BW_TOKEN_SHIFT;
+        graph_resources->entries[graph_resources->vacancy] = kept;
+        *token = (uint64_t)(graph_resources->vacancy + 1) << BW_TOKEN_SHIFT;
         serve(group, entry.graph);
     }
     bw_unlock(&group->lock);
@@ -215,84 +216,88 @@ static byway_status shelve(struct bw_relay *relay, struct entry entry, uint64_t 
     return bw_fail_memory();
 }
 
-byway_status bw_graphs_add_job(struct bw_relay *relay, uint64_t capture, const struct bw_job *job,
-                               uint64_t *token)
+byway_status bw_graphs_add_call(struct bw_coll *coll, uint64_t capture,
+                                const struct bw_coll_call *coll_call, uint64_t *token)
 {
-    return shelve(relay, (struct entry){find_graph(relay, capture), *job, NULL}, token);
+    return keep_entry(coll, (struct entry){find_graph(coll, capture), *coll_call, NULL}, token);
 }
 
-byway_status bw_graphs_add_errands(struct bw_relay *relay, uint64_t capture,
-                                   struct bw_errands *errands, uint64_t *token)
+byway_status bw_graphs_add_captured_ops(struct bw_coll *coll, uint64_t capture,
+                                        struct bw_captured_ops *captured_ops, uint64_t *token)
 {
-    return shelve(relay, (struct entry){.graph = find_graph(relay, capture), .errands = errands},
-                  token);
+    return keep_entry(
+        coll, (struct entry){.graph = find_graph(coll, capture), .captured_ops = captured_ops},
+        token);
 }
 
-/* The entry whose replay has just come to the desk. See bw_feed_reset() for the order. */
-static struct entry *due_entry(const struct bw_relay *relay, uint64_t *token)
+/* The entry whose replay has just come to the work FIFO. See bw_stream_ops_reset() for the order.
+ */
+static struct entry *due_entry(const struct bw_coll *coll, uint64_t *token)
 {
-    const struct bw_counter *counter = relay->replay.counter;
+    const struct bw_work_counters *counter = coll->replay.counter;
     if (bw_load(&counter->granted))
         return NULL;
     uint64_t index = bw_load(&counter->reached) >> BW_TOKEN_SHIFT;
     *token = index << BW_TOKEN_SHIFT;
-    return index && index <= relay->shelf->room ? relay->shelf->entries[index - 1] : NULL;
+    return index && index <= coll->graph_resources->room ? coll->graph_resources->entries[index - 1]
+                                                         : NULL;
 }
 
-static void set_desk(struct bw_desk *desk, uint64_t token)
+static void set_work_fifo(struct bw_work_fifo *work_fifo, uint64_t token)
 {
-    desk->token = token;
-    desk->granted = desk->settled = 0;
+    work_fifo->token = token;
+    work_fifo->granted = work_fifo->settled = 0;
 }
 
-struct bw_job *bw_graphs_due_job(struct bw_relay *relay)
+struct bw_coll_call *bw_graphs_due_call(struct bw_coll *coll)
 {
     uint64_t token;
-    struct entry *entry = due_entry(relay, &token);
-    if (!entry || entry->errands || relay->shelf->running)
+    struct entry *entry = due_entry(coll, &token);
+    if (!entry || entry->captured_ops || coll->graph_resources->running)
         return NULL;
-    set_desk(&relay->replay, token);
-    return &entry->job;
+    set_work_fifo(&coll->replay, token);
+    return &entry->coll_call;
 }
 
-static bool desk_is_in_use(const struct bw_relay *relay)
+static bool work_fifo_is_in_use(const struct bw_coll *coll)
 {
-    return relay->shelf->running || (relay->runner.job && !relay->runner.job->ticket);
+    return coll->graph_resources->running ||
+           (coll->runner.coll_call && !coll->runner.coll_call->ticket);
 }
 
-struct bw_errands *bw_graphs_due_errands(struct bw_relay *relay, bool *begins)
+struct bw_captured_ops *bw_graphs_due_captured_ops(struct bw_coll *coll, bool *begins)
 {
-    struct bw_shelf *shelf = relay->shelf;
-    byway_group *group = relay->source.group;
+    struct bw_graph_resources *graph_resources = coll->graph_resources;
+    byway_group *group = coll->source.group;
     if (bw_failed(group))
-        shelf->running = NULL;
-    sweep(relay);
+        graph_resources->running = NULL;
+    sweep(coll);
     uint64_t token;
-    struct entry *entry = desk_is_in_use(relay) ? NULL : due_entry(relay, &token);
-    *begins = entry && entry->errands && !bw_failed(group);
+    struct entry *entry = work_fifo_is_in_use(coll) ? NULL : due_entry(coll, &token);
+    *begins = entry && entry->captured_ops && !bw_failed(group);
     if (*begins) {
-        set_desk(&relay->replay, token);
-        shelf->running = entry->errands;
+        set_work_fifo(&coll->replay, token);
+        graph_resources->running = entry->captured_ops;
     }
-    return shelf->running;
+    return graph_resources->running;
 }
 
-void bw_graphs_end_errands(struct bw_relay *relay)
+void bw_graphs_end_captured_ops(struct bw_coll *coll)
 {
-    relay->shelf->running = NULL;
+    coll->graph_resources->running = NULL;
 }
 
-void bw_graphs_free(struct bw_relay *relay)
+void bw_graphs_free(struct bw_coll *coll)
 {
-    struct bw_shelf *shelf = relay->shelf;
-    if (!shelf)
+    struct bw_graph_resources *graph_resources = coll->graph_resources;
+    if (!graph_resources)
         return;
-    for (struct graph *graph = shelf->graphs, *next; graph; graph = next) {
+    for (struct graph *graph = graph_resources->graphs, *next; graph; graph = next) {
         next = graph->next;
-        drop_graph(relay, graph);
+        drop_graph(coll, graph);
     }
-    for (struct tombstone *each; (each = shelf->tombstones); free(each))
-        shelf->tombstones = each->next;
-    free((void *)shelf->entries);
-    free(shelf);
+    for (struct tombstone *each; (each = graph_resources->tombstones); free(each))
+        graph_resources->tombstones = each->next;
+    free((void *)graph_resources->entries);
+    free(graph_resources);
 }

@@ -26,19 +26,20 @@
 #include "transport/group/progress_state.h"
 
 /* Shared memory that belongs to one rank, and that all its peers map. */
-struct bw_home {
-    /* The rank that failed the group, plus one. It is set in every home before any flag is released
-     * or any kernel stopped, and read after every completion: so nobody succeeds on garbage. */
+struct bw_shared_block {
+    /* The rank that failed the group, plus one. It is set in every shared block before any flag is
+     * released or any kernel stopped, and read after every completion: so nobody succeeds on
+     * garbage. */
     bw_u64 failed;
     struct bw_failure_flags flags;
-    _Atomic uint32_t armed; /* a thread of this rank is, or is about to be, asleep on `bell` */
-    _Atomic uint32_t bell;
+    _Atomic uint32_t armed; /* a thread of this rank is, or is about to be, asleep on `doorbell` */
+    _Atomic uint32_t doorbell;
     struct bw_notice notice; /* written before this rank sets `failed` anywhere */
-    _Alignas(128) struct bw_ledger ledger;
+    _Alignas(128) struct bw_coll_counters counters;
 };
 
-/* The rank's struct bw_positions follows the home here, out of the peers' reach. */
-#define BW_HOME_BYTES (64 * BW_KIB)
+/* The rank's struct bw_positions follows the shared block here, out of the peers' reach. */
+#define BW_SHARED_BLOCK_BYTES (64 * BW_KIB)
 
 /* Where all of a rank's connections stand. It has a copy in pinned and one in device memory. */
 struct bw_positions {
@@ -66,7 +67,7 @@ struct bw_multicast_segment {
 struct bw_peer {
     byway_group *group;
     int rank;
-    int island;  /* the lowest of the ranks that can share memory with it; all ranks agree */
+    int node;    /* the lowest of the ranks that can share memory with it; all ranks agree */
     bool remote; /* the pair uses a network, and has no channels until it first needs them */
 
     const struct bw_peer_info *info;
@@ -76,7 +77,7 @@ struct bw_peer {
     struct bw_multicast_segment multicast; /* the one that this peer writes */
     enum bw_executor executors[2];         /* the peer's, by traffic; not known of a remote one */
     struct bw_end ends[2];                 /* by this rank's role */
-    struct bw_home *_Atomic home;          /* NULL unless the two share memory */
+    struct bw_shared_block *_Atomic shared_block; /* NULL unless the two share memory */
     struct bw_peer *next_attached;
 
     struct bw_pair *_Atomic pair; /* after set-up, a store releases a whole new one */
@@ -90,8 +91,8 @@ struct bw_peer {
     uint64_t posted[2];   /* by its role, as a remote peer last said; the monitor's */
 
     /* For `p2p` and `ipc`. */
-    uint64_t lane;               /* this rank's device memory for the pair */
-    uint64_t peer_lane;          /* the peer's, as mapped here */
+    uint64_t device_buffer;      /* this rank's device memory for the pair */
+    uint64_t peer_device_buffer; /* the peer's, as mapped here */
     struct bw_import *arena;     /* the mapping that holds it, if it came from another process */
     bool lends;                  /* the two ranks' streams copy registered messages in place */
     struct bw_mapping *mappings; /* the peer's registrations; under the registry's lock */
@@ -101,16 +102,17 @@ struct bw_registry {
     struct bw_source source;
     pthread_mutex_t lock; /* never held across a wait for a peer's call */
     byway_memory *memories;
-    struct bw_errand *errands;
+    struct bw_pending_receipt *pending_receipts;
     uint64_t tickets;
     atomic_uint chores; /* messages to read and mappings to close; only a hint, ordering nothing */
 };
 
 /* The start of what collectives/ keeps for a group. It is closed once nothing is in flight. */
-struct bw_tenant {
-    byway_status (*may_close)(const struct bw_tenant *tenant); /* on this thread */
-    byway_status (*close)(struct bw_tenant *tenant); /* on failure, it still needs the group */
-    void (*at_exit)(struct bw_tenant *tenant);       /* in place of `close`; it frees nothing */
+struct bw_extension {
+    byway_status (*may_close)(const struct bw_extension *extension); /* on this thread */
+    byway_status (*close)(
+        struct bw_extension *extension);             /* on failure, it still needs the group */
+    void (*at_exit)(struct bw_extension *extension); /* in place of `close`; it frees nothing */
 };
 
 /* What split, shrink and grow need. */
@@ -136,19 +138,19 @@ struct byway_group {
     const struct bw_device_ops *classifier; /* tells device memory from host memory; or NULL */
     bool any_gpu;                           /* some rank of this host has one */
     bool all_gpus;                          /* every rank of the group has one */
-    bool crowded;                           /* this host has more ranks than cores */
+    bool oversubscribed;                    /* this host has more ranks than cores */
     bool any_remote;
     atomic_bool any_managed; /* this rank has posted managed memory; it orders nothing */
-    int island_size;
+    int node_size;
 
     struct bw_control control;
     struct bw_monitor monitor;
     struct bw_teardown teardown;
     struct bw_net *net;
-    atomic_bool tend_due; /* see bw_net_tend(); orders nothing */
+    atomic_bool poll_due; /* see bw_net_poll(); orders nothing */
     struct bw_lineage lineage;
 
-    struct bw_home *home;
+    struct bw_shared_block *shared_block;
     struct bw_shared_memory shared;
     struct bw_device_memory device_memory;
     void *stream; /* for set-up, and for asking after the context's health */
@@ -164,10 +166,11 @@ struct byway_group {
 
     struct bw_kernel_state kernel;
     struct bw_registry registry;
-    struct bw_relay *_Atomic relay; /* set once, during set-up, which releases its contents */
+    struct bw_coll *_Atomic coll; /* set once, during set-up, which releases its contents */
     /* For flooded messages, on the monitor. `open` releases it. */
     void (*hear)(byway_group *group, int origin, const struct bw_message *message);
-    struct bw_tenant *_Atomic tenant; /* set once, at first use, which releases its contents */
+    struct bw_extension
+        *_Atomic extension; /* set once, at first use, which releases its contents */
 
     struct bw_failure_state failure;
     struct bw_hold_state hold;
@@ -218,10 +221,11 @@ static inline bool bw_has_gpu(const struct bw_peer_info *info)
     return info->gpu.vendor != BYWAY_VENDOR_NONE;
 }
 
-/* Whether the pair's lanes are mapped, and both GPUs have kernels to use them with. */
-static inline bool bw_kernels_share_lanes(const struct bw_peer *peer)
+/* Whether the pair's device buffers are mapped, and both GPUs have kernels to use them with. */
+static inline bool bw_kernels_share_device_buffers(const struct bw_peer *peer)
 {
-    return peer->peer_lane && !peer->info->gpu.no_kernels && !peer->group->device->id.no_kernels;
+    return peer->peer_device_buffer && !peer->info->gpu.no_kernels &&
+           !peer->group->device->id.no_kernels;
 }
 
 static inline enum bw_executor bw_own_executor(const byway_group *group, enum bw_traffic traffic)
@@ -229,22 +233,23 @@ static inline enum bw_executor bw_own_executor(const byway_group *group, enum bw
     return group->peers[group->rank].executors[traffic];
 }
 
-static inline uint64_t bw_poison_on_gpu(const byway_group *group)
+static inline uint64_t bw_abort_flag_on_gpu(const byway_group *group)
 {
-    return group->shared.home_on_gpu + offsetof(struct bw_home, flags.poison);
+    return group->shared.shared_block_on_gpu + offsetof(struct bw_shared_block, flags.abort_flag);
 }
 
 /* What an operation on a stream ends by waiting for. `kind` is BW_HOLD_POSTED or BW_HOLD_GRAPHS. */
 static inline struct bw_flag_step bw_hold_step(const byway_group *group, unsigned kind)
 {
     return (struct bw_flag_step){true,
-                                 group->shared.home_on_gpu + offsetof(struct bw_home, flags.holds) +
+                                 group->shared.shared_block_on_gpu +
+                                     offsetof(struct bw_shared_block, flags.holds) +
                                      kind * sizeof(struct bw_hold),
                                  BW_STREAMS_RUN};
 }
 
 /* When a spinning kernel gives up: later than the monitor, which can say more about the cause. */
-static inline bw_time bw_kernel_patience(const byway_group *group)
+static inline bw_time bw_kernel_timeout(const byway_group *group)
 {
     bw_time operation = group->config->timeouts.operation;
     return operation + operation / 4 + 2 * BW_SECOND;
@@ -270,11 +275,11 @@ static inline byway_status bw_check_peer(const byway_group *group, int peer)
 }
 
 /* Wakes a rank's sleepers. See SETTLE in progress.c for why the load can be relaxed. */
-static inline void bw_ring(struct bw_home *home)
+static inline void bw_ring_doorbell(struct bw_shared_block *shared_block)
 {
-    if (atomic_load_explicit(&home->armed, memory_order_relaxed) &&
-        atomic_exchange(&home->armed, 0))
-        bw_wake_word(&home->bell);
+    if (atomic_load_explicit(&shared_block->armed, memory_order_relaxed) &&
+        atomic_exchange(&shared_block->armed, 0))
+        bw_wake_word(&shared_block->doorbell);
 }
 
 #endif

@@ -32,7 +32,7 @@ static bw_time extended_deadline(const byway_group *group)
 
 void bw_hold_init(byway_group *group)
 {
-    struct bw_failure_flags *flags = &group->home->flags;
+    struct bw_failure_flags *flags = &group->shared_block->flags;
     bw_time longest = extended_deadline(group);
     flags->hold_limit_ns = longest + longest / 4; /* the monitor comes first, if it can run */
     for (unsigned kind = 0; kind < BW_HOLDS; kind++)
@@ -42,7 +42,7 @@ void bw_hold_init(byway_group *group)
 bool bw_hold_is_set(const byway_group *group)
 {
     for (unsigned kind = 0; kind < BW_HOLDS && atomic_load(&group->open); kind++)
-        if (bw_load(&group->home->flags.holds[kind].state) == BW_STREAMS_HELD)
+        if (bw_load(&group->shared_block->flags.holds[kind].state) == BW_STREAMS_HELD)
             return true;
     return false;
 }
@@ -54,12 +54,12 @@ static bool has_posted_work(const byway_group *group)
         for (const struct bw_end *end = peer->ends; end < peer->ends + 2; end++)
             if (bw_load(&end->stream_until) > bw_end_successes(end))
                 return true;
-    return bw_relay_awaits_stream(group);
+    return bw_coll_awaits_stream(group);
 }
 
 bool bw_hold_may_apply(const byway_group *group)
 {
-    return has_posted_work(group) || bw_relay_follows_graphs(group);
+    return has_posted_work(group) || bw_coll_follows_graphs(group);
 }
 
 static bool holds_streams(const byway_group *group)
@@ -67,8 +67,8 @@ static bool holds_streams(const byway_group *group)
     return atomic_load(&group->failure.is_set) &&
            atomic_load(&group->hold.awareness) != BW_ACKNOWLEDGED &&
            !atomic_load(&group->hold.ending) &&
-           (has_posted_work(group) || bw_relay_is_replaying(group) ||
-            bw_load(&group->home->flags.holds[BW_HOLD_GRAPHS].in_kernel));
+           (has_posted_work(group) || bw_coll_is_replaying(group) ||
+            bw_load(&group->shared_block->flags.holds[BW_HOLD_GRAPHS].in_kernel));
 }
 
 static void raise_awareness(byway_group *group, enum bw_awareness awareness)
@@ -146,12 +146,12 @@ static void learn_by_ending(byway_group *group)
 
 static void release(byway_group *group, unsigned kind)
 {
-    bw_store(&group->home->flags.holds[kind].state, BW_STREAMS_RELEASED);
+    bw_store(&group->shared_block->flags.holds[kind].state, BW_STREAMS_RELEASED);
 }
 
 void bw_hold_lift(byway_group *group)
 {
-    if (!group->device || !group->home)
+    if (!group->device || !group->shared_block)
         return;
     while (atomic_load(&group->failure.is_set) && !bw_may_drain(group))
         bw_wait_fds(NULL, 0, group->failure.drain_at);
@@ -168,7 +168,7 @@ static void acknowledge(byway_group *group)
 static bool has_failed_work_of(byway_group *group, pthread_t thread)
 {
     bw_lock(&group->lock);
-    bool found = bw_relay_was_posted_by(group, thread);
+    bool found = bw_coll_was_posted_by(group, thread);
     BW_EACH_ATTACHED (peer, group) {
         for (const struct bw_end *end = peer->ends; end < peer->ends + 2; end++) {
             uint64_t oldest =
@@ -276,7 +276,7 @@ void bw_hold_watch(byway_group *group, bw_time *held_for, bw_time elapsed)
     /* A stream may also be at a hold after an operation that has succeeded. */
     if (known || !has_posted_work(group))
         release(group, BW_HOLD_POSTED);
-    if (known || !bw_relay_has_graphs(group))
+    if (known || !bw_coll_has_graphs(group))
         release(group, BW_HOLD_GRAPHS);
     if (known || !holds_streams(group))
         return;

@@ -5,7 +5,7 @@
 static bool end_gpu_is_idle(const struct bw_end *end)
 {
     return bw_load(&end->mine->done) >= bw_load(&end->gpu_until) &&
-           bw_load(&end->mine->arrived) >= bw_load(&end->gated_until) &&
+           bw_load(&end->mine->arrived) >= bw_load(&end->fenced_until) &&
            bw_load(&end->mine->done) >= bw_load(&end->mine->started); /* a graph's kernel */
 }
 
@@ -14,7 +14,7 @@ static bool end_gpu_is_idle(const struct bw_end *end)
  * copies that wait behind its held stream write anything (method.c). They may read, which is
  * harmless through another process's mapping.
  */
-static bool end_is_quiet(const struct bw_end *end)
+static bool end_is_quiesced(const struct bw_end *end)
 {
     uint64_t lent = bw_min(bw_load(&end->lent_until), bw_end_posted(end->theirs));
     if (!end->peer->lends) /* a kernel that comes later finds the hello gone */
@@ -38,10 +38,10 @@ static bool holds_for_all(const byway_group *group, bool (*holds)(const struct b
 
 bool bw_gpu_is_idle(const byway_group *group)
 {
-    return holds_for_all(group, end_gpu_is_idle) && bw_relay_gpu_is_idle(group);
+    return holds_for_all(group, end_gpu_is_idle) && bw_coll_gpu_is_idle(group);
 }
 
-bool bw_is_quiet(const byway_group *group)
+bool bw_is_quiesced(const byway_group *group)
 {
-    return holds_for_all(group, end_is_quiet) && bw_relay_is_quiet(group);
+    return holds_for_all(group, end_is_quiesced) && bw_coll_is_quiesced(group);
 }

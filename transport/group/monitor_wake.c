@@ -8,13 +8,13 @@ struct bw_monitor_fds bw_monitor_fds;
 void bw_monitor_wake(byway_group *group)
 {
     atomic_store(&group->monitor.news, true);
-    eventfd_write(bw_monitor_fds.bell, 1);
+    eventfd_write(bw_monitor_fds.doorbell, 1);
 }
 
 void bw_monitor_read_now(void)
 {
     bw_mux_progress();
-    eventfd_write(bw_monitor_fds.bell, 1);
+    eventfd_write(bw_monitor_fds.doorbell, 1);
 }
 
 void bw_monitor_arm(const byway_group *group, const struct pollfd *fd)

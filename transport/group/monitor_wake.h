@@ -6,8 +6,8 @@
 
 /* What the thread sleeps on. It opens them, and they are constant while any group retains it. */
 struct bw_monitor_fds {
-    int bell;  /* an eventfd */
-    int armed; /* an epoll; see bw_monitor_arm() */
+    int doorbell; /* an eventfd */
+    int armed;    /* an epoll; see bw_monitor_arm() */
 };
 
 extern struct bw_monitor_fds bw_monitor_fds;
@@ -19,7 +19,7 @@ void bw_monitor_wake(byway_group *group);
  * group must be retained. */
 void bw_monitor_read_now(void);
 
-/* Has the thread ring the group's home, once, when the descriptor is ready. */
+/* Has the thread ring the group's shared block, once, when the descriptor is ready. */
 void bw_monitor_arm(const byway_group *group, const struct pollfd *fd);
 
 #endif

@@ -10,7 +10,7 @@
 struct bw_pace {
     bw_time now;
     bw_time idle_since;
-    uint32_t bell;
+    uint32_t doorbell;
     bw_time armed_at;
 };
 

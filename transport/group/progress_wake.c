@@ -3,7 +3,7 @@
 /* Either this sees `asleep_on`, or the thread sees the new count. */
 void bw_progress_wake_thread(struct bw_progress_thread *thread)
 {
-    atomic_fetch_add(&thread->bell, 1);
+    atomic_fetch_add(&thread->doorbell, 1);
     pthread_mutex_lock(&thread->wake_lock);
     _Atomic uint32_t *word = atomic_load(&thread->asleep_on);
     if (word)
@@ -28,7 +28,7 @@ void bw_progress_rouse(byway_group *group)
 {
     struct bw_progress *state = &group->progress;
     if (state->standing_in) {
-        if (state->pace.armed_at) /* the thread may be asleep on another group's bell */
+        if (state->pace.armed_at) /* the thread may be asleep on another group's doorbell */
             bw_progress_wake(group);
     } else if (bw_streams_are_unattended(group)) {
         bw_progress_hurry(group);
@@ -37,5 +37,5 @@ void bw_progress_rouse(byway_group *group)
         bw_progress_wake(group);
     }
     /* A sleeper has not polled what is new. */
-    bw_ring(group->home);
+    bw_ring_doorbell(group->shared_block);
 }

@@ -17,9 +17,9 @@ struct bw_progress_thread {
     pthread_cond_t let_go;
     byway_group *groups;
 
-    _Atomic uint32_t bell;               /* changes when some group has news or is stopping */
-    _Atomic uint32_t *_Atomic asleep_on; /* `bell`, or a group's; NULL while it is awake */
-    pthread_mutex_t wake_lock;           /* keeps the home that a waker is ringing mapped */
+    _Atomic uint32_t doorbell;           /* changes when some group has news or is stopping */
+    _Atomic uint32_t *_Atomic asleep_on; /* `doorbell`, or a group's; NULL while it is awake */
+    pthread_mutex_t wake_lock;           /* keeps the shared block that a waker is ringing mapped */
 };
 
 /* Has the thread look for groups that have news or are stopping. */

@@ -8,34 +8,34 @@ static atomic_bool wedged; /* orders nothing */
 
 /* A thread that posts holds one of these to read, and a pause holds all to write. A single one
  * would travel between the cores of thread ranks at every call. */
-#define GATES 8
+#define POST_LOCKS 8
 static struct {
     _Alignas(128) pthread_rwlock_t lock;
-} gates[GATES];
+} post_locks[POST_LOCKS];
 
-static pthread_rwlock_t *own_gate(void)
+static pthread_rwlock_t *own_post_lock(void)
 {
     static atomic_uint threads; /* only a count, ordering nothing */
-    static _Thread_local pthread_rwlock_t *gate;
-    if (!gate)
-        gate = &gates[atomic_fetch_add(&threads, 1) % GATES].lock;
-    return gate;
+    static _Thread_local pthread_rwlock_t *post_lock;
+    if (!post_lock)
+        post_lock = &post_locks[atomic_fetch_add(&threads, 1) % POST_LOCKS].lock;
+    return post_lock;
 }
 
-static void open_gates(unsigned count)
+static void unlock_posts(unsigned count)
 {
     while (count--)
-        pthread_rwlock_unlock(&gates[count].lock);
+        pthread_rwlock_unlock(&post_locks[count].lock);
 }
 
 void bw_process_post_begin(void)
 {
-    pthread_rwlock_rdlock(own_gate());
+    pthread_rwlock_rdlock(own_post_lock());
 }
 
 void bw_process_post_end(void)
 {
-    pthread_rwlock_unlock(own_gate());
+    pthread_rwlock_unlock(own_post_lock());
 }
 
 byway_group **bw_process_lock(void)
@@ -57,19 +57,19 @@ void bw_process_unlock(void)
 bool bw_process_pause(void)
 {
     unsigned shut = 0;
-    while (shut < GATES && !pthread_rwlock_trywrlock(&gates[shut].lock))
+    while (shut < POST_LOCKS && !pthread_rwlock_trywrlock(&post_locks[shut].lock))
         shut++;
-    bool idle = shut == GATES && !atomic_load(&wedged);
+    bool idle = shut == POST_LOCKS && !atomic_load(&wedged);
     for (const byway_group *group = groups; group && idle; group = group->teardown.next)
         idle = bw_gpu_is_idle(group) && !bw_hold_is_set(group);
     if (!idle)
-        open_gates(shut);
+        unlock_posts(shut);
     return idle;
 }
 
 void bw_process_resume(void)
 {
-    open_gates(GATES);
+    unlock_posts(POST_LOCKS);
 }
 
 void bw_process_set_wedged(void)
@@ -81,8 +81,8 @@ void bw_process_set_wedged(void)
 static void start_afresh(void)
 {
     list_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    for (unsigned i = 0; i < GATES; i++)
-        gates[i].lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+    for (unsigned i = 0; i < POST_LOCKS; i++)
+        post_locks[i].lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
     groups = NULL;
 }
 

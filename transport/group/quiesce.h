@@ -14,7 +14,7 @@
 bool bw_gpu_is_idle(const byway_group *group);
 
 /* Nor can this rank's CPU, or any peer, touch its buffers. */
-bool bw_is_quiet(const byway_group *group);
+bool bw_is_quiesced(const byway_group *group);
 
 /* Brackets the enqueuing of work that may park. */
 void bw_process_post_begin(void);
@@ -29,7 +29,7 @@ void bw_process_unlock(void);
 bool bw_process_pause(void);
 void bw_process_resume(void);
 
-/* A trial in this process has hung, so the process will never be quiet again. */
+/* A trial in this process has hung, so the process will never be quiesced again. */
 void bw_process_set_wedged(void);
 
 #endif

@@ -4,56 +4,56 @@
 
 #include "transport/group/group.h"
 
-#define BW_BOUNCE_PIECE BW_LARGEST_HOST_PIECE
-#define BW_SHEETS 8
+#define BW_BOUNCE_CHUNK BW_LARGEST_HOST_CHUNK
+#define BW_WORK_DESCS 8
 #define BW_TOKEN_SHIFT 32
 
-struct bw_counter {
+struct bw_work_counters {
     bw_u64 reached;
     bw_u64 pad0[15];
     bw_u64 granted;
     bw_u64 pad1[15];
-    struct bw_order_sheet sheets[BW_SHEETS];
+    struct bw_work_desc descs[BW_WORK_DESCS];
 };
 
 /* A rank's private host memory. It is pinned if the rank has a GPU. */
-struct bw_office {
-    struct bw_counter eager;
-    struct bw_counter replay;
+struct bw_control_block {
+    struct bw_work_counters eager;
+    struct bw_work_counters replay;
     bw_u64 factor[16];
-    bw_u64 strays_over; /* see bw_screen_abandon() */
-    bw_u64 pieces;      /* that streams have done without the CPU */
+    bw_u64 strays_over; /* see bw_nan_check_abandon_send() */
+    bw_u64 chunks;      /* that streams have done without the CPU */
     bw_u64 pad[14];
     unsigned char scratch[BW_SCRATCH];
-    unsigned char bounce[]; /* BW_BOUNCE_PIECE, if the GPU runs no kernels */
+    unsigned char bounce[]; /* BW_BOUNCE_CHUNK, if the GPU runs no kernels */
 };
 
 /* The CPU's side, under the group's `lock`. */
-struct bw_desk {
-    struct bw_counter *counter;
+struct bw_work_fifo {
+    struct bw_work_counters *counter;
     uint64_t on_gpu;
     uint64_t token;   /* in place, as the stream adds it to `reached` */
     uint64_t granted; /* the word itself can be released or reset */
     uint64_t settled; /* the steps whose ends have been acted on */
 };
 
-/* How far the stream is. While another job's token is there, it has not come. */
-static inline uint64_t bw_desk_reached(const struct bw_desk *desk)
+/* How far the stream is. While another call's token is there, it has not come. */
+static inline uint64_t bw_work_fifo_reached(const struct bw_work_fifo *work_fifo)
 {
-    uint64_t reached = bw_load(&desk->counter->reached);
-    if (desk->token && (reached ^ desk->token) >> BW_TOKEN_SHIFT)
+    uint64_t reached = bw_load(&work_fifo->counter->reached);
+    if (work_fifo->token && (reached ^ work_fifo->token) >> BW_TOKEN_SHIFT)
         return 0;
-    return reached - desk->token;
+    return reached - work_fifo->token;
 }
 
 /* The stream is parked at the next step. */
-static inline bool bw_desk_is_waited_at(const struct bw_desk *desk)
+static inline bool bw_work_fifo_is_waited_at(const struct bw_work_fifo *work_fifo)
 {
-    return bw_desk_reached(desk) > desk->granted;
+    return bw_work_fifo_reached(work_fifo) > work_fifo->granted;
 }
 
 /* The posting thread's side: puts work on one stream, saving up flags to send them together. */
-struct bw_feed {
+struct bw_stream_ops {
     struct bw_device *device;
     void *stream;
     uint64_t counter; /* on the GPU */

@@ -11,7 +11,7 @@ static void release_end(struct bw_end *end)
         return;
 
     bw_conn_release(end->conn);
-    bw_store(&end->theirs->gate, BW_RELEASED);
+    bw_store(&end->theirs->posted_flag, BW_RELEASED);
     if (!end->peer->lends)
         return;
     bw_conn_release(&(struct bw_conn){.role = !end->role, .fifos = {end->conn->fifos[0]}});
@@ -31,5 +31,5 @@ void bw_drain_streams(byway_group *group)
         release_end(&peer->ends[BW_SENDER]);
         release_end(&peer->ends[BW_RECEIVER]);
     }
-    bw_relay_release(group);
+    bw_coll_release(group);
 }

@@ -42,7 +42,7 @@ struct absence {
     uint64_t posted; /* and whether it has posted the one asked about */
 };
 
-struct bw_lookout {
+struct bw_hang_detector {
     struct heard {
         int origin;
         struct announcement call;
@@ -66,18 +66,18 @@ struct bw_lookout {
     unsigned char is_absent[]; /* by rank */
 };
 
-struct bw_lookout *bw_lookout_create(int ranks)
+struct bw_hang_detector *bw_hang_detector_create(int ranks)
 {
-    return calloc(1, sizeof(struct bw_lookout) + ranks);
+    return calloc(1, sizeof(struct bw_hang_detector) + ranks);
 }
 
-static bool find_call(const struct bw_ledger *ledger, struct announcement *call)
+static bool find_call(const struct bw_coll_counters *counters, struct announcement *call)
 {
     while (call->earlier_count < EARLIER &&
-           bw_log_find(ledger, call->number - 1 - call->earlier_count,
+           bw_log_find(counters, call->number - 1 - call->earlier_count,
                        &call->earlier[call->earlier_count]))
         call->earlier_count++;
-    return bw_log_find(ledger, call->number, &call->summary);
+    return bw_log_find(counters, call->number, &call->summary);
 }
 
 static void compare(byway_group *group, const struct heard *heard)
@@ -86,7 +86,7 @@ static void compare(byway_group *group, const struct heard *heard)
     for (uint64_t back = bw_min(call->earlier_count, EARLIER) + 1; back-- && !bw_failed(group);) {
         const struct bw_summary *theirs = back ? &call->earlier[back - 1] : &call->summary;
         struct bw_summary mine;
-        if (bw_log_find(&group->home->ledger, call->number - back, &mine) &&
+        if (bw_log_find(&group->shared_block->counters, call->number - back, &mine) &&
             !bw_summaries_agree(&mine, theirs))
             bw_group_fail(
                 group, bw_explain_calls(group, call->number - back, &mine, heard->origin, theirs));
@@ -108,67 +108,68 @@ static void mind_departures(byway_group *group, const struct heard *heard)
     }
 }
 
-static bool was_heard(const struct bw_lookout *lookout, const struct announcement *call)
+static bool was_heard(const struct bw_hang_detector *hang_detector, const struct announcement *call)
 {
-    for (const struct heard *heard = lookout->heard; heard < lookout->heard + REMEMBERED; heard++)
+    for (const struct heard *heard = hang_detector->heard;
+         heard < hang_detector->heard + REMEMBERED; heard++)
         if (!memcmp(&heard->call, call, offsetof(struct announcement, calls_roll)))
             return true;
     return false;
 }
 
-static bool roll_is_fresh(const struct bw_lookout *lookout, uint64_t number)
+static bool roll_is_fresh(const struct bw_hang_detector *hang_detector, uint64_t number)
 {
-    return lookout->roll_number == number && lookout->roll_age < ROLL_CALL;
+    return hang_detector->roll_number == number && hang_detector->roll_age < ROLL_CALL;
 }
 
 static void open_roll(const byway_group *group, uint64_t number)
 {
-    struct bw_lookout *lookout = group->relay->lookout;
-    lookout->roll_number = number;
-    lookout->roll_age = 0;
-    lookout->absent_count = 0;
-    memset(lookout->is_absent, 0, group->ranks);
+    struct bw_hang_detector *hang_detector = group->coll->hang_detector;
+    hang_detector->roll_number = number;
+    hang_detector->roll_age = 0;
+    hang_detector->absent_count = 0;
+    memset(hang_detector->is_absent, 0, group->ranks);
 }
 
 static void answer_roll(byway_group *group, uint64_t number)
 {
-    const struct bw_ledger *ledger = &group->home->ledger;
-    struct absence absence = {number, BW_CALL_NUMBER(bw_load(&ledger->entered))};
+    const struct bw_coll_counters *counters = &group->shared_block->counters;
+    struct absence absence = {number, BW_CALL_NUMBER(bw_load(&counters->entered))};
     if (absence.begun >= number)
         return;
-    absence.posted = bw_load(&ledger->completed) < bw_relay_posted(group);
-    if (!bw_log_find(ledger, absence.begun, &absence.summary))
+    absence.posted = bw_load(&counters->completed) < bw_coll_posted(group);
+    if (!bw_log_find(counters, absence.begun, &absence.summary))
         absence.begun = 0;
     bw_control_flood(group, &BW_CONTROL_MESSAGE(ABSENT, &absence));
 }
 
 static void remember(byway_group *group, int origin, const struct announcement *call)
 {
-    struct bw_lookout *lookout = group->relay->lookout;
+    struct bw_hang_detector *hang_detector = group->coll->hang_detector;
     struct heard heard = {origin, *call};
-    if (!was_heard(lookout, call))
-        lookout->heard[lookout->heard_count++ % REMEMBERED] = heard;
+    if (!was_heard(hang_detector, call))
+        hang_detector->heard[hang_detector->heard_count++ % REMEMBERED] = heard;
     compare(group, &heard);
-    if (!call->calls_roll || roll_is_fresh(lookout, call->number))
+    if (!call->calls_roll || roll_is_fresh(hang_detector, call->number))
         return;
     /* A rank that is itself waiting keeps to the roll of its own call. */
-    if (!lookout->due || origin == group->rank)
+    if (!hang_detector->due || origin == group->rank)
         open_roll(group, call->number);
     answer_roll(group, call->number);
 }
 
 static void note_absence(const byway_group *group, int rank, const struct absence *absence)
 {
-    struct bw_lookout *lookout = group->relay->lookout;
-    if (absence->number != lookout->roll_number || lookout->is_absent[rank])
+    struct bw_hang_detector *hang_detector = group->coll->hang_detector;
+    if (absence->number != hang_detector->roll_number || hang_detector->is_absent[rank])
         return;
-    lookout->is_absent[rank] = true;
-    if (lookout->absent_count < NAMED)
-        lookout->absent[lookout->absent_count] = (struct absentee){rank, *absence};
-    lookout->absent_count++;
+    hang_detector->is_absent[rank] = true;
+    if (hang_detector->absent_count < NAMED)
+        hang_detector->absent[hang_detector->absent_count] = (struct absentee){rank, *absence};
+    hang_detector->absent_count++;
 }
 
-void bw_lookout_hear(byway_group *group, int origin, const struct bw_message *message)
+void bw_hang_detector_hear(byway_group *group, int origin, const struct bw_message *message)
 {
     struct announcement call;
     struct absence absence;
@@ -191,31 +192,31 @@ static void describe_absentee(const struct absentee *absentee, char *text, size_
         bw_text_append(text, size, ": it has begun no collective.");
 }
 
-static void describe_roll(const struct bw_lookout *lookout, char *text, size_t size)
+static void describe_roll(const struct bw_hang_detector *hang_detector, char *text, size_t size)
 {
-    for (unsigned i = 0; i < bw_min(lookout->absent_count, NAMED); i++)
-        describe_absentee(&lookout->absent[i], text, size);
-    if (lookout->absent_count > NAMED)
-        bw_text_append(text, size, " So it is with %u more.", lookout->absent_count - NAMED);
-    if (!lookout->absent_count)
+    for (unsigned i = 0; i < bw_min(hang_detector->absent_count, NAMED); i++)
+        describe_absentee(&hang_detector->absent[i], text, size);
+    if (hang_detector->absent_count > NAMED)
+        bw_text_append(text, size, " So it is with %u more.", hang_detector->absent_count - NAMED);
+    if (!hang_detector->absent_count)
         bw_text_append(text, size, " Every rank that answers has begun it.");
 }
 
 static void report_late(byway_group *group, const struct announcement *call, bool fatal)
 {
-    struct bw_lookout *lookout = group->relay->lookout;
+    struct bw_hang_detector *hang_detector = group->coll->hang_detector;
     char text[BW_ERROR_MAX] = "";
     char own[BW_CALL_TEXT];
     bw_text_append(text, sizeof text, "rank %d's collective #%" PRIu64 ", %s, has waited %.1f s%s.",
                    group->rank, call->number, bw_summary_text(&call->summary, own),
-                   bw_seconds(lookout->waited), fatal ? ", the `operation` deadline" : "");
-    describe_roll(lookout, text, sizeof text);
+                   bw_seconds(hang_detector->waited), fatal ? ", the `operation` deadline" : "");
+    describe_roll(hang_detector, text, sizeof text);
     if (fatal)
         bw_group_fail(group, bw_fail(BYWAY_ERR_TIMEOUT, "%s", text));
     else
         bw_log(BW_LOG_WARN, "%s", text);
-    lookout->warned = lookout->waited;
-    lookout->due = 0;
+    hang_detector->warned = hang_detector->waited;
+    hang_detector->due = 0;
 }
 
 static void announce(byway_group *group, const struct announcement *call)
@@ -226,50 +227,50 @@ static void announce(byway_group *group, const struct announcement *call)
 
 static void mind_deadlines(byway_group *group, struct announcement *call)
 {
-    struct bw_lookout *lookout = group->relay->lookout;
+    struct bw_hang_detector *hang_detector = group->coll->hang_detector;
     bw_time operation = group->config->timeouts.operation;
-    bw_time next = bw_earlier(bw_next_warning(group, lookout->warned), operation);
-    if (lookout->due && lookout->waited >= lookout->due) {
-        report_late(group, call, lookout->waited >= operation);
-    } else if (!lookout->due && lookout->waited + ROLL_CALL >= next) {
+    bw_time next = bw_earlier(bw_next_warning(group, hang_detector->warned), operation);
+    if (hang_detector->due && hang_detector->waited >= hang_detector->due) {
+        report_late(group, call, hang_detector->waited >= operation);
+    } else if (!hang_detector->due && hang_detector->waited + ROLL_CALL >= next) {
         call->calls_roll = true;
-        if (!roll_is_fresh(lookout, call->number))
+        if (!roll_is_fresh(hang_detector, call->number))
             announce(group, call);
-        lookout->due = (bw_time)bw_max(next, lookout->waited + ROLL_CALL);
+        hang_detector->due = (bw_time)bw_max(next, hang_detector->waited + ROLL_CALL);
     }
 }
 
 /* False if the rank is in no collective. */
 static bool find_open_call(const byway_group *group, struct announcement *call)
 {
-    const struct bw_ledger *ledger = &group->home->ledger;
-    call->number = BW_CALL_NUMBER(bw_load(&ledger->entered));
-    return !bw_ledger_rests(ledger) && find_call(ledger, call);
+    const struct bw_coll_counters *counters = &group->shared_block->counters;
+    call->number = BW_CALL_NUMBER(bw_load(&counters->entered));
+    return !bw_coll_is_between_calls(counters) && find_call(counters, call);
 }
 
-bool bw_relay_call_roll(byway_group *group)
+bool bw_coll_start_roll_call(byway_group *group)
 {
     struct announcement call = {.calls_roll = true};
     if (!find_open_call(group, &call))
         return false;
-    if (!roll_is_fresh(group->relay->lookout, call.number))
+    if (!roll_is_fresh(group->coll->hang_detector, call.number))
         announce(group, &call);
     return true;
 }
 
 static bool is_in_roll_s_call(const byway_group *group, struct announcement *call)
 {
-    return find_open_call(group, call) && call->number == group->relay->lookout->roll_number;
+    return find_open_call(group, call) && call->number == group->coll->hang_detector->roll_number;
 }
 
 /* Answers come close together, so the first shortens the wait. */
-bool bw_relay_roll_is_over(const byway_group *group, bw_time waited)
+bool bw_coll_roll_is_over(const byway_group *group, bw_time waited)
 {
     return bw_failed(group) || !is_in_roll_s_call(group, &(struct announcement){0}) ||
-           waited >= (group->relay->lookout->absent_count ? ROLL_CALL / 10 : ROLL_CALL);
+           waited >= (group->coll->hang_detector->absent_count ? ROLL_CALL / 10 : ROLL_CALL);
 }
 
-void bw_relay_describe_wait(const byway_group *group, char *text, size_t size)
+void bw_coll_describe_wait(const byway_group *group, char *text, size_t size)
 {
     struct announcement call;
     char own[BW_CALL_TEXT];
@@ -277,35 +278,36 @@ void bw_relay_describe_wait(const byway_group *group, char *text, size_t size)
         return;
     bw_text_append(text, size, " its collective #%" PRIu64 ", %s, was waiting.", call.number,
                    bw_summary_text(&call.summary, own));
-    describe_roll(group->relay->lookout, text, size);
+    describe_roll(group->coll->hang_detector, text, size);
 }
 
 /* The rank is past the stage, or all the blocks of its kernel for it are running. */
-static bool has_reached(const struct bw_ledger *ledger, uint64_t id)
+static bool has_reached(const struct bw_coll_counters *counters, uint64_t id)
 {
-    return bw_load(&ledger->started) >= id || bw_load(&ledger->finished) >= id ||
-           bw_load(&ledger->entered) > id;
+    return bw_load(&counters->started) >= id || bw_load(&counters->finished) >= id ||
+           bw_load(&counters->entered) > id;
 }
 
 /* Does the stage wait for nothing now but links between GPUs? Either a task's kernel is running and
- * does not end, or a call's kernel waits and every rank of its island is awake and has come as far.
+ * does not end, or a call's kernel waits and every rank of its node is awake and has come as far.
  */
 static bool is_on_a_link(const byway_group *group, uint64_t id)
 {
-    const struct bw_relay *relay = group->relay;
+    const struct bw_coll *coll = group->coll;
     bool crosses = false;
     bool all_there = true;
     BW_EACH_PEER (peer, group) {
-        if (peer->island != group->peers[group->rank].island)
+        if (peer->node != group->peers[group->rank].node)
             continue;
-        const struct bw_home *home = peer->remote ? NULL : atomic_load(&peer->home);
+        const struct bw_shared_block *shared_block =
+            peer->remote ? NULL : atomic_load(&peer->shared_block);
         crosses |= peer->chosen == BYWAY_PATH_P2P;
-        all_there &= home && bw_is_awake(peer) && has_reached(&home->ledger, id);
+        all_there &= shared_block && bw_is_awake(peer) && has_reached(&shared_block->counters, id);
     }
     if (bw_own_executor(group, BW_COLLECTIVES) == BW_EXECUTOR_KERNEL &&
-        id != bw_load(&relay->cpu_stage))
-        return crosses && all_there && id > bw_load(&relay->ledger->finished);
-    return crosses && bw_load(&relay->ledger->copying);
+        id != bw_load(&coll->cpu_stage))
+        return crosses && all_there && id > bw_load(&coll->counters->finished);
+    return crosses && bw_load(&coll->counters->copying);
 }
 
 /* Only a trial condemns a link, so the next group is made to try them all again. */
@@ -319,50 +321,51 @@ static void report_stall(byway_group *group, const struct announcement *call)
                  "there, and nothing has crossed to or from %s for %.1f s, the `stall` deadline. A "
                  "new group will probe that GPU's links again",
                  group->rank, call->number, bw_summary_text(&call->summary, own),
-                 group->device->id.bus_id, bw_seconds(group->relay->lookout->stalled));
+                 group->device->id.bus_id, bw_seconds(group->coll->hang_detector->stalled));
     bw_group_fail(group, BYWAY_ERR_TIMEOUT);
 }
 
 /* A peer's progress counts too: this rank may be waiting for its turn. */
-static uint64_t island_mark(const byway_group *group)
+static uint64_t node_mark(const byway_group *group)
 {
-    uint64_t mark = bw_load(&group->relay->office->pieces) + bw_load(&group->relay->proxied);
+    uint64_t mark = bw_load(&group->coll->control_block->chunks) + bw_load(&group->coll->proxied);
     BW_EACH_ATTACHED (peer, group)
         if (!peer->remote)
-            mark += bw_ledger_mark(&atomic_load(&peer->home)->ledger);
+            mark += bw_counters_mark(&atomic_load(&peer->shared_block)->counters);
     return mark;
 }
 
-void bw_relay_watch(byway_group *group, bw_time elapsed)
+void bw_coll_watch(byway_group *group, bw_time elapsed)
 {
-    const struct bw_relay *relay = group->relay;
-    if (!relay || !atomic_load(&group->open))
+    const struct bw_coll *coll = group->coll;
+    if (!coll || !atomic_load(&group->open))
         return;
-    struct bw_lookout *lookout = relay->lookout;
-    uint64_t id = bw_load(&relay->ledger->entered);
-    uint64_t mark = island_mark(group);
+    struct bw_hang_detector *hang_detector = coll->hang_detector;
+    uint64_t id = bw_load(&coll->counters->entered);
+    uint64_t mark = node_mark(group);
     struct announcement call = {.number = BW_CALL_NUMBER(id)};
-    bw_relay_note_success(group);
-    lookout->roll_age += elapsed;
-    for (unsigned i = 0; i < bw_min(lookout->heard_count, REMEMBERED); i++) {
-        compare(group, &lookout->heard[i]);
-        mind_departures(group, &lookout->heard[i]);
+    bw_coll_note_success(group);
+    hang_detector->roll_age += elapsed;
+    for (unsigned i = 0; i < bw_min(hang_detector->heard_count, REMEMBERED); i++) {
+        compare(group, &hang_detector->heard[i]);
+        mind_departures(group, &hang_detector->heard[i]);
     }
-    bool same_call = call.number == lookout->number;
-    lookout->number = call.number;
-    if (!same_call || mark != lookout->mark) {
-        lookout->mark = mark;
-        lookout->waited = lookout->stalled = lookout->due = lookout->warned = 0;
+    bool same_call = call.number == hang_detector->number;
+    hang_detector->number = call.number;
+    if (!same_call || mark != hang_detector->mark) {
+        hang_detector->mark = mark;
+        hang_detector->waited = hang_detector->stalled = hang_detector->due =
+            hang_detector->warned = 0;
     }
-    if (!same_call || !find_call(relay->ledger, &call))
+    if (!same_call || !find_call(coll->counters, &call))
         return;
-    if (!was_heard(lookout, &call))
+    if (!was_heard(hang_detector, &call))
         announce(group, &call);
-    if (bw_ledger_rests(relay->ledger) || bw_failed(group))
+    if (bw_coll_is_between_calls(coll->counters) || bw_failed(group))
         return;
-    lookout->waited += elapsed;
-    lookout->stalled = is_on_a_link(group, id) ? lookout->stalled + elapsed : 0;
-    if (lookout->stalled >= group->config->timeouts.stall)
+    hang_detector->waited += elapsed;
+    hang_detector->stalled = is_on_a_link(group, id) ? hang_detector->stalled + elapsed : 0;
+    if (hang_detector->stalled >= group->config->timeouts.stall)
         report_stall(group, &call);
     else
         mind_deadlines(group, &call);

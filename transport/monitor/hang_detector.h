@@ -5,19 +5,19 @@
 #include "transport/group/coll_state.h"
 
 /* It is given back with free(). */
-struct bw_lookout *bw_lookout_create(int ranks);
+struct bw_hang_detector *bw_hang_detector_create(int ranks);
 
 /* Takes in what another rank's monitor has flooded. */
-void bw_lookout_hear(byway_group *group, int origin, const struct bw_message *message);
+void bw_hang_detector_hear(byway_group *group, int origin, const struct bw_message *message);
 
 /* At every tick. */
-void bw_relay_watch(byway_group *group, bw_time elapsed);
+void bw_coll_watch(byway_group *group, bw_time elapsed);
 
 /* At an abort. The first asks who has not begun the rank's collective, and is
  * false if it is in none. The second is true once there is no need to wait for more answers, and
  * the third adds them to `text`. */
-bool bw_relay_call_roll(byway_group *group);
-bool bw_relay_roll_is_over(const byway_group *group, bw_time waited);
-void bw_relay_describe_wait(const byway_group *group, char *text, size_t size);
+bool bw_coll_start_roll_call(byway_group *group);
+bool bw_coll_roll_is_over(const byway_group *group, bw_time waited);
+void bw_coll_describe_wait(const byway_group *group, char *text, size_t size);
 
 #endif

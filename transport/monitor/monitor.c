@@ -45,7 +45,7 @@ static void ring_armed(void)
     for (const byway_group *group = groups; group; group = group->monitor.next)
         for (int i = 0; i < count; i++)
             if (events[i].data.u64 == group->monitor.serial)
-                bw_ring(group->home);
+                bw_ring_doorbell(group->shared_block);
 }
 
 static bw_time step_all(void)
@@ -65,11 +65,12 @@ static void *run_monitor(void *unused)
 {
     bw_stderr_never_wait();
     for (bw_time next = 0; !atomic_load(&stopping);) {
-        struct pollfd fds[3] = {
-            {bw_monitor_fds.bell, POLLIN}, {connections, POLLIN}, {bw_monitor_fds.armed, POLLIN}};
+        struct pollfd fds[3] = {{bw_monitor_fds.doorbell, POLLIN},
+                                {connections, POLLIN},
+                                {bw_monitor_fds.armed, POLLIN}};
         bw_wait_fds(fds, BW_COUNT(fds), next);
         if (fds[0].revents)
-            eventfd_read(bw_monitor_fds.bell, &(eventfd_t){0});
+            eventfd_read(bw_monitor_fds.doorbell, &(eventfd_t){0});
         if (fds[1].revents)
             bw_mux_progress();
         pthread_mutex_lock(&lock);
@@ -83,8 +84,8 @@ static void *run_monitor(void *unused)
 
 static void close_descriptors(void)
 {
-    if (bw_monitor_fds.bell >= 0)
-        close(bw_monitor_fds.bell);
+    if (bw_monitor_fds.doorbell >= 0)
+        close(bw_monitor_fds.doorbell);
     if (bw_monitor_fds.armed >= 0)
         close(bw_monitor_fds.armed);
     bw_mux_stop();
@@ -92,10 +93,10 @@ static void close_descriptors(void)
 
 static byway_status start_thread(void)
 {
-    bw_monitor_fds.bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    bw_monitor_fds.doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     bw_monitor_fds.armed = epoll_create1(EPOLL_CLOEXEC);
     atomic_store(&stopping, false);
-    byway_status status = bw_monitor_fds.bell < 0 || bw_monitor_fds.armed < 0
+    byway_status status = bw_monitor_fds.doorbell < 0 || bw_monitor_fds.armed < 0
                               ? bw_fail_errno("cannot make an eventfd or an epoll")
                               : bw_mux_start(&connections);
     if (status == BYWAY_OK)
@@ -124,7 +125,7 @@ void bw_monitor_release(byway_group *group)
     pthread_mutex_lock(&users_lock);
     if (!--users) {
         atomic_store(&stopping, true);
-        eventfd_write(bw_monitor_fds.bell, 1);
+        eventfd_write(bw_monitor_fds.doorbell, 1);
         pthread_join(thread, NULL);
         close_descriptors();
     }

@@ -10,7 +10,7 @@
 void bw_peer_counts_fill(const struct bw_peer *peer, struct bw_peer_counts *counts)
 {
     *counts = (struct bw_peer_counts){0};
-    for (int role = 0; role < 2 && peer->remote && bw_flow_is_attached(peer); role++)
+    for (int role = 0; role < 2 && peer->remote && bw_proxy_is_attached(peer); role++)
         counts->posted[role] = bw_load(&peer->ends[role].mine->posted);
 }
 
@@ -23,7 +23,7 @@ static void lose(struct bw_peer *peer, byway_status status)
     else
         bw_error_set("rank %d lost its link to rank %d: %s", group->rank, peer->rank,
                      byway_last_error());
-    bool attached = atomic_load(&group->open) && (!peer->remote || bw_flow_is_attached(peer));
+    bool attached = atomic_load(&group->open) && (!peer->remote || bw_proxy_is_attached(peer));
     for (int role = 0; role < 2 && attached; role++) {
         const struct bw_end *end = &peer->ends[role];
         uint64_t done = bw_load(&end->mine->done);
@@ -40,7 +40,7 @@ static void lose(struct bw_peer *peer, byway_status status)
     if (status != BYWAY_ERR_PEER && atomic_load(&group->failure.is_set))
         bw_control_offer(peer, &BW_CONTROL_MESSAGE(NOTICE, &group->failure.notice));
     atomic_store(&peer->gone, true);
-    bw_ring(group->home);
+    bw_ring_doorbell(group->shared_block);
 }
 
 /* False if the message is for a caller. */
@@ -64,8 +64,8 @@ static bool take_in(struct bw_peer *peer, const struct bw_message *message)
     }
     if (message->step == BW_STEP_GOODBYE) {
         atomic_store(&peer->left, true);
-        bw_wake_word(&group->control.inbox_bell);
-        bw_ring(group->home);
+        bw_wake_word(&group->control.inbox_doorbell);
+        bw_ring_doorbell(group->shared_block);
     }
     return true;
 }

@@ -77,12 +77,12 @@ static void abort_with_account(byway_group *group, bw_time now)
 {
     struct bw_monitor *state = &group->monitor;
     char waits[BW_ERROR_MAX] = "";
-    if (!state->roll_called_at && bw_relay_call_roll(group))
+    if (!state->roll_called_at && bw_coll_start_roll_call(group))
         state->roll_called_at = now;
     if (state->roll_called_at) {
-        if (!bw_relay_roll_is_over(group, now - state->roll_called_at))
+        if (!bw_coll_roll_is_over(group, now - state->roll_called_at))
             return;
-        bw_relay_describe_wait(group, waits, sizeof waits);
+        bw_coll_describe_wait(group, waits, sizeof waits);
     }
     bw_transfers_describe_wait(group, waits, sizeof waits);
     bw_error_set("rank %d aborted the group%s%s", group->rank, *waits ? ":" : "", waits);
@@ -109,7 +109,7 @@ static bw_time watch_healthy(byway_group *group, bw_time now)
         send_heartbeats(group, now >= next_period(state->last_tick, state->beat));
         state->last_tick = now;
         watch_all(group, elapsed);
-        bw_relay_watch(group, elapsed);
+        bw_coll_watch(group, elapsed);
     }
     return next_period(state->last_tick, state->tick);
 }
@@ -123,7 +123,7 @@ static void announce_failure(byway_group *group, bw_time now)
     state->failed_at = state->last_tick = now;
     bw_derive_call_off(group);
     if (group->failure.notice.status == BYWAY_ERR_TIMEOUT)
-        bw_relay_print_recorder(group);
+        bw_coll_print_recorder(group);
 }
 
 static bw_time watch_failed(byway_group *group, bw_time now)

@@ -1,6 +1,6 @@
 /*
  * A rank's control links: to its neighbours in the ring and in the tree, to the ranks that it
- * shares memory with, and to those that it has a conduit to. The higher rank of a pair always
+ * shares memory with, and to those that it has an endpoint to. The higher rank of a pair always
  * dials, so two attempts never cross. The lower one sends a connect request to ask for that.
  */
 #ifndef BW_TRANSPORT_PATH_CONTROL_LINKS_H
@@ -9,7 +9,7 @@
 #include "transport/bootstrap/dial.h"
 #include "transport/group/group.h"
 
-/* What a connection is for. The first two number a pair's conduits. */
+/* What a connection is for. The first two number a pair's endpoints. */
 enum bw_purpose {
     BW_FOR_TRANSFERS,
     BW_FOR_COLLECTIVES,

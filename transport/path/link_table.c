@@ -9,10 +9,10 @@
 #include "transport/path/link_table_rows.h"
 #include "transport/path/shared_memory.h"
 
-/* LL doubles the bytes, so Simple wins beyond these many pieces: for one pair over PCIe, and for
+/* LL doubles the bytes, so Simple wins beyond these many chunks: for one pair over PCIe, and for
  * all of a GPU's peers together over mapped links. */
-#define HOST_LL_PIECES 9
-#define DEVICE_LL_PIECES 231
+#define HOST_LL_CHUNKS 9
+#define DEVICE_LL_CHUNKS 231
 
 /* In GB/s, where nothing was measured. */
 #define HOST_SPEED 8
@@ -34,19 +34,19 @@ struct entry {
 
 struct row {
     unsigned char executor;
-    struct entry entries[]; /* by index in the island */
+    struct entry entries[]; /* by index in the node */
 };
 
-static const struct row *row_of(const struct bw_chart *chart, int rank)
+static const struct row *row_of(const struct bw_link_table *link_table, int rank)
 {
-    return (const struct row *)(chart->rows + rank * chart->row_bytes);
+    return (const struct row *)(link_table->rows + rank * link_table->row_bytes);
 }
 
 static struct entry describe_pair(const struct bw_peer *peer)
 {
     if (peer->remote)
         return (struct entry){NETWORKED, NETWORK_SPEED};
-    if (!bw_kernels_share_lanes(peer))
+    if (!bw_kernels_share_device_buffers(peer))
         return (struct entry){STAGED, STAGED_SPEED};
     double measured = peer->pair->plan.reasons[peer->chosen].gb_per_s;
     uint64_t speed = measured > 0 ? (uint64_t)fmin(measured, IPC_SPEED) + 1 : P2P_SPEED;
@@ -55,118 +55,121 @@ static struct entry describe_pair(const struct bw_peer *peer)
     return (struct entry){MAPPED, bw_min(speed, IPC_SPEED)};
 }
 
-/* Returns the size of the largest island. */
-static int seat_ranks(byway_group *group, struct bw_chart *chart)
+/* Returns the size of the largest node. */
+static int assign_local_ranks(byway_group *group, struct bw_link_table *link_table)
 {
     int largest = 0;
     group->all_gpus = true;
     BW_EACH_PEER (peer, group) {
-        chart->seats[peer->rank].index = chart->seats[peer->island].island_size++;
+        link_table->local_ranks[peer->rank].index = link_table->local_ranks[peer->node].node_size++;
         group->all_gpus &= bw_has_gpu(peer->info);
     }
     BW_EACH_PEER (peer, group) {
-        chart->seats[peer->rank].island_size = chart->seats[peer->island].island_size;
-        largest = (int)bw_max(largest, chart->seats[peer->rank].island_size);
+        link_table->local_ranks[peer->rank].node_size =
+            link_table->local_ranks[peer->node].node_size;
+        largest = (int)bw_max(largest, link_table->local_ranks[peer->rank].node_size);
     }
     return largest;
 }
 
-static byway_status gather_rows(byway_group *group, struct bw_chart *chart)
+static byway_status gather_rows(byway_group *group, struct bw_link_table *link_table)
 {
-    int island = group->peers[group->rank].island;
-    struct row *own = calloc(1, chart->row_bytes);
+    int node = group->peers[group->rank].node;
+    struct row *own = calloc(1, link_table->row_bytes);
     if (!own)
         return bw_fail_memory();
     own->executor = bw_own_executor(group, BW_COLLECTIVES);
     BW_EACH_PEER (peer, group)
-        if (peer->island == island)
-            own->entries[chart->seats[peer->rank].index] = describe_pair(peer);
-    byway_status status = bw_control_gather(group, own, chart->rows, chart->row_bytes);
+        if (peer->node == node)
+            own->entries[link_table->local_ranks[peer->rank].index] = describe_pair(peer);
+    byway_status status = bw_control_gather(group, own, link_table->rows, link_table->row_bytes);
     free(own);
     return status;
 }
 
-byway_status bw_chart_gather(byway_group *group, struct bw_chart **chart)
+byway_status bw_link_table_gather(byway_group *group, struct bw_link_table **link_table)
 {
-    struct bw_chart *made = calloc(1, sizeof *made + group->ranks * sizeof made->seats[0]);
+    struct bw_link_table *made =
+        calloc(1, sizeof *made + group->ranks * sizeof made->local_ranks[0]);
     if (!made)
         return bw_fail_memory();
-    made->row_bytes = sizeof(struct row) + seat_ranks(group, made) * sizeof(struct entry);
+    made->row_bytes = sizeof(struct row) + assign_local_ranks(group, made) * sizeof(struct entry);
     made->rows = calloc(group->ranks, made->row_bytes);
     byway_status status = made->rows ? gather_rows(group, made) : bw_fail_memory();
     if (status == BYWAY_OK)
-        *chart = made;
+        *link_table = made;
     else
-        bw_chart_free(made);
+        bw_link_table_free(made);
     return status;
 }
 
-void bw_chart_free(struct bw_chart *chart)
+void bw_link_table_free(struct bw_link_table *link_table)
 {
-    if (chart)
-        free(chart->rows);
-    free(chart);
+    if (link_table)
+        free(link_table->rows);
+    free(link_table);
 }
 
-bool bw_chart_is_all_staged(const byway_group *group, const struct bw_chart *chart)
+bool bw_link_table_is_all_staged(const byway_group *group, const struct bw_link_table *link_table)
 {
-    if (chart->seats[0].island_size != group->ranks)
+    if (link_table->local_ranks[0].node_size != group->ranks)
         return false;
     for (int a = 0; a < group->ranks; a++)
         for (int b = 0; b < group->ranks; b++)
-            if (row_of(chart, a)->executor != BW_EXECUTOR_KERNEL ||
-                (a != b && row_of(chart, a)->entries[b].kind != STAGED))
+            if (row_of(link_table, a)->executor != BW_EXECUTOR_KERNEL ||
+                (a != b && row_of(link_table, a)->entries[b].kind != STAGED))
                 return false;
     return true;
 }
 
 uint64_t bw_map_scratch(const byway_group *group, bool on_device)
 {
-    return on_device ? bw_scratch_on_gpu(group) : (uintptr_t)group->relay->office->scratch;
+    return on_device ? bw_scratch_on_gpu(group) : (uintptr_t)group->coll->control_block->scratch;
 }
 
 struct bw_member bw_map_member(const byway_group *group, int rank)
 {
-    return (struct bw_member){group->peers[rank].island, group->infos[rank].gpu.vendor,
+    return (struct bw_member){group->peers[rank].node, group->infos[rank].gpu.vendor,
                               group->infos[rank].gpu.no_kernels};
 }
 
-struct bw_hop bw_map_link(const byway_group *group, int a, int b)
+struct bw_link_cost bw_map_link(const byway_group *group, int a, int b)
 {
-    const struct bw_chart *chart = group->relay->chart;
+    const struct bw_link_table *link_table = group->coll->link_table;
     int low = a < b ? a : b;
     int high = a < b ? b : a;
     struct entry entry = {NETWORKED, NETWORK_SPEED};
-    if (group->peers[a].island == group->peers[b].island)
-        entry = row_of(chart, low)->entries[chart->seats[high].index];
+    if (group->peers[a].node == group->peers[b].node)
+        entry = row_of(link_table, low)->entries[link_table->local_ranks[high].index];
 
     struct bw_fifo_shape shapes[BW_FIFO_KINDS];
     bool remote = entry.kind == NETWORKED;
-    bw_conn_shapes(&(struct bw_conn_facts){BW_COLLECTIVES,
-                                           {row_of(chart, a)->executor, row_of(chart, b)->executor},
-                                           remote ? group->ranks : chart->seats[a].island_size,
-                                           remote},
-                   shapes);
+    bw_conn_shapes(
+        &(struct bw_conn_facts){BW_COLLECTIVES,
+                                {row_of(link_table, a)->executor, row_of(link_table, b)->executor},
+                                remote ? group->ranks : link_table->local_ranks[a].node_size,
+                                remote},
+        shapes);
     struct bw_geometry host = {shapes[BW_FIFO_HOST], .networked = remote};
     double speed = remote ? NETWORK_SPEED : HOST_SPEED;
-    struct bw_hop hop = {{speed, speed}, {host, host}};
+    struct bw_link_cost cost = {{speed, speed}, {host, host}};
     if (remote || !group->all_gpus)
-        return hop;
+        return cost;
 
-    hop.gb_per_s[1] = entry.gb_per_s;
-    hop.mapped = entry.kind == MAPPED;
-    hop.geometries[1].multicasts = group->peers[group->rank].multicast.mapping != NULL;
-    hop.geometries[1].shape = shapes[hop.mapped ? BW_FIFO_DEVICE : BW_FIFO_HOST];
-    hop.geometries[1].ll_pieces =
-        hop.mapped ? bw_min(shapes[BW_FIFO_DEVICE_LL].slot_count,
-                            bw_max(DEVICE_LL_PIECES / (chart->seats[a].island_size - 1),
-                                   2 * HOST_LL_PIECES))
-                   : bw_min(shapes[BW_FIFO_HOST_LL].slot_count, HOST_LL_PIECES);
-    return hop;
+    cost.gb_per_s[1] = entry.gb_per_s;
+    cost.mapped = entry.kind == MAPPED;
+    cost.geometries[1].multicasts = group->peers[group->rank].multicast.mapping != NULL;
+    cost.geometries[1].shape = shapes[cost.mapped ? BW_FIFO_DEVICE : BW_FIFO_HOST];
+    cost.geometries[1].ll_chunks =
+        cost.mapped ? bw_min(shapes[BW_FIFO_DEVICE_LL].slot_count,
+                             bw_max(DEVICE_LL_CHUNKS / (link_table->local_ranks[a].node_size - 1),
+                                    2 * HOST_LL_CHUNKS))
+                    : bw_min(shapes[BW_FIFO_HOST_LL].slot_count, HOST_LL_CHUNKS);
+    return cost;
 }
 
 struct bw_fifo *bw_map_fifo(const byway_group *group, struct bw_conn *conn, bool on_device, bool ll)
 {
-    bool mapped = on_device && group->all_gpus && bw_kernels_share_lanes(conn->peer);
+    bool mapped = on_device && group->all_gpus && bw_kernels_share_device_buffers(conn->peer);
     return &conn->fifos[(ll ? BW_FIFO_HOST_LL : BW_FIFO_HOST) + mapped];
 }

@@ -6,14 +6,14 @@
 #include <byway/group.h>
 
 struct bw_member {
-    int island;          /* ranks that can share memory have the same one: the lowest's rank */
+    int node;            /* ranks that can share memory have the same one: the lowest's rank */
     byway_vendor vendor; /* of its GPU */
     bool lacks_scratch;  /* in device memory, since its GPU has no kernels */
 };
 
 /* Both are by the kind of memory: host, then device. Where a rank has no GPU it cannot know which
  * the others use, so in such a group the two are equal and no link counts as mapped. */
-struct bw_hop {
+struct bw_link_cost {
     double gb_per_s[2]; /* measured, or typical of the path */
     struct bw_geometry geometries[2];
     bool mapped; /* device memory crosses it with no stop in host memory */
@@ -24,8 +24,8 @@ uint64_t bw_map_scratch(const byway_group *group, bool on_device);
 
 struct bw_member bw_map_member(const byway_group *group, int rank);
 
-/* The same for (a, b) and (b, a). Two ranks of different islands always have the same link. */
-struct bw_hop bw_map_link(const byway_group *group, int a, int b);
+/* The same for (a, b) and (b, a). Two ranks of different nodes always have the same link. */
+struct bw_link_cost bw_map_link(const byway_group *group, int a, int b);
 
 /* The FIFO of a connection for collectives that those figures describe. */
 struct bw_fifo *bw_map_fifo(const byway_group *group, struct bw_conn *conn, bool on_device,

@@ -13,7 +13,8 @@
 #define CHANNEL_BYTES (40 * BW_KIB)
 _Static_assert(sizeof(struct bw_channel) <= CHANNEL_BYTES,
                "the connection must follow its channel");
-_Static_assert(sizeof(struct bw_home) <= BW_HOME_BYTES, "the positions must follow the home");
+_Static_assert(sizeof(struct bw_shared_block) <= BW_SHARED_BLOCK_BYTES,
+               "the positions must follow the home");
 
 /* Processes on one GPU take turns at it, and a spinning kernel uses up the whole of its turn. On a
  * serial GPU it may also keep another thread's kernel from starting. */
@@ -47,7 +48,7 @@ static void init_conns(struct bw_peer *peer, enum bw_traffic traffic)
     struct bw_conn_facts facts = {traffic,
                                   {bw_own_executor(group, traffic),
                                    peer->remote ? BW_EXECUTOR_CPU : peer->executors[traffic]},
-                                  peer->remote ? group->ranks : group->island_size,
+                                  peer->remote ? group->ranks : group->node_size,
                                   peer->remote,
                                   bw_is_self(peer)};
     size_t first = 2 * ((traffic == BW_MESSAGES ? (size_t)group->ranks : 0) + peer->rank);
@@ -64,15 +65,17 @@ static size_t bytes_for(const struct bw_peer *peer, enum bw_traffic traffic)
     return (traffic == BW_MESSAGES ? CHANNEL_BYTES : 0) + bw_conn_host_bytes(peer->conns[traffic]);
 }
 
-byway_status bw_home_create(byway_group *group)
+byway_status bw_shared_block_create(byway_group *group)
 {
-    void *home;
-    group->shared.home_bytes = BW_HOME_BYTES + bw_round_up(bw_positions_bytes(group), 4 * BW_KIB);
-    BW_TRY(bw_segment_make(group, group->shared.home_bytes, &group->shared.home_fd, &home));
-    group->home = home;
-    group->shared.positions = (struct bw_positions *)((char *)home + BW_HOME_BYTES);
+    void *shared_block;
+    group->shared.shared_block_bytes =
+        BW_SHARED_BLOCK_BYTES + bw_round_up(bw_positions_bytes(group), 4 * BW_KIB);
+    BW_TRY(bw_segment_make(group, group->shared.shared_block_bytes, &group->shared.shared_block_fd,
+                           &shared_block));
+    group->shared_block = shared_block;
+    group->shared.positions = (struct bw_positions *)((char *)shared_block + BW_SHARED_BLOCK_BYTES);
     bw_hold_init(group);
-    atomic_store(&group->peers[group->rank].home, group->home);
+    atomic_store(&group->peers[group->rank].shared_block, group->shared_block);
     return BYWAY_OK;
 }
 
@@ -128,7 +131,7 @@ static byway_status adopt_segment(struct bw_peer *peer, enum bw_role role, char 
 /* The receiver makes a segment, so that its pages are near the rank that polls them. */
 static byway_status offer_channel(struct bw_peer *peer)
 {
-    int fds[2] = {peer->group->shared.home_fd, -1};
+    int fds[2] = {peer->group->shared.shared_block_fd, -1};
     void *memory;
     choose_executors(peer);
     init_conns(peer, BW_MESSAGES);
@@ -153,8 +156,8 @@ static byway_status map_offer(struct bw_peer *peer, const struct bw_message *mes
                        "`ulimit -n`",
                        peer->rank);
 
-    BW_TRY(bw_segment_map(message->fds[0], BW_HOME_BYTES, &memory));
-    atomic_store(&peer->home, memory);
+    BW_TRY(bw_segment_map(message->fds[0], BW_SHARED_BLOCK_BYTES, &memory));
+    atomic_store(&peer->shared_block, memory);
     BW_TRY(bw_segment_map(message->fds[1], segment_bytes(peer), &memory));
     BW_TRY(adopt_segment(peer, BW_SENDER, memory));
     struct bw_conn *conns = peer->conns[BW_COLLECTIVES];
@@ -168,8 +171,8 @@ byway_status bw_channels_create(byway_group *group)
 {
     struct bw_peer *self = &group->peers[group->rank];
     const struct bw_end *receiver = &self->ends[BW_RECEIVER];
-    BW_TRY(
-        bw_segment_pin(group, group->home, group->shared.home_bytes, &group->shared.home_on_gpu));
+    BW_TRY(bw_segment_pin(group, group->shared_block, group->shared.shared_block_bytes,
+                          &group->shared.shared_block_on_gpu));
     BW_TRY(offer_channel(self));
     BW_TRY(open_conn(&self->conns[BW_MESSAGES][BW_SENDER], BW_MESSAGES, (char *)receiver->channel,
                      receiver->on_gpu));
@@ -243,18 +246,19 @@ void bw_channels_unpin(byway_group *group)
 {
     BW_EACH_PEER (peer, group)
         unpin_peer(peer);
-    if (group->shared.home_on_gpu)
-        group->device->ops->unpin(group->device, group->home);
+    if (group->shared.shared_block_on_gpu)
+        group->device->ops->unpin(group->device, group->shared_block);
 }
 
 void bw_channels_free(byway_group *group)
 {
     BW_EACH_PEER (peer, group) {
-        struct bw_home *home = atomic_load(&peer->home);
+        struct bw_shared_block *shared_block = atomic_load(&peer->shared_block);
         free_peer(peer);
-        if (home)
-            munmap(home, bw_is_self(peer) ? group->shared.home_bytes : BW_HOME_BYTES);
+        if (shared_block)
+            munmap(shared_block,
+                   bw_is_self(peer) ? group->shared.shared_block_bytes : BW_SHARED_BLOCK_BYTES);
     }
-    if (group->shared.home_fd >= 0)
-        close(group->shared.home_fd);
+    if (group->shared.shared_block_fd >= 0)
+        close(group->shared.shared_block_fd);
 }

@@ -1,13 +1,13 @@
 /*
- * The memory of a group's connections. Each rank's home, and each direction of each pair, is a
- * sealed memfd passed by descriptor, so they need no /dev/shm and nothing is left behind.
+ * The memory of a group's connections. Each rank's shared block, and each direction of each pair,
+ * is a sealed memfd passed by descriptor, so they need no /dev/shm and nothing is left behind.
  */
 #ifndef BW_TRANSPORT_PATH_SHARED_MEMORY_H
 #define BW_TRANSPORT_PATH_SHARED_MEMORY_H
 
 #include "transport/group/group.h"
 
-byway_status bw_home_create(byway_group *group);
+byway_status bw_shared_block_create(byway_group *group);
 
 /* Makes this rank's channels, trades them with every peer, and pins what its GPU will touch. The
  * device, if there is one, is entered. */

@@ -1,14 +1,14 @@
 /*
  * A collective, as one rank runs it: stages, one after another, each a list of moves.
  *
- * A stage goes in waves. In each, every move in turn passes its next `lanes` pieces, which a
- * kernel's blocks do side by side. Where the stage has a `span`, every move passes as many pieces
+ * A stage goes in waves. In each, every move in turn passes its next `lanes` chunks, which a
+ * kernel's blocks do side by side. Where the stage has a `span`, every move passes as many chunks
  * as that takes, of which the last may be empty; else as many as it needs, and at least one. What
  * one rank sends to another arrives in order, so the moves at the two ends must match in order and
  * in size.
  *
- * A program must finish even if a rank has to wait before it sends to a peer that has two waves'
- * worth of its pieces unreceived.
+ * A plan must finish even if a rank has to wait before it sends to a peer that has two waves'
+ * worth of its chunks unreceived.
  */
 #ifndef BW_TRANSPORT_PLAN_PLAN_H
 #define BW_TRANSPORT_PLAN_PLAN_H
@@ -22,16 +22,16 @@
 
 /* How many inputs two operands of an average of floats stand for. */
 struct bw_weights {
-    unsigned short theirs; /* a piece from this entry of `peers` */
+    unsigned short theirs; /* a chunk from this entry of `peers` */
     unsigned short own;    /* the operand that it is combined with */
 };
 
 /* What a stage can count on of all the connections that any of its ranks uses. */
 struct bw_geometry {
     struct bw_fifo_shape shape;
-    unsigned ll_pieces; /* the most that a stage may pass over one connection by LL */
+    unsigned ll_chunks; /* the most that a stage may pass over one connection by LL */
     bool networked;
-    bool multicasts; /* a piece for all of the group's other ranks need be written only once */
+    bool multicasts; /* a chunk for all of the group's other ranks need be written only once */
 };
 
 static inline struct bw_geometry bw_geometry_meet(struct bw_geometry a, struct bw_geometry b)
@@ -39,17 +39,17 @@ static inline struct bw_geometry bw_geometry_meet(struct bw_geometry a, struct b
     uint32_t slot = bw_min(a.shape.slot_bytes, b.shape.slot_bytes);
     return (struct bw_geometry){
         {slot, 0, bw_min(a.shape.lanes, b.shape.lanes),
-         bw_min(bw_max(a.shape.smallest_piece, b.shape.smallest_piece), slot)},
-        bw_min(a.ll_pieces, b.ll_pieces),
+         bw_min(bw_max(a.shape.smallest_chunk, b.shape.smallest_chunk), slot)},
+        bw_min(a.ll_chunks, b.ll_chunks),
         a.networked || b.networked,
         a.multicasts && b.multicasts};
 }
 
 /* A stage's use of one FIFO. */
-struct bw_binding {
+struct bw_fifo_binding {
     struct bw_conn *conn;
     struct bw_fifo *fifo;
-    uint64_t position; /* of its first piece */
+    uint64_t position; /* of its first chunk */
     uint64_t advance;  /* how many it passes */
     uint64_t lent;     /* as in struct bw_connector */
     unsigned stride;   /* the moves that use it */
@@ -57,12 +57,12 @@ struct bw_binding {
 };
 
 /* One peer of one move. */
-struct bw_edge {
+struct bw_stage_edge {
     unsigned binding;
     unsigned order; /* among the moves that use the binding */
 };
 
-/* All the ranks that a stage joins give it the same index, `piece`, `lanes`, `span`, `widening` and
+/* All the ranks that a stage joins give it the same index, `chunk`, `lanes`, `span`, `widening` and
  * flags. */
 struct bw_stage {
     const struct bw_move *moves;
@@ -70,12 +70,12 @@ struct bw_stage {
     const int *peers;                 /* never this rank */
     const struct bw_weights *weights; /* by entry of `peers` */
     unsigned peer_count;
-    /* A link carries this many times a piece's bytes. It is 1, except for the exact sums of an
+    /* A link carries this many times a chunk's bytes. It is 1, except for the exact sums of an
      * average of integers. */
     unsigned widening;
     unsigned depth; /* the most moves that use one connection, or at least 2 if that is more */
     unsigned lanes;
-    uint64_t piece; /* a multiple of 128 */
+    uint64_t chunk; /* a multiple of 128 */
     uint64_t span;  /* the largest move of any rank, or 0 if that is not known */
     bool ll;
     bool networked;
@@ -83,9 +83,9 @@ struct bw_stage {
 
     /* Binding fills in the rest. */
     uint64_t longest; /* of its moves and the span */
-    struct bw_binding *bindings;
+    struct bw_fifo_binding *bindings;
     unsigned binding_count;
-    struct bw_edge *edges; /* move by move: the senders, then the receivers */
+    struct bw_stage_edge *edges; /* move by move: the senders, then the receivers */
 };
 
 /* Gives the task the weights of a move's operands. */
@@ -116,14 +116,14 @@ enum bw_side_memory {
 };
 
 /* Elements that must hold no NaN when the operation starts, or else the group fails. */
-struct bw_screen {
+struct bw_nan_range {
     uint64_t address;
     uint64_t count; /* 0 for none */
     uint64_t first; /* the index that the first of them is reported as */
 };
 
-/* One block from malloc(), which also holds what its stages and screens point to. */
-struct bw_program {
+/* One block from malloc(), which also holds what its stages and NaN ranges point to. */
+struct bw_coll_plan {
     byway_group *group;
     struct bw_summary summary;
     uint64_t
@@ -133,12 +133,12 @@ struct bw_program {
     uint64_t input_bytes;
     uint64_t output;
     uint64_t output_bytes;
-    const struct bw_screen *screens;
-    unsigned screen_count;
+    const struct bw_nan_range *nan_ranges;
+    unsigned nan_range_count;
     unsigned stage_count; /* at least 1 */
     struct bw_stage stages[BW_STAGES];
-    struct bw_binding *bindings; /* room for those of all stages */
-    struct bw_edge *edges;
+    struct bw_fifo_binding *bindings; /* room for those of all stages */
+    struct bw_stage_edge *edges;
 
     bool has_stream;
     void *stream;

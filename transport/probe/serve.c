@@ -15,7 +15,7 @@
 
 #define BUFFER_BYTES (8 * BW_MIB)
 #define PATTERN_BYTES (256 * BW_KIB)
-#define PATIENCE (3600 * BW_SECOND)
+#define TIMEOUT (3600 * BW_SECOND)
 
 struct bench {
     struct bw_device *device;
@@ -45,7 +45,7 @@ static byway_status move(struct bench *bench, enum engine engine, uint64_t to, u
     BW_TRY(engine == BY_KERNEL
                ? device->ops->launch(device, bench->stream, BW_KERNEL_COPY, 4, &args)
                : device->ops->copy(device, bench->stream, to, from, PATTERN_BYTES));
-    return bw_stream_wait(device, bench->stream, bw_after(PATIENCE));
+    return bw_stream_wait(device, bench->stream, bw_after(TIMEOUT));
 }
 
 static byway_status put_pattern(struct bench *bench, uint64_t to, uint64_t seed)
@@ -70,7 +70,7 @@ static byway_status expect_pattern(struct bench *bench, uint64_t at, uint64_t se
 /* A barrier with the other helper, which also trades a word. */
 static byway_status swap(struct bench *bench, uint64_t mine, uint64_t *theirs)
 {
-    bw_time deadline = bw_after(PATIENCE);
+    bw_time deadline = bw_after(TIMEOUT);
     BW_TRY(bw_control_socket_send(&bench->partner, &BW_CONTROL_MESSAGE(WROTE, &mine), deadline));
     return bw_control_socket_expect(&bench->partner, BW_STEP_WROTE, theirs, sizeof *theirs,
                                     deadline);
@@ -120,7 +120,7 @@ static byway_status measure(struct bench *bench, uint64_t to, uint64_t from, dou
         bw_time start = bw_now();
         for (unsigned i = 0; i < copies; i++)
             BW_TRY(device->ops->copy(device, bench->stream, to, from, BUFFER_BYTES));
-        BW_TRY(bw_stream_wait(device, bench->stream, bw_after(PATIENCE)));
+        BW_TRY(bw_stream_wait(device, bench->stream, bw_after(TIMEOUT)));
         bw_time taken = bw_now() - start;
         double rate = (double)(copies * BUFFER_BYTES) / (double)taken;
         *gb_per_s = rate > *gb_per_s ? rate : *gb_per_s;
@@ -139,7 +139,7 @@ static byway_status map_partner(struct bench *bench)
     struct bw_device *device = bench->device;
     struct bw_export shared;
     struct bw_message *message;
-    bw_time deadline = bw_after(PATIENCE);
+    bw_time deadline = bw_after(TIMEOUT);
     BW_TRY(device->ops->share(device, bench->exposed, BUFFER_BYTES, &shared));
     struct bw_control_message outgoing = {BW_STEP_LANE, &shared, sizeof shared, shared.fds,
                                           shared.fd_count};
@@ -241,7 +241,7 @@ static void *follow_parent(void *unused)
 {
     (void)unused;
     while (!bw_wait_fds(&(struct pollfd){.fd = BW_HELPER_FD, .events = POLLRDHUP}, 1,
-                        bw_after(PATIENCE)))
+                        bw_after(TIMEOUT)))
         ;
     _exit(0);
 }
@@ -249,7 +249,7 @@ static void *follow_parent(void *unused)
 static byway_status serve_order(struct bench *bench, struct bw_control_socket *parent)
 {
     struct bw_message *message;
-    BW_TRY(bw_control_socket_receive(parent, bw_after(PATIENCE), &message));
+    BW_TRY(bw_control_socket_receive(parent, bw_after(TIMEOUT), &message));
     BW_TRY(bw_message_open(message, BW_STEP_HELPER, &bench->order, sizeof bench->order));
     bench->partner = BW_CONTROL_SOCKET(message->fd_count ? message->fds[0] : -1);
     message->fd_count = 0;
@@ -258,7 +258,7 @@ static byway_status serve_order(struct bench *bench, struct bw_control_socket *p
     conclude(bench, run_trial(bench));
     bw_control_socket_close(&bench->partner);
     return bw_control_socket_send(parent, &BW_CONTROL_MESSAGE(TRIAL, &bench->trial),
-                                  bw_after(PATIENCE));
+                                  bw_after(TIMEOUT));
 }
 
 int bw_helper_serve(void)
@@ -268,14 +268,14 @@ int bw_helper_serve(void)
     struct bw_gpu_id gpu;
     pthread_t follower;
     if (pthread_create(&follower, NULL, follow_parent, NULL) ||
-        bw_control_socket_expect(&parent, BW_STEP_HELLO, &gpu, sizeof gpu, bw_after(PATIENCE)) !=
+        bw_control_socket_expect(&parent, BW_STEP_HELLO, &gpu, sizeof gpu, bw_after(TIMEOUT)) !=
             BYWAY_OK)
         return 1;
     struct bw_trial start = {.result = BW_TRIAL_PASSED};
     if (set_up(&bench, &gpu) != BYWAY_OK)
         bw_trial_set(&start, BW_TRIAL_NOT_RUN, "probe-not-run", "%s", byway_last_error());
     byway_status status =
-        bw_control_socket_send(&parent, &BW_CONTROL_MESSAGE(READY, &start), bw_after(PATIENCE));
+        bw_control_socket_send(&parent, &BW_CONTROL_MESSAGE(READY, &start), bw_after(TIMEOUT));
     while (status == BYWAY_OK && start.result == BW_TRIAL_PASSED)
         status = serve_order(&bench, &parent);
     return 1;

@@ -19,21 +19,21 @@ static inline bool bw_end_has_room(void *source, uint64_t count)
     return end->posted + count <= end->room;
 }
 
-/* Both ends count a message's pieces in every FIFO that it may cross, whichever it does. */
+/* Both ends count a message's chunks in every FIFO that it may cross, whichever it does. */
 static inline void bw_take_places(struct bw_end *end, struct bw_call *call)
 {
     bw_u64 *positions = end->conn->state->positions;
     const struct bw_fifo *fifo = bw_host_fifo(end, call->bytes);
     for (int counter = 0; counter < BW_COUNTERS; counter++)
         call->positions[counter] = bw_load(&positions[counter]);
-    if (end->peer->remote && (!call->on_device || call->lease))
+    if (end->peer->remote && (!call->on_device || call->region_ref))
         return;
 
     bw_store(&positions[fifo->counter],
-             call->positions[fifo->counter] + bw_message_pieces(fifo, call->bytes));
+             call->positions[fifo->counter] + bw_message_chunks(fifo, call->bytes));
     if (end->mapped && fifo[1].counter == BW_COUNT_DEVICE)
         bw_store(&positions[BW_COUNT_DEVICE],
-                 call->positions[BW_COUNT_DEVICE] + bw_message_pieces(fifo + 1, call->bytes));
+                 call->positions[BW_COUNT_DEVICE] + bw_message_chunks(fifo + 1, call->bytes));
 }
 
 static inline void bw_number_call(struct bw_end *end, struct bw_call *call)
@@ -58,10 +58,10 @@ static inline struct bw_op *bw_record_call(struct bw_end *end, const struct bw_c
         .buffer = call->buffer,
         .bytes = call->bytes,
         .position = call->positions[bw_host_fifo(end, call->bytes)->counter],
-        .lease = call->lease,
+        .region_ref = call->region_ref,
         .poster = pthread_self(),
         .by_cpu = by_cpu,
-        .gated = by_cpu && call->method,
+        .fenced = by_cpu && call->method,
         .bridged = !call->on_device && call->remote,
         .pending = by_cpu || end->peer->remote,
     };
@@ -73,7 +73,7 @@ static inline struct bw_op *bw_record_call(struct bw_end *end, const struct bw_c
     if (call->method && call->has_stream)
         bw_store(&end->stream_until, call->number + 1);
     if (call->method && by_cpu)
-        bw_store(&end->gated_until, call->number + 1);
+        bw_store(&end->fenced_until, call->number + 1);
     return op;
 }
 
@@ -96,7 +96,7 @@ static inline void bw_publish_calls(struct bw_end *end, const struct bw_call *ca
     for (const struct bw_call *call = calls; call; call = call->next)
         bw_store(bw_signature_at(end->channel, end->role, call->number), call->signature);
     bw_store(&end->mine->posted, end->posted);
-    bw_store(&end->mine->gate, end->posted);
+    bw_store(&end->mine->posted_flag, end->posted);
 }
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "transport/group/group.h"
 
-/* Under the group's `lock`. True if anything moved. The group may have no relay yet. */
-bool bw_relay_progress(byway_group *group);
+/* Under the group's `lock`. True if anything moved. The group may have no collective state yet. */
+bool bw_coll_progress(byway_group *group);
 
 #endif

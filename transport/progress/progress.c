@@ -14,11 +14,12 @@
 #define YIELD (300 * BW_US)
 
 /* An answer over a network takes longer, and so does waking for one, which goes by the monitor.
- * Were that to outlast the peer's patience, each rank would keep sending the other to sleep. */
-#define NETWORK_PATIENCE 12
+ * Were that to outlast the peer's timeout, each rank would keep sending the other to sleep. */
+#define NETWORK_SPIN_FACTOR 12
 
-/* bw_ring() has no fence, so a peer can miss `armed` while its own store is still on its way. A
- * waiter polls for this much longer before it sleeps. At worst, the sleep's own limit ends it. */
+/* bw_ring_doorbell() has no fence, so a peer can miss `armed` while its own store is still on its
+ * way. A waiter polls for this much longer before it sleeps. At worst, the sleep's own limit ends
+ * it. */
 #define SETTLE (20 * BW_US)
 #define LONGEST_SLEEP (100 * BW_MS)
 
@@ -27,7 +28,7 @@ static void abandon(struct bw_end *end, const struct bw_op *op)
 {
     bw_u64 expected = end->retired;
     bw_group_check(end->source.group); /* first, so that this is not kept as a success */
-    if (op->borrows ? bw_relay_replay_rests(end->source.group)
+    if (op->borrows ? bw_coll_replay_rests(end->source.group)
                     : !op->bridged || bw_load(&end->mine->bridged) > expected)
         __atomic_compare_exchange_n(&end->mine->done, &expected, expected + 1, false,
                                     __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
@@ -46,7 +47,7 @@ bool bw_progress_end(struct bw_end *end)
     bool failed = end->peer->remote && bw_failed(group); /* first: then the NICs let go */
     if (bw_load(&end->captured))
         end->posted = bw_max(end->posted, bw_load(&end->mine->posted));
-    bool moved = end->peer->remote && bw_flow_advance(end);
+    bool moved = end->peer->remote && bw_proxy_advance(end);
     while (end->retired < end->posted) {
         static const struct bw_op by_graph;
         const struct bw_op *op = &end->ops[end->retired % BW_WINDOW];
@@ -69,15 +70,15 @@ bool bw_progress_end(struct bw_end *end)
         moved = true;
     }
     if (moved && !end->peer->remote)
-        bw_ring(atomic_load_explicit(&end->peer->home, memory_order_relaxed));
+        bw_ring_doorbell(atomic_load_explicit(&end->peer->shared_block, memory_order_relaxed));
     return moved;
 }
 
 bool bw_progress(byway_group *group)
 {
-    bool moved = bw_relay_progress(group);
-    if (atomic_load_explicit(&group->tend_due, memory_order_relaxed))
-        bw_net_tend(group);
+    bool moved = bw_coll_progress(group);
+    if (atomic_load_explicit(&group->poll_due, memory_order_relaxed))
+        bw_net_poll(group);
     for (struct bw_end **link = &group->active; *link;) {
         struct bw_end *end = *link;
         moved |= bw_progress_end(end);
@@ -89,7 +90,7 @@ bool bw_progress(byway_group *group)
     }
     /* Another thread of this rank may be asleep on what this one has just finished. */
     if (moved)
-        bw_ring(group->home);
+        bw_ring_doorbell(group->shared_block);
     return moved;
 }
 
@@ -108,39 +109,39 @@ void bw_progress_adopt(struct bw_end *end)
 
 unsigned bw_pace_polls(const byway_group *group)
 {
-    return group->crowded ? 1 : 16;
+    return group->oversubscribed ? 1 : 16;
 }
 
-static bw_time patience_of(const byway_group *group)
+static bw_time timeout_of(const byway_group *group)
 {
-    return group->any_remote && !group->crowded ? NETWORK_PATIENCE : 1;
+    return group->any_remote && !group->oversubscribed ? NETWORK_SPIN_FACTOR : 1;
 }
 
 bool bw_pace_note(byway_group *group, struct bw_pace *pace, bool moved)
 {
-    struct bw_home *home = group->home;
+    struct bw_shared_block *shared_block = group->shared_block;
     pace->now = bw_now();
     if (moved || !pace->idle_since)
         *pace = (struct bw_pace){.now = pace->now, .idle_since = pace->now};
-    if (pace->armed_at && pace->bell != atomic_load(&home->bell))
+    if (pace->armed_at && pace->doorbell != atomic_load(&shared_block->doorbell))
         pace->armed_at = 0;
-    if (pace->armed_at || pace->now - pace->idle_since < patience_of(group) * YIELD)
+    if (pace->armed_at || pace->now - pace->idle_since < timeout_of(group) * YIELD)
         return false;
 
-    pace->bell = atomic_load(&home->bell);
-    atomic_store(&home->armed, 1);
+    pace->doorbell = atomic_load(&shared_block->doorbell);
+    atomic_store(&shared_block->armed, 1);
     pace->armed_at = pace->now;
     return group->any_remote;
 }
 
 bw_time bw_pace_pause(const byway_group *group, const struct bw_pace *pace, bool moved,
-                      bool hears_bell)
+                      bool hears_doorbell)
 {
     bw_time idle = pace->now - pace->idle_since;
     if (!pace->armed_at || pace->now - pace->armed_at < SETTLE)
-        return !moved && (group->crowded || idle > patience_of(group) * SPIN) ? BW_PAUSE_YIELD
-                                                                              : BW_PAUSE_NONE;
-    if (hears_bell && !group->any_gpu) /* a GPU cannot ring */
+        return !moved && (group->oversubscribed || idle > timeout_of(group) * SPIN) ? BW_PAUSE_YIELD
+                                                                                    : BW_PAUSE_NONE;
+    if (hears_doorbell && !group->any_gpu) /* a GPU cannot ring */
         return LONGEST_SLEEP;
     /* Nothing may end the sleep, so it is a small share of the wait so far. */
     return bw_earlier(idle / 32, idle < BW_SECOND ? BW_MS : 8 * BW_MS);
@@ -157,5 +158,5 @@ void bw_pace(byway_group *group, struct bw_pace *pace, bool moved)
     if (pause == BW_PAUSE_YIELD)
         sched_yield();
     else if (pause != BW_PAUSE_NONE)
-        bw_wait_word(&group->home->bell, pace->bell, pace->now + pause);
+        bw_wait_word(&group->shared_block->doorbell, pace->doorbell, pace->now + pause);
 }

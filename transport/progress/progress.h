@@ -18,12 +18,13 @@ unsigned bw_pace_polls(const byway_group *group);
 void bw_pace(byway_group *group, struct bw_pace *pace, bool moved);
 
 /* The halves of bw_pace(), for a thread that waits on several groups. If the first returns true,
- * it has armed the bell, and the caller must call bw_net_arm(). The second returns one of the two
- * constants, or how long to sleep. `hears_bell` says that the sleep will be on this group's. */
+ * it has armed the doorbell, and the caller must call bw_net_arm(). The second returns one of the
+ * two constants, or how long to sleep. `hears_doorbell` says that the sleep will be on this
+ * group's. */
 #define BW_PAUSE_NONE 0
 #define BW_PAUSE_YIELD 1
 bool bw_pace_note(byway_group *group, struct bw_pace *pace, bool moved);
 bw_time bw_pace_pause(const byway_group *group, const struct bw_pace *pace, bool moved,
-                      bool hears_bell);
+                      bool hears_doorbell);
 
 #endif

@@ -101,7 +101,7 @@ static bw_time visit(byway_group *group, bool alone)
 /* The state of the thread's loop. */
 struct round {
     byway_group *due; /* the groups to visit */
-    uint32_t rung;    /* the thread's bell, from before they were listed */
+    uint32_t rung;    /* the thread's doorbell, from before they were listed */
     bw_time look_at;
 };
 
@@ -155,15 +155,15 @@ static bw_time visit_due(struct round *round, byway_group **soonest)
     return shortest;
 }
 
-/* The thread can sleep on only one bell, so the other groups have asked for short pauses. */
+/* The thread can sleep on only one doorbell, so the other groups have asked for short pauses. */
 static void sleep_on(struct bw_progress_thread *thread, byway_group *group, uint32_t rung,
                      bw_time deadline)
 {
     bool is_armed = group && !group->progress.locked_out_at;
-    _Atomic uint32_t *word = is_armed ? &group->home->bell : &thread->bell;
+    _Atomic uint32_t *word = is_armed ? &group->shared_block->doorbell : &thread->doorbell;
     atomic_store(&thread->asleep_on, word);
-    if (atomic_load(&thread->bell) == rung)
-        bw_wait_word(word, is_armed ? group->progress.pace.bell : rung, deadline);
+    if (atomic_load(&thread->doorbell) == rung)
+        bw_wait_word(word, is_armed ? group->progress.pace.doorbell : rung, deadline);
     atomic_store(&thread->asleep_on, NULL);
 }
 
@@ -173,22 +173,22 @@ static void *run_thread(void *argument)
     struct round round = {.look_at = 0};
     bw_stderr_never_wait();
     for (;;) {
-        uint32_t bell = atomic_load(&thread->bell);
+        uint32_t doorbell = atomic_load(&thread->doorbell);
         if (atomic_load(&thread->stopping))
             return NULL;
         bool looks = round.look_at != NEVER && bw_now() >= round.look_at;
         if (looks)
             round.look_at = NEVER;
-        if (looks || bell != round.rung)
+        if (looks || doorbell != round.rung)
             list_due(thread, &round, looks);
-        round.rung = bell;
+        round.rung = doorbell;
 
         byway_group *soonest = NULL;
         bw_time pause = visit_due(&round, &soonest);
         if (pause == BW_PAUSE_YIELD)
             sched_yield();
         else if (pause != BW_PAUSE_NONE)
-            sleep_on(thread, soonest, bell, bw_earlier(bw_after(pause), round.look_at));
+            sleep_on(thread, soonest, doorbell, bw_earlier(bw_after(pause), round.look_at));
     }
 }
 
@@ -246,7 +246,7 @@ void bw_progress_stop(byway_group *group)
         pthread_cond_wait(&thread->let_go, &thread->lock);
     pthread_mutex_unlock(&thread->lock);
 
-    /* Another group's waker may have found the thread asleep on this group's bell. */
+    /* Another group's waker may have found the thread asleep on this group's doorbell. */
     pthread_mutex_lock(&thread->wake_lock);
     pthread_mutex_unlock(&thread->wake_lock);
 

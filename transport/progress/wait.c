@@ -27,78 +27,78 @@ static byway_status check_context(byway_group *group)
 }
 
 /* The monitor times operations that have begun. This times the waits that it cannot see. */
-static byway_status check_end(struct bw_end *end, struct bw_patience *patience, bw_time elapsed)
+static byway_status check_end(struct bw_end *end, struct bw_wait_timer *timer, bw_time elapsed)
 {
     byway_group *group = end->source.group;
     bool left = atomic_load(&end->peer->left);
     uint64_t done = bw_load(&end->mine->done);
     uint64_t mark = bw_progress_mark(end);
     bool pending = done < bw_load(&end->mine->posted);
-    if (mark != patience->mark || (pending && bw_load(&end->mine->arrived) > done))
-        patience->waited = 0;
+    if (mark != timer->mark || (pending && bw_load(&end->mine->arrived) > done))
+        timer->waited = 0;
     else
-        patience->waited += elapsed;
-    patience->mark = mark;
+        timer->waited += elapsed;
+    timer->mark = mark;
     if (done < bw_load(&end->gpu_until))
         BW_TRY(check_context(group));
     if (pending)
-        BW_TRY(bw_hold_check_process(patience->waited, false));
-    if (left && !pending && patience->waited) {
+        BW_TRY(bw_hold_check_process(timer->waited, false));
+    if (left && !pending && timer->waited) {
         bw_error_set("rank %d left the group without taking rank %d's messages", end->peer->rank,
                      group->rank);
         return bw_group_fail_left(group);
     }
-    if (patience->waited < group->config->timeouts.operation)
+    if (timer->waited < group->config->timeouts.operation)
         return BYWAY_OK;
     char call[BW_DESCRIPTION];
     if (pending)
         return bw_fail(BYWAY_ERR_TIMEOUT,
                        "%s has not begun after %.1f s, the `operation` deadline: earlier work on "
                        "its stream has not finished",
-                       bw_describe(end, done, call), bw_seconds(patience->waited));
+                       bw_describe(end, done, call), bw_seconds(timer->waited));
     return bw_fail(BYWAY_ERR_TIMEOUT,
                    "rank %d is %d messages ahead of rank %d, which has finished none of them for "
                    "%.1f s, the `operation` deadline",
-                   group->rank, BW_WINDOW, end->peer->rank, bw_seconds(patience->waited));
+                   group->rank, BW_WINDOW, end->peer->rank, bw_seconds(timer->waited));
 }
 
 /* Adds `elapsed` to the wait, if the monitor cannot see what it waits for. */
-static byway_status check_relay_patience(byway_group *group, struct bw_patience *patience,
-                                         bw_time elapsed)
+static byway_status check_coll_timeout(byway_group *group, struct bw_wait_timer *timer,
+                                       bw_time elapsed)
 {
-    const struct bw_ledger *ledger = &group->home->ledger;
-    uint64_t mark = bw_ledger_mark(ledger) + bw_load(&ledger->completed);
-    bool seen = mark != patience->mark || !bw_ledger_rests(ledger);
-    patience->waited = seen ? 0 : patience->waited + elapsed;
-    patience->mark = mark;
-    if (patience->waited < group->config->timeouts.operation)
+    const struct bw_coll_counters *counters = &group->shared_block->counters;
+    uint64_t mark = bw_counters_mark(counters) + bw_load(&counters->completed);
+    bool seen = mark != timer->mark || !bw_coll_is_between_calls(counters);
+    timer->waited = seen ? 0 : timer->waited + elapsed;
+    timer->mark = mark;
+    if (timer->waited < group->config->timeouts.operation)
         return BYWAY_OK;
     return bw_fail(BYWAY_ERR_TIMEOUT,
                    "rank %d's collective #%" PRIu64 " has not begun after %.1f s, the `operation` "
                    "deadline: earlier work on its stream has not finished",
-                   group->rank, BW_CALL_NUMBER(bw_load(&ledger->entered)) + 1,
-                   bw_seconds(patience->waited));
+                   group->rank, BW_CALL_NUMBER(bw_load(&counters->entered)) + 1,
+                   bw_seconds(timer->waited));
 }
 
-static byway_status check_relay(byway_group *group, struct bw_patience *patience, bw_time elapsed)
+static byway_status check_coll(byway_group *group, struct bw_wait_timer *timer, bw_time elapsed)
 {
-    if (!bw_relay_gpu_is_idle(group))
+    if (!bw_coll_gpu_is_idle(group))
         BW_TRY(check_context(group));
-    BW_TRY(check_relay_patience(group, patience, elapsed));
-    return bw_hold_check_process(patience->waited, false);
+    BW_TRY(check_coll_timeout(group, timer, elapsed));
+    return bw_hold_check_process(timer->waited, false);
 }
 
-static void mind_patience(struct bw_source *source, struct bw_patience *patience, bw_time now)
+static void check_timeout(struct bw_source *source, struct bw_wait_timer *timer, bw_time now)
 {
-    if (!patience->checked)
-        patience->checked = now;
-    if (now - patience->checked < CHECK_EVERY)
+    if (!timer->checked)
+        timer->checked = now;
+    if (now - timer->checked < CHECK_EVERY)
         return;
-    bw_time elapsed = bw_earlier(now - patience->checked, 4 * CHECK_EVERY);
-    patience->checked = now;
+    bw_time elapsed = bw_earlier(now - timer->checked, 4 * CHECK_EVERY);
+    timer->checked = now;
     byway_status status = source->kind == BW_FROM_END
-                              ? check_end((struct bw_end *)source, patience, elapsed)
-                              : check_relay(source->group, patience, elapsed);
+                              ? check_end((struct bw_end *)source, timer, elapsed)
+                              : check_coll(source->group, timer, elapsed);
     if (status != BYWAY_OK)
         bw_group_fail(source->group, status);
 }
@@ -135,7 +135,7 @@ byway_status bw_await(struct bw_source *source, bw_ready_fn *ready, uint64_t val
 {
     byway_group *group = source->group;
     struct bw_pace pace = {0};
-    struct bw_patience patience = {0};
+    struct bw_wait_timer timer = {0};
     enum outcome outcome;
     bw_lock(&group->lock);
     group->progress.waiters++;
@@ -144,7 +144,7 @@ byway_status bw_await(struct bw_source *source, bw_ready_fn *ready, uint64_t val
         bw_unlock(&group->lock);
         bw_registry_attend(group);
         bw_pace(group, &pace, outcome == MOVED);
-        mind_patience(source, &patience, pace.now);
+        check_timeout(source, &timer, pace.now);
         bw_lock(&group->lock);
     }
     group->progress.waiters--;
@@ -172,7 +172,7 @@ static bool gpu_wait_is_over(void *argument)
 /* It changes whenever one of the rank's operations ends. */
 static uint64_t group_mark(const byway_group *group)
 {
-    uint64_t mark = bw_load(&group->home->ledger.finished);
+    uint64_t mark = bw_load(&group->shared_block->counters.finished);
     BW_EACH_ATTACHED (peer, group)
         for (const struct bw_end *end = peer->ends; end < peer->ends + 2; end++)
             mark += bw_load(&end->mine->done);
@@ -182,10 +182,10 @@ static uint64_t group_mark(const byway_group *group)
 static byway_status await_gpu(struct gpu_wait *wait, const char *what)
 {
     byway_group *group = wait->group;
-    bw_time patience = group->config->timeouts.operation;
-    for (bw_time waited = 0; waited < patience;) {
+    bw_time timeout = group->config->timeouts.operation;
+    for (bw_time waited = 0; waited < timeout;) {
         uint64_t mark = group_mark(group);
-        bw_time turn = bw_earlier(patience - waited, BW_BEHIND_HOLD);
+        bw_time turn = bw_earlier(timeout - waited, BW_BEHIND_HOLD);
         bool over = bw_wait_until(gpu_wait_is_over, wait, bw_after(turn));
         waited = group_mark(group) == mark ? waited + turn : 0;
         byway_status status = over ? wait->status : bw_hold_check_process(waited, false);
@@ -197,7 +197,7 @@ static byway_status await_gpu(struct gpu_wait *wait, const char *what)
     return bw_group_fail(group,
                          bw_fail(BYWAY_ERR_TIMEOUT,
                                  "rank %d has waited %.1f s, the `operation` deadline, for %s",
-                                 group->rank, bw_seconds(patience), what));
+                                 group->rank, bw_seconds(timeout), what));
 }
 
 byway_status bw_await_stream(byway_group *group, void *stream)
@@ -233,8 +233,8 @@ static bool has_succeeded(void *subject, uint64_t count)
 {
     const struct bw_source *source = subject;
     const struct bw_end *end = subject;
-    if (source->kind == BW_FROM_RELAY)
-        return bw_relay_succeeded(source->group, count);
+    if (source->kind == BW_FROM_COLL)
+        return bw_coll_succeeded(source->group, count);
     return bw_load(&end->good) >= count ||
            (bw_failed(source->group) && bw_end_successes(end) >= count);
 }
@@ -256,7 +256,7 @@ byway_status bw_await_count(struct bw_end *end, uint64_t count)
 
 byway_status bw_await_collectives(byway_group *group, uint64_t count)
 {
-    return count ? await_success(&group->relay->source, count) : BYWAY_OK;
+    return count ? await_success(&group->coll->source, count) : BYWAY_OK;
 }
 
 static struct bw_source *source_of(byway_request request)
@@ -291,7 +291,7 @@ byway_status bw_request_test(byway_request request, bool *done)
     enum outcome outcome = poll_group(source, has_succeeded, request.opaque[1], 1);
     bw_unlock(&group->lock);
     if (outcome == IDLE && !atomic_flag_test_and_set(&source->testing)) {
-        mind_patience(source, &source->tested, bw_now());
+        check_timeout(source, &source->tested, bw_now());
         atomic_flag_clear(&source->testing);
     }
     if (outcome == FAILED) {

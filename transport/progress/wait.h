@@ -7,7 +7,8 @@
 /* Asked under the group's `lock`. */
 typedef bool bw_ready_fn(void *source, uint64_t value);
 
-/* Waits for something that depends on an end or a relay getting on. Fails only if the group does.
+/* Waits for something that depends on an end or a collective state getting on. Fails only if the
+ * group does.
  */
 byway_status bw_await(struct bw_source *source, bw_ready_fn *ready, uint64_t value);
 

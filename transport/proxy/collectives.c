@@ -1,4 +1,4 @@
-/* On the conduit, a piece is its slot's header without the tail, and then the slot's bytes. */
+/* On the endpoint, a chunk is its slot's header without the tail, and then the slot's bytes. */
 #include "transport/proxy/collectives.h"
 
 #include "transport/group/failure.h"
@@ -9,7 +9,7 @@
 
 #define HEADER (sizeof(struct bw_slot_header) - offsetof(struct bw_slot_header, check))
 
-/* Calls of the conduit in one go, so that the group's other connections get their turn. */
+/* Calls of the endpoint in one go, so that the group's other connections get their turn. */
 #define TURNS 4
 
 static uint64_t body_of(const struct bw_fifo *fifo, uint64_t number)
@@ -40,7 +40,7 @@ static bool send_some(struct bw_conn *conn, struct bw_crossing *crossing, uint64
     struct bw_offer offer;
     offer.count = offer.bytes = 0;
     for (uint64_t number = crossing->number;
-         offer.count < BW_CONDUIT_PIECES && bw_fifo_has_piece(fifo, number); number++) {
+         offer.count < BW_ENDPOINT_PIECES && bw_fifo_has_chunk(fifo, number); number++) {
         uint64_t sent = number == crossing->number ? crossing->moved : 0;
         add_header(&offer, fifo, number, sent);
         add_body(&offer, fifo, number, sent);
@@ -77,7 +77,7 @@ static void await_header(struct bw_offer *offer, const struct bw_fifo *fifo,
     add_header(offer, fifo, number, bw_max(moved, sizeof *check));
 }
 
-/* A piece's size is known only from its header, which is read together with the piece before. */
+/* A chunk's size is known only from its header, which is read together with the chunk before. */
 static bool receive_some(struct bw_conn *conn, struct bw_crossing *crossing, uint64_t expected,
                          uint64_t *moved)
 {
@@ -124,36 +124,36 @@ static uint64_t serve_peer(struct bw_peer *peer, bool late)
     return all;
 }
 
-void bw_proxy_expect(struct bw_relay *relay, uint64_t ticket)
+void bw_proxy_expect(struct bw_coll *coll, uint64_t ticket)
 {
-    byway_group *group = relay->source.group;
-    group->progress.cpu_pending += !relay->proxy_until;
+    byway_group *group = coll->source.group;
+    group->progress.cpu_pending += !coll->proxy_until;
     group->progress.cpu_posted++;
-    relay->proxy_until = ticket;
-    if (bw_load(&relay->gpu_until) == ticket && !relay->proxy_serves_stream) {
-        relay->proxy_serves_stream = true;
+    coll->proxy_until = ticket;
+    if (bw_load(&coll->gpu_until) == ticket && !coll->proxy_serves_stream) {
+        coll->proxy_serves_stream = true;
         group->progress.streams_served++;
     }
     bw_progress_rouse(group);
 }
 
-bool bw_proxy_collectives(struct bw_relay *relay)
+bool bw_proxy_collectives(struct bw_coll *coll)
 {
-    byway_group *group = relay->source.group;
-    if (relay->proxy_until &&
-        (bw_load(&relay->ledger->completed) >= relay->proxy_until || bw_failed(group))) {
+    byway_group *group = coll->source.group;
+    if (coll->proxy_until &&
+        (bw_load(&coll->counters->completed) >= coll->proxy_until || bw_failed(group))) {
         group->progress.cpu_pending--;
-        group->progress.streams_served -= relay->proxy_serves_stream;
-        relay->proxy_until = 0;
-        relay->proxy_serves_stream = false;
+        group->progress.streams_served -= coll->proxy_serves_stream;
+        coll->proxy_until = 0;
+        coll->proxy_serves_stream = false;
     }
 
-    bool late = relay->late && !bw_ledger_rests(relay->ledger);
+    bool late = coll->late && !bw_coll_is_between_calls(coll->counters);
     uint64_t moved = 0;
     for (struct bw_peer *peer = atomic_load(&group->net->served);
-         peer && (relay->proxy_until || late); peer = bw_remote_of(peer)->next_served)
+         peer && (coll->proxy_until || late); peer = bw_remote_of(peer)->next_served)
         moved += serve_peer(peer, late);
     if (moved)
-        bw_store(&relay->proxied, relay->proxied + moved);
+        bw_store(&coll->proxied, coll->proxied + moved);
     return moved;
 }

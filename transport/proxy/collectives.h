@@ -6,9 +6,9 @@
 #include "transport/group/coll_state.h"
 
 /* Keeps the proxy at work until the call with that request has completed. */
-void bw_proxy_expect(struct bw_relay *relay, uint64_t ticket);
+void bw_proxy_expect(struct bw_coll *coll, uint64_t ticket);
 
 /* True if anything moved. */
-bool bw_proxy_collectives(struct bw_relay *relay);
+bool bw_proxy_collectives(struct bw_coll *coll);
 
 #endif

@@ -5,11 +5,11 @@
 #include "transport/path/net/state.h"
 #include "transport/proxy/offer.h"
 
-/* On the conduit, a message is a header of one word and then its bytes. Both ends know every size
+/* On the endpoint, a message is a header of one word and then its bytes. Both ends know every size
  * from their own calls, so the receiver offers its buffers at once, and checks headers later. */
 #define HEADER sizeof(uint64_t)
 
-/* Calls of the conduit in one go, so that the group's other ends get their turn. */
+/* Calls of the endpoint in one go, so that the group's other ends get their turn. */
 #define TURNS 4
 
 /* A message, as far as this rank has published it. A graph's kernel leaves only a signature. */
@@ -40,17 +40,18 @@ static uint64_t header_for(const struct message *message)
 }
 
 /* Adds what is left of the header. Gives how much of the body has crossed. */
-static uint64_t offer_header(struct bw_end *end, struct bw_flow *flow,
+static uint64_t offer_header(struct bw_end *end, struct bw_proxy_flow *flow,
                              const struct message *message, struct bw_offer *offer)
 {
     const struct bw_op *op = message->op;
-    uint64_t *header = &flow->headers[message->number % BW_FLOW_DEPTH];
+    uint64_t *header = &flow->headers[message->number % BW_PROXY_DEPTH];
     uint64_t moved = message->number == flow->number ? flow->moved : 0;
     if (message->number == flow->known) {
-        struct bw_lease *lease = op ? op->lease : NULL;
+        struct bw_region_ref *region_ref = op ? op->region_ref : NULL;
         *header = header_for(message);
-        flow->leases[flow->known++ % BW_FLOW_DEPTH] =
-            op && !lease ? bw_lease_take(end->source.group->net, op->buffer, op->bytes) : lease;
+        flow->region_refs[flow->known++ % BW_PROXY_DEPTH] =
+            op && !region_ref ? bw_region_ref_take(end->source.group->net, op->buffer, op->bytes)
+                              : region_ref;
     }
     if (moved >= HEADER)
         return moved - HEADER;
@@ -58,22 +59,22 @@ static uint64_t offer_header(struct bw_end *end, struct bw_flow *flow,
     return 0;
 }
 
-static void offer_buffers(struct bw_end *end, struct bw_flow *flow, struct message *message,
+static void offer_buffers(struct bw_end *end, struct bw_proxy_flow *flow, struct message *message,
                           struct bw_offer *offer)
 {
     if (bw_load(&end->mine->done) < flow->number)
         return;
-    if (!message->op->gated && bw_load(&end->mine->arrived) <= flow->number)
+    if (!message->op->fenced && bw_load(&end->mine->arrived) <= flow->number)
         bw_store(&end->mine->arrived, flow->number + 1);
 
     do {
         const struct bw_op *op = message->op;
-        if (op->gated && bw_load(&end->mine->arrived) <= message->number)
+        if (op->fenced && bw_load(&end->mine->arrived) <= message->number)
             return;
         uint64_t moved = offer_header(end, flow, message, offer);
         bw_offer_add(offer, (void *)((uintptr_t)op->buffer + moved), op->bytes - moved,
-                     bw_lease_region(flow->leases[message->number % BW_FLOW_DEPTH]));
-    } while (message->number + 1 < flow->number + BW_FLOW_DEPTH &&
+                     bw_region_of_ref(flow->region_refs[message->number % BW_PROXY_DEPTH]));
+    } while (message->number + 1 < flow->number + BW_PROXY_DEPTH &&
              find_message(end, message->number + 1, message) && message->op);
 }
 
@@ -81,36 +82,36 @@ static void offer_buffers(struct bw_end *end, struct bw_flow *flow, struct messa
 static bool slot_is_ready(struct bw_end *end, uint64_t number)
 {
     struct bw_fifo *fifo = &end->conn->fifos[BW_FIFO_HOST];
-    return end->role == BW_SENDER ? bw_fifo_has_piece(fifo, number)
+    return end->role == BW_SENDER ? bw_fifo_has_chunk(fifo, number)
                                   : bw_fifo_has_room(fifo, number);
 }
 
-static void offer_slots(struct bw_end *end, struct bw_flow *flow, const struct message *message,
-                        struct bw_offer *offer)
+static void offer_slots(struct bw_end *end, struct bw_proxy_flow *flow,
+                        const struct message *message, struct bw_offer *offer)
 {
     const struct bw_fifo *fifo = message->slots;
-    uint64_t size = bw_message_piece(fifo, message->bytes);
-    uint64_t piece = flow->pieces;
-    if (!slot_is_ready(end, flow->position + piece))
+    uint64_t size = bw_message_chunk(fifo, message->bytes);
+    uint64_t chunk = flow->chunks;
+    if (!slot_is_ready(end, flow->position + chunk))
         return;
 
     for (uint64_t at = offer_header(end, flow, message, offer);
-         at < message->bytes && offer->count < BW_CONDUIT_PIECES &&
-         slot_is_ready(end, flow->position + piece);
-         at = ++piece * size) {
-        uint64_t bytes = bw_min(message->bytes - piece * size, size);
-        uint64_t moved = at - piece * size;
-        uint64_t slot = bw_fifo_data(fifo, flow->position + piece, bytes, !fifo->slots);
+         at < message->bytes && offer->count < BW_ENDPOINT_PIECES &&
+         slot_is_ready(end, flow->position + chunk);
+         at = ++chunk * size) {
+        uint64_t bytes = bw_min(message->bytes - chunk * size, size);
+        uint64_t moved = at - chunk * size;
+        uint64_t slot = bw_fifo_data(fifo, flow->position + chunk, bytes, !fifo->slots);
         struct bw_region *region = fifo->slots ? flow->host_region : flow->device_region;
         bw_offer_add(offer, (void *)(slot + moved), bytes - moved,
                      fifo->inlines && bytes <= BW_INLINE ? NULL : region);
     }
 }
 
-static bool check_header(struct bw_end *end, const struct bw_flow *flow,
+static bool check_header(struct bw_end *end, const struct bw_proxy_flow *flow,
                          const struct message *message)
 {
-    uint64_t header = flow->headers[flow->number % BW_FLOW_DEPTH];
+    uint64_t header = flow->headers[flow->number % BW_PROXY_DEPTH];
     byway_group *group = end->source.group;
     if (header == header_for(message))
         return true;
@@ -125,33 +126,35 @@ static bool check_header(struct bw_end *end, const struct bw_flow *flow,
 }
 
 /* Hands the GPU the slots that have crossed whole. */
-static void settle_slots(struct bw_end *end, struct bw_flow *flow, const struct message *message)
+static void settle_slots(struct bw_end *end, struct bw_proxy_flow *flow,
+                         const struct message *message)
 {
     const struct bw_fifo *fifo = message->slots;
-    uint64_t size = bw_message_piece(fifo, message->bytes);
+    uint64_t size = bw_message_chunk(fifo, message->bytes);
     uint64_t moved = flow->moved - HEADER;
-    uint64_t whole = moved == message->bytes ? bw_piece_count(moved, size) : moved / size;
-    for (; flow->pieces < whole; flow->pieces++) {
+    uint64_t whole = moved == message->bytes ? bw_chunk_count(moved, size) : moved / size;
+    for (; flow->chunks < whole; flow->chunks++) {
         if (end->role == BW_SENDER)
-            bw_fifo_take(fifo, flow->position + flow->pieces);
+            bw_fifo_take(fifo, flow->position + flow->chunks);
         else
-            bw_fifo_publish(fifo, flow->position + flow->pieces,
-                            bw_message_label(message->number, message->bytes), 0);
+            bw_fifo_publish(fifo, flow->position + flow->chunks,
+                            bw_header_of_message(message->number, message->bytes), 0);
     }
 }
 
-static void finish_message(struct bw_end *end, struct bw_flow *flow, const struct message *message)
+static void finish_message(struct bw_end *end, struct bw_proxy_flow *flow,
+                           const struct message *message)
 {
-    struct bw_lease *lease = flow->leases[flow->number % BW_FLOW_DEPTH];
-    if (lease) {
-        const struct bw_conduit *conduit = bw_net_conduit(end->peer, BW_MESSAGES);
-        end->bytes_in_place += conduit && conduit->path == BYWAY_PATH_RDMA ? message->bytes : 0;
-        bw_lease_return(end->source.group->net, lease);
+    struct bw_region_ref *region_ref = flow->region_refs[flow->number % BW_PROXY_DEPTH];
+    if (region_ref) {
+        const struct bw_endpoint *endpoint = bw_net_endpoint(end->peer, BW_MESSAGES);
+        end->bytes_in_place += endpoint && endpoint->path == BYWAY_PATH_RDMA ? message->bytes : 0;
+        bw_region_ref_return(end->source.group->net, region_ref);
     }
 
     flow->number++;
-    flow->position += flow->pieces;
-    flow->moved = flow->pieces = 0;
+    flow->position += flow->chunks;
+    flow->moved = flow->chunks = 0;
     bw_store(&end->theirs->done, flow->number);
     if (!message->op)
         return;
@@ -160,7 +163,7 @@ static void finish_message(struct bw_end *end, struct bw_flow *flow, const struc
     bw_store(&end->mine->done, flow->number);
 }
 
-static void account(struct bw_end *end, struct bw_flow *flow, uint64_t moved)
+static void account(struct bw_end *end, struct bw_proxy_flow *flow, uint64_t moved)
 {
     struct message message;
     bw_store(&end->theirs->progress, end->theirs->progress + moved);
@@ -179,9 +182,9 @@ static void account(struct bw_end *end, struct bw_flow *flow, uint64_t moved)
     }
 }
 
-bool bw_flow_advance(struct bw_end *end)
+bool bw_proxy_advance(struct bw_end *end)
 {
-    struct bw_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
+    struct bw_proxy_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
     struct message message;
     bool any = false;
     bool more = true;
@@ -197,7 +200,7 @@ bool bw_flow_advance(struct bw_end *end)
          * NICs let go. */
         uint64_t moved;
         if (!offer.count)
-            bw_net_conduit(end->peer, BW_MESSAGES);
+            bw_net_endpoint(end->peer, BW_MESSAGES);
         more = bw_offer_pass(end->peer, BW_MESSAGES, end->role, &offer, &moved);
         if (moved)
             account(end, flow, moved);

@@ -1,4 +1,4 @@
-/* The bytes, or the room, that the proxy gives a conduit in one call. */
+/* The bytes, or the room, that the proxy gives an endpoint in one call. */
 #ifndef BW_TRANSPORT_PROXY_OFFER_H
 #define BW_TRANSPORT_PROXY_OFFER_H
 
@@ -8,14 +8,14 @@
 struct bw_offer {
     unsigned count;
     uint64_t bytes;
-    struct bw_piece pieces[BW_CONDUIT_PIECES];
+    struct bw_piece pieces[BW_ENDPOINT_PIECES];
 };
 
 /* A full offer takes no more, so it is always the start of what is due. */
 static inline void bw_offer_add(struct bw_offer *offer, void *address, uint64_t bytes,
                                 struct bw_region *region)
 {
-    if (!bytes || offer->count == BW_CONDUIT_PIECES)
+    if (!bytes || offer->count == BW_ENDPOINT_PIECES)
         return;
     offer->pieces[offer->count++] = (struct bw_piece){address, bytes, region};
     offer->bytes += bytes;

@@ -62,7 +62,7 @@ INLINE void trap(void)
     __builtin_trap();
 }
 
-/* The clock runs at 100 MHz, or on older GPUs at 25. There a kernel's patience lasts longer. */
+/* The clock runs at 100 MHz, or on older GPUs at 25. There a kernel's timeout lasts longer. */
 INLINE bw_u64 clock_ns(void)
 {
 #if BW_AMD_GENERATION >= 11

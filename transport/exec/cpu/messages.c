@@ -13,69 +13,70 @@
 /* Calls into the tuned copies cost more than they save below this. */
 #define SHORT_COPY (8 * BW_KIB)
 
-struct piece {
+struct chunk {
     uint64_t number;
     unsigned char *own;
     unsigned bytes;
-    struct bw_label label;
+    struct bw_move_header move_header;
 };
 
-static bool send_piece(struct bw_fifo *fifo, const struct piece *piece)
+static bool send_chunk(struct bw_fifo *fifo, const struct chunk *chunk)
 {
     if (fifo->counter == BW_COUNT_LL)
-        return bw_ll_send(fifo, piece->number, piece->label.check, piece->own, piece->bytes);
-    if (!bw_fifo_has_room(fifo, piece->number))
+        return bw_ll_send(fifo, chunk->number, chunk->move_header.check, chunk->own, chunk->bytes);
+    if (!bw_fifo_has_room(fifo, chunk->number))
         return false;
 
-    void *slot = (void *)bw_fifo_data(fifo, piece->number, piece->bytes, false);
-    if (piece->bytes > SHORT_COPY)
-        bw_copy_to_peer(slot, piece->own, piece->bytes);
-    else if (piece->bytes)
-        bw_copy_short(slot, piece->own, piece->bytes);
-    bw_fifo_publish(fifo, piece->number, piece->label, piece->bytes);
+    void *slot = (void *)bw_fifo_data(fifo, chunk->number, chunk->bytes, false);
+    if (chunk->bytes > SHORT_COPY)
+        bw_copy_to_peer(slot, chunk->own, chunk->bytes);
+    else if (chunk->bytes)
+        bw_copy_short(slot, chunk->own, chunk->bytes);
+    bw_fifo_publish(fifo, chunk->number, chunk->move_header, chunk->bytes);
     return true;
 }
 
-static bool accepts(struct bw_end *end, const struct bw_fifo *fifo, const struct piece *first)
+static bool accepts(struct bw_end *end, const struct bw_fifo *fifo, const struct chunk *first)
 {
     if (!end->unchecked &&
-        bw_load(&bw_fifo_header(fifo, first->number)->check) == first->label.check)
+        bw_load(&bw_fifo_header(fifo, first->number)->check) == first->move_header.check)
         return true;
     return bw_compare_sizes(end, end->retired) == BYWAY_OK && end->unchecked;
 }
 
-static bool receive_piece(struct bw_end *end, struct bw_fifo *fifo, const struct piece *piece)
+static bool receive_chunk(struct bw_end *end, struct bw_fifo *fifo, const struct chunk *chunk)
 {
     if (fifo->counter == BW_COUNT_LL)
-        return bw_ll_receive(fifo, piece->number, piece->label.check, piece->own, piece->bytes);
-    if (!bw_fifo_has_piece(fifo, piece->number))
+        return bw_ll_receive(fifo, chunk->number, chunk->move_header.check, chunk->own,
+                             chunk->bytes);
+    if (!bw_fifo_has_chunk(fifo, chunk->number))
         return false;
-    if (!end->cpu_pieces && !accepts(end, fifo, piece))
+    if (!end->cpu_chunks && !accepts(end, fifo, chunk))
         return false;
 
-    const void *slot = (const void *)bw_fifo_data(fifo, piece->number, piece->bytes, false);
-    if (piece->label.total >= UNCACHED)
-        bw_copy_uncached(piece->own, slot, piece->bytes);
-    else if (piece->bytes > SHORT_COPY)
-        bw_copy_from_peer(piece->own, slot, piece->bytes);
-    else if (piece->bytes)
-        bw_copy_short(piece->own, slot, piece->bytes);
-    bw_fifo_take(fifo, piece->number);
+    const void *slot = (const void *)bw_fifo_data(fifo, chunk->number, chunk->bytes, false);
+    if (chunk->move_header.total >= UNCACHED)
+        bw_copy_uncached(chunk->own, slot, chunk->bytes);
+    else if (chunk->bytes > SHORT_COPY)
+        bw_copy_from_peer(chunk->own, slot, chunk->bytes);
+    else if (chunk->bytes)
+        bw_copy_short(chunk->own, slot, chunk->bytes);
+    bw_fifo_take(fifo, chunk->number);
     return true;
 }
 
 /* True once all have moved. */
-static bool move_pieces(struct bw_end *end, const struct bw_op *op, struct bw_fifo *fifo)
+static bool move_chunks(struct bw_end *end, const struct bw_op *op, struct bw_fifo *fifo)
 {
-    uint64_t size = bw_message_piece(fifo, op->bytes);
-    struct piece piece = {.label = bw_message_label(op->number, op->bytes)};
-    uint64_t at = end->cpu_pieces * size;
-    for (uint64_t start = at; at < op->bytes || !end->cpu_pieces; at += size, end->cpu_pieces++) {
-        piece.number = op->position + end->cpu_pieces;
-        piece.own = (unsigned char *)((uintptr_t)op->buffer + at);
-        piece.bytes = bw_min(op->bytes - at, size);
+    uint64_t size = bw_message_chunk(fifo, op->bytes);
+    struct chunk chunk = {.move_header = bw_header_of_message(op->number, op->bytes)};
+    uint64_t at = end->cpu_chunks * size;
+    for (uint64_t start = at; at < op->bytes || !end->cpu_chunks; at += size, end->cpu_chunks++) {
+        chunk.number = op->position + end->cpu_chunks;
+        chunk.own = (unsigned char *)((uintptr_t)op->buffer + at);
+        chunk.bytes = bw_min(op->bytes - at, size);
         if (at - start >= TURN ||
-            !(end->role == BW_SENDER ? send_piece(fifo, &piece) : receive_piece(end, fifo, &piece)))
+            !(end->role == BW_SENDER ? send_chunk(fifo, &chunk) : receive_chunk(end, fifo, &chunk)))
             return false;
     }
     return true;
@@ -92,18 +93,18 @@ bool bw_cpu_advance(struct bw_end *end, const struct bw_op *op)
     if (arrived >= BW_RELEASED || (takes_ll && bw_load(&fifo->flags->ll_head) < op->position))
         return false;
     if (arrived < count) {
-        if (op->gated)
+        if (op->fenced)
             return false;
         bw_store(&mine->arrived, count);
     }
 
-    uint64_t before = end->cpu_pieces;
-    if (!move_pieces(end, op, fifo) || (op->bridged && bw_load(&mine->bridged) < count))
-        return end->cpu_pieces != before;
+    uint64_t before = end->cpu_chunks;
+    if (!move_chunks(end, op, fifo) || (op->bridged && bw_load(&mine->bridged) < count))
+        return end->cpu_chunks != before;
 
     if (takes_ll)
-        bw_store(&fifo->flags->ll_head, op->position + end->cpu_pieces);
-    end->cpu_pieces = 0;
+        bw_store(&fifo->flags->ll_head, op->position + end->cpu_chunks);
+    end->cpu_chunks = 0;
     bw_store(&mine->done, count);
     return true;
 }

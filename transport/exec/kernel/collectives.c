@@ -11,7 +11,7 @@
 
 /* A segment while it is being filled. */
 struct draft {
-    const struct bw_job *job;
+    const struct bw_coll_call *coll_call;
     const struct bw_stage *stage;
     struct bw_segment_parts parts;
     unsigned bindings[BW_SEGMENT_CONNECTORS];
@@ -20,12 +20,12 @@ struct draft {
     struct bw_work_edge edges[BW_SEGMENT_WORDS];
 };
 
-static bool may_go_in_place(const struct bw_stage *stage, const struct bw_binding *binding)
+static bool may_go_in_place(const struct bw_stage *stage, const struct bw_fifo_binding *binding)
 {
     return !stage->ll && !binding->fifo->flags && stage->span >= IN_PLACE && stage->widening == 1;
 }
 
-static bool announces(const struct bw_stage *stage, const struct bw_binding *binding)
+static bool announces(const struct bw_stage *stage, const struct bw_fifo_binding *binding)
 {
     return may_go_in_place(stage, binding) &&
            binding->flags & (binding->conn->role == BW_SENDER ? BW_MOVE_OFFER : BW_MOVE_PUSHED);
@@ -33,27 +33,27 @@ static bool announces(const struct bw_stage *stage, const struct bw_binding *bin
 
 /* Not in a graph, which can outlive a registration; nor where a fence in a running kernel does not
  * make the buffers coherent. */
-static uint64_t lend(const struct bw_job *job, const struct bw_conn *conn)
+static uint64_t lend(const struct bw_coll_call *coll_call, const struct bw_conn *conn)
 {
-    const struct bw_program *program = job->program;
-    byway_group *group = program->group;
-    if (!job->ticket || group->device->id.coarse_grained)
+    const struct bw_coll_plan *plan = coll_call->plan;
+    byway_group *group = plan->group;
+    if (!coll_call->ticket || group->device->id.coarse_grained)
         return 0;
 
     pthread_mutex_lock(&group->registry.lock);
     uint64_t address = conn->role == BW_SENDER
-                           ? bw_registry_lend_to_call(conn->peer, program->input,
-                                                      program->input_bytes, job->ticket)
-                           : bw_registry_lend_to_call(conn->peer, program->output,
-                                                      program->output_bytes, job->ticket);
+                           ? bw_registry_lend_to_call(conn->peer, plan->input, plan->input_bytes,
+                                                      coll_call->ticket)
+                           : bw_registry_lend_to_call(conn->peer, plan->output, plan->output_bytes,
+                                                      coll_call->ticket);
     if (address)
-        bw_store(&group->relay->has_lent, 1);
+        bw_store(&group->coll->has_lent, 1);
     pthread_mutex_unlock(&group->registry.lock);
     return address;
 }
 
 static struct bw_connector describe_binding(const struct draft *draft,
-                                            const struct bw_binding *binding)
+                                            const struct bw_fifo_binding *binding)
 {
     const struct bw_conn *conn = binding->conn;
     struct bw_connector connector = bw_connector_for(conn, binding->fifo);
@@ -81,7 +81,8 @@ static unsigned find_connector(const struct draft *draft, unsigned binding)
     return index;
 }
 
-static bool has_room_for(const struct draft *draft, const struct bw_edge *edges, unsigned count)
+static bool has_room_for(const struct draft *draft, const struct bw_stage_edge *edges,
+                         unsigned count)
 {
     const struct bw_segment *head = &draft->parts.head;
     unsigned connectors = head->connector_count;
@@ -91,9 +92,10 @@ static bool has_room_for(const struct draft *draft, const struct bw_edge *edges,
            BW_SEGMENT_WORDS;
 }
 
-static void add_edge(struct draft *draft, const struct bw_edge *edge, struct bw_weights weights)
+static void add_edge(struct draft *draft, const struct bw_stage_edge *edge,
+                     struct bw_weights weights)
 {
-    const struct bw_binding *binding = &draft->stage->bindings[edge->binding];
+    const struct bw_fifo_binding *binding = &draft->stage->bindings[edge->binding];
     unsigned index = find_connector(draft, edge->binding);
     struct bw_connector *connector = &draft->connectors[index];
     if (index == draft->parts.head.connector_count) {
@@ -113,7 +115,8 @@ static void add_edge(struct draft *draft, const struct bw_edge *edge, struct bw_
         connector->flags |= BW_CONNECTOR_DRAINS;
 }
 
-static void add_move(struct draft *draft, const struct bw_move *move, const struct bw_edge *edges)
+static void add_move(struct draft *draft, const struct bw_move *move,
+                     const struct bw_stage_edge *edges)
 {
     struct bw_move *copy = &draft->moves[draft->parts.head.move_count++];
     *copy = *move;
@@ -129,23 +132,23 @@ static unsigned blocks_for(const byway_group *group, const struct bw_stage *stag
 {
     /* The rest of the rank's share of its GPU is left for its sends and receives. */
     uint64_t most = bw_min(bw_max(group->kernel.resident_blocks * 3 / 4, 1), BW_BLOCKS);
-    return bw_min(bw_min(bw_piece_count(stage->longest, stage->piece), stage->lanes), most);
+    return bw_min(bw_min(bw_chunk_count(stage->longest, stage->chunk), stage->lanes), most);
 }
 
-static void add_stage(struct bw_work *work, const struct bw_job *job, unsigned index)
+static void add_stage(struct bw_work *work, const struct bw_coll_call *coll_call, unsigned index)
 {
-    const struct bw_program *program = job->program;
-    const struct bw_stage *stage = &program->stages[index];
+    const struct bw_coll_plan *plan = coll_call->plan;
+    const struct bw_stage *stage = &plan->stages[index];
     struct draft draft;
-    draft.job = job;
+    draft.coll_call = coll_call;
     draft.stage = stage;
     draft.parts = (struct bw_segment_parts){
-        {.seal = program->seal,
+        {.seal = plan->seal,
          .span = stage->span,
-         .pieces = bw_piece_count(stage->longest, stage->piece),
-         .input = program->input,
-         .output = program->output,
-         .piece = stage->piece,
+         .chunks = bw_chunk_count(stage->longest, stage->chunk),
+         .input = plan->input,
+         .output = plan->output,
+         .chunk = stage->chunk,
          .lanes = stage->lanes,
          .blocks = blocks_for(work->group, stage),
          .index = index,
@@ -154,15 +157,15 @@ static void add_stage(struct bw_work *work, const struct bw_job *job, unsigned i
         draft.connectors,
         draft.moves,
         draft.edges};
-    for (struct bw_binding *binding = stage->bindings;
+    for (struct bw_fifo_binding *binding = stage->bindings;
          binding < stage->bindings + stage->binding_count; binding++) {
         if (!announces(stage, binding))
             continue;
-        binding->lent = lend(job, binding->conn);
+        binding->lent = lend(coll_call, binding->conn);
         draft.parts.head.flags |= BW_SEGMENT_ANNOUNCES;
     }
 
-    const struct bw_edge *edges = stage->edges;
+    const struct bw_stage_edge *edges = stage->edges;
     for (const struct bw_move *move = stage->moves; move < stage->moves + stage->move_count;
          move++) {
         if (!has_room_for(&draft, edges, move->from_count + move->to_count)) {
@@ -177,32 +180,33 @@ static void add_stage(struct bw_work *work, const struct bw_job *job, unsigned i
     bw_work_add_segment(work, &draft.parts);
 }
 
-byway_status bw_kernel_collective(struct bw_relay *relay, const struct bw_job *job, void *stream)
+byway_status bw_kernel_collective(struct bw_coll *coll, const struct bw_coll_call *coll_call,
+                                  void *stream)
 {
-    const struct bw_program *program = job->program;
-    byway_group *group = program->group;
-    struct bw_run run = {.counters = bw_ledger_on_gpu(group, 0),
+    const struct bw_coll_plan *plan = coll_call->plan;
+    byway_group *group = plan->group;
+    struct bw_run run = {.counters = bw_coll_counters_on_gpu(group, 0),
                          .sync = bw_sync_on_gpu(group, NULL),
-                         .number = job->number,
+                         .number = coll_call->number,
                          .number_at = group->device_memory.positions_on_gpu,
-                         .seal = program->seal,
-                         .index = bw_first_stage(program),
-                         .completes = job->ticket,
-                         .arithmetic = program->arithmetic,
-                         .flags = job->number ? 0 : BW_RUN_LATE};
-    memcpy(run.summary, &program->summary, sizeof run.summary);
-    BW_EACH_STAGE(index, program)
+                         .seal = plan->seal,
+                         .index = bw_first_stage(plan),
+                         .completes = coll_call->ticket,
+                         .arithmetic = plan->arithmetic,
+                         .flags = coll_call->number ? 0 : BW_RUN_LATE};
+    memcpy(run.summary, &plan->summary, sizeof run.summary);
+    BW_EACH_STAGE(index, plan)
     {
         run.stage_count++;
-        run.blocks = bw_max(run.blocks, blocks_for(group, &program->stages[index]));
+        run.blocks = bw_max(run.blocks, blocks_for(group, &plan->stages[index]));
     }
 
     struct bw_work work;
     bw_work_begin(&work, group, 1);
-    work.args.checks_hold = relay->checks_hold;
+    work.args.checks_hold = coll->checks_hold;
     bw_work_add_run(&work, &run);
-    BW_EACH_STAGE(index, program)
-    add_stage(&work, job, index);
-    return bw_work_launch(&work, stream, program->capture,
-                          &(struct bw_run_end){&relay->ledger->completed, job->ticket});
+    BW_EACH_STAGE(index, plan)
+    add_stage(&work, coll_call, index);
+    return bw_work_launch(&work, stream, plan->capture,
+                          &(struct bw_run_end){&coll->counters->completed, coll_call->ticket});
 }

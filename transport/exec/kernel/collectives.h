@@ -4,7 +4,8 @@
 
 #include "transport/group/coll_state.h"
 
-/* The job's program has been bound, and unless the job is late, placed. The device is entered. */
-byway_status bw_kernel_collective(struct bw_relay *relay, const struct bw_job *job, void *stream);
+/* The call's plan has been bound, and unless the call is late, placed. The device is entered. */
+byway_status bw_kernel_collective(struct bw_coll *coll, const struct bw_coll_call *coll_call,
+                                  void *stream);
 
 #endif

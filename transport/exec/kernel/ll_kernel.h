@@ -1,4 +1,4 @@
-/* Work in the form that byway_ll() takes: see device/kernels/quick.h. */
+/* Work in the form that byway_ll() takes: see device/kernels/ll_kernel.h. */
 #ifndef BW_TRANSPORT_EXEC_KERNEL_LL_KERNEL_H
 #define BW_TRANSPORT_EXEC_KERNEL_LL_KERNEL_H
 
@@ -7,6 +7,6 @@
 #include "device/kernels/args.h"
 
 /* False if that kernel cannot run the work. */
-bool bw_quick_from(const struct bw_execute_args *work, struct bw_quick_args *args);
+bool bw_ll_args_from(const struct bw_execute_args *work, struct bw_ll_args *args);
 
 #endif

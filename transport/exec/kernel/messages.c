@@ -14,10 +14,10 @@
 
 static unsigned lanes_for(const struct bw_fifo *fifo, uint64_t bytes)
 {
-    return bw_min(bw_message_pieces(fifo, bytes), fifo->shape.lanes);
+    return bw_min(bw_message_chunks(fifo, bytes), fifo->shape.lanes);
 }
 
-/* No block may be without a piece of the device's FIFO: see await_peer_memory(). */
+/* No block may be without a chunk of the device's FIFO: see await_peer_memory(). */
 static unsigned blocks_for(const struct bw_call *call)
 {
     const struct bw_end *end = call->end;
@@ -30,7 +30,7 @@ static struct bw_connector describe_fifo(const struct bw_call *call, const struc
     const struct bw_end *end = call->end;
     struct bw_connector connector = bw_connector_for(end->conn, fifo);
     connector.position = call->positions[fifo->counter];
-    connector.advance = bw_message_pieces(fifo, call->bytes);
+    connector.advance = bw_message_chunks(fifo, call->bytes);
     connector.stride = 1;
     if (fifo->counter == BW_COUNT_LL) /* either end may be a CPU */
         connector.lent = bw_on_gpu(end, &bw_host_fifo(end, 0)->flags->ll_head);
@@ -50,7 +50,7 @@ static void offer_device_fifo(const struct bw_call *call, struct bw_segment_part
 
     *device = describe_fifo(call, fifo);
     head->connector_count = parts->edge_count = 2;
-    head->device_piece = bw_message_piece(fifo, call->bytes);
+    head->device_chunk = bw_message_chunk(fifo, call->bytes);
     head->device_lanes = fifo->shape.lanes;
     if (fifo->counter == BW_COUNT_DEVICE) {
         device->flags |= BW_CONNECTOR_ZERO_COPY | BW_CONNECTOR_ANNOUNCES | BW_CONNECTOR_EMPTY;
@@ -86,10 +86,10 @@ static void add_message(struct bw_work *work, const struct bw_call *call, unsign
                            .flags = (sends ? BW_MOVE_OWN : BW_MOVE_KEEP) | zero_copy};
     struct bw_segment_parts parts = {{.seal = call->bytes,
                                       .span = call->bytes,
-                                      .pieces = bw_message_pieces(fifo, call->bytes),
+                                      .chunks = bw_message_chunks(fifo, call->bytes),
                                       .input = buffer,
                                       .output = buffer,
-                                      .piece = bw_message_piece(fifo, call->bytes),
+                                      .chunk = bw_message_chunk(fifo, call->bytes),
                                       .lanes = fifo->shape.lanes,
                                       .blocks = bw_min(blocks, blocks_for(call)),
                                       .index = BW_SIGN_DEVICE >> 48,
@@ -231,17 +231,17 @@ static byway_status kernel_step(struct bw_end *end, bool *finished)
 
     struct bw_message_run few[FEW_RUNS];
     unsigned count = 0;
-    for (const struct bw_end *served = end; served; served = served->track.rider)
+    for (const struct bw_end *served = end; served; served = served->track.aggregated)
         count++;
     struct bw_message_run *runs = count <= FEW_RUNS ? few : calloc(count, sizeof *runs);
     if (!runs)
         return bw_fail_memory();
 
     struct bw_message_run *run = runs;
-    for (const struct bw_end *served = end; served; served = served->track.rider) {
+    for (const struct bw_end *served = end; served; served = served->track.aggregated) {
         const struct bw_track *track = &served->track;
         *run++ =
-            (struct bw_message_run){track->job, track->job_last->number - track->job->number + 1};
+            (struct bw_message_run){track->run, track->run_last->number - track->run->number + 1};
     }
     *finished = true;
     byway_status status = bw_kernel_messages(runs, count, end->track.stream, end->track.stream_id);

@@ -4,7 +4,7 @@
 
 #include "transport/exec/method.h"
 
-extern const struct bw_method bw_kernel_method; /* one kernel, for the jobs of several ends */
+extern const struct bw_method bw_kernel_method; /* one kernel, for the runs of several ends */
 
 /* Consecutive calls of one end, linked by `next`. */
 struct bw_message_run {

@@ -61,8 +61,8 @@ void bw_work_add_run(struct bw_work *work, const struct bw_run *run)
     work->run++;
     work->segment = 0;
     placed.first = work->count;
-    placed.mirror =
-        group->shared.home_on_gpu + BW_HOME_BYTES - group->device_memory.positions_on_gpu;
+    placed.mirror = group->shared.shared_block_on_gpu + BW_SHARED_BLOCK_BYTES -
+                    group->device_memory.positions_on_gpu;
     placed.first_block = work->run < stride ? work->blocks : work->run % stride;
     for (unsigned block = 0; work->run < stride && block < run->blocks; block++)
         work->args.runs[work->blocks++] = work->run;
@@ -108,7 +108,7 @@ static byway_status spill(struct bw_work *work, uint64_t capture, const struct b
 {
     struct bw_run_end graph = {.value = 1};
     if (capture)
-        BW_TRY(bw_graphs_watch(work->group->relay, capture, &graph.word));
+        BW_TRY(bw_graphs_watch(work->group->coll, capture, &graph.word));
     return bw_pool_store(work->group, work->words, work->count, capture ? &graph : ends,
                          capture ? 1 : work->args.run_count, &work->args.work);
 }
@@ -128,15 +128,14 @@ byway_status bw_work_launch(struct bw_work *work, void *stream, uint64_t capture
     }
     BW_TRY(status);
 
-    args->poison = bw_poison_on_gpu(group);
-    args->patience_ns = bw_kernel_patience(group);
+    args->abort_flag = bw_abort_flag_on_gpu(group);
+    args->timeout_ns = bw_kernel_timeout(group);
     args->lease = group->device_memory.lease_on_gpu;
     args->hold = capture ? BW_HOLD_GRAPHS : BW_HOLD_POSTED;
     args->managed = atomic_load_explicit(&group->any_managed, memory_order_relaxed);
 
-    struct bw_quick_args quick;
-    if (bw_quick_from(args, &quick))
-        return group->device->ops->launch(group->device, stream, BW_KERNEL_LL, work->blocks,
-                                          &quick);
+    struct bw_ll_args ll;
+    if (bw_ll_args_from(args, &ll))
+        return group->device->ops->launch(group->device, stream, BW_KERNEL_LL, work->blocks, &ll);
     return group->device->ops->launch(group->device, stream, BW_KERNEL_EXECUTE, work->blocks, args);
 }

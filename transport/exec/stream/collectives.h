@@ -5,7 +5,8 @@
 
 #include "transport/group/coll_state.h"
 
-/* Enqueues the piece at the clerk's cursor. Its signals are left in the clerk's feed. */
-byway_status bw_stream_piece(struct bw_relay *relay, const struct bw_stage *stage);
+/* Enqueues the chunk at the enqueue state's cursor. Its signals are left in the enqueue state's
+ * stream operations. */
+byway_status bw_stream_chunk(struct bw_coll *coll, const struct bw_stage *stage);
 
 #endif

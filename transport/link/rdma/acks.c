@@ -1,144 +1,142 @@
-/* Reading the rails, and the notes that the two ends send each other. */
+/* Reading the rails, and the acks that the two ends send each other. */
 #include <string.h>
 
 #include "transport/link/rdma/conn.h"
 
-/* Notes that only return credit, or tell of a stopped rail, must get through when others cannot. */
-#define RESERVED_NOTES (2 + BW_RAILS_MAX)
+/* Acks that only return credit, or tell of a stopped rail, must get through when others cannot. */
+#define RESERVED_ACKS (2 + BW_RAILS_MAX)
 
-void bw_note_fill(const struct bw_stream *stream, struct bw_note *note)
+void bw_ack_fill(const struct bw_rdma_conn *conn, struct bw_ack *ack)
 {
-    const struct bw_inflow *in = &stream->in;
-    memset(note, 0, sizeof *note);
-    note->arrived = in->arrived;
-    note->consumed = in->consumed;
-    note->wanted = in->told_wanted;
-    note->asked = stream->out.asked;
-    note->stopped = stream->stopped;
-    for (unsigned i = 0; i < stream->lane_count; i++) {
-        note->notes_read[i] = stream->lanes[i].notes_read;
-        note->faults[i] = stream->lanes[i].rail.fault;
+    const struct bw_inflow *in = &conn->in;
+    memset(ack, 0, sizeof *ack);
+    ack->arrived = in->arrived;
+    ack->consumed = in->consumed;
+    ack->wanted = in->told_wanted;
+    ack->asked = conn->out.asked;
+    ack->stopped = conn->stopped;
+    for (unsigned i = 0; i < conn->rail_count; i++) {
+        ack->acks_read[i] = conn->rails[i].acks_read;
+        ack->faults[i] = conn->rails[i].qp.fault;
     }
 }
 
-void bw_note_apply(struct bw_stream *stream, const struct bw_note *note)
+void bw_ack_apply(struct bw_rdma_conn *conn, const struct bw_ack *ack)
 {
-    struct bw_outflow *out = &stream->out;
-    bw_outflow_credit(stream, note->arrived, note->consumed);
-    out->wanted = bw_max(out->wanted, note->wanted);
-    stream->in.asked = bw_max(stream->in.asked, note->asked);
-    stream->peer_stopped |= note->stopped & bw_every_lane(stream);
-    for (unsigned i = 0; i < stream->lane_count; i++) {
-        struct bw_rdma_lane *lane = &stream->lanes[i];
-        if (note->notes_read[i] - lane->notes_answered <= lane->notes_sent - lane->notes_answered)
-            lane->notes_answered = note->notes_read[i];
-        if (note->stopped >> i & 1)
-            bw_rail_blame(&lane->rail, note->faults[i]);
+    struct bw_outflow *out = &conn->out;
+    bw_outflow_credit(conn, ack->arrived, ack->consumed);
+    out->wanted = bw_max(out->wanted, ack->wanted);
+    conn->in.asked = bw_max(conn->in.asked, ack->asked);
+    conn->peer_stopped |= ack->stopped & bw_every_rail(conn);
+    for (unsigned i = 0; i < conn->rail_count; i++) {
+        struct bw_rdma_rail *rail = &conn->rails[i];
+        if (ack->acks_read[i] - rail->acks_answered <= rail->acks_sent - rail->acks_answered)
+            rail->acks_answered = ack->acks_read[i];
+        if (ack->stopped >> i & 1)
+            bw_rail_blame(&rail->qp, ack->faults[i]);
     }
-    unsigned slot = note->advert_number % BW_ADVERTS;
-    if (note->advert_number > out->advert_numbers[slot]) {
-        out->advert_numbers[slot] = note->advert_number;
-        out->adverts[slot] = note->advert;
-        if (note->advert_number >=
-            BW_ADVERTS) /* the slot's last advert is spent, so all before are */
-            out->advert_number = bw_max(out->advert_number, note->advert_number - BW_ADVERTS + 1);
+    unsigned slot = ack->cts_number % BW_CTS_SLOTS;
+    if (ack->cts_number > out->cts_numbers[slot]) {
+        out->cts_numbers[slot] = ack->cts_number;
+        out->cts_slots[slot] = ack->cts;
+        if (ack->cts_number >= BW_CTS_SLOTS) /* the slot's last CTS is spent, so all before are */
+            out->cts_number = bw_max(out->cts_number, ack->cts_number - BW_CTS_SLOTS + 1);
     }
 }
 
-void bw_lane_poll(struct bw_stream *stream, unsigned index)
+void bw_rdma_poll_rail(struct bw_rdma_conn *conn, unsigned index)
 {
-    struct bw_rdma_lane *lane = &stream->lanes[index];
+    struct bw_rdma_rail *rail = &conn->rails[index];
     struct bw_arrival arrivals[BW_ARRIVALS];
     unsigned count;
     do {
-        count = bw_rail_poll(&lane->rail, arrivals);
+        count = bw_rail_poll(&rail->qp, arrivals);
         for (unsigned i = 0; i < count; i++) {
-            if (!(arrivals[i].immediate & BW_IS_NOTE)) {
-                bw_inflow_land(stream, index, arrivals[i]);
+            if (!(arrivals[i].immediate & BW_IS_ACK)) {
+                bw_inflow_land(conn, index, arrivals[i]);
                 continue;
             }
-            struct bw_note note = stream->mail->in[index][lane->notes_read++ % BW_NOTES];
-            bw_note_apply(stream, &note);
+            struct bw_ack ack = conn->mail->in[index][rail->acks_read++ % BW_ACKS];
+            bw_ack_apply(conn, &ack);
         }
     } while (count == BW_ARRIVALS);
 }
 
-void bw_stream_poll(struct bw_stream *stream)
+void bw_rdma_conn_poll(struct bw_rdma_conn *conn)
 {
     bool faulty = false;
-    for (unsigned i = 0; i < stream->lane_count; i++) {
-        if (stream->stopped >> i & 1)
+    for (unsigned i = 0; i < conn->rail_count; i++) {
+        if (conn->stopped >> i & 1)
             continue;
-        bw_lane_poll(stream, i);
-        faulty |= stream->lanes[i].rail.fault != BW_FAULT_NONE;
+        bw_rdma_poll_rail(conn, i);
+        faulty |= conn->rails[i].qp.fault != BW_FAULT_NONE;
     }
-    if (faulty || stream->peer_stopped != stream->agreed)
-        bw_stream_recover(stream);
-    if (stream->out.has_orphans)
-        bw_outflow_resend(stream);
+    if (faulty || conn->peer_stopped != conn->agreed)
+        bw_rdma_conn_recover(conn);
+    if (conn->out.has_orphans)
+        bw_outflow_resend(conn);
 }
 
-static bool has_credit(const struct bw_rdma_lane *lane, unsigned reserve)
+static bool has_credit(const struct bw_rdma_rail *rail, unsigned reserve)
 {
-    return lane->notes_sent - lane->notes_answered < BW_NOTES - reserve &&
-           bw_rail_has_room(&lane->rail);
+    return rail->acks_sent - rail->acks_answered < BW_ACKS - reserve && bw_rail_has_room(&rail->qp);
 }
 
-/* Only a note on the first lane carries adverts, so that `wanted` cannot overtake them. */
-static void send_note(struct bw_stream *stream, unsigned index)
+/* Only an ack on the first rail carries CTS entries, so that `wanted` cannot overtake them. */
+static void send_ack(struct bw_rdma_conn *conn, unsigned index)
 {
-    struct bw_inflow *in = &stream->in;
-    struct bw_rdma_lane *lane = &stream->lanes[index];
-    unsigned slot = lane->notes_sent++ % BW_NOTES;
-    struct bw_note *note = &stream->mail->out[index][slot];
-    bw_note_fill(stream, note);
-    if (index == stream->stripes[0]) {
-        if (in->adverts_told < in->adverts_made) {
-            note->advert_number = ++in->adverts_told;
-            note->advert = in->adverts[in->adverts_told % BW_ADVERTS];
+    struct bw_inflow *in = &conn->in;
+    struct bw_rdma_rail *rail = &conn->rails[index];
+    unsigned slot = rail->acks_sent++ % BW_ACKS;
+    struct bw_ack *ack = &conn->mail->out[index][slot];
+    bw_ack_fill(conn, ack);
+    if (index == conn->stripes[0]) {
+        if (in->cts_told < in->cts_made) {
+            ack->cts_number = ++in->cts_told;
+            ack->cts = in->cts_slots[in->cts_told % BW_CTS_SLOTS];
         }
-        if (in->adverts_told == in->adverts_made)
-            note->wanted = in->told_wanted = in->wanted;
+        if (in->cts_told == in->cts_made)
+            ack->wanted = in->told_wanted = in->wanted;
     }
     in->told = in->consumed;
     in->told_position = in->position - in->partly;
-    in->owes_note = lane->owes_stop = false;
-    for (unsigned i = 0; i < stream->lane_count; i++)
-        stream->lanes[i].notes_told = stream->lanes[i].notes_read;
-    bw_rail_post(&lane->rail, &(struct bw_write){
-                                  .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
-                                  .immediate = BW_IS_NOTE,
-                                  .local = note,
-                                  .bytes = sizeof *note,
-                                  .local_key = lane->key,
-                                  .remote = stream->peer_block + offsetof(struct bw_mailboxes, in) +
-                                            (index * BW_NOTES + slot) * sizeof *note,
-                                  .remote_key = lane->peer_key,
-                              });
+    in->owes_ack = rail->owes_stop = false;
+    for (unsigned i = 0; i < conn->rail_count; i++)
+        conn->rails[i].acks_told = conn->rails[i].acks_read;
+    bw_rail_post(&rail->qp, &(struct bw_write){
+                                .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
+                                .immediate = BW_IS_ACK,
+                                .local = ack,
+                                .bytes = sizeof *ack,
+                                .local_key = rail->key,
+                                .remote = conn->peer_block + offsetof(struct bw_mailboxes, in) +
+                                          (index * BW_ACKS + slot) * sizeof *ack,
+                                .remote_key = rail->peer_key,
+                            });
 }
 
 /* A sender that lacks room has more than these shares of the ring or the window outstanding. */
-static bool has_news(const struct bw_stream *stream)
+static bool has_news(const struct bw_rdma_conn *conn)
 {
-    const struct bw_inflow *in = &stream->in;
-    return in->owes_note || in->adverts_told < in->adverts_made ||
+    const struct bw_inflow *in = &conn->in;
+    return in->owes_ack || in->cts_told < in->cts_made ||
            (in->asked > in->told_wanted && in->wanted > in->told_wanted) ||
            in->consumed - in->told >= BW_SEGMENTS / 2 ||
-           in->position - in->partly - in->told_position >= stream->ring_bytes / 4;
+           in->position - in->partly - in->told_position >= conn->ring_bytes / 4;
 }
 
-void bw_stream_tell(struct bw_stream *stream)
+void bw_rdma_conn_tell(struct bw_rdma_conn *conn)
 {
-    if (!stream->stripe_count || stream->peer_gone)
+    if (!conn->stripe_count || conn->peer_gone)
         return;
-    struct bw_rdma_lane *first = &stream->lanes[stream->stripes[0]];
-    while (has_news(stream) && has_credit(first, RESERVED_NOTES))
-        send_note(stream, stream->stripes[0]);
-    for (unsigned i = 0; i < stream->lane_count; i++) {
-        struct bw_rdma_lane *lane = &stream->lanes[i];
-        if (lane->notes_read - lane->notes_told >= BW_NOTES / 2 && has_credit(first, BW_RAILS_MAX))
-            send_note(stream, stream->stripes[0]);
-        if (lane->owes_stop && has_credit(lane, 0))
-            send_note(stream, i);
+    struct bw_rdma_rail *first = &conn->rails[conn->stripes[0]];
+    while (has_news(conn) && has_credit(first, RESERVED_ACKS))
+        send_ack(conn, conn->stripes[0]);
+    for (unsigned i = 0; i < conn->rail_count; i++) {
+        struct bw_rdma_rail *rail = &conn->rails[i];
+        if (rail->acks_read - rail->acks_told >= BW_ACKS / 2 && has_credit(first, BW_RAILS_MAX))
+            send_ack(conn, conn->stripes[0]);
+        if (rail->owes_stop && has_credit(rail, 0))
+            send_ack(conn, i);
     }
 }

@@ -1,12 +1,12 @@
 /*
- * The conduit over a pair's rails.
+ * The endpoint over a pair's rails.
  *
  * Each direction is cut into numbered segments, each one RDMA write with an immediate on any rail.
  * A segment goes from the sender's ring or, if lent, from its caller's memory; to the receiver's
  * ring or, if direct, to memory that the receiver has advertised. The sender keeps it until the
  * receiver, not its NIC, says that it has arrived, and so can send it again over another rail.
  *
- * All else is said in notes. A note tells its sender's whole state, in counts that only grow, so
+ * All else is said in acks. An ack tells its sender's whole state, in counts that only grow, so
  * one that is lost, late or repeated does no harm.
  */
 #ifndef BW_TRANSPORT_LINK_RDMA_CONN_H
@@ -15,10 +15,10 @@
 #include "transport/link/rdma/rail.h"
 #include "transport/link/rdma/region.h"
 
-#define BW_SEGMENTS 64 /* segments that have been sent and not consumed */
-#define BW_NOTES 24    /* notes on one rail that the peer has not answered */
-#define BW_ADVERTS 16  /* pieces on offer to the peer */
-#define BW_LINE 64     /* segments start in a ring at multiples of this */
+#define BW_SEGMENTS 64  /* segments that have been sent and not consumed */
+#define BW_ACKS 24      /* acks on one rail that the peer has not answered */
+#define BW_CTS_SLOTS 16 /* pieces on offer to the peer */
+#define BW_LINE 64      /* segments start in a ring at multiples of this */
 
 /* A rail that is slow but alive must finish one well within BW_SILENCE. */
 #define BW_SEGMENT_MAX (512 * BW_KIB)
@@ -26,11 +26,11 @@
 /* A registered piece of host memory is worth moving in place from this size. */
 #define BW_IN_PLACE_MIN (32 * BW_KIB)
 
-_Static_assert(BW_SEGMENTS + BW_NOTES <= BW_RAIL_CREDITS, "a rail must have a receive for each");
+_Static_assert(BW_SEGMENTS + BW_ACKS <= BW_RAIL_CREDITS, "a rail must have a receive for each");
 
 /* An immediate: three flags, and for a segment its number modulo 128, how many more segments its
  * sender has consumed, and its line in the ring. */
-#define BW_IS_NOTE (UINT32_C(1) << 31)
+#define BW_IS_ACK (UINT32_C(1) << 31)
 #define BW_IS_DIRECT (UINT32_C(1) << 30)
 #define BW_IS_LENT (UINT32_C(1) << 29)
 #define BW_NUMBER_SHIFT 22
@@ -42,48 +42,48 @@ _Static_assert(BW_SEGMENTS + BW_NOTES <= BW_RAIL_CREDITS, "a rail must have a re
 _Static_assert(BW_RING_MAX / BW_LINE <= BW_LINE_MASK + 1, "an immediate must hold any line");
 
 /* Where the bytes from `start` to `end` of the stream may be written. */
-struct bw_advert {
+struct bw_cts {
     uint64_t start;
     uint64_t end;
     uint64_t address;
     uint32_t keys[BW_RAILS_MAX];
 };
 
-struct bw_note {
+struct bw_ack {
     uint64_t arrived; /* segments, without a gap */
     uint64_t consumed;
     uint64_t wanted; /* up to this byte there is room, and all that can be is advertised */
     uint64_t asked;  /* up to this byte the sender waits to hear that */
-    uint64_t notes_read[BW_RAILS_MAX];
+    uint64_t acks_read[BW_RAILS_MAX];
     uint32_t stopped;             /* a bit for each rail; `arrived` has all that came over those */
     uint8_t faults[BW_RAILS_MAX]; /* why each was */
-    uint64_t advert_number;       /* from 1; 0 if it has none */
-    struct bw_advert advert;
+    uint64_t cts_number;          /* from 1; 0 if it has none */
+    struct bw_cts cts;
 };
 
-/* A conduit's pinned memory starts with this; the two rings follow, the inward one first. */
+/* An endpoint's pinned memory starts with this; the two rings follow, the inward one first. */
 struct bw_mailboxes {
-    _Alignas(4096) struct bw_note in[BW_RAILS_MAX][BW_NOTES];
-    struct bw_note out[BW_RAILS_MAX][BW_NOTES];
+    _Alignas(4096) struct bw_ack in[BW_RAILS_MAX][BW_ACKS];
+    struct bw_ack out[BW_RAILS_MAX][BW_ACKS];
 };
 
-struct bw_rdma_lane {
-    struct bw_rail rail;
+struct bw_rdma_rail {
+    struct bw_rail qp;
     char name[96]; /* of both ports, for messages */
     uint32_t cost;
     uint32_t key; /* of the pinned block, here and at the peer */
     uint32_t peer_key;
-    uint64_t notes_sent; /* these must not wrap, since BW_NOTES is no power of two */
-    uint64_t notes_answered;
-    uint64_t notes_read;
-    uint64_t notes_told; /* `notes_read`, as last sent */
-    bool owes_stop;      /* it has yet to carry the news that another rail has stopped */
-    bool waiting;        /* at the last tick it had work that was not complete */
-    uint64_t polled;     /* the rail's count at that tick */
+    uint64_t acks_sent; /* these must not wrap, since BW_ACKS is no power of two */
+    uint64_t acks_answered;
+    uint64_t acks_read;
+    uint64_t acks_told; /* `acks_read`, as last sent */
+    bool owes_stop;     /* it has yet to carry the news that another rail has stopped */
+    bool waiting;       /* at the last tick it had work that was not complete */
+    uint64_t polled;    /* the rail's count at that tick */
     bw_time silent;
 };
 
-struct bw_segment {
+struct bw_rdma_segment {
     const char *from;
     const struct bw_region *region; /* that holds `from` */
     uint64_t to;
@@ -91,17 +91,17 @@ struct bw_segment {
     uint32_t bytes;
     uint32_t immediate;
     uint64_t ring_end; /* the sender's count of ring bytes after it */
-    uint64_t ticket;   /* its work request on that lane */
-    int lane;          /* -1: it has to be sent again */
+    uint64_t ticket;   /* its work request on that rail */
+    int rail;          /* -1: it has to be sent again */
 };
 
 struct bw_outflow {
-    struct bw_segment segments[BW_SEGMENTS];
+    struct bw_rdma_segment segments[BW_SEGMENTS];
     uint64_t made;    /* these four count segments */
     uint64_t settled; /* the caller's memory is no longer needed for them */
     uint64_t arrived;
     uint64_t consumed;
-    bool has_orphans;  /* some segment's lane is -1 */
+    bool has_orphans;  /* some segment's rail is -1 */
     uint64_t position; /* these five count bytes of the stream */
     uint64_t released; /* those of the settled segments */
     uint64_t taken;    /* as reported to the caller */
@@ -109,18 +109,18 @@ struct bw_outflow {
     uint64_t wanted;
     uint64_t ring_head; /* bytes of the ring that have been used, and freed */
     uint64_t ring_tail;
-    uint64_t credits;       /* the sum of those in the peer's immediates */
-    unsigned turn;          /* picks the lane for the next stripe */
-    uint64_t advert_number; /* the first that may still be of use */
-    uint64_t advert_numbers[BW_ADVERTS];
-    struct bw_advert adverts[BW_ADVERTS];
+    uint64_t credits;    /* the sum of those in the peer's immediates */
+    unsigned turn;       /* picks the rail for the next stripe */
+    uint64_t cts_number; /* the first that may still be of use */
+    uint64_t cts_numbers[BW_CTS_SLOTS];
+    struct bw_cts cts_slots[BW_CTS_SLOTS];
     uint32_t replayed; /* over the socket: the bytes of segment `arrived` that have gone */
 };
 
 struct bw_landing {
     uint32_t immediate;
     uint32_t bytes; /* 0: it has not come */
-    unsigned lane;
+    unsigned rail;
 };
 
 struct bw_inflow {
@@ -137,15 +137,15 @@ struct bw_inflow {
     uint64_t wanted;
     uint64_t told_wanted;
     uint64_t advertised;
-    struct bw_advert adverts[BW_ADVERTS]; /* by number */
-    uint64_t adverts_made;
-    uint64_t adverts_told;
-    uint64_t adverts_done;
-    bool owes_note;
+    struct bw_cts cts_slots[BW_CTS_SLOTS]; /* by number */
+    uint64_t cts_made;
+    uint64_t cts_told;
+    uint64_t cts_done;
+    bool owes_ack;
 };
 
-struct bw_stream {
-    struct bw_conduit conduit;
+struct bw_rdma_conn {
+    struct bw_endpoint endpoint;
     struct bw_nics *nics;
     struct bw_rdma_terms terms;
     struct bw_region *block;
@@ -156,15 +156,15 @@ struct bw_stream {
     uint64_t peer_block;
     uint32_t segment_max;
 
-    unsigned lane_count;
-    struct bw_rdma_lane lanes[BW_RAILS_MAX]; /* by cost */
+    unsigned rail_count;
+    struct bw_rdma_rail rails[BW_RAILS_MAX]; /* by cost */
     unsigned stripe_count;
-    unsigned stripes[BW_RAILS_MAX]; /* the best lanes that are left */
+    unsigned stripes[BW_RAILS_MAX]; /* the best rails that are left */
 
     struct bw_outflow out;
     struct bw_inflow in;
 
-    /* Failover. The masks have a bit for each lane. */
+    /* Failover. The masks have a bit for each rail. */
     unsigned stopped;
     unsigned peer_stopped;
     unsigned agreed; /* stopped at both ends, and what they had not delivered is being resent */
@@ -173,19 +173,19 @@ struct bw_stream {
     bw_time ticked;
     int socket; /* -1 once it has failed, or `tcp` owns it */
     size_t socket_got;
-    struct bw_note socket_note;
-    bool socket_ready; /* the peer's last note has been read from it */
+    struct bw_ack socket_ack;
+    bool socket_ready; /* the peer's last ack has been read from it */
     bool peer_gone;
     char loss[BW_WHY_MAX / 2]; /* the latest that was reported */
-    struct bw_conduit *tcp;    /* carries all once no rail is left */
+    struct bw_endpoint *tcp;   /* carries all once no rail is left */
 
     byway_status failure;
     char error[BW_WHY_MAX];
 };
 
-static inline unsigned bw_every_lane(const struct bw_stream *stream)
+static inline unsigned bw_every_rail(const struct bw_rdma_conn *conn)
 {
-    return (1U << stream->lane_count) - 1;
+    return (1U << conn->rail_count) - 1;
 }
 
 static inline size_t bw_block_bytes(size_t ring_bytes)
@@ -205,43 +205,43 @@ static inline bool bw_goes_in_place(const struct bw_piece *piece)
 
 /* endpoint.c */
 
-/* Makes a conduit of a zeroed stream, in which the caller has set all up to `lanes`. */
-void bw_stream_start(struct bw_stream *stream, int socket);
-void bw_stream_free(struct bw_stream *stream);
+/* Makes an endpoint of a zeroed stream, in which the caller has set all up to `rails`. */
+void bw_rdma_conn_start(struct bw_rdma_conn *conn, int socket);
+void bw_rdma_conn_free(struct bw_rdma_conn *conn);
 
 /* Fails the stream for good, with the last error, unless it has failed already. */
-void bw_stream_fail(struct bw_stream *stream, byway_status status);
+void bw_rdma_conn_fail(struct bw_rdma_conn *conn, byway_status status);
 
 /* acks.c */
 
 /* Takes what has come on the rails, and stops those that have failed. */
-void bw_stream_poll(struct bw_stream *stream);
-void bw_lane_poll(struct bw_stream *stream, unsigned lane);
+void bw_rdma_conn_poll(struct bw_rdma_conn *conn);
+void bw_rdma_poll_rail(struct bw_rdma_conn *conn, unsigned rail);
 
-/* Sends the notes that are due, as far as credits allow. */
-void bw_stream_tell(struct bw_stream *stream);
-void bw_note_fill(const struct bw_stream *stream, struct bw_note *note);
-void bw_note_apply(struct bw_stream *stream, const struct bw_note *note);
+/* Sends the acks that are due, as far as credits allow. */
+void bw_rdma_conn_tell(struct bw_rdma_conn *conn);
+void bw_ack_fill(const struct bw_rdma_conn *conn, struct bw_ack *ack);
+void bw_ack_apply(struct bw_rdma_conn *conn, const struct bw_ack *ack);
 
 /* send.c; the first returns the bytes that the caller may reuse. */
-size_t bw_outflow_send(struct bw_stream *stream, const struct bw_piece *pieces, unsigned count);
-void bw_outflow_resend(struct bw_stream *stream);
-void bw_outflow_settle(struct bw_stream *stream);
+size_t bw_outflow_send(struct bw_rdma_conn *conn, const struct bw_piece *pieces, unsigned count);
+void bw_outflow_resend(struct bw_rdma_conn *conn);
+void bw_outflow_settle(struct bw_rdma_conn *conn);
 size_t bw_outflow_take(struct bw_outflow *out, const struct bw_piece *pieces, unsigned count);
-void bw_outflow_credit(struct bw_stream *stream, uint64_t arrived, uint64_t consumed);
+void bw_outflow_credit(struct bw_rdma_conn *conn, uint64_t arrived, uint64_t consumed);
 
 /* receive.c; the first returns the bytes that the caller may read. */
-size_t bw_inflow_receive(struct bw_stream *stream, const struct bw_piece *pieces, unsigned count);
-void bw_inflow_land(struct bw_stream *stream, unsigned lane, struct bw_arrival arrival);
+size_t bw_inflow_receive(struct bw_rdma_conn *conn, const struct bw_piece *pieces, unsigned count);
+void bw_inflow_land(struct bw_rdma_conn *conn, unsigned rail, struct bw_arrival arrival);
 
 /* failover.c */
-void bw_stream_choose_stripes(struct bw_stream *stream);
-void bw_stream_tick(struct bw_stream *stream, bw_time now);
+void bw_rdma_conn_choose_stripes(struct bw_rdma_conn *conn);
+void bw_rdma_conn_tick(struct bw_rdma_conn *conn, bw_time now);
 
-/* Stops the lanes that have a fault or that the peer has stopped, and does what follows. */
-void bw_stream_recover(struct bw_stream *stream);
+/* Stops the rails that have a fault or that the peer has stopped, and does what follows. */
+void bw_rdma_conn_recover(struct bw_rdma_conn *conn);
 
 /* Once `tcp` is set, sends over it what the rails did not deliver. True if all that has gone. */
-bool bw_stream_replay(struct bw_stream *stream);
+bool bw_rdma_conn_replay(struct bw_rdma_conn *conn);
 
 #endif

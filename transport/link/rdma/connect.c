@@ -34,11 +34,11 @@ struct report {
 };
 
 struct search {
-    struct bw_stream *stream;
+    struct bw_rdma_conn *conn;
     struct bw_control_socket sock;
     bw_time deadline;
-    bw_time patience; /* what is left of it; no trial starts without any */
-    int side;         /* this rank's index in arrays of two */
+    bw_time timeout; /* what is left of it; no trial starts without any */
+    int side;        /* this rank's index in arrays of two */
     struct bw_port_list lists[2];
     struct bw_pairing pairing;
     unsigned count;
@@ -56,9 +56,9 @@ static bool is_alive(const struct search *search, unsigned i)
 
 /* Only the two steps that wait for the network count, each for no more than it can take: the rest
  * is time for which one of the processes did not run, and must not cost the pair a rail. */
-static void spend_patience(struct search *search, bw_time since)
+static void spend_time(struct search *search, bw_time since)
 {
-    search->patience -= bw_earlier(bw_now() - since, BW_SILENCE);
+    search->timeout -= bw_earlier(bw_now() - since, BW_SILENCE);
 }
 
 static void for_each_alive(struct search *search, void (*step)(struct search *, unsigned))
@@ -78,7 +78,7 @@ static byway_status swap(struct search *search, enum bw_step step, const void *o
 
 static byway_status swap_reports(struct search *search, enum bw_step step)
 {
-    search->own.late = search->patience <= 0;
+    search->own.late = search->timeout <= 0;
     BW_TRY(swap(search, step, &search->own, &search->peer, sizeof search->own));
     search->own.alive &= search->peer.alive;
     return BYWAY_OK;
@@ -98,8 +98,8 @@ static bool seal(struct greeting *greeting)
 
 static byway_status greet(struct search *search)
 {
-    struct bw_stream *stream = search->stream;
-    struct bw_nics *nics = stream->nics;
+    struct bw_rdma_conn *conn = search->conn;
+    struct bw_nics *nics = conn->nics;
     struct greeting own = {.list = {nics->count, nics->rank},
                            .ring_bytes = bw_nics_next_ring(nics)};
     struct greeting peer;
@@ -110,9 +110,9 @@ static byway_status greet(struct search *search)
         return bw_fail(BYWAY_ERR_MISMATCH, "the peer's list of RDMA ports is malformed");
     search->lists[search->side] = own.list;
     search->lists[!search->side] = peer.list;
-    stream->ring_bytes = bw_min(own.ring_bytes, peer.ring_bytes);
-    BW_TRY(bw_block_create(bw_block_bytes(stream->ring_bytes), &stream->block));
-    search->own.block = (uintptr_t)stream->block->address;
+    conn->ring_bytes = bw_min(own.ring_bytes, peer.ring_bytes);
+    BW_TRY(bw_block_create(bw_block_bytes(conn->ring_bytes), &conn->block));
+    search->own.block = (uintptr_t)conn->block->address;
     return bw_pairing_start(search->lists, &search->pairing);
 }
 
@@ -136,25 +136,25 @@ static struct bw_rdma_way way_of(const struct search *search, unsigned i)
 static void give_up(struct search *search, unsigned i)
 {
     struct bw_rdma_way way = way_of(search, i);
-    bw_nics_note_dead_end(search->stream->nics, &way);
+    bw_nics_note_dead_end(search->conn->nics, &way);
     bw_rail_close(&search->rails[i]); /* now, so that no late write lands among the data */
     search->own.alive &= ~(1U << i);
 }
 
 static bool open_rail(struct search *search, unsigned i)
 {
-    struct bw_stream *stream = search->stream;
-    struct bw_nics *nics = stream->nics;
+    struct bw_rdma_conn *conn = search->conn;
+    struct bw_nics *nics = conn->nics;
     struct bw_rdma_way way = way_of(search, i);
     const struct bw_port *port = &nics->ports[way.port];
-    if (bw_nics_is_dead_end(nics, &way) || bw_nics_has_lost(nics, stream->terms.peer, way.port))
+    if (bw_nics_is_dead_end(nics, &way) || bw_nics_has_lost(nics, conn->terms.peer, way.port))
         return false;
-    byway_status status = bw_region_add_port(stream->block, port);
+    byway_status status = bw_region_add_port(conn->block, port);
     if (status == BYWAY_OK)
         status = bw_rail_open(port, &search->rails[i]);
     if (status == BYWAY_OK) {
         search->own.addresses[i] = search->rails[i].address;
-        search->own.keys[i] = stream->block->keys[way.port]->rkey;
+        search->own.keys[i] = conn->block->keys[way.port]->rkey;
     } else if (search->own.fault.result == BW_TRIAL_PASSED) {
         bw_trial_set(&search->own.fault, BW_TRIAL_FAILED,
                      status == BYWAY_ERR_NO_MEMORY ? "memlock-limit" : "no-queue-pair",
@@ -169,36 +169,36 @@ static void connect_rail(struct search *search, unsigned i)
     const struct bw_candidate *candidate = search->wave[i];
     int side = search->side;
     bw_time start = bw_now();
-    if (search->pairing.waves > 1 && search->patience <= 0)
+    if (search->pairing.waves > 1 && search->timeout <= 0)
         search->own.alive &= ~(1U << i);
     else if (bw_rail_connect(&search->rails[i], candidate->gids[side],
                              port_of(search, candidate, !side), candidate->gids[!side],
                              &search->peer.addresses[i]) != BYWAY_OK)
         give_up(search, i);
-    spend_patience(search, start);
+    spend_time(search, start);
 }
 
 /* A trial uses the rings, before they carry anything: the inward one, then the outward one. */
 static size_t trial_offset(const struct search *search, unsigned i, bool outward)
 {
-    return sizeof(struct bw_mailboxes) + outward * search->stream->ring_bytes + i * TRIAL_BYTES;
+    return sizeof(struct bw_mailboxes) + outward * search->conn->ring_bytes + i * TRIAL_BYTES;
 }
 
 static void write_pattern(struct search *search, unsigned i)
 {
-    const struct bw_region *block = search->stream->block;
-    struct bw_rail *rail = &search->rails[i];
+    const struct bw_region *block = search->conn->block;
+    struct bw_rail *qp = &search->rails[i];
     char *pattern = block->address + trial_offset(search, i, true);
     bw_pattern_fill(pattern, TRIAL_BYTES, search->own.seed + i);
-    bw_rail_post(rail, &(struct bw_write){
-                           .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
-                           .local = pattern,
-                           .bytes = TRIAL_BYTES,
-                           .local_key = block->keys[rail->port->index]->lkey,
-                           .remote = search->peer.block + trial_offset(search, i, false),
-                           .remote_key = search->peer.keys[i],
-                           .signal = true,
-                       });
+    bw_rail_post(qp, &(struct bw_write){
+                         .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
+                         .local = pattern,
+                         .bytes = TRIAL_BYTES,
+                         .local_key = block->keys[qp->port->index]->lkey,
+                         .remote = search->peer.block + trial_offset(search, i, false),
+                         .remote_key = search->peer.keys[i],
+                         .signal = true,
+                     });
 }
 
 static bool has_crossed(const struct search *search, unsigned i)
@@ -223,7 +223,7 @@ static bool wave_is_over(void *argument)
 
 static void judge(struct search *search, unsigned i)
 {
-    const char *landed = search->stream->block->address + trial_offset(search, i, false);
+    const char *landed = search->conn->block->address + trial_offset(search, i, false);
     if (search->rails[i].fault || !has_crossed(search, i) ||
         !bw_pattern_holds(landed, TRIAL_BYTES, search->peer.seed + i))
         give_up(search, i);
@@ -231,24 +231,24 @@ static void judge(struct search *search, unsigned i)
 
 static void keep_rail(struct search *search, unsigned i)
 {
-    struct bw_stream *stream = search->stream;
+    struct bw_rdma_conn *conn = search->conn;
     const struct bw_candidate *candidate = search->wave[i];
     if (!bw_pairing_accept(&search->pairing, candidate))
         return;
-    unsigned at = stream->lane_count++;
-    for (; at > 0 && stream->lanes[at - 1].cost > candidate->cost; at--)
-        stream->lanes[at] = stream->lanes[at - 1];
-    struct bw_rdma_lane *lane = &stream->lanes[at];
-    *lane = (struct bw_rdma_lane){.rail = search->rails[i],
+    unsigned at = conn->rail_count++;
+    for (; at > 0 && conn->rails[at - 1].cost > candidate->cost; at--)
+        conn->rails[at] = conn->rails[at - 1];
+    struct bw_rdma_rail *rail = &conn->rails[at];
+    *rail = (struct bw_rdma_rail){.qp = search->rails[i],
                                   .cost = candidate->cost,
-                                  .key = stream->block->keys[search->rails[i].port->index]->lkey,
+                                  .key = conn->block->keys[search->rails[i].port->index]->lkey,
                                   .peer_key = search->peer.keys[i]};
-    snprintf(lane->name, sizeof lane->name, "%s - %s", port_of(search, candidate, 0)->name,
+    snprintf(rail->name, sizeof rail->name, "%s - %s", port_of(search, candidate, 0)->name,
              port_of(search, candidate, 1)->name);
     search->rails[i] = (struct bw_rail){0};
     if (!search->side)
-        bw_log(BW_LOG_INFO, "rank %d <-> rank %d: rail %s, GIDs %d and %d", stream->nics->rank,
-               stream->terms.peer, lane->name,
+        bw_log(BW_LOG_INFO, "rank %d <-> rank %d: rail %s, GIDs %d and %d", conn->nics->rank,
+               conn->terms.peer, rail->name,
                port_of(search, candidate, 0)->gids[candidate->gids[0]].index,
                port_of(search, candidate, 1)->gids[candidate->gids[1]].index);
 }
@@ -267,7 +267,7 @@ static byway_status try_wave(struct search *search)
     BW_TRY(swap_reports(search, BW_STEP_WROTE));
     bw_time start = bw_now();
     bw_wait_until(wave_is_over, search, bw_earlier(start + BW_SILENCE, search->deadline));
-    spend_patience(search, start);
+    spend_time(search, start);
     for_each_alive(search, judge);
     BW_TRY(swap_reports(search, BW_STEP_VERDICT));
     for_each_alive(search, keep_rail);
@@ -277,22 +277,22 @@ static byway_status try_wave(struct search *search)
 /* Each registration counts against the memlock limit. */
 static void clear_wave(struct search *search)
 {
-    const struct bw_stream *stream = search->stream;
+    const struct bw_rdma_conn *conn = search->conn;
     unsigned used = 0;
     for (unsigned i = 0; i < search->count; i++)
         bw_rail_close(&search->rails[i]);
-    for (unsigned i = 0; i < stream->lane_count; i++)
-        used |= 1U << stream->lanes[i].rail.port->index;
+    for (unsigned i = 0; i < conn->rail_count; i++)
+        used |= 1U << conn->rails[i].qp.port->index;
     for (unsigned port = 0; port < BW_PORTS_MAX; port++)
         if (!(used >> port & 1))
-            bw_region_drop_port(stream->block, port);
+            bw_region_drop_port(conn->block, port);
 }
 
 static byway_status find_rails(struct search *search)
 {
     struct bw_pairing *pairing = &search->pairing;
     BW_TRY(greet(search));
-    search->patience = search->stream->nics->config->timeouts.probe;
+    search->timeout = search->conn->nics->config->timeouts.probe;
     while (!search->own.late && !search->peer.late &&
            (!pairing->rail_count || pairing->waves < WAVES_WITH_A_RAIL) &&
            (search->count = bw_pairing_next(pairing, search->wave))) {
@@ -331,30 +331,31 @@ static void explain_failure(const struct search *search, struct bw_trial *trial)
 }
 
 byway_status bw_rdma_connect(struct bw_nics *nics, const struct bw_rdma_terms *terms, int *socket,
-                             bw_time deadline, struct bw_trial *trial, struct bw_conduit **conduit)
+                             bw_time deadline, struct bw_trial *trial,
+                             struct bw_endpoint **endpoint)
 {
-    struct bw_stream *stream = calloc(1, sizeof *stream);
-    if (!stream)
+    struct bw_rdma_conn *conn = calloc(1, sizeof *conn);
+    if (!conn)
         return bw_fail_memory();
-    stream->nics = nics;
-    stream->terms = *terms;
-    stream->socket = -1;
-    struct search search = {.stream = stream,
+    conn->nics = nics;
+    conn->terms = *terms;
+    conn->socket = -1;
+    struct search search = {.conn = conn,
                             .sock = BW_CONTROL_SOCKET(*socket),
                             .deadline = deadline,
                             .side = nics->rank > terms->peer,
                             .own.fault.result = BW_TRIAL_PASSED};
     byway_status status = find_rails(&search);
-    if (status == BYWAY_OK && stream->lane_count) {
-        stream->peer_block = search.peer.block;
-        bw_stream_start(stream, *socket);
+    if (status == BYWAY_OK && conn->rail_count) {
+        conn->peer_block = search.peer.block;
+        bw_rdma_conn_start(conn, *socket);
         *socket = -1;
-        *conduit = &stream->conduit;
+        *endpoint = &conn->endpoint;
         *trial = (struct bw_trial){.result = BW_TRIAL_PASSED};
     } else {
         if (status == BYWAY_OK)
             explain_failure(&search, trial);
-        bw_stream_free(stream);
+        bw_rdma_conn_free(conn);
     }
     search.sock.fd = -1;
     bw_control_socket_close(&search.sock);

@@ -1,4 +1,4 @@
-/* The conduit's verbs: over the rails, or once none is left, over the socket. */
+/* The endpoint's verbs: over the rails, or once none is left, over the socket. */
 #include <stdlib.h>
 
 #include "base/text.h"
@@ -6,17 +6,17 @@
 #include "transport/link/rdma/conn.h"
 #include "transport/link/rdma/gpudirect.h"
 
-void bw_stream_fail(struct bw_stream *stream, byway_status status)
+void bw_rdma_conn_fail(struct bw_rdma_conn *conn, byway_status status)
 {
-    if (status == BYWAY_OK || stream->failure != BYWAY_OK)
+    if (status == BYWAY_OK || conn->failure != BYWAY_OK)
         return;
-    stream->failure = status;
-    bw_text_copy(stream->error, sizeof stream->error, byway_last_error());
+    conn->failure = status;
+    bw_text_copy(conn->error, sizeof conn->error, byway_last_error());
 }
 
-static byway_status outcome(const struct bw_stream *stream)
+static byway_status outcome(const struct bw_rdma_conn *conn)
 {
-    return stream->failure == BYWAY_OK ? BYWAY_OK : bw_fail(stream->failure, "%s", stream->error);
+    return conn->failure == BYWAY_OK ? BYWAY_OK : bw_fail(conn->failure, "%s", conn->error);
 }
 
 static byway_status fail_closed(void)
@@ -24,147 +24,146 @@ static byway_status fail_closed(void)
     return bw_fail(BYWAY_ERR_PEER, "the connection closed");
 }
 
-static byway_status check_for_socket(struct bw_stream *stream, const struct bw_piece *pieces,
+static byway_status check_for_socket(struct bw_rdma_conn *conn, const struct bw_piece *pieces,
                                      unsigned count)
 {
     for (unsigned i = 0; i < count; i++)
         if (bw_is_on_device(&pieces[i]))
-            bw_stream_fail(stream, bw_fail_gpudirect(stream->loss));
-    return outcome(stream);
+            bw_rdma_conn_fail(conn, bw_fail_gpudirect(conn->loss));
+    return outcome(conn);
 }
 
-static byway_status send_over_socket(struct bw_stream *stream, const struct bw_piece *pieces,
+static byway_status send_over_socket(struct bw_rdma_conn *conn, const struct bw_piece *pieces,
                                      unsigned count, size_t *moved)
 {
-    *moved = bw_outflow_take(&stream->out, pieces, count);
-    if (*moved || !bw_stream_replay(stream))
-        return outcome(stream);
-    BW_TRY(check_for_socket(stream, pieces, count));
-    return stream->tcp->ops->send(stream->tcp, pieces, count, moved);
+    *moved = bw_outflow_take(&conn->out, pieces, count);
+    if (*moved || !bw_rdma_conn_replay(conn))
+        return outcome(conn);
+    BW_TRY(check_for_socket(conn, pieces, count));
+    return conn->tcp->ops->send(conn->tcp, pieces, count, moved);
 }
 
 /* The rails are read only if something is waited for, so a small send costs one post. */
-static byway_status stream_send(struct bw_conduit *conduit, const struct bw_piece *pieces,
-                                unsigned count, size_t *moved)
+static byway_status conn_send(struct bw_endpoint *endpoint, const struct bw_piece *pieces,
+                              unsigned count, size_t *moved)
 {
-    struct bw_stream *stream = (struct bw_stream *)conduit;
+    struct bw_rdma_conn *conn = (struct bw_rdma_conn *)endpoint;
     *moved = 0;
-    BW_TRY(outcome(stream));
-    if (!stream->tcp)
-        *moved = bw_outflow_send(stream, pieces, count);
-    if (!stream->tcp && !*moved)
-        bw_stream_poll(stream);
-    if (stream->tcp)
-        return send_over_socket(stream, pieces, count, moved);
+    BW_TRY(outcome(conn));
+    if (!conn->tcp)
+        *moved = bw_outflow_send(conn, pieces, count);
+    if (!conn->tcp && !*moved)
+        bw_rdma_conn_poll(conn);
+    if (conn->tcp)
+        return send_over_socket(conn, pieces, count, moved);
     if (!*moved)
-        *moved = bw_outflow_send(stream, pieces, count);
-    bw_stream_tell(stream);
-    return stream->peer_gone && !*moved && count ? fail_closed() : outcome(stream);
+        *moved = bw_outflow_send(conn, pieces, count);
+    bw_rdma_conn_tell(conn);
+    return conn->peer_gone && !*moved && count ? fail_closed() : outcome(conn);
 }
 
-static byway_status stream_receive(struct bw_conduit *conduit, const struct bw_piece *pieces,
-                                   unsigned count, size_t *moved)
+static byway_status conn_receive(struct bw_endpoint *endpoint, const struct bw_piece *pieces,
+                                 unsigned count, size_t *moved)
 {
-    struct bw_stream *stream = (struct bw_stream *)conduit;
+    struct bw_rdma_conn *conn = (struct bw_rdma_conn *)endpoint;
     *moved = 0;
-    BW_TRY(outcome(stream));
-    if (stream->in.consumed == stream->in.arrived) {
-        if (!stream->tcp)
-            bw_stream_poll(stream);
-        if (stream->tcp && stream->in.consumed == stream->in.arrived) {
-            bw_stream_replay(stream);
-            BW_TRY(check_for_socket(stream, pieces, count));
-            return stream->tcp->ops->receive(stream->tcp, pieces, count, moved);
+    BW_TRY(outcome(conn));
+    if (conn->in.consumed == conn->in.arrived) {
+        if (!conn->tcp)
+            bw_rdma_conn_poll(conn);
+        if (conn->tcp && conn->in.consumed == conn->in.arrived) {
+            bw_rdma_conn_replay(conn);
+            BW_TRY(check_for_socket(conn, pieces, count));
+            return conn->tcp->ops->receive(conn->tcp, pieces, count, moved);
         }
     }
-    *moved = bw_inflow_receive(stream, pieces, count);
-    bw_stream_tell(stream);
-    return stream->peer_gone && !*moved && count ? fail_closed() : outcome(stream);
+    *moved = bw_inflow_receive(conn, pieces, count);
+    bw_rdma_conn_tell(conn);
+    return conn->peer_gone && !*moved && count ? fail_closed() : outcome(conn);
 }
 
-static bool is_flushed(const struct bw_stream *stream)
+static bool is_flushed(const struct bw_rdma_conn *conn)
 {
-    if (stream->peer_gone)
+    if (conn->peer_gone)
         return true;
-    bool flushed = stream->stripe_count && stream->agreed == stream->stopped &&
-                   !stream->out.has_orphans && !stream->in.owes_note;
-    for (const struct bw_rdma_lane *lane = stream->lanes; lane < stream->lanes + stream->lane_count;
-         lane++)
-        flushed &= !lane->rail.live || lane->rail.completed == lane->rail.posted;
+    bool flushed = conn->stripe_count && conn->agreed == conn->stopped && !conn->out.has_orphans &&
+                   !conn->in.owes_ack;
+    for (const struct bw_rdma_rail *rail = conn->rails; rail < conn->rails + conn->rail_count;
+         rail++)
+        flushed &= !rail->qp.live || rail->qp.completed == rail->qp.posted;
     return flushed;
 }
 
-static byway_status stream_tend(struct bw_conduit *conduit, bw_time now, bool *flushed)
+static byway_status conn_poll(struct bw_endpoint *endpoint, bw_time now, bool *flushed)
 {
-    struct bw_stream *stream = (struct bw_stream *)conduit;
+    struct bw_rdma_conn *conn = (struct bw_rdma_conn *)endpoint;
     *flushed = false;
-    BW_TRY(outcome(stream));
-    if (!stream->tcp) {
-        bw_stream_poll(stream);
-        bw_stream_tick(stream, now);
+    BW_TRY(outcome(conn));
+    if (!conn->tcp) {
+        bw_rdma_conn_poll(conn);
+        bw_rdma_conn_tick(conn, now);
     }
-    if (stream->tcp)
-        return bw_stream_replay(stream) ? stream->tcp->ops->tend(stream->tcp, now, flushed)
-                                        : outcome(stream);
-    bw_stream_tell(stream);
-    *flushed = is_flushed(stream);
-    return outcome(stream);
+    if (conn->tcp)
+        return bw_rdma_conn_replay(conn) ? conn->tcp->ops->poll(conn->tcp, now, flushed)
+                                         : outcome(conn);
+    bw_rdma_conn_tell(conn);
+    *flushed = is_flushed(conn);
+    return outcome(conn);
 }
 
 /* Credits and data share the rails, so a sender and a receiver wait on the same descriptors. */
-static unsigned stream_arm(struct bw_conduit *conduit, bool sending, bool receiving,
-                           struct pollfd fds[BW_CONDUIT_FDS])
+static unsigned conn_arm(struct bw_endpoint *endpoint, bool sending, bool receiving,
+                         struct pollfd fds[BW_ENDPOINT_FDS])
 {
-    struct bw_stream *stream = (struct bw_stream *)conduit;
-    bw_stream_recover(stream);
-    if (stream->tcp)
-        return stream->tcp->ops->arm(stream->tcp, sending || stream->out.arrived < stream->out.made,
-                                     receiving, fds);
+    struct bw_rdma_conn *conn = (struct bw_rdma_conn *)endpoint;
+    bw_rdma_conn_recover(conn);
+    if (conn->tcp)
+        return conn->tcp->ops->arm(conn->tcp, sending || conn->out.arrived < conn->out.made,
+                                   receiving, fds);
     unsigned count = 0;
-    for (struct bw_rdma_lane *lane = stream->lanes; lane < stream->lanes + stream->lane_count;
-         lane++)
-        if (lane->rail.live)
-            fds[count++] = (struct pollfd){.fd = bw_rail_arm(&lane->rail), .events = POLLIN};
-    if (stream->socket >= 0)
-        fds[count++] = (struct pollfd){.fd = stream->socket, .events = POLLIN};
+    for (struct bw_rdma_rail *rail = conn->rails; rail < conn->rails + conn->rail_count; rail++)
+        if (rail->qp.live)
+            fds[count++] = (struct pollfd){.fd = bw_rail_arm(&rail->qp), .events = POLLIN};
+    if (conn->socket >= 0)
+        fds[count++] = (struct pollfd){.fd = conn->socket, .events = POLLIN};
     return count;
 }
 
-void bw_stream_free(struct bw_stream *stream)
+void bw_rdma_conn_free(struct bw_rdma_conn *conn)
 {
-    if (stream->tcp)
-        stream->tcp->ops->close(stream->tcp);
-    bw_socket_close(&stream->socket);
-    for (unsigned i = 0; i < stream->lane_count; i++)
-        bw_rail_close(&stream->lanes[i].rail);
-    bw_region_destroy(stream->block);
-    free(stream);
+    if (conn->tcp)
+        conn->tcp->ops->close(conn->tcp);
+    bw_socket_close(&conn->socket);
+    for (unsigned i = 0; i < conn->rail_count; i++)
+        bw_rail_close(&conn->rails[i].qp);
+    bw_region_destroy(conn->block);
+    free(conn);
 }
 
-static void stream_close(struct bw_conduit *conduit)
+static void conn_close(struct bw_endpoint *endpoint)
 {
-    bw_stream_free((struct bw_stream *)conduit);
+    bw_rdma_conn_free((struct bw_rdma_conn *)endpoint);
 }
 
-void bw_stream_start(struct bw_stream *stream, int socket)
+void bw_rdma_conn_start(struct bw_rdma_conn *conn, int socket)
 {
-    static const struct bw_conduit_ops ops = {.send = stream_send,
-                                              .receive = stream_receive,
-                                              .tend = stream_tend,
-                                              .arm = stream_arm,
-                                              .close = stream_close};
-    stream->conduit = (struct bw_conduit){.ops = &ops, .path = BYWAY_PATH_RDMA, .gpudirect = true};
-    stream->socket = socket;
-    stream->mail = (struct bw_mailboxes *)stream->block->address;
-    stream->in_ring = (char *)(stream->mail + 1);
-    stream->out_ring = stream->in_ring + stream->ring_bytes;
-    stream->out.advert_number = 1;
-    stream->ticked = bw_now();
-    stream->segment_max = BW_SEGMENT_MAX;
-    for (unsigned i = 0; i < stream->lane_count; i++) {
-        const struct bw_port *port = stream->lanes[i].rail.port;
-        stream->segment_max = bw_min(stream->segment_max, port->message_max);
-        stream->conduit.gpudirect &= port->loop != NULL;
+    static const struct bw_endpoint_ops ops = {.send = conn_send,
+                                               .receive = conn_receive,
+                                               .poll = conn_poll,
+                                               .arm = conn_arm,
+                                               .close = conn_close};
+    conn->endpoint = (struct bw_endpoint){.ops = &ops, .path = BYWAY_PATH_RDMA, .gpudirect = true};
+    conn->socket = socket;
+    conn->mail = (struct bw_mailboxes *)conn->block->address;
+    conn->in_ring = (char *)(conn->mail + 1);
+    conn->out_ring = conn->in_ring + conn->ring_bytes;
+    conn->out.cts_number = 1;
+    conn->ticked = bw_now();
+    conn->segment_max = BW_SEGMENT_MAX;
+    for (unsigned i = 0; i < conn->rail_count; i++) {
+        const struct bw_port *port = conn->rails[i].qp.port;
+        conn->segment_max = bw_min(conn->segment_max, port->message_max);
+        conn->endpoint.gpudirect &= port->loop != NULL;
     }
-    bw_stream_choose_stripes(stream);
+    bw_rdma_conn_choose_stripes(conn);
 }

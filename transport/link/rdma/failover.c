@@ -3,7 +3,7 @@
  *
  * An end that stops a rail resets its queue pair, forgets the segments that it brought beyond a
  * gap, and says so on every other rail and on the socket, since any of them may share its fate. The
- * peer does the same. Each then knows just which of its segments are missing. After the note that
+ * peer does the same. Each then knows just which of its segments are missing. After the ack that
  * tells of the last rail, the socket carries the stream itself.
  */
 #include <errno.h>
@@ -16,183 +16,181 @@
 #define TICK (20 * BW_MS)
 #define TICK_MAX (250 * BW_MS) /* time for which this process did not run is not the rail's */
 
-void bw_stream_choose_stripes(struct bw_stream *stream)
+void bw_rdma_conn_choose_stripes(struct bw_rdma_conn *conn)
 {
-    stream->stripe_count = 0;
-    for (unsigned i = 0; i < stream->lane_count; i++)
-        if (!(stream->stopped >> i & 1) &&
-            (!stream->stripe_count ||
-             stream->lanes[i].cost == stream->lanes[stream->stripes[0]].cost))
-            stream->stripes[stream->stripe_count++] = i;
+    conn->stripe_count = 0;
+    for (unsigned i = 0; i < conn->rail_count; i++)
+        if (!(conn->stopped >> i & 1) &&
+            (!conn->stripe_count || conn->rails[i].cost == conn->rails[conn->stripes[0]].cost))
+            conn->stripes[conn->stripe_count++] = i;
 }
 
 /* A socket that times out says nothing about the peer: it may have run over a lost link. */
-static void lose_socket(struct bw_stream *stream, int error)
+static void lose_socket(struct bw_rdma_conn *conn, int error)
 {
-    stream->peer_gone = error == EPIPE || error == ECONNRESET;
-    bw_socket_close(&stream->socket);
+    conn->peer_gone = error == EPIPE || error == ECONNRESET;
+    bw_socket_close(&conn->socket);
 }
 
-static void read_socket(struct bw_stream *stream)
+static void read_socket(struct bw_rdma_conn *conn)
 {
-    struct bw_note *note = &stream->socket_note;
-    while (stream->socket >= 0 && !stream->socket_ready) {
-        ssize_t got = recv(stream->socket, (char *)note + stream->socket_got,
-                           sizeof *note - stream->socket_got, MSG_DONTWAIT);
+    struct bw_ack *ack = &conn->socket_ack;
+    while (conn->socket >= 0 && !conn->socket_ready) {
+        ssize_t got = recv(conn->socket, (char *)ack + conn->socket_got,
+                           sizeof *ack - conn->socket_got, MSG_DONTWAIT);
         if (got < 0 && (errno == EAGAIN || errno == EINTR))
             return;
         if (got <= 0)
-            return lose_socket(stream, got ? errno : EPIPE);
-        stream->socket_got = (stream->socket_got + got) % sizeof *note;
-        if (stream->socket_got)
+            return lose_socket(conn, got ? errno : EPIPE);
+        conn->socket_got = (conn->socket_got + got) % sizeof *ack;
+        if (conn->socket_got)
             continue;
-        bw_note_apply(stream, note);
-        stream->socket_ready = note->stopped == bw_every_lane(stream);
+        bw_ack_apply(conn, ack);
+        conn->socket_ready = ack->stopped == bw_every_rail(conn);
     }
 }
 
-/* A few notes are all that the socket has carried, so it has room. */
-static void write_socket(struct bw_stream *stream)
+/* A few acks are all that the socket has carried, so it has room. */
+static void write_socket(struct bw_rdma_conn *conn)
 {
-    struct bw_note note;
-    bw_note_fill(stream, &note);
-    if (stream->socket < 0)
+    struct bw_ack ack;
+    bw_ack_fill(conn, &ack);
+    if (conn->socket < 0)
         return;
-    ssize_t sent = send(stream->socket, &note, sizeof note, MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (sent != (ssize_t)sizeof note)
-        lose_socket(stream, sent < 0 ? errno : ENOBUFS);
+    ssize_t sent = send(conn->socket, &ack, sizeof ack, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sent != (ssize_t)sizeof ack)
+        lose_socket(conn, sent < 0 ? errno : ENOBUFS);
 }
 
-static void stop_lane(struct bw_stream *stream, unsigned index)
+static void stop_rail(struct bw_rdma_conn *conn, unsigned index)
 {
-    struct bw_inflow *in = &stream->in;
-    struct bw_rail *rail = &stream->lanes[index].rail;
-    bw_rail_halt(rail);
-    bw_lane_poll(stream, index);
-    bw_rail_reset(rail);
-    stream->stopped |= 1U << index;
+    struct bw_inflow *in = &conn->in;
+    struct bw_rail *qp = &conn->rails[index].qp;
+    bw_rail_halt(qp);
+    bw_rdma_poll_rail(conn, index);
+    bw_rail_reset(qp);
+    conn->stopped |= 1U << index;
     for (uint64_t number = in->arrived; number < in->consumed + BW_SEGMENTS; number++)
-        if (in->landings[number % BW_SEGMENTS].lane == index)
+        if (in->landings[number % BW_SEGMENTS].rail == index)
             in->landings[number % BW_SEGMENTS].bytes = 0;
 }
 
-/* A lane is stopped only after all have been read, so that what is whole is not forgotten. */
-static bool stop_lanes(struct bw_stream *stream)
+/* A rail is stopped only after all have been read, so that what is whole is not forgotten. */
+static bool stop_rails(struct bw_rdma_conn *conn)
 {
-    unsigned before = stream->stopped;
-    for (unsigned i = 0; i < stream->lane_count; i++)
-        if (!(stream->stopped >> i & 1))
-            bw_lane_poll(stream, i);
-    for (unsigned i = 0; i < stream->lane_count; i++)
-        if (!(stream->stopped >> i & 1) &&
-            (stream->lanes[i].rail.fault || stream->peer_stopped >> i & 1))
-            stop_lane(stream, i);
-    return stream->stopped != before;
+    unsigned before = conn->stopped;
+    for (unsigned i = 0; i < conn->rail_count; i++)
+        if (!(conn->stopped >> i & 1))
+            bw_rdma_poll_rail(conn, i);
+    for (unsigned i = 0; i < conn->rail_count; i++)
+        if (!(conn->stopped >> i & 1) && (conn->rails[i].qp.fault || conn->peer_stopped >> i & 1))
+            stop_rail(conn, i);
+    return conn->stopped != before;
 }
 
-static void announce_stop(struct bw_stream *stream)
+static void announce_stop(struct bw_rdma_conn *conn)
 {
-    bw_stream_choose_stripes(stream);
-    for (unsigned i = 0; i < stream->lane_count; i++)
-        stream->lanes[i].owes_stop = true;
-    stream->in.adverts_told = stream->in.adverts_done; /* they may have been on a stopped rail */
-    write_socket(stream);
-    bw_stream_tell(stream);
+    bw_rdma_conn_choose_stripes(conn);
+    for (unsigned i = 0; i < conn->rail_count; i++)
+        conn->rails[i].owes_stop = true;
+    conn->in.cts_told = conn->in.cts_done; /* they may have been on a stopped rail */
+    write_socket(conn);
+    bw_rdma_conn_tell(conn);
 }
 
-static void orphan_segments(struct bw_stream *stream, unsigned lanes)
+static void orphan_segments(struct bw_rdma_conn *conn, unsigned rails)
 {
-    struct bw_outflow *out = &stream->out;
+    struct bw_outflow *out = &conn->out;
     for (uint64_t number = out->arrived; number < out->made; number++) {
-        struct bw_segment *segment = &out->segments[number % BW_SEGMENTS];
-        if (segment->lane >= 0 && lanes >> segment->lane & 1) {
-            segment->lane = -1;
+        struct bw_rdma_segment *segment = &out->segments[number % BW_SEGMENTS];
+        if (segment->rail >= 0 && rails >> segment->rail & 1) {
+            segment->rail = -1;
             out->has_orphans = true;
         }
     }
 }
 
-/* Records the lanes that have newly stopped. The lower rank warns, once for all the pair's
- * conduits. */
-static void report(struct bw_stream *stream)
+/* Records the rails that have newly stopped. The lower rank warns, once for all the pair's
+ * endpoints. */
+static void report(struct bw_rdma_conn *conn)
 {
-    struct bw_nics *nics = stream->nics;
-    int peer = stream->terms.peer;
-    char *why = stream->loss;
+    struct bw_nics *nics = conn->nics;
+    int peer = conn->terms.peer;
+    char *why = conn->loss;
     bool news = false;
     why[0] = 0;
-    for (unsigned i = 0; i < stream->lane_count; i++) {
-        const struct bw_rdma_lane *lane = &stream->lanes[i];
-        if (!((stream->stopped & ~stream->reported) >> i & 1))
+    for (unsigned i = 0; i < conn->rail_count; i++) {
+        const struct bw_rdma_rail *rail = &conn->rails[i];
+        if (!((conn->stopped & ~conn->reported) >> i & 1))
             continue;
-        bw_text_append(why, sizeof stream->loss, "%s rail %s was lost (%s)", *why ? ", the" : "the",
-                       lane->name, bw_fault_text(lane->rail.fault));
-        news |= bw_nics_note_loss(nics, peer, lane->rail.port->index, why);
+        bw_text_append(why, sizeof conn->loss, "%s rail %s was lost (%s)", *why ? ", the" : "the",
+                       rail->name, bw_fault_text(rail->qp.fault));
+        news |= bw_nics_note_loss(nics, peer, rail->qp.port->index, why);
     }
-    stream->reported = stream->stopped;
-    stream->unanswered = 0;
-    if (!stream->stripe_count)
-        news = bw_nics_note_loss(nics, peer, BW_EVERY_PORT, why) && stream->terms.may_use_tcp;
+    conn->reported = conn->stopped;
+    conn->unanswered = 0;
+    if (!conn->stripe_count)
+        news = bw_nics_note_loss(nics, peer, BW_EVERY_PORT, why) && conn->terms.may_use_tcp;
     if (!news || nics->rank > peer)
         return;
-    if (stream->stripe_count)
+    if (conn->stripe_count)
         bw_log(BW_LOG_WARN, "rank %d <-> rank %d: %s; going on over %s. Check its link.",
-               nics->rank, peer, why, stream->lanes[stream->stripes[0]].name);
+               nics->rank, peer, why, conn->rails[conn->stripes[0]].name);
     else
         bw_log(BW_LOG_WARN,
                "rank %d <-> rank %d: using tcp, not rdma: %s, and none is left. Check their links.",
                nics->rank, peer, why);
 }
 
-static byway_status leave_rails(struct bw_stream *stream)
+static byway_status leave_rails(struct bw_rdma_conn *conn)
 {
-    if (!stream->terms.may_use_tcp)
+    if (!conn->terms.may_use_tcp)
         return bw_fail(BYWAY_ERR_NO_PATH,
                        "%s, none is left, and `on_fallback: fail` or a rule forbids tcp",
-                       stream->loss);
-    if (stream->socket < 0)
+                       conn->loss);
+    if (conn->socket < 0)
         return bw_fail(BYWAY_ERR_NO_PATH, "%s, none is left, and the pair's socket has failed too",
-                       stream->loss);
-    if (!stream->socket_ready)
+                       conn->loss);
+    if (!conn->socket_ready)
         return BYWAY_OK;
     /* What is lent and has not arrived is offered again, and so is all behind it. */
-    bw_outflow_settle(stream);
-    stream->out.made = stream->out.settled;
-    stream->out.has_orphans = false;
-    BW_TRY(bw_tcp_conduit(&stream->socket, &stream->tcp));
-    stream->conduit.path = BYWAY_PATH_TCP;
-    stream->conduit.gpudirect = false;
+    bw_outflow_settle(conn);
+    conn->out.made = conn->out.settled;
+    conn->out.has_orphans = false;
+    BW_TRY(bw_tcp_endpoint(&conn->socket, &conn->tcp));
+    conn->endpoint.path = BYWAY_PATH_TCP;
+    conn->endpoint.gpudirect = false;
     return BYWAY_OK;
 }
 
 /* A peer closes its socket before its rails, so their failing then is no news. */
-void bw_stream_recover(struct bw_stream *stream)
+void bw_rdma_conn_recover(struct bw_rdma_conn *conn)
 {
-    if (stream->tcp)
+    if (conn->tcp)
         return;
-    read_socket(stream);
-    while (stop_lanes(stream))
-        announce_stop(stream);
-    if (stream->peer_gone)
+    read_socket(conn);
+    while (stop_rails(conn))
+        announce_stop(conn);
+    if (conn->peer_gone)
         return;
-    orphan_segments(stream, stream->peer_stopped & ~stream->agreed);
-    stream->agreed = stream->peer_stopped;
-    bool overdue = stream->unanswered >= BW_SILENCE;
-    if (stream->reported != stream->stopped && (stream->agreed == stream->stopped || overdue))
-        report(stream);
-    if (stream->reported == bw_every_lane(stream))
-        bw_stream_fail(stream, leave_rails(stream));
+    orphan_segments(conn, conn->peer_stopped & ~conn->agreed);
+    conn->agreed = conn->peer_stopped;
+    bool overdue = conn->unanswered >= BW_SILENCE;
+    if (conn->reported != conn->stopped && (conn->agreed == conn->stopped || overdue))
+        report(conn);
+    if (conn->reported == bw_every_rail(conn))
+        bw_rdma_conn_fail(conn, leave_rails(conn));
 }
 
-bool bw_stream_replay(struct bw_stream *stream)
+bool bw_rdma_conn_replay(struct bw_rdma_conn *conn)
 {
-    struct bw_outflow *out = &stream->out;
+    struct bw_outflow *out = &conn->out;
     while (out->arrived < out->made) {
-        const struct bw_segment *segment = &out->segments[out->arrived % BW_SEGMENTS];
+        const struct bw_rdma_segment *segment = &out->segments[out->arrived % BW_SEGMENTS];
         struct bw_piece rest = {(char *)segment->from + out->replayed,
                                 segment->bytes - out->replayed};
         size_t moved = 0;
-        bw_stream_fail(stream, stream->tcp->ops->send(stream->tcp, &rest, 1, &moved));
+        bw_rdma_conn_fail(conn, conn->tcp->ops->send(conn->tcp, &rest, 1, &moved));
         out->replayed += moved;
         if (moved < rest.bytes)
             return false;
@@ -203,48 +201,46 @@ bool bw_stream_replay(struct bw_stream *stream)
 }
 
 /* An empty write, whose completion shows that all before it has been delivered. */
-static void probe(const struct bw_stream *stream, struct bw_rdma_lane *lane)
+static void probe(const struct bw_rdma_conn *conn, struct bw_rdma_rail *rail)
 {
-    if (lane->rail.completed == lane->rail.signalled && bw_rail_has_room(&lane->rail))
-        bw_rail_post(&lane->rail, &(struct bw_write){.opcode = IBV_WR_RDMA_WRITE,
-                                                     .remote = stream->peer_block,
-                                                     .remote_key = lane->peer_key,
-                                                     .signal = true});
+    if (rail->qp.completed == rail->qp.signalled && bw_rail_has_room(&rail->qp))
+        bw_rail_post(&rail->qp, &(struct bw_write){.opcode = IBV_WR_RDMA_WRITE,
+                                                   .remote = conn->peer_block,
+                                                   .remote_key = rail->peer_key,
+                                                   .signal = true});
 }
 
 /* A NIC acknowledges writes by itself, so a peer that is late or stopped does not silence it. */
-static void listen_to(struct bw_rdma_lane *lane, bw_time elapsed)
+static void listen_to(struct bw_rdma_rail *rail, bw_time elapsed)
 {
-    struct bw_rail *rail = &lane->rail;
-    lane->silent = lane->waiting && lane->polled == rail->polled ? lane->silent + elapsed : 0;
-    lane->polled = rail->polled;
-    if (atomic_load_explicit(&rail->port->down, memory_order_relaxed))
-        bw_rail_blame(rail, BW_FAULT_PORT_DOWN);
-    else if (lane->silent >= BW_SILENCE)
-        bw_rail_blame(rail, BW_FAULT_SILENT);
+    struct bw_rail *qp = &rail->qp;
+    rail->silent = rail->waiting && rail->polled == qp->polled ? rail->silent + elapsed : 0;
+    rail->polled = qp->polled;
+    if (atomic_load_explicit(&qp->port->down, memory_order_relaxed))
+        bw_rail_blame(qp, BW_FAULT_PORT_DOWN);
+    else if (rail->silent >= BW_SILENCE)
+        bw_rail_blame(qp, BW_FAULT_SILENT);
 }
 
 /* While one rail is in doubt the others are probed, so that several are not lost one by one. */
-void bw_stream_tick(struct bw_stream *stream, bw_time now)
+void bw_rdma_conn_tick(struct bw_rdma_conn *conn, bw_time now)
 {
-    bw_time elapsed = bw_earlier(now - stream->ticked, TICK_MAX);
+    bw_time elapsed = bw_earlier(now - conn->ticked, TICK_MAX);
     if (elapsed < TICK)
         return;
-    stream->ticked = now;
-    stream->unanswered += stream->reported != stream->stopped ? elapsed : 0;
-    bw_nics_read_events(stream->nics, now);
+    conn->ticked = now;
+    conn->unanswered += conn->reported != conn->stopped ? elapsed : 0;
+    bw_nics_read_events(conn->nics, now);
     bool doubt = false;
-    for (struct bw_rdma_lane *lane = stream->lanes; lane < stream->lanes + stream->lane_count;
-         lane++) {
-        if (lane->rail.live)
-            listen_to(lane, elapsed);
-        doubt |= lane->rail.live && lane->silent;
+    for (struct bw_rdma_rail *rail = conn->rails; rail < conn->rails + conn->rail_count; rail++) {
+        if (rail->qp.live)
+            listen_to(rail, elapsed);
+        doubt |= rail->qp.live && rail->silent;
     }
-    for (struct bw_rdma_lane *lane = stream->lanes; lane < stream->lanes + stream->lane_count;
-         lane++) {
-        if (!stream->peer_gone && (doubt || lane->rail.completed < lane->rail.posted))
-            probe(stream, lane);
-        lane->waiting = lane->rail.completed < lane->rail.signalled;
+    for (struct bw_rdma_rail *rail = conn->rails; rail < conn->rails + conn->rail_count; rail++) {
+        if (!conn->peer_gone && (doubt || rail->qp.completed < rail->qp.posted))
+            probe(conn, rail);
+        rail->waiting = rail->qp.completed < rail->qp.signalled;
     }
-    bw_stream_recover(stream);
+    bw_rdma_conn_recover(conn);
 }

@@ -182,7 +182,7 @@ struct gpu_trial {
     struct bw_nics *nics;
     void *stream;
     void *address;
-    bw_time patience; /* for each copy; none once one has failed, since the rest queue behind it */
+    bw_time timeout; /* for each copy; none once one has failed, since the rest queue behind it */
     uint64_t words[BW_GPU_TRIAL_BYTES / sizeof(uint64_t)];
 };
 
@@ -190,9 +190,9 @@ static byway_status copy_by_gpu(struct gpu_trial *trial, void *to, const void *f
 {
     struct bw_device *gpu = trial->nics->gpu;
     BW_TRY(gpu->ops->copy(gpu, trial->stream, (uintptr_t)to, (uintptr_t)from, BW_GPU_TRIAL_BYTES));
-    byway_status status = bw_stream_wait(gpu, trial->stream, bw_after(trial->patience));
+    byway_status status = bw_stream_wait(gpu, trial->stream, bw_after(trial->timeout));
     if (status != BYWAY_OK)
-        trial->patience = 0;
+        trial->timeout = 0;
     return status;
 }
 

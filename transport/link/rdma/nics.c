@@ -12,7 +12,7 @@
 #include "transport/link/rdma/region.h"
 
 #define CLASS "/sys/class/infiniband/"
-#define LEAST_PINNED (8 * BW_RING_MIN) /* the rings of two conduits over two rails */
+#define LEAST_PINNED (8 * BW_RING_MIN) /* the rings of two endpoints over two rails */
 #define EVENT_PERIOD (10 * BW_MS)
 
 struct bw_loss {
@@ -166,12 +166,12 @@ void bw_nics_close(struct bw_nics *nics)
 size_t bw_nics_next_ring(struct bw_nics *nics)
 {
     pthread_mutex_lock(&nics->lock);
-    unsigned earlier = nics->conduits++;
+    unsigned earlier = nics->endpoints++;
     pthread_mutex_unlock(&nics->lock);
     size_t ring = earlier < 16 ? BW_RING_MAX : earlier < 64 ? BW_RING_MAX / 4 : BW_RING_MIN;
-    uint64_t conduits = 2 * bw_min(nics->ranks - 1, 16);
+    uint64_t endpoints = 2 * bw_min(nics->ranks - 1, 16);
     uint64_t copies = 2 * bw_min(nics->count, BW_RAILS_MAX);
-    while (ring > BW_RING_MIN && ring * copies * conduits > nics->pin_limit / 2)
+    while (ring > BW_RING_MIN && ring * copies * endpoints > nics->pin_limit / 2)
         ring /= 2;
     return ring;
 }

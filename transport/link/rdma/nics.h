@@ -29,14 +29,14 @@ struct bw_nics {
 
     pthread_mutex_t lock; /* for all below */
     bw_time events_read;
-    unsigned conduits;
+    unsigned endpoints;
     size_t dead_end_count;
     struct bw_rdma_way *dead_ends; /* a trial write failed on each */
     size_t loss_count;
     struct bw_loss *losses;
 };
 
-/* The size of ring that this rank can afford for one more conduit: a power of two. */
+/* The size of ring that this rank can afford for one more endpoint: a power of two. */
 size_t bw_nics_next_ring(struct bw_nics *nics);
 
 /* Brings each port's `down` up to date, unless that was just done. */

@@ -8,7 +8,7 @@
 
 #define BW_PORTS_MAX 16
 #define BW_PORT_GIDS 4
-#define BW_RAILS_MAX 4 /* of one conduit */
+#define BW_RAILS_MAX 4 /* of one endpoint */
 
 /* Best first. Two GIDs can talk only if they are of one kind. */
 enum bw_gid_kind {

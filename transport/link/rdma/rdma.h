@@ -1,4 +1,4 @@
-/* The `rdma` path: a rank's NICs, memory registered with them, and conduits over them. */
+/* The `rdma` path: a rank's NICs, memory registered with them, and endpoints over them. */
 #ifndef BW_TRANSPORT_LINK_RDMA_RDMA_H
 #define BW_TRANSPORT_LINK_RDMA_RDMA_H
 
@@ -23,28 +23,30 @@ struct bw_nics;
 void bw_nics_open(const struct bw_config *config, struct bw_device *gpu, int rank, int ranks,
                   struct bw_rdma_facts *facts, struct bw_nics **nics);
 
-/* After all its conduits and regions. NULL is ignored. */
+/* After all its endpoints and regions. NULL is ignored. */
 void bw_nics_close(struct bw_nics *nics);
 
 /* Both ends give the same terms, apart from `peer`. */
 struct bw_rdma_terms {
     int peer;
-    bool may_use_tcp; /* once no rail is left; else the conduit fails with BYWAY_ERR_NO_PATH */
+    bool may_use_tcp; /* once no rail is left; else the endpoint fails with BYWAY_ERR_NO_PATH */
 };
 
 /* Pairs NICs by trial writes. Both ends call it, with usable NICs, on a socket whose peer has been
- * admitted. With BYWAY_OK both have the same trial. If that passed, *conduit owns the socket and
+ * admitted. With BYWAY_OK both have the same trial. If that passed, *endpoint owns the socket and
  * *socket is -1; if not, nothing is left unread on it. Any other status leaves it useless. */
 byway_status bw_rdma_connect(struct bw_nics *nics, const struct bw_rdma_terms *terms, int *socket,
-                             bw_time deadline, struct bw_trial *trial, struct bw_conduit **conduit);
+                             bw_time deadline, struct bw_trial *trial,
+                             struct bw_endpoint **endpoint);
 
-/* True once a conduit to `peer` has lost its last rail, which it has warned of; *trial says how. */
+/* True once an endpoint to `peer` has lost its last rail, which it has warned of; *trial says how.
+ */
 bool bw_rdma_lost(struct bw_nics *nics, int peer, struct bw_trial *trial);
 
 /* Is GPUDirect worth trying? */
 bool bw_nics_are_near_gpu(const struct bw_nics *nics);
 
-/* Tries it on each port, before any conduit is made. True if some port passed. It takes twice
+/* Tries it on each port, before any endpoint is made. True if some port passed. It takes twice
  * BW_GPU_TRIAL_BYTES of the entered GPU's memory, which flushes use until bw_nics_leave_gpu(). */
 #define BW_GPU_TRIAL_BYTES 4096
 bool bw_nics_try_gpu(struct bw_nics *nics, void *stream, uint64_t address);
@@ -58,7 +60,7 @@ byway_status bw_nics_read_gpu(struct bw_nics *nics, void *to, const struct bw_pi
 byway_status bw_region_create(struct bw_nics *nics, enum bw_memory_kind kind, void *address,
                               size_t bytes, struct bw_region **region);
 
-/* No conduit may still have a piece of it on offer. NULL is ignored. */
+/* No endpoint may still have a piece of it on offer. NULL is ignored. */
 void bw_region_destroy(struct bw_region *region);
 
 #endif

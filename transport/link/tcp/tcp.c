@@ -6,16 +6,16 @@
 #include "base/status.h"
 #include "transport/bootstrap/socket.h"
 
-struct tcp_conduit {
-    struct bw_conduit conduit;
+struct tcp_endpoint {
+    struct bw_endpoint endpoint;
     int socket;
 };
 
-static byway_status move(struct bw_conduit *conduit, bool sending, const struct bw_piece *pieces,
+static byway_status move(struct bw_endpoint *endpoint, bool sending, const struct bw_piece *pieces,
                          unsigned count, size_t *moved)
 {
-    int socket = ((struct tcp_conduit *)conduit)->socket;
-    struct iovec parts[BW_CONDUIT_PIECES];
+    int socket = ((struct tcp_endpoint *)endpoint)->socket;
+    struct iovec parts[BW_ENDPOINT_PIECES];
     size_t offered = 0;
     for (unsigned i = 0; i < count; i++) {
         parts[i] = (struct iovec){pieces[i].address, pieces[i].bytes};
@@ -35,52 +35,52 @@ static byway_status move(struct bw_conduit *conduit, bool sending, const struct 
     return BYWAY_OK;
 }
 
-static byway_status tcp_send(struct bw_conduit *conduit, const struct bw_piece *pieces,
+static byway_status tcp_send(struct bw_endpoint *endpoint, const struct bw_piece *pieces,
                              unsigned count, size_t *moved)
 {
-    return move(conduit, true, pieces, count, moved);
+    return move(endpoint, true, pieces, count, moved);
 }
 
-static byway_status tcp_receive(struct bw_conduit *conduit, const struct bw_piece *pieces,
+static byway_status tcp_receive(struct bw_endpoint *endpoint, const struct bw_piece *pieces,
                                 unsigned count, size_t *moved)
 {
-    return move(conduit, false, pieces, count, moved);
+    return move(endpoint, false, pieces, count, moved);
 }
 
 /* A close discards what the kernel has yet to send, if anything is left unread. */
-static byway_status tcp_tend(struct bw_conduit *conduit, bw_time now, bool *flushed)
+static byway_status tcp_poll(struct bw_endpoint *endpoint, bw_time now, bool *flushed)
 {
     (void)now;
-    *flushed = bw_socket_is_flushed(((struct tcp_conduit *)conduit)->socket);
+    *flushed = bw_socket_is_flushed(((struct tcp_endpoint *)endpoint)->socket);
     return BYWAY_OK;
 }
 
-static unsigned tcp_arm(struct bw_conduit *conduit, bool sending, bool receiving,
-                        struct pollfd fds[BW_CONDUIT_FDS])
+static unsigned tcp_arm(struct bw_endpoint *endpoint, bool sending, bool receiving,
+                        struct pollfd fds[BW_ENDPOINT_FDS])
 {
-    fds[0] = (struct pollfd){.fd = ((struct tcp_conduit *)conduit)->socket,
+    fds[0] = (struct pollfd){.fd = ((struct tcp_endpoint *)endpoint)->socket,
                              .events = (short)((sending ? POLLOUT : 0) | (receiving ? POLLIN : 0))};
     return sending || receiving;
 }
 
-static void tcp_close(struct bw_conduit *conduit)
+static void tcp_close(struct bw_endpoint *endpoint)
 {
-    bw_socket_close(&((struct tcp_conduit *)conduit)->socket);
-    free(conduit);
+    bw_socket_close(&((struct tcp_endpoint *)endpoint)->socket);
+    free(endpoint);
 }
 
-byway_status bw_tcp_conduit(int *socket, struct bw_conduit **conduit)
+byway_status bw_tcp_endpoint(int *socket, struct bw_endpoint **endpoint)
 {
-    static const struct bw_conduit_ops ops = {.send = tcp_send,
-                                              .receive = tcp_receive,
-                                              .tend = tcp_tend,
-                                              .arm = tcp_arm,
-                                              .close = tcp_close};
-    struct tcp_conduit *made = malloc(sizeof *made);
+    static const struct bw_endpoint_ops ops = {.send = tcp_send,
+                                               .receive = tcp_receive,
+                                               .poll = tcp_poll,
+                                               .arm = tcp_arm,
+                                               .close = tcp_close};
+    struct tcp_endpoint *made = malloc(sizeof *made);
     if (!made)
         return bw_fail_memory();
-    *made = (struct tcp_conduit){{.ops = &ops, .path = BYWAY_PATH_TCP}, *socket};
+    *made = (struct tcp_endpoint){{.ops = &ops, .path = BYWAY_PATH_TCP}, *socket};
     *socket = -1;
-    *conduit = &made->conduit;
+    *endpoint = &made->endpoint;
     return BYWAY_OK;
 }

@@ -47,14 +47,14 @@ static uint64_t allocation_at(const struct bw_device *device, uint64_t address)
     return info.kind == BW_MEMORY_DEVICE && info.bytes ? info.id + 1 : 0;
 }
 
-/* No GPU will touch the group's lanes again. A death does not show that: the dead process's kernels
- * can outlast its sockets. */
+/* No GPU will touch the group's device buffers again. A death does not show that: the dead
+ * process's kernels can outlast its sockets. */
 static bool all_have_retired(const byway_group *group)
 {
     if (!group->teardown.retired)
         return false;
     BW_EACH_PEER (peer, group)
-        if (peer->lane && !bw_is_self(peer) && !bw_control_has_retired(peer))
+        if (peer->device_buffer && !bw_is_self(peer) && !bw_control_has_retired(peer))
             return false;
     return true;
 }

@@ -1,5 +1,5 @@
 /*
- * An arena is the one device allocation that holds a rank's lanes.
+ * An arena is the one device allocation that holds a rank's device buffers.
  *
  * Freeing or unmapping one may wait for all of the GPU's work, so a busy process cannot do it. A
  * new group therefore takes over the arena of a group that every rank has retired, and the peers
@@ -12,8 +12,8 @@
 #include "transport/group/group.h"
 
 /* A kernel renews its group's lease (hold.cl) after it has reported its end, and so perhaps after a
- * new group has taken over. No lane reaches into the arena's tail, which has a line for each of
- * the latest users' leases. */
+ * new group has taken over. No device buffer reaches into the arena's tail, which has a line for
+ * each of the latest users' leases. */
 #define BW_ARENA_TAIL (4 * BW_KIB)
 #define BW_ARENA_LINE 128
 

@@ -14,23 +14,23 @@
 /* Smaller allocations share their pages with others, which a peer would then map too. */
 #define ARENA_UNIT (2 * BW_MIB)
 
-struct lane_offer {
-    struct bw_trial made; /* whether there is anything to map */
-    uint64_t lane;        /* in its owner */
-    uint64_t serial;      /* of the arena */
+struct device_buffer_offer {
+    struct bw_trial made;   /* whether there is anything to map */
+    uint64_t device_buffer; /* in its owner */
+    uint64_t serial;        /* of the arena */
     struct bw_export arena;
 };
 
-static bool wants_lane(const struct bw_peer *peer)
+static bool wants_device_buffer(const struct bw_peer *peer)
 {
     return !peer->remote && peer->pair->plan.count &&
            (peer->pair->plan.order[0] == BYWAY_PATH_P2P ||
             peer->pair->plan.order[0] == BYWAY_PATH_IPC);
 }
 
-static uint64_t lane_bytes(const struct bw_peer *peer)
+static uint64_t device_buffer_bytes(const struct bw_peer *peer)
 {
-    return bw_lane_slot_bytes(peer) + bw_lane_flag_bytes(peer);
+    return bw_device_buffer_slot_bytes(peer) + bw_device_buffer_flag_bytes(peer);
 }
 
 /* The slots for messages are idle and pinned during set-up, so they serve as the bounce buffers. */
@@ -50,18 +50,19 @@ static byway_status clear(const byway_group *group, uint64_t address, uint64_t b
     return BYWAY_OK;
 }
 
-static byway_status clear_lane(const struct bw_peer *peer)
+static byway_status clear_device_buffer(const struct bw_peer *peer)
 {
-    return clear(peer->group, peer->lane + bw_lane_slot_bytes(peer), bw_lane_flag_bytes(peer));
+    return clear(peer->group, peer->device_buffer + bw_device_buffer_slot_bytes(peer),
+                 bw_device_buffer_flag_bytes(peer));
 }
 
-byway_status bw_lanes_create(byway_group *group)
+byway_status bw_device_buffers_create(byway_group *group)
 {
     struct bw_device *device = group->device;
     struct bw_peer *self = &group->peers[group->rank];
     uint64_t bytes = 0;
     BW_EACH_PEER (peer, group)
-        bytes += wants_lane(peer) ? lane_bytes(peer) : 0;
+        bytes += wants_device_buffer(peer) ? device_buffer_bytes(peer) : 0;
     bytes = bw_round_up(bytes + BW_ARENA_TAIL, ARENA_UNIT);
     BW_TRY(bw_arena_acquire(group, bytes));
     group->footprint.device = group->device_memory.arena->bytes;
@@ -73,53 +74,55 @@ byway_status bw_lanes_create(byway_group *group)
         device->ops->check_sharing(device);
     uint64_t next = group->device_memory.arena->address;
     BW_EACH_PEER (peer, group) {
-        if (!wants_lane(peer))
+        if (!wants_device_buffer(peer))
             continue;
-        peer->lane = next;
-        next += lane_bytes(peer);
-        BW_TRY(clear_lane(peer));
+        peer->device_buffer = next;
+        next += device_buffer_bytes(peer);
+        BW_TRY(clear_device_buffer(peer));
     }
     BW_TRY(clear(group, group->device_memory.lease_on_gpu, BW_ARENA_LINE));
-    self->peer_lane = self->lane;
+    self->peer_device_buffer = self->device_buffer;
     /* A driver may load what it needs for a first copy within the GPU, which must not come later.
      */
-    if (self->lane)
-        BW_TRY(device->ops->copy(device, group->stream, self->lane, self->lane + CHECK_BYTES,
-                                 CHECK_BYTES));
+    if (self->device_buffer)
+        BW_TRY(device->ops->copy(device, group->stream, self->device_buffer,
+                                 self->device_buffer + CHECK_BYTES, CHECK_BYTES));
     return bw_stream_wait(device, group->stream, bw_after(group->config->timeouts.connect));
 }
 
-static byway_status map_offer(struct bw_peer *peer, struct lane_offer *offer,
+static byway_status map_offer(struct bw_peer *peer, struct device_buffer_offer *offer,
                               struct bw_message *message)
 {
     struct bw_device *device = peer->group->device;
     if (peer->same_process) {
-        BW_TRY(device->ops->reach(device, peer->info->gpu.ordinal, offer->lane, lane_bytes(peer)));
-        peer->peer_lane = offer->lane;
+        BW_TRY(device->ops->reach(device, peer->info->gpu.ordinal, offer->device_buffer,
+                                  device_buffer_bytes(peer)));
+        peer->peer_device_buffer = offer->device_buffer;
         return BYWAY_OK;
     }
-    uint64_t offset = offer->lane - offer->arena.base;
-    if (offset > offer->arena.bytes || offer->arena.bytes - offset < lane_bytes(peer))
+    uint64_t offset = offer->device_buffer - offer->arena.base;
+    if (offset > offer->arena.bytes || offer->arena.bytes - offset < device_buffer_bytes(peer))
         return bw_fail(BYWAY_ERR_MISMATCH, "its lane lies outside what it shared");
     BW_TRY(bw_message_take_fds(message, &offer->arena));
     byway_status status = bw_arena_map(peer, offer->serial, &offer->arena);
     bw_export_close(&offer->arena);
     if (status == BYWAY_OK)
-        peer->peer_lane = peer->arena->base + offset;
+        peer->peer_device_buffer = peer->arena->base + offset;
     return status;
 }
 
-static byway_status swap_lanes(struct bw_peer *peer, struct bw_trial *trial)
+static byway_status swap_device_buffers(struct bw_peer *peer, struct bw_trial *trial)
 {
     byway_group *group = peer->group;
     struct bw_device *device = group->device;
-    struct lane_offer mine = {.made.result = BW_TRIAL_PASSED,
-                              .lane = peer->lane,
-                              .serial = group->device_memory.arena->serial};
-    struct lane_offer theirs;
+    struct device_buffer_offer mine = {.made.result = BW_TRIAL_PASSED,
+                                       .device_buffer = peer->device_buffer,
+                                       .serial = group->device_memory.arena->serial};
+    struct device_buffer_offer theirs;
     struct bw_message *message;
     if (!peer->same_process &&
-        device->ops->share(device, peer->lane, lane_bytes(peer), &mine.arena) != BYWAY_OK)
+        device->ops->share(device, peer->device_buffer, device_buffer_bytes(peer), &mine.arena) !=
+            BYWAY_OK)
         bw_trial_set(&mine.made, BW_TRIAL_FAILED, "cannot-share",
                      "%s could not share its memory: %s", device->id.bus_id, byway_last_error());
     struct bw_control_message outgoing = {BW_STEP_LANE, &mine, sizeof mine, mine.arena.fds,
@@ -153,7 +156,7 @@ static byway_status write_pattern(struct bw_peer *peer, uint64_t seed, bool *hun
     struct bw_device *device = group->device;
     const struct bw_end *end = &peer->ends[BW_SENDER];
     const struct bw_timeouts *timeouts = &group->config->timeouts;
-    struct bw_copy_args args = {.to = peer->peer_lane,
+    struct bw_copy_args args = {.to = peer->peer_device_buffer,
                                 .from = bw_on_gpu(end, bounce(end)),
                                 .bytes = CHECK_BYTES / 2,
                                 .copying = bw_on_gpu(end, &end->mine->copying)};
@@ -193,8 +196,8 @@ static byway_status check_pattern(struct bw_peer *peer, uint64_t seed, struct bw
     struct bw_device *device = group->device;
     const struct bw_end *end = &peer->ends[BW_SENDER];
     memset(bounce(end), 0, CHECK_BYTES);
-    BW_TRY(device->ops->copy(device, group->stream, bw_on_gpu(end, bounce(end)), peer->lane,
-                             CHECK_BYTES));
+    BW_TRY(device->ops->copy(device, group->stream, bw_on_gpu(end, bounce(end)),
+                             peer->device_buffer, CHECK_BYTES));
     BW_TRY(bw_stream_wait(device, group->stream, bw_after(group->config->timeouts.connect)));
     if (!bw_pattern_holds(bounce(end), CHECK_BYTES, seed))
         bw_trial_set(trial, BW_TRIAL_FAILED, "wrong-writes", "%s did not receive what %s wrote",
@@ -202,11 +205,11 @@ static byway_status check_pattern(struct bw_peer *peer, uint64_t seed, struct bw
     return BYWAY_OK;
 }
 
-static byway_status try_lanes(struct bw_peer *peer, struct bw_trial *trial)
+static byway_status try_device_buffers(struct bw_peer *peer, struct bw_trial *trial)
 {
     uint64_t mine = bw_pattern_seed();
     uint64_t theirs;
-    BW_TRY(swap_lanes(peer, trial));
+    BW_TRY(swap_device_buffers(peer, trial));
     if (trial->result != BW_TRIAL_PASSED)
         return BYWAY_OK;
     bool hung = false;
@@ -217,19 +220,19 @@ static byway_status try_lanes(struct bw_peer *peer, struct bw_trial *trial)
     return bw_control_agree(peer, BW_STEP_VERDICT, trial);
 }
 
-byway_status bw_lanes_connect(struct bw_peer *peer, struct bw_trial *trial)
+byway_status bw_device_buffers_connect(struct bw_peer *peer, struct bw_trial *trial)
 {
-    if (!peer->lane) { /* both ranks find this alike, since they had the same plan */
+    if (!peer->device_buffer) { /* both ranks find this alike, since they had the same plan */
         bw_trial_set(trial, BW_TRIAL_NOT_RUN, "not-mapped", "no memory was set aside for it");
         return BYWAY_OK;
     }
-    BW_TRY(try_lanes(peer, trial));
+    BW_TRY(try_device_buffers(peer, trial));
     if (trial->result != BW_TRIAL_PASSED)
-        peer->peer_lane = 0;
+        peer->peer_device_buffer = 0;
     return BYWAY_OK;
 }
 
-void bw_lanes_unmap(byway_group *group)
+void bw_device_buffers_unmap(byway_group *group)
 {
     BW_EACH_PEER (peer, group)
         bw_arena_unmap(peer);

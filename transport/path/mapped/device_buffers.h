@@ -1,4 +1,5 @@
-/* The device memory that a rank opens to its peers: one allocation, with a lane for each. */
+/* The device memory that a rank opens to its peers: one allocation, with a device buffer for each.
+ */
 #ifndef BW_TRANSPORT_PATH_MAPPED_DEVICE_BUFFERS_H
 #define BW_TRANSPORT_PATH_MAPPED_DEVICE_BUFFERS_H
 
@@ -6,13 +7,14 @@
 
 /* All of these need the device entered. */
 
-/* Makes a lane for every pair that plans to use `p2p` or `ipc`, and for this rank with itself. */
-byway_status bw_lanes_create(byway_group *group);
+/* Makes a device buffer for every pair that plans to use `p2p` or `ipc`, and for this rank with
+ * itself. */
+byway_status bw_device_buffers_create(byway_group *group);
 
-/* Maps the peer's lane, and checks that a pattern gets there. */
-byway_status bw_lanes_connect(struct bw_peer *peer, struct bw_trial *trial);
+/* Maps the peer's device buffer, and checks that a pattern gets there. */
+byway_status bw_device_buffers_connect(struct bw_peer *peer, struct bw_trial *trial);
 
 /* With the process paused. */
-void bw_lanes_unmap(byway_group *group);
+void bw_device_buffers_unmap(byway_group *group);
 
 #endif

@@ -92,7 +92,8 @@ static bool may_close(const struct bw_peer *peer, const struct bw_mapping *mappi
         if (bw_load(&peer->ends[role].mine->done) < mapping->withdrawal.lent_until[!role])
             return false;
     return mapping->withdrawal.ticket &&
-           bw_load(&atomic_load(&peer->home)->ledger.completed) >= mapping->withdrawal.lent_to_call;
+           bw_load(&atomic_load(&peer->shared_block)->counters.completed) >=
+               mapping->withdrawal.lent_to_call;
 }
 
 /* Closes what has been withdrawn, if nothing in this process could be held up by that. */

@@ -10,8 +10,8 @@
 #include "transport/path/net/regions.h"
 
 /* A receipt that has yet to come. */
-struct bw_errand {
-    struct bw_errand *next;
+struct bw_pending_receipt {
+    struct bw_pending_receipt *next;
     uint64_t ticket;
     const struct bw_peer *peer;
 };
@@ -22,22 +22,23 @@ static byway_status ask(struct bw_peer *peer, uint64_t ticket,
     struct bw_registry *registry = &peer->group->registry;
     if (atomic_load(&peer->left))
         return BYWAY_OK;
-    struct bw_errand *errand = malloc(sizeof *errand);
-    if (!errand)
+    struct bw_pending_receipt *op = malloc(sizeof *op);
+    if (!op)
         return bw_fail_memory();
-    *errand = (struct bw_errand){registry->errands, ticket, peer};
-    registry->errands = errand;
+    *op = (struct bw_pending_receipt){registry->pending_receipts, ticket, peer};
+    registry->pending_receipts = op;
     return bw_control_send(peer, outgoing);
 }
 
 void bw_registry_note_receipt(struct bw_peer *peer, const struct bw_receipt *receipt)
 {
     struct bw_registry *registry = &peer->group->registry;
-    for (struct bw_errand **link = &registry->errands; *link; link = &(*link)->next) {
-        struct bw_errand *errand = *link;
-        if (errand->ticket == receipt->ticket && errand->peer == peer) {
-            *link = errand->next;
-            free(errand);
+    for (struct bw_pending_receipt **link = &registry->pending_receipts; *link;
+         link = &(*link)->next) {
+        struct bw_pending_receipt *op = *link;
+        if (op->ticket == receipt->ticket && op->peer == peer) {
+            *link = op->next;
+            free(op);
             break;
         }
     }
@@ -194,7 +195,7 @@ static byway_status offer(byway_memory *memory)
     byway_status status = BYWAY_OK;
     BW_EACH_PEER (peer, group) {
         struct bw_loan *loan = &memory->loans[peer->rank];
-        if (!peer->peer_lane || status != BYWAY_OK)
+        if (!peer->peer_device_buffer || status != BYWAY_OK)
             continue;
         if (peer->same_process)
             loan->usable = bw_gpu_same(&peer->info->gpu, &device->id) ||
@@ -284,9 +285,9 @@ static int awaited_rank(byway_group *group, uint64_t ticket)
 {
     int rank = -1;
     pthread_mutex_lock(&group->registry.lock);
-    for (const struct bw_errand *errand = group->registry.errands; errand; errand = errand->next)
-        if (errand->ticket == ticket && !atomic_load(&errand->peer->left))
-            rank = errand->peer->rank;
+    for (const struct bw_pending_receipt *op = group->registry.pending_receipts; op; op = op->next)
+        if (op->ticket == ticket && !atomic_load(&op->peer->left))
+            rank = op->peer->rank;
     pthread_mutex_unlock(&group->registry.lock);
     return rank;
 }
@@ -314,8 +315,8 @@ static bool is_settled(void *argument)
 
 byway_status bw_registry_wait(byway_group *group, uint64_t ticket)
 {
-    bw_time patience = group->config->timeouts.peer;
-    bw_wait_until(is_settled, &(struct awaited){group, ticket}, bw_after(patience));
+    bw_time timeout = group->config->timeouts.peer;
+    bw_wait_until(is_settled, &(struct awaited){group, ticket}, bw_after(timeout));
     int rank = awaited_rank(group, ticket);
     if (rank < 0)
         return BYWAY_OK;
@@ -325,7 +326,7 @@ byway_status bw_registry_wait(byway_group *group, uint64_t ticket)
         "rank %d has not mapped or unmapped rank %d's memory after %.1f s: it does that "
         "only within a call into Byway, and unmaps only with no GPU operation in flight. "
         "The group can go on",
-        rank, group->rank, bw_seconds(patience));
+        rank, group->rank, bw_seconds(timeout));
 }
 
 void bw_registry_free(byway_group *group)
@@ -336,8 +337,8 @@ void bw_registry_free(byway_group *group)
         free(memory->pieces);
         free(memory);
     }
-    for (struct bw_errand *errand = registry->errands, *next; errand; errand = next) {
-        next = errand->next;
-        free(errand);
+    for (struct bw_pending_receipt *op = registry->pending_receipts, *next; op; op = next) {
+        next = op->next;
+        free(op);
     }
 }

@@ -7,7 +7,7 @@
 #include "transport/path/net/state.h"
 #include "transport/path/shared_memory.h"
 
-byway_status bw_flow_create_streams(byway_group *group)
+byway_status bw_proxy_create_streams(byway_group *group)
 {
     struct bw_net *net = group->net;
     struct bw_device *device = group->device;
@@ -21,14 +21,14 @@ byway_status bw_flow_create_streams(byway_group *group)
     return BYWAY_OK;
 }
 
-void bw_flow_destroy_streams(byway_group *group)
+void bw_proxy_destroy_streams(byway_group *group)
 {
     struct bw_net *net = group->net;
     while (net && net->spare_count)
         group->device->ops->stream_destroy(group->device, net->spare_streams[--net->spare_count]);
 }
 
-static byway_status prepare_for_gpu(struct bw_end *end, struct bw_flow *flow)
+static byway_status prepare_for_gpu(struct bw_end *end, struct bw_proxy_flow *flow)
 {
     struct bw_net *net = end->source.group->net;
     struct bw_device *device = end->source.group->device;
@@ -38,7 +38,7 @@ static byway_status prepare_for_gpu(struct bw_end *end, struct bw_flow *flow)
         BW_TRY(device->ops->stream_create(device, &end->own_stream));
     BW_TRY(
         device->ops->stream_identify(device, end->own_stream, &end->own_stream_id, &(uint64_t){0}));
-    /* Without a region, the conduit copies. */
+    /* Without a region, the endpoint copies. */
     const struct bw_fifo *fifo = &end->conn->fifos[BW_FIFO_HOST];
     if (end->peer->chosen == BYWAY_PATH_RDMA)
         bw_region_create(net->nics, BW_MEMORY_HOST, fifo->slots, bw_shape_bytes(&fifo->shape),
@@ -70,7 +70,7 @@ static bool is_attached(const struct bw_peer *peer, enum bw_traffic traffic)
     return atomic_load_explicit(&bw_remote_of(peer)->attached[traffic], memory_order_acquire);
 }
 
-bool bw_flow_is_attached(const struct bw_peer *peer)
+bool bw_proxy_is_attached(const struct bw_peer *peer)
 {
     return is_attached(peer, BW_MESSAGES);
 }
@@ -90,7 +90,7 @@ static byway_status attach(struct bw_peer *peer, enum bw_traffic traffic)
     return status;
 }
 
-byway_status bw_flow_attach(struct bw_peer *peer, enum bw_traffic traffic)
+byway_status bw_proxy_attach(struct bw_peer *peer, enum bw_traffic traffic)
 {
     byway_group *group = peer->group;
     if (is_attached(peer, traffic))

@@ -149,7 +149,7 @@ static byway_status revise(struct bw_peer *peer, byway_path path, const struct b
     peer->pair = pair;
     BW_TRY(bw_pair_check(pair));
     peer->chosen = pair->plan.order[0];
-    /* A conduit that loses its last rail has warned of that itself. */
+    /* An endpoint that loses its last rail has warned of that itself. */
     if (trial->result != BW_TRIAL_PASSED && earlier->trials[path].result == BW_TRIAL_NONE &&
         peer->group->rank < peer->rank && strcmp(net->warned_of, trial->code) != 0) {
         bw_text_copy(net->warned_of, sizeof net->warned_of, trial->code);

@@ -6,7 +6,7 @@
 #include "transport/path/net/state.h"
 
 #define CONTROL (1U << BW_FOR_CONTROL)
-#define CONDUITS (1U << BW_FOR_TRANSFERS | 1U << BW_FOR_COLLECTIVES)
+#define ENDPOINTS (1U << BW_FOR_TRANSFERS | 1U << BW_FOR_COLLECTIVES)
 
 /* A peer may leave without acting on a connect request, and only repeating the request shows that.
  */
@@ -32,7 +32,7 @@ static void wake(const struct bw_peer *peer)
     byway_group *group = peer->group;
     struct bw_connector_thread *connector = &group->net->connector;
     pthread_mutex_lock(&connector->lock);
-    bw_wake_word(&connector->bell);
+    bw_wake_word(&connector->doorbell);
     byway_status status = start_thread(group);
     pthread_mutex_unlock(&connector->lock);
     if (status != BYWAY_OK)
@@ -59,7 +59,7 @@ void bw_connector_on_hello(struct bw_peer *peer, const struct bw_hello *hello,
 {
     struct bw_remote *remote = bw_remote_of(peer);
     if (hello->purpose == BW_FOR_CONNECT_REQUEST) {
-        want(peer, hello->wanted & (CONTROL | CONDUITS));
+        want(peer, hello->wanted & (CONTROL | ENDPOINTS));
         bw_control_socket_send(sock, BW_SIGNAL(ANSWER), 0);
         return;
     }
@@ -88,7 +88,7 @@ static struct bw_limit limit_for(byway_group *group)
     return (struct bw_limit){bw_after(group->config->timeouts.peer), -1, check_wanted, group};
 }
 
-static byway_status try_rdma(struct bw_peer *peer, int *socket, struct bw_conduit **conduit)
+static byway_status try_rdma(struct bw_peer *peer, int *socket, struct bw_endpoint **endpoint)
 {
     byway_group *group = peer->group;
     const struct bw_plan *plan = &peer->pair->plan;
@@ -99,25 +99,25 @@ static byway_status try_rdma(struct bw_peer *peer, int *socket, struct bw_condui
     for (unsigned i = 0; i < plan->count; i++)
         terms.may_use_tcp |= plan->order[i] == BYWAY_PATH_TCP && !plan->fail_on_fallback;
     BW_TRY(bw_rdma_connect(group->net->nics, &terms, socket, limit_for(group).deadline, &trial,
-                           conduit));
+                           endpoint));
     return bw_net_revise(peer, BYWAY_PATH_RDMA, &trial);
 }
 
 /* Takes the socket, whatever the outcome. */
-static byway_status open_conduit(struct bw_peer *peer, int which, int socket, bool tries_rdma)
+static byway_status open_endpoint(struct bw_peer *peer, int which, int socket, bool tries_rdma)
 {
-    struct bw_conduit *conduit = NULL;
-    byway_status status = tries_rdma ? try_rdma(peer, &socket, &conduit) : BYWAY_OK;
-    if (status == BYWAY_OK && !conduit) {
-        status = bw_tcp_conduit(&socket, &conduit);
+    struct bw_endpoint *endpoint = NULL;
+    byway_status status = tries_rdma ? try_rdma(peer, &socket, &endpoint) : BYWAY_OK;
+    if (status == BYWAY_OK && !endpoint) {
+        status = bw_tcp_endpoint(&socket, &endpoint);
         if (status == BYWAY_OK) /* the handshake has crossed it */
             status = bw_net_revise(peer, BYWAY_PATH_TCP, &(struct bw_trial){BW_TRIAL_PASSED});
     }
     bw_socket_close(&socket);
-    if (!conduit)
+    if (!endpoint)
         atomic_fetch_and(&bw_remote_of(peer)->begun, ~(1U << which));
-    atomic_store(&bw_remote_of(peer)->lines[which].conduit, conduit);
-    bw_ring(peer->group->home);
+    atomic_store(&bw_remote_of(peer)->lines[which].endpoint, endpoint);
+    bw_ring_doorbell(peer->group->shared_block);
     return status;
 }
 
@@ -133,7 +133,7 @@ static byway_status dial_down(struct bw_peer *peer, unsigned missing)
             continue;
         BW_TRY(bw_links_call(peer, hello, BW_WAY_TCP, &limit, &sock));
         atomic_fetch_or(&bw_remote_of(peer)->begun, 1U << which);
-        BW_TRY(open_conduit(peer, which, sock.fd, hello.tries_rdma));
+        BW_TRY(open_endpoint(peer, which, sock.fd, hello.tries_rdma));
     }
     return BYWAY_OK;
 }
@@ -176,7 +176,7 @@ static byway_status connect_to(struct bw_peer *peer)
             return bw_fail(BYWAY_ERR_MISMATCH, "it asks for a network, but this rank has chosen %s",
                            byway_path_name(peer->chosen));
         }
-        BW_TRY(open_conduit(peer, which, socket, line->tries_rdma));
+        BW_TRY(open_endpoint(peer, which, socket, line->tries_rdma));
     }
     bool present = bw_is_present(peer); /* first: after it has left, it begins nothing */
     unsigned missing = missing_for(peer);
@@ -190,7 +190,7 @@ static byway_status connect_to(struct bw_peer *peer)
 
 /*
  * A peer that refuses has left or died, and if it died its neighbours report that. So a refusal
- * fails this rank only if something here asks for the conduit again.
+ * fails this rank only if something here asks for the endpoint again.
  */
 static void give_up(struct bw_peer *peer, byway_status status)
 {
@@ -201,10 +201,10 @@ static void give_up(struct bw_peer *peer, byway_status status)
             atomic_store(&peer->gone, true);
         atomic_store(&remote->wanted, 0);
         atomic_store(&remote->refused, true);
-        bw_ring(group->home);
+        bw_ring_doorbell(group->shared_block);
         return;
     }
-    atomic_fetch_or(&remote->begun, CONTROL | CONDUITS);
+    atomic_fetch_or(&remote->begun, CONTROL | ENDPOINTS);
     if (check_wanted(group) != BYWAY_OK)
         return;
     bw_error_set("rank %d on %s cannot connect to rank %d on %s: %s", group->rank,
@@ -232,13 +232,13 @@ static void *run_connector(void *argument)
     byway_group *group = argument;
     struct bw_connector_thread *connector = &group->net->connector;
     for (bool running = true; running;) {
-        uint32_t bell = atomic_load(&connector->bell);
+        uint32_t doorbell = atomic_load(&connector->doorbell);
         if (connect_all(group)) {
-            bw_wait_word(&connector->bell, bell, bw_after(REQUEST_AGAIN / 2));
+            bw_wait_word(&connector->doorbell, doorbell, bw_after(REQUEST_AGAIN / 2));
             continue;
         }
         pthread_mutex_lock(&connector->lock);
-        running = connector->running = atomic_load(&connector->bell) != bell;
+        running = connector->running = atomic_load(&connector->doorbell) != doorbell;
         pthread_cond_broadcast(&connector->ended);
         pthread_mutex_unlock(&connector->lock);
     }
@@ -250,7 +250,7 @@ byway_status bw_connector_start(byway_group *group)
     struct bw_connector_thread *connector = &group->net->connector;
     pthread_mutex_lock(&connector->lock);
     connector->started = true;
-    byway_status status = atomic_load(&connector->bell) ? start_thread(group) : BYWAY_OK;
+    byway_status status = atomic_load(&connector->doorbell) ? start_thread(group) : BYWAY_OK;
     pthread_mutex_unlock(&connector->lock);
     return status;
 }
@@ -260,7 +260,7 @@ void bw_connector_stop(byway_group *group)
     struct bw_connector_thread *connector = &group->net->connector;
     pthread_mutex_lock(&connector->lock);
     atomic_store(&connector->stopping, true);
-    bw_wake_word(&connector->bell);
+    bw_wake_word(&connector->doorbell);
     while (connector->running) /* each of its waits has a deadline */
         pthread_cond_wait(&connector->ended, &connector->lock);
     pthread_mutex_unlock(&connector->lock);

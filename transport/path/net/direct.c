@@ -2,8 +2,8 @@
  * A registered buffer is read or written in place, while its stream waits as for a host buffer. Any
  * other crosses slots in device memory, which have the shape and the flags of the pinned ones.
  *
- * Each end chooses alone, as it posts, since the conduit carries the same bytes either way. Until
- * the conduit is there it is not known to reach the GPU, so a pair's first calls are bounced.
+ * Each end chooses alone, as it posts, since the endpoint carries the same bytes either way. Until
+ * the endpoint is there it is not known to reach the GPU, so a pair's first calls are bounced.
  */
 #include "transport/path/net/direct.h"
 
@@ -28,7 +28,7 @@ void bw_direct_prove(byway_group *group)
 void bw_direct_make_slots(struct bw_end *end)
 {
     byway_group *group = end->source.group;
-    struct bw_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
+    struct bw_proxy_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
     struct bw_fifo *fifo = &end->conn->fifos[BW_FIFO_DEVICE];
     if (!group->net->gpudirect || end->peer->chosen != BYWAY_PATH_RDMA)
         return;
@@ -80,12 +80,13 @@ void bw_direct_prepare(struct bw_end *end, struct bw_call *calls)
 void bw_direct_route(struct bw_end *end, struct bw_call *calls)
 {
     struct bw_net *net = end->source.group->net;
-    const struct bw_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
-    const struct bw_conduit *conduit = net->gpudirect ? bw_net_conduit(end->peer, false) : NULL;
-    for (struct bw_call *call = calls; call && conduit && conduit->gpudirect; call = call->next) {
+    const struct bw_proxy_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
+    const struct bw_endpoint *endpoint = net->gpudirect ? bw_net_endpoint(end->peer, false) : NULL;
+    for (struct bw_call *call = calls; call && endpoint && endpoint->gpudirect; call = call->next) {
         if (!is_worth_it(call))
             continue;
-        call->lease = call->registration ? bw_lease_take_from(net, call->registration) : NULL;
-        call->by_gpudirect = !call->lease && flow->device_region;
+        call->region_ref =
+            call->registration ? bw_region_ref_take_from(net, call->registration) : NULL;
+        call->by_gpudirect = !call->region_ref && flow->device_region;
     }
 }

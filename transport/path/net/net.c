@@ -8,7 +8,7 @@
 #include "transport/path/net/connector.h"
 #include "transport/path/net/state.h"
 
-/* A conduit breaks when its peer dies or fails, and the control links know better why. */
+/* An endpoint breaks when its peer dies or fails, and the control links know better why. */
 #define GRACE (400 * BW_MS)
 
 byway_status bw_net_create(byway_group *group)
@@ -27,21 +27,21 @@ byway_status bw_net_create(byway_group *group)
 
 static void close_line(struct bw_net_line *line)
 {
-    struct bw_conduit *conduit = atomic_exchange(&line->conduit, NULL);
-    if (conduit)
-        conduit->ops->close(conduit);
+    struct bw_endpoint *endpoint = atomic_exchange(&line->endpoint, NULL);
+    if (endpoint)
+        endpoint->ops->close(endpoint);
 }
 
-struct bw_conduit *bw_net_conduit(struct bw_peer *peer, bool collectives)
+struct bw_endpoint *bw_net_endpoint(struct bw_peer *peer, bool collectives)
 {
     struct bw_net_line *line = &bw_remote_of(peer)->lines[collectives];
     if (bw_failed(peer->group) || peer->group->net->closed) {
         close_line(line);
         return NULL;
     }
-    struct bw_conduit *conduit = atomic_load_explicit(&line->conduit, memory_order_acquire);
-    if (conduit)
-        return conduit;
+    struct bw_endpoint *endpoint = atomic_load_explicit(&line->endpoint, memory_order_acquire);
+    if (endpoint)
+        return endpoint;
     /* One that the peer began before it left is still to come, with what was sent on it. */
     if (atomic_load(&bw_remote_of(peer)->refused) &&
         !(atomic_load(&bw_remote_of(peer)->begun) >> collectives & 1))
@@ -79,19 +79,19 @@ void bw_net_broke(struct bw_peer *peer, bool collectives, byway_status status)
 void bw_net_await(struct bw_peer *peer, bool collectives, enum bw_role role, bool held_up)
 {
     bool *noted = &bw_remote_of(peer)->lines[collectives].held_up[role];
-    if (held_up && !*noted) /* whoever is about to sleep has not armed this conduit */
-        bw_ring(peer->group->home);
+    if (held_up && !*noted) /* whoever is about to sleep has not armed this endpoint */
+        bw_ring_doorbell(peer->group->shared_block);
     *noted = held_up;
 }
 
 static void arm_line(const byway_group *group, const struct bw_net_line *line)
 {
-    struct bw_conduit *conduit = atomic_load(&line->conduit);
-    struct pollfd fds[BW_CONDUIT_FDS];
-    if (!conduit || (!line->held_up[BW_SENDER] && !line->held_up[BW_RECEIVER]))
+    struct bw_endpoint *endpoint = atomic_load(&line->endpoint);
+    struct pollfd fds[BW_ENDPOINT_FDS];
+    if (!endpoint || (!line->held_up[BW_SENDER] && !line->held_up[BW_RECEIVER]))
         return;
     unsigned count =
-        conduit->ops->arm(conduit, line->held_up[BW_SENDER], line->held_up[BW_RECEIVER], fds);
+        endpoint->ops->arm(endpoint, line->held_up[BW_SENDER], line->held_up[BW_RECEIVER], fds);
     for (unsigned i = 0; i < count; i++)
         bw_monitor_arm(group, &fds[i]);
 }
@@ -104,44 +104,44 @@ void bw_net_arm(byway_group *group)
 }
 
 /* Gives whether all that was sent on the line will arrive. */
-static bool tend_line(struct bw_peer *peer, bool collectives, bw_time now)
+static bool poll_line(struct bw_peer *peer, bool collectives, bw_time now)
 {
     struct bw_net_line *line = &bw_remote_of(peer)->lines[collectives];
-    struct bw_conduit *conduit =
-        atomic_load(&line->conduit) ? bw_net_conduit(peer, collectives) : NULL;
+    struct bw_endpoint *endpoint =
+        atomic_load(&line->endpoint) ? bw_net_endpoint(peer, collectives) : NULL;
     struct bw_trial trial;
     bool flushed = true;
-    if (!conduit)
+    if (!endpoint)
         return true;
-    byway_status status = conduit->ops->tend(conduit, now, &flushed);
+    byway_status status = endpoint->ops->poll(endpoint, now, &flushed);
     /* A peer that has closed its end matters only to whoever still needs it. */
     if (status != BYWAY_OK && status != BYWAY_ERR_PEER && !atomic_load(&peer->left))
         bw_net_broke(peer, collectives, status);
     struct bw_nics *nics = peer->group->net->nics;
-    if (nics && conduit->path != peer->chosen && bw_rdma_lost(nics, peer->rank, &trial))
+    if (nics && endpoint->path != peer->chosen && bw_rdma_lost(nics, peer->rank, &trial))
         bw_net_revise(peer, BYWAY_PATH_RDMA, &trial);
     return flushed || status != BYWAY_OK || !bw_is_present(peer);
 }
 
 /* Gives a peer that has yet to take what was sent to it, or NULL. */
-static struct bw_peer *tend_all(byway_group *group)
+static struct bw_peer *poll_all(byway_group *group)
 {
     struct bw_peer *behind = NULL;
     bw_time now = bw_now();
     BW_EACH_LINKED (peer, group)
         for (int which = 0; which < 2; which++)
-            if (!tend_line(peer, which, now))
+            if (!poll_line(peer, which, now))
                 behind = peer;
     return behind;
 }
 
-void bw_net_tend(byway_group *group)
+void bw_net_poll(byway_group *group)
 {
-    if (atomic_exchange(&group->tend_due, false))
-        tend_all(group);
+    if (atomic_exchange(&group->poll_due, false))
+        poll_all(group);
 }
 
-/* The peer's goodbye may have been read only after its conduit had closed. */
+/* The peer's goodbye may have been read only after its endpoint had closed. */
 static void report_breakage(byway_group *group)
 {
     const struct bw_peer *peer = group->net->broke_with;
@@ -160,9 +160,9 @@ void bw_net_watch(byway_group *group)
     if (!group->any_remote)
         return;
     /* Whoever holds the lock is making progress, and sees the flag. */
-    atomic_store(&group->tend_due, true);
+    atomic_store(&group->poll_due, true);
     if (bw_lock_try(&group->lock)) {
-        bw_net_tend(group);
+        bw_net_poll(group);
         bw_unlock(&group->lock);
     }
     pthread_mutex_lock(&net->lock);
@@ -184,7 +184,7 @@ static bool is_flushed(void *argument)
 {
     struct flushing *flushing = argument;
     bw_lock(&flushing->group->lock);
-    flushing->behind = tend_all(flushing->group);
+    flushing->behind = poll_all(flushing->group);
     bw_unlock(&flushing->group->lock);
     return !flushing->behind;
 }
@@ -238,7 +238,7 @@ void bw_net_free(byway_group *group)
             bw_region_destroy(net->remotes[rank].flows[role].host_region);
         }
     }
-    bw_leases_free(net);
+    bw_region_refs_free(net);
     bw_nics_close(net->nics);
     free(net->remotes);
     free(net);

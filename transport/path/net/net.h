@@ -6,20 +6,20 @@
 #include "transport/link/endpoint.h"
 
 /*
- * One of a remote pair's two conduits: that of sends and receives, or that of collectives. Asking
+ * One of a remote pair's two endpoints: that of sends and receives, or that of collectives. Asking
  * at either end has it connected. It never blocks, and gives NULL until then, and once the group or
- * the conduit has failed. If it cannot be connected, the group fails.
+ * the endpoint has failed. If it cannot be connected, the group fails.
  *
- * Call it with the group's `lock`, and use the conduit only until that is released. It is tended,
- * flushed and closed here. After a failure, this call is what makes the NICs let go of its pieces.
+ * Call it with the group's `lock`, and use the endpoint only until that is released. It is polled,
+ * flushed and closed here. After a failure, this call is what makes the NICs let go of its chunks.
  */
-struct bw_conduit *bw_net_conduit(struct bw_peer *peer, bool collectives);
+struct bw_endpoint *bw_net_endpoint(struct bw_peer *peer, bool collectives);
 
 /* Reports that a verb has failed, with the last error; under the `lock`. The group fails a moment
  * later, unless the true cause, such as the peer's own failure, has come by then. */
 void bw_net_broke(struct bw_peer *peer, bool collectives, byway_status status);
 
-/* Says, under the `lock`, whether the conduit was what held up the last send or receive. While it
+/* Says, under the `lock`, whether the endpoint was what held up the last send or receive. While it
  * is, news on it wakes those who sleep in bw_pace(). */
 void bw_net_await(struct bw_peer *peer, bool collectives, enum bw_role role, bool held_up);
 
@@ -30,21 +30,21 @@ byway_status bw_net_create(byway_group *group);
 /* Plans the remote pairs, once it is known which those are. Every rank calls it. */
 byway_status bw_net_plan(byway_group *group);
 
-/* Before a sleep, with the `lock` held: has the monitor ring the home when there is news on a
- * conduit that holds something up. */
+/* Before a sleep, with the `lock` held: has the monitor ring the shared block when there is news on
+ * an endpoint that holds something up. */
 void bw_net_arm(byway_group *group);
 
-/* For the monitor, at each tick: tends idle conduits, and reports a broken one. */
+/* For the monitor, at each tick: polls idle endpoints, and reports a broken one. */
 void bw_net_watch(byway_group *group);
 
-/* Does the conduits' chores, under the `lock`, if `tend_due` is set. */
-void bw_net_tend(byway_group *group);
+/* Does the endpoints' chores, under the `lock`, if `poll_due` is set. */
+void bw_net_poll(byway_group *group);
 
 /* Waits until all that was sent will arrive. */
 byway_status bw_net_flush(byway_group *group);
 bool bw_net_is_flushed(byway_group *group);
 
-/* Ends the connector; later, closes the conduits; and last, frees the rest. */
+/* Ends the connector; later, closes the endpoints; and last, frees the rest. */
 void bw_net_stop(byway_group *group);
 void bw_net_close(byway_group *group);
 void bw_net_free(byway_group *group);

@@ -5,8 +5,8 @@
 #include "base/log.h"
 #include "transport/path/net/state.h"
 
-struct bw_lease {
-    struct bw_lease *next;
+struct bw_region_ref {
+    struct bw_region_ref *next;
     const byway_memory *owner; /* NULL once it is deregistered */
     uintptr_t address;
     size_t bytes;
@@ -15,16 +15,17 @@ struct bw_lease {
     struct bw_region *region;
 };
 
-static byway_status create_region(byway_group *group, struct bw_lease *lease)
+static byway_status create_region(byway_group *group, struct bw_region_ref *region_ref)
 {
     struct bw_device *device = group->device;
     struct bw_nics *nics = group->net->nics;
-    void *buffer = (void *)lease->address;
-    if (!lease->on_device)
-        return bw_region_create(nics, BW_MEMORY_HOST, buffer, lease->bytes, &lease->region);
+    void *buffer = (void *)region_ref->address;
+    if (!region_ref->on_device)
+        return bw_region_create(nics, BW_MEMORY_HOST, buffer, region_ref->bytes,
+                                &region_ref->region);
     BW_TRY(device->ops->enter(device));
     byway_status status =
-        bw_region_create(nics, BW_MEMORY_DEVICE, buffer, lease->bytes, &lease->region);
+        bw_region_create(nics, BW_MEMORY_DEVICE, buffer, region_ref->bytes, &region_ref->region);
     device->ops->leave(device);
     return status;
 }
@@ -39,28 +40,28 @@ void bw_regions_add(byway_group *group, const byway_memory *owner, void *buffer,
         group->classifier->classify(buffer, &info);
     bool on_device = info.kind == BW_MEMORY_DEVICE;
     bool reachable = !on_device || (net->gpudirect && info.ordinal == group->device->id.ordinal);
-    struct bw_lease *lease = reachable ? malloc(sizeof *lease) : NULL;
-    if (!lease)
+    struct bw_region_ref *region_ref = reachable ? malloc(sizeof *region_ref) : NULL;
+    if (!region_ref)
         return;
-    *lease = (struct bw_lease){NULL, owner, (uintptr_t)buffer, bytes, 1, on_device};
-    if (create_region(group, lease) != BYWAY_OK) {
+    *region_ref = (struct bw_region_ref){NULL, owner, (uintptr_t)buffer, bytes, 1, on_device};
+    if (create_region(group, region_ref) != BYWAY_OK) {
         bw_log(BW_LOG_INFO, "rank %d: rdma will copy registered memory: %s", group->rank,
                byway_last_error());
-        free(lease);
+        free(region_ref);
         return;
     }
     bw_lock(&group->lock);
-    lease->next = net->leases;
-    net->leases = lease;
+    region_ref->next = net->region_refs;
+    net->region_refs = region_ref;
     bw_unlock(&group->lock);
 }
 
-static struct bw_lease *lease_of(const struct bw_net *net, const byway_memory *owner)
+static struct bw_region_ref *region_ref_of(const struct bw_net *net, const byway_memory *owner)
 {
-    struct bw_lease *lease = net->leases;
-    while (lease && lease->owner != owner)
-        lease = lease->next;
-    return lease;
+    struct bw_region_ref *region_ref = net->region_refs;
+    while (region_ref && region_ref->owner != owner)
+        region_ref = region_ref->next;
+    return region_ref;
 }
 
 void bw_regions_remove(byway_group *group, const byway_memory *owner)
@@ -68,58 +69,59 @@ void bw_regions_remove(byway_group *group, const byway_memory *owner)
     if (!group->net->nics)
         return;
     bw_lock(&group->lock);
-    struct bw_lease *lease = lease_of(group->net, owner);
-    if (lease) {
-        lease->owner = NULL;
-        bw_lease_return(group->net, lease);
+    struct bw_region_ref *region_ref = region_ref_of(group->net, owner);
+    if (region_ref) {
+        region_ref->owner = NULL;
+        bw_region_ref_return(group->net, region_ref);
     }
     bw_unlock(&group->lock);
 }
 
-struct bw_lease *bw_lease_take(struct bw_net *net, const void *buffer, uint64_t bytes)
+struct bw_region_ref *bw_region_ref_take(struct bw_net *net, const void *buffer, uint64_t bytes)
 {
     uintptr_t address = (uintptr_t)buffer;
-    for (struct bw_lease *lease = net->leases; lease && bytes >= BW_IN_PLACE_FROM;
-         lease = lease->next) {
-        if (lease->owner && !lease->on_device && address >= lease->address &&
-            address + bytes <= lease->address + lease->bytes) {
-            lease->holders++;
-            return lease;
+    for (struct bw_region_ref *region_ref = net->region_refs;
+         region_ref && bytes >= BW_IN_PLACE_FROM; region_ref = region_ref->next) {
+        if (region_ref->owner && !region_ref->on_device && address >= region_ref->address &&
+            address + bytes <= region_ref->address + region_ref->bytes) {
+            region_ref->holders++;
+            return region_ref;
         }
     }
     return NULL;
 }
 
-struct bw_lease *bw_lease_take_from(struct bw_net *net, const byway_memory *owner)
+struct bw_region_ref *bw_region_ref_take_from(struct bw_net *net, const byway_memory *owner)
 {
-    struct bw_lease *lease = lease_of(net, owner);
-    if (lease)
-        lease->holders++;
-    return lease;
+    struct bw_region_ref *region_ref = region_ref_of(net, owner);
+    if (region_ref)
+        region_ref->holders++;
+    return region_ref;
 }
 
-struct bw_region *bw_lease_region(const struct bw_lease *lease)
+struct bw_region *bw_region_of_ref(const struct bw_region_ref *region_ref)
 {
-    return lease ? lease->region : NULL;
+    return region_ref ? region_ref->region : NULL;
 }
 
-void bw_lease_return(struct bw_net *net, struct bw_lease *lease)
+void bw_region_ref_return(struct bw_net *net, struct bw_region_ref *region_ref)
 {
-    if (--lease->holders)
+    if (--region_ref->holders)
         return;
-    struct bw_lease **link = &net->leases;
-    while (*link != lease)
+    struct bw_region_ref **link = &net->region_refs;
+    while (*link != region_ref)
         link = &(*link)->next;
-    *link = lease->next;
-    bw_region_destroy(lease->region);
-    free(lease);
+    *link = region_ref->next;
+    bw_region_destroy(region_ref->region);
+    free(region_ref);
 }
 
-void bw_leases_free(struct bw_net *net)
+void bw_region_refs_free(struct bw_net *net)
 {
-    for (struct bw_lease *lease = net->leases, *next; lease; lease = next) {
-        next = lease->next;
-        bw_region_destroy(lease->region);
-        free(lease);
+    for (struct bw_region_ref *region_ref = net->region_refs, *next; region_ref;
+         region_ref = next) {
+        next = region_ref->next;
+        bw_region_destroy(region_ref->region);
+        free(region_ref);
     }
 }

@@ -6,8 +6,8 @@
 #include "transport/path/net/connector.h"
 #include "transport/path/net/net.h"
 
-/* The messages that one call of a conduit can span: each has a header and a body. */
-#define BW_FLOW_DEPTH (BW_CONDUIT_PIECES / 2)
+/* The messages that one call of an endpoint can span: each has a header and a body. */
+#define BW_PROXY_DEPTH (BW_ENDPOINT_PIECES / 2)
 
 /* The streams that are made at set-up for remote peers' ends, since making one later can block. */
 #define BW_SPARE_STREAMS 128
@@ -16,29 +16,29 @@
 #define BW_IN_PLACE_FROM (64 * BW_KIB)
 
 /* One direction of a pair's sends and receives. Under the group's `lock`. */
-struct bw_flow {
+struct bw_proxy_flow {
     uint64_t number; /* the message that is crossing */
     uint64_t moved;  /* how much of its header and body has */
-    uint64_t known;  /* the messages before this one have their header and lease */
-    uint64_t headers[BW_FLOW_DEPTH];
-    struct bw_lease *leases[BW_FLOW_DEPTH];
-    uint64_t position;             /* its first piece, if it crosses the FIFO */
-    uint64_t pieces;               /* how many of those have */
+    uint64_t known;  /* the messages before this one have their header and region reference */
+    uint64_t headers[BW_PROXY_DEPTH];
+    struct bw_region_ref *region_refs[BW_PROXY_DEPTH];
+    uint64_t position;             /* its first chunk, if it crosses the FIFO */
+    uint64_t chunks;               /* how many of those have */
     struct bw_region *host_region; /* of the FIFO's slots */
     struct bw_region *device_region;
 };
 
 /* The same for collectives. */
 struct bw_crossing {
-    uint64_t number; /* the piece that is crossing */
+    uint64_t number; /* the chunk that is crossing */
     uint64_t moved;
-    uint64_t checks[2]; /* that have arrived, by the parity of their pieces */
+    uint64_t checks[2]; /* that have arrived, by the parity of their chunks */
 };
 
-/* One of a pair's conduits. */
+/* One of a pair's endpoints. */
 struct bw_net_line {
     /* The connector releases it to the `lock`'s holders, who alone use and close it. */
-    struct bw_conduit *_Atomic conduit;
+    struct bw_endpoint *_Atomic endpoint;
     bool held_up[2]; /* these two are by role, and under the `lock` */
     bool broken[2];
     /* From the listener to the connector: a socket plus one, which releases `tries_rdma`. */
@@ -47,9 +47,9 @@ struct bw_net_line {
 };
 
 struct bw_remote {
-    struct bw_net_line lines[2]; /* by enum bw_purpose */
-    struct bw_flow flows[2];     /* by role */
-    /* A bit for each purpose. They order nothing: the connector's bell follows each change. */
+    struct bw_net_line lines[2];   /* by enum bw_purpose */
+    struct bw_proxy_flow flows[2]; /* by role */
+    /* A bit for each purpose. They order nothing: the connector's doorbell follows each change. */
     atomic_uint wanted;
     atomic_uint begun;
     atomic_bool refused; /* its listener has gone, so what is not begun never will be */
@@ -68,7 +68,7 @@ struct bw_net {
     bool gpudirect;        /* it passed on some port */
     struct bw_connector_thread connector;
     bool closed; /* under the group's `lock`, as is the next */
-    struct bw_lease *leases;
+    struct bw_region_ref *region_refs;
 
     pthread_mutex_t attach_lock; /* over these two */
     void *spare_streams[BW_SPARE_STREAMS];
@@ -94,10 +94,10 @@ byway_status bw_net_revise(struct bw_peer *peer, byway_path path, const struct b
 
 /* regions.c, under the group's `lock`. A host buffer's registration with the NICs, or that of a
  * caller's device memory; or NULL. It lasts until returned. */
-struct bw_lease *bw_lease_take(struct bw_net *net, const void *buffer, uint64_t bytes);
-struct bw_lease *bw_lease_take_from(struct bw_net *net, const byway_memory *owner);
-struct bw_region *bw_lease_region(const struct bw_lease *lease);
-void bw_lease_return(struct bw_net *net, struct bw_lease *lease);
-void bw_leases_free(struct bw_net *net);
+struct bw_region_ref *bw_region_ref_take(struct bw_net *net, const void *buffer, uint64_t bytes);
+struct bw_region_ref *bw_region_ref_take_from(struct bw_net *net, const byway_memory *owner);
+struct bw_region *bw_region_of_ref(const struct bw_region_ref *region_ref);
+void bw_region_ref_return(struct bw_net *net, struct bw_region_ref *region_ref);
+void bw_region_refs_free(struct bw_net *net);
 
 #endif

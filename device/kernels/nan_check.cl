@@ -1,6 +1,6 @@
 /* The NaN check. */
 
-#define SCREEN_TILE (32UL << 10)
+#define NAN_CHECK_TILE (32UL << 10)
 
 INLINE int is_nan(unsigned type, bw_u64 bits)
 {
@@ -26,7 +26,7 @@ INLINE unsigned nan_within(unsigned type, vector16 vector)
 INLINE bw_u64 find_tile(unsigned type, bw_u64 at, bw_u64 stride, bw_u64 end)
 {
     for (; at < end; at += stride) {
-        const unsigned bytes = lesser(end - at, SCREEN_TILE);
+        const unsigned bytes = lesser(end - at, NAN_CHECK_TILE);
         const GLOBAL unsigned char *tile = readable(at, bytes);
         int found = 0;
         for (unsigned i = 16 * thread_index(); i < bytes; i += 16 * thread_count())
@@ -38,25 +38,25 @@ INLINE bw_u64 find_tile(unsigned type, bw_u64 at, bw_u64 stride, bw_u64 end)
 }
 
 /* A block that finds a NaN looks again from the start, so all that do report the same one. */
-KERNEL void byway_screen(const struct bw_screen_args args)
+KERNEL void byway_screen(const struct bw_nan_check_args args)
 {
     const bw_u64 end = args.address + args.count * BW_TYPE_BYTES(args.type);
-    if (find_tile(args.type, args.address + block_index() * SCREEN_TILE,
-                  block_count() * SCREEN_TILE, end) == end)
+    if (find_tile(args.type, args.address + block_index() * NAN_CHECK_TILE,
+                  block_count() * NAN_CHECK_TILE, end) == end)
         return;
-    bw_u64 at = find_tile(args.type, args.address, SCREEN_TILE, end);
-    if (thread_index() != 0 || load_flag(args.poison))
+    bw_u64 at = find_tile(args.type, args.address, NAN_CHECK_TILE, end);
+    if (thread_index() != 0 || load_flag(args.abort_flag))
         return;
     for (unsigned within = 16; within == 16 && at < end; at += within) {
         const unsigned bytes = lesser(end - at, 16);
         within = nan_within(args.type, load_some(readable(at, bytes), bytes));
     }
-    const bw_u64 finding = FIELD(args.ledger, bw_ledger, finding);
-    store_flag(FIELD(finding, bw_finding, number), args.finding.number);
-    store_flag(FIELD(finding, bw_finding, summary[0]), args.finding.summary[0]);
-    store_flag(FIELD(finding, bw_finding, summary[1]), args.finding.summary[1]);
-    store_flag(FIELD(finding, bw_finding, index),
+    const bw_u64 finding = FIELD(args.counters, bw_coll_counters, finding);
+    store_flag(FIELD(finding, bw_kernel_finding, number), args.finding.number);
+    store_flag(FIELD(finding, bw_kernel_finding, summary[0]), args.finding.summary[0]);
+    store_flag(FIELD(finding, bw_kernel_finding, summary[1]), args.finding.summary[1]);
+    store_flag(FIELD(finding, bw_kernel_finding, index),
                args.finding.index + (at - args.address) / BW_TYPE_BYTES(args.type));
-    store_flag(FIELD(args.ledger, bw_ledger, clean), 0);
-    poison_group(args.poison, BW_POISON_NAN);
+    store_flag(FIELD(args.counters, bw_coll_counters, clean), 0);
+    abort_group(args.abort_flag, BW_ABORT_NAN);
 }

@@ -1,6 +1,6 @@
 /* The one place through which every operation passes, whatever its vendor and path. */
-#ifndef BW_COLLECTIVES_DOOR_H
-#define BW_COLLECTIVES_DOOR_H
+#ifndef BW_COLLECTIVES_DISPATCHER_H
+#define BW_COLLECTIVES_DISPATCHER_H
 
 #include <byway/collective.h>
 
@@ -12,21 +12,21 @@
 /* Operations that complete in order: the collectives, or one direction of one pair. */
 struct bw_backlog {
     _Atomic uint64_t issued; /* only a count, ordering nothing */
-    /* Those whose `after` hooks have yet to return, oldest first. Under the door's `lock`. */
-    struct bw_visit *first;
-    struct bw_visit *last;
+    /* Those whose `after` hooks have yet to return, oldest first. Under the dispatcher's `lock`. */
+    struct bw_hook_call *first;
+    struct bw_hook_call *last;
     struct bw_backlog *next_busy;
     bool busy;
 };
 
 /* What collectives/ keeps for one rank of a group. */
 struct bw_dispatch {
-    struct bw_tenant tenant;
+    struct bw_extension extension;
     byway_group *group;
     struct bw_layout *_Atomic layouts[2]; /* by `on_device`; setting one releases its contents */
     /* Whether to take `lock` at all. They change under it, and order nothing themselves. */
     atomic_uint hook_count;
-    atomic_uint visit_count;
+    atomic_uint hook_call_count;
     atomic_uint driver_looks; /* see arguments.c; only a count, ordering nothing */
 
     pthread_mutex_t lock; /* never held across a hook or a call into the transport */
@@ -38,7 +38,7 @@ struct bw_dispatch {
 
     pthread_mutex_t firing; /* held, before `lock`, by whoever runs `after` hooks */
     pthread_t thread;
-    _Atomic uint32_t bell;
+    _Atomic uint32_t doorbell;
 
     byway_hook *_Atomic nan_check; /* whoever takes it out removes it */
     struct bw_trace *trace;
@@ -51,15 +51,15 @@ struct bw_ticket {
     byway_call call;
     byway_request *request; /* the caller's, or NULL */
     size_t *blocks;         /* from malloc(): the call's uneven counts and offsets; or NULL */
-    struct bw_visit *visit; /* while it is being posted, if it has met hooks */
+    struct bw_hook_call *hook_call; /* while it is being posted, if it has met hooks */
 };
 
 /* Operations that are posted together: collectives, or else sends and receives. */
-struct bw_lot {
+struct bw_op_list {
     size_t count;
     struct bw_ticket *tickets;
     byway_request *requests;
-    struct bw_program **programs; /* one of these two is NULL */
+    struct bw_coll_plan **plans; /* one of these two is NULL */
     struct bw_call *calls;
 };
 
@@ -76,7 +76,7 @@ byway_status bw_dispatch_open(byway_group *group);
 /* NULL before the group's first use here. */
 static inline struct bw_dispatch *bw_dispatch_of(byway_group *group)
 {
-    return (struct bw_dispatch *)atomic_load_explicit(&group->tenant, memory_order_acquire);
+    return (struct bw_dispatch *)atomic_load_explicit(&group->extension, memory_order_acquire);
 }
 
 /* The start of every public call here that is given a group. */
@@ -98,11 +98,11 @@ static inline struct bw_backlog *bw_backlog_of(const byway_call *call)
 }
 
 /* NULL if memory ran out. */
-const struct bw_layout *bw_dispatch_layout(struct bw_dispatch *door, bool on_device);
+const struct bw_layout *bw_dispatch_layout(struct bw_dispatch *dispatcher, bool on_device);
 
-/* Runs the hooks and posts. It takes over what the lot's entries own, whatever the outcome, and
+/* Runs the hooks and posts. It takes over what the list's entries own, whatever the outcome, and
  * leaves in `requests` those of the operations that were posted; the others are all zero. */
-byway_status bw_dispatch_post(const struct bw_lot *lot);
+byway_status bw_dispatch_post(const struct bw_op_list *ops);
 
 /* The NaN check, the trace and the summary are hooks too. Without any, there is nobody to show a
  * ticket to, and a send or a receive that is alone may pass as below, which only counts it. */
@@ -121,6 +121,6 @@ static inline byway_status bw_dispatch_pass(struct bw_call *call)
 }
 
 /* Frees what they own instead. */
-void bw_lot_drop(const struct bw_lot *lot);
+void bw_op_list_drop(const struct bw_op_list *ops);
 
 #endif

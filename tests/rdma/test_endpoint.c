@@ -1,4 +1,4 @@
-/* The bare conduit on Soft-RoCE: whatever is done to its rails, each byte comes once, in order. */
+/* The bare endpoint on Soft-RoCE: whatever is done to its rails, each byte comes once, in order. */
 #include <pthread.h>
 #include <seccomp.h>
 #include <signal.h>
@@ -46,10 +46,10 @@ static void pieces_of_every_size_and_kind_arrive(void **state)
 
 static void move_whole(bool sending, struct bw_piece piece)
 {
-    struct bw_conduit *conduit = here.conduit;
+    struct bw_endpoint *endpoint = here.endpoint;
     for (size_t moved; piece.bytes; piece.bytes -= moved) {
         CHECK_OK(
-            (sending ? conduit->ops->send : conduit->ops->receive)(conduit, &piece, 1, &moved));
+            (sending ? endpoint->ops->send : endpoint->ops->receive)(endpoint, &piece, 1, &moved));
         piece.address = (char *)piece.address + moved;
     }
 }
@@ -58,7 +58,7 @@ static bool is_flushed(void *unused)
 {
     (void)unused;
     bool flushed;
-    CHECK_OK(here.conduit->ops->tend(here.conduit, bw_now(), &flushed));
+    CHECK_OK(here.endpoint->ops->poll(here.endpoint, bw_now(), &flushed));
     return flushed;
 }
 
@@ -77,7 +77,7 @@ static void move_in_place(struct rank *rank)
     memset(buffer, !rank->rank, sizeof buffer);
     CHECK_OK(bw_region_create(here.nics, BW_MEMORY_HOST, buffer, sizeof buffer, &piece.region));
     if (rank->rank)
-        CHECK_OK(here.conduit->ops->receive(here.conduit, &piece, 1, &moved));
+        CHECK_OK(here.endpoint->ops->receive(here.endpoint, &piece, 1, &moved));
     rank_barrier(rank);
     if (rank->rank)
         CHECK(!moved && bw_wait_until(has_landed, &piece, bw_after(60 * BW_SECOND)));
@@ -138,7 +138,7 @@ static bool has_failed(void *unused)
     char byte;
     size_t moved;
     is_flushed(NULL);
-    return here.conduit->ops->receive(here.conduit, &(struct bw_piece){&byte, 1}, 1, &moved) ==
+    return here.endpoint->ops->receive(here.endpoint, &(struct bw_piece){&byte, 1}, 1, &moved) ==
            BYWAY_ERR_PEER;
 }
 
@@ -167,7 +167,7 @@ static void check_queue_pair(struct rank *rank)
     (void)rank;
     struct ibv_qp_attr set;
     struct ibv_qp_init_attr made;
-    CHECK(!ibv_query_qp(((struct bw_stream *)here.conduit)->lanes[0].rail.queue, &set,
+    CHECK(!ibv_query_qp(((struct bw_rdma_conn *)here.endpoint)->rails[0].qp.queue, &set,
                         IBV_QP_AV | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY, &made));
     CHECK(set.timeout > 0 && set.retry_cnt < 7 && set.rnr_retry < 7 && !made.sq_sig_all);
     CHECK(set.ah_attr.grh.traffic_class == 106);
@@ -275,7 +275,7 @@ static void a_cut_is_survived_without_the_socket(void **state)
     flow_stop(job);
     assert_in_range(plan->longest_pause[0], 0, RESUMED_WITHIN);
 
-    /* A later conduit of the pair leaves the rail alone, and says nothing more. */
+    /* A later endpoint of the pair leaves the rail alone, and says nothing more. */
     in_guest("tc qdisc del dev lo root");
     job_run(job, EVERY_RANK, pair_connect);
     flow_run(job, BW_MIB);

@@ -1,4 +1,4 @@
-/* The kernel for work that is all latency. quick.h says why, and ll.cl has the protocol. */
+/* The kernel for work that is all latency. ll_kernel.h says why, and ll.cl has the protocol. */
 
 /* A warp takes each edge, since its threads would read the argument one after another. The first
  * warps are left to load data. */
@@ -15,8 +15,8 @@ struct found_edge {
     int on_host;
 };
 
-struct quick_block {
-    struct found_edge edges[BW_QUICK_EDGES];
+struct ll_block {
+    struct found_edge edges[BW_LL_EDGES];
 };
 
 INLINE bw_u64 found_slot(const SHARED struct found_edge *edge, unsigned lane)
@@ -31,7 +31,7 @@ INLINE unsigned found_tag(const SHARED struct found_edge *edge, unsigned lane)
 }
 
 /* As await_peer_memory(). False on failure. */
-INLINE int choose_slots(struct patience patience, SHARED struct found_edge *edge, unsigned lane,
+INLINE int choose_slots(struct spin_limit spin_limit, SHARED struct found_edge *edge, unsigned lane,
                         int sends, bw_u64 signature_at, bw_u64 host_slots, bw_u64 hello, bw_u64 id,
                         bw_u64 check)
 {
@@ -39,7 +39,7 @@ INLINE int choose_slots(struct patience patience, SHARED struct found_edge *edge
     struct spin spin = {0, 0};
     while (sends ? peek_flag(hello) != BW_HELLO(check, 0)
                  : tag == BW_LL_LAST_TAG || peek_flag(found_slot(edge, lane)) >> 32 != tag) {
-        if (!keep_spinning(patience, &spin))
+        if (!keep_spinning(spin_limit, &spin))
             return 0;
         const bw_u64 signature = spin.polls % POLLS_PER_SIGNATURE ? 0 : load_flag(signature_at);
         if (!BW_SIGNS(signature, id - 1))
@@ -51,9 +51,9 @@ INLINE int choose_slots(struct patience patience, SHARED struct found_edge *edge
     return 1;
 }
 
-/* Once tags repeat: waits for the tails of `count` senders' pieces, or stores those of receivers'.
+/* Once tags repeat: waits for the tails of `count` senders' chunks, or stores those of receivers'.
  */
-INLINE int pass_tails(struct patience patience, SHARED struct quick_block *block, unsigned first,
+INLINE int pass_tails(struct spin_limit spin_limit, SHARED struct ll_block *block, unsigned first,
                       unsigned count, int sends, unsigned lane, int failed)
 {
     if (block_any(failed))
@@ -67,7 +67,7 @@ INLINE int pass_tails(struct patience patience, SHARED struct quick_block *block
         if (sends)
             store_flag(tail, edge->first + lane + 1);
         else
-            failed |= !await_count(patience, tail, edge->first + lane + 1);
+            failed |= !await_count(spin_limit, tail, edge->first + lane + 1);
     }
     return !block_any(failed);
 }
@@ -90,9 +90,9 @@ INLINE vector16 end_float_vector(unsigned type, struct sum *sum)
 }
 
 /* `value` is the rank's own vector, or the check. */
-INLINE int pass_quickly(struct patience patience, SHARED struct quick_block *block,
-                        struct bw_quick_move move, unsigned type, unsigned lane, unsigned bytes,
-                        unsigned vector, vector16 value)
+INLINE int pass_ll_vector(struct spin_limit spin_limit, SHARED struct ll_block *block,
+                          struct bw_ll_move move, unsigned type, unsigned lane, unsigned bytes,
+                          unsigned vector, vector16 value)
 {
     const unsigned operands = move.from_count ? move.from_count + (move.own != 0) : 0;
     const SHARED struct found_edge *edge = &block->edges[move.first_edge];
@@ -101,7 +101,7 @@ INLINE int pass_quickly(struct patience patience, SHARED struct quick_block *blo
     EACH_ROLLED (i, operands) {
         value = own;
         if (!move.own || i != move.own_at) {
-            if (!await_ll(patience, found_slot(edge, lane), found_tag(edge, lane), bytes, vector,
+            if (!await_ll(spin_limit, found_slot(edge, lane), found_tag(edge, lane), bytes, vector,
                           edge->on_host, &value))
                 return 0;
             edge++;
@@ -115,39 +115,39 @@ INLINE int pass_quickly(struct patience patience, SHARED struct quick_block *blo
     EACH_ROLLED (i, move.to_count)
         put_ll(found_slot(&edge[i], lane), found_tag(&edge[i], lane), bytes, vector, value);
     if (move.kept && vector)
-        store_vector(move.kept + lane * (unsigned)BW_LL_PIECE, bytes, vector, value);
+        store_vector(move.kept + lane * (unsigned)BW_LL_CHUNK, bytes, vector, value);
     return 1;
 }
 
 INLINE unsigned lane_bytes(unsigned bytes, unsigned lane)
 {
-    const int left = (int)(bytes - lane * (unsigned)BW_LL_PIECE);
-    return left < 0 ? 0 : left < (int)BW_LL_PIECE ? (unsigned)left : BW_LL_PIECE;
+    const int left = (int)(bytes - lane * (unsigned)BW_LL_CHUNK);
+    return left < 0 ? 0 : left < (int)BW_LL_CHUNK ? (unsigned)left : BW_LL_CHUNK;
 }
 
-INLINE vector16 own_vector(struct bw_quick_move move, unsigned lane, unsigned vector, bw_u64 check)
+INLINE vector16 own_vector(struct bw_ll_move move, unsigned lane, unsigned vector, bw_u64 check)
 {
     const unsigned bytes = lane_bytes(move.bytes, lane);
     if (move.own && vector - 1 < BW_LL_VECTORS(bytes) - 1)
-        return load_vector(move.own + lane * (unsigned)BW_LL_PIECE, bytes, vector);
+        return load_vector(move.own + lane * (unsigned)BW_LL_CHUNK, bytes, vector);
     return vector_of(BW_MOVE_CHECK(check, move.bytes), 0);
 }
 
 /* Field by field, since copying a struct out of an argument would first copy all of it. */
-#define QUICK_MOVE(move)                                                             \
-    (struct bw_quick_move)                                                           \
+#define LL_MOVE(move)                                                                \
+    (struct bw_ll_move)                                                              \
     {                                                                                \
         (move).own, (move).kept, (move).bytes, (move).first_edge, (move).from_count, \
             (move).to_count, (move).own_at                                           \
     }
 
-KERNEL void byway_ll(const struct bw_quick_args args)
+KERNEL void byway_ll(const struct bw_ll_args args)
 {
-    SHARED struct quick_block block;
+    SHARED struct ll_block block;
     if (!args.run_count)
         return;
     unsigned which = 0;
-    EACH_HELD (i, BW_QUICK_RUNS - 1)
+    EACH_HELD (i, BW_LL_RUNS - 1)
         which += i + 1 < args.run_count && block_index() >= args.runs[i + 1].first_block;
 #define RUN args.runs[which]
     const unsigned index = block_index() - RUN.first_block;
@@ -156,14 +156,14 @@ KERNEL void byway_ll(const struct bw_quick_args args)
     /* All the loads that depend on nothing go first. */
     const bw_u64 before = number_at ? peek_flag(number_at) : 0;
     const bw_u64 seal = RUN.seal + (number_at ? load_history(number_at) : 0);
-    vector16 own = own_vector(QUICK_MOVE(args.moves[RUN.first_move]), index, thread_index(), 0);
-    const struct patience patience = {args.poison, FIELD(RUN.sync, bw_run_sync, stop),
-                                      args.patience_ns, index == 0};
+    vector16 own = own_vector(LL_MOVE(args.moves[RUN.first_move]), index, thread_index(), 0);
+    const struct spin_limit spin_limit = {args.abort_flag, FIELD(RUN.sync, bw_run_sync, stop),
+                                          args.timeout_ns, index == 0};
     int failed = 0;
     int repeats = 0;
     EACH_EDGE (i, RUN) {
         SHARED struct found_edge *edge = &block.edges[i];
-        const int sends = args.edges[i].flags & BW_QUICK_SENDS;
+        const int sends = args.edges[i].flags & BW_LL_SENDS;
         const bw_u64 state = args.edges[i].state;
         const bw_u64 known = sends ? peek_flag(FIELD(state, bw_conn_state, ll_head)) : 0;
         const bw_u64 first =
@@ -175,8 +175,8 @@ KERNEL void byway_ll(const struct bw_quick_args args)
         edge->count_shift = args.edges[i].count_shift;
         repeats |= found_tag(edge, RUN.lanes - 1) == BW_LL_LAST_TAG;
         if (sends)
-            failed |= !await_ll_room(patience, state, args.edges[i].head, known, first + RUN.lanes,
-                                     1U << args.edges[i].count_shift);
+            failed |= !await_ll_room(spin_limit, state, args.edges[i].head, known,
+                                     first + RUN.lanes, 1U << args.edges[i].count_shift);
         if (args.is_call)
             continue;
 
@@ -187,7 +187,7 @@ KERNEL void byway_ll(const struct bw_quick_args args)
         if (index == 0) /* before it waits for the peer, so that the monitor sees that */
             store_flag(RUN.entered, RUN.id);
         if (args.choices[which].signature && !failed)
-            failed = !choose_slots(patience, edge, index, sends, args.choices[which].signature,
+            failed = !choose_slots(spin_limit, edge, index, sends, args.choices[which].signature,
                                    args.choices[which].host_slots, hello, RUN.id, check);
     }
 
@@ -195,7 +195,7 @@ KERNEL void byway_ll(const struct bw_quick_args args)
     const bw_u64 check = BW_STAGE_CHECK(seal, id);
     if (is_holding_thread()) {
         if (index == 0 && number_at)
-            log_collective(args.call.ledger, before + 1, args.call.summary[0],
+            log_collective(args.call.counters, before + 1, args.call.summary[0],
                            args.call.summary[1]);
         if (index == 0)
             store_flag(RUN.entered, id);
@@ -205,20 +205,20 @@ KERNEL void byway_ll(const struct bw_quick_args args)
     repeats = block_any(failed | repeats); /* pass_tails() then tells every thread of a failure */
 
     for (unsigned m = RUN.first_move; m < RUN.end_move; m++) {
-        const struct bw_quick_move move = QUICK_MOVE(args.moves[m]);
+        const struct bw_ll_move move = LL_MOVE(args.moves[m]);
         for (unsigned lane = index; lane < RUN.lanes; lane += RUN.blocks) {
             const unsigned bytes = lane_bytes(move.bytes, lane);
             if (repeats)
-                failed = !pass_tails(patience, &block, move.first_edge, move.from_count, 0, lane,
+                failed = !pass_tails(spin_limit, &block, move.first_edge, move.from_count, 0, lane,
                                      failed);
             EACH_THREAD (vector, BW_LL_VECTORS(bytes)) {
                 if (m != RUN.first_move || lane != index || vector != thread_index() || !vector)
                     own = own_vector(move, lane, vector, check);
-                failed = failed ||
-                         !pass_quickly(patience, &block, move, args.type, lane, bytes, vector, own);
+                failed = failed || !pass_ll_vector(spin_limit, &block, move, args.type, lane, bytes,
+                                                   vector, own);
             }
             if (repeats)
-                failed = !pass_tails(patience, &block, move.first_edge + move.from_count,
+                failed = !pass_tails(spin_limit, &block, move.first_edge + move.from_count,
                                      move.to_count, 1, lane, failed);
         }
     }
@@ -236,13 +236,13 @@ KERNEL void byway_ll(const struct bw_quick_args args)
         return;
     }
 
-    failed = failed || !join_blocks(patience, RUN.sync, RUN.blocks, last_id);
+    failed = failed || !join_blocks(spin_limit, RUN.sync, RUN.blocks, last_id);
     EACH_EDGE (i, RUN) {
         const bw_u64 end = block.edges[i].first + RUN.lanes;
         const bw_u64 position = FIELD(args.edges[i].state, bw_conn_state, positions[BW_COUNT_LL]);
-        if (failed || !(args.edges[i].flags & BW_QUICK_CLOSES))
+        if (failed || !(args.edges[i].flags & BW_LL_CLOSES))
             continue;
-        if (!(args.edges[i].flags & BW_QUICK_SENDS))
+        if (!(args.edges[i].flags & BW_LL_SENDS))
             store_flag(args.edges[i].head, end);
         if (number_at) {
             store_flag(position, end);
@@ -252,18 +252,18 @@ KERNEL void byway_ll(const struct bw_quick_args args)
     if (is_awaited)
         block_any(0);
 
-    if (thread_index() == 0 && (!failed || give_up(patience, RUN.sync, RUN.blocks, last_id))) {
+    if (thread_index() == 0 && (!failed || give_up(spin_limit, RUN.sync, RUN.blocks, last_id))) {
         if (number_at)
             store_call_position(number_at, args.call.mirror, before + 1, seal);
         if (is_awaited)
             fence_outputs(args.managed || number_at);
         store_flag(RUN.finished, last_id);
         if (completes)
-            store_flag(FIELD(args.call.ledger, bw_ledger, completed), completes);
+            store_flag(FIELD(args.call.counters, bw_coll_counters, completed), completes);
     }
     if (failed)
-        hold_stream(args.poison, args.hold);
+        hold_stream(args.abort_flag, args.hold);
     else
-        hold_if_failed(args.poison, args.hold, args.lease);
+        hold_if_failed(args.abort_flag, args.hold, args.lease);
 #undef RUN
 }

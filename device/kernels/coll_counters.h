@@ -1,6 +1,6 @@
 /* What a rank publishes about its collectives, as the CPU and the kernels both see it. */
-#ifndef BW_DEVICE_KERNELS_LEDGER_H
-#define BW_DEVICE_KERNELS_LEDGER_H
+#ifndef BW_DEVICE_KERNELS_COLL_COUNTERS_H
+#define BW_DEVICE_KERNELS_COLL_COUNTERS_H
 
 #include "conn.h"
 
@@ -31,7 +31,7 @@ struct bw_log_entry {
     BW_MOVE_CHECK(BW_STAGE_CHECK((first)*0xBF58476D1CE4E5B9UL, number), (second) ^ (second) >> 32)
 
 /* Why a kernel has failed its group. */
-struct bw_finding {
+struct bw_kernel_finding {
     bw_u64 number; /* of the call */
     bw_u64 summary[2];
     bw_u64 index;    /* of a NaN */
@@ -40,7 +40,7 @@ struct bw_finding {
 };
 
 /* Whichever executor runs a stage writes these. */
-struct bw_ledger {
+struct bw_coll_counters {
     bw_u64 entered;   /* the id of the latest stage that has begun */
     bw_u64 finished;  /* and that is over; BW_CALL_END() of it after a call's last */
     bw_u64 completed; /* how many of the calls with a request are over, well or not */
@@ -50,7 +50,7 @@ struct bw_ledger {
     bw_u64 copying; /* nonzero while a task's kernel runs, if the rank has a link that can stall */
     bw_u64 completed_at_failure; /* as `done_at_failure` in channel.h */
     bw_u64 pad[8];
-    struct bw_finding finding;
+    struct bw_kernel_finding finding;
     struct bw_log_entry log[BW_LOG]; /* by number */
 };
 
