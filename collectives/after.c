@@ -63,7 +63,8 @@ void bw_after_expect(struct bw_hook_call *hook_call, byway_request request, bywa
         bw_ring_doorbell(dispatcher->group->shared_block);
 }
 
-/* Returns with `lock` held, as it was called. A hook call leaves its line only after its hooks. */
+/* Returns with `lock` held, as it was called. A hook call leaves its backlog only after its hooks
+ * have run. */
 static bool fire_first(struct bw_dispatch *dispatcher, struct bw_backlog *line, bool waits)
 {
     struct bw_hook_call *hook_call = line->first;
@@ -83,12 +84,13 @@ static bool fire_first(struct bw_dispatch *dispatcher, struct bw_backlog *line, 
     return ended;
 }
 
-/* Runs the hooks of whatever has ended, with `firing` held. True if there was any. */
+/* Runs the hooks of the operations that have ended, with `firing` held. True if any ran. */
 static bool fire(struct bw_dispatch *dispatcher, bool waits)
 {
     bool any = false;
     pthread_mutex_lock(&dispatcher->lock);
-    /* No more than there are now, so that a stream of new operations cannot hold a caller here. */
+    /* Runs no more hook calls than are waiting now, so that a stream of new operations cannot hold
+     * a caller here. */
     unsigned most = dispatcher->hook_call_count;
     for (struct bw_backlog *line = dispatcher->busy; line; line = line->next_busy)
         for (unsigned k = 0; k < most && line->first && fire_first(dispatcher, line, waits); k++)
@@ -172,7 +174,7 @@ byway_status bw_after_close(struct bw_dispatch *dispatcher)
     return BYWAY_OK;
 }
 
-/* The dispatcher of a request's group, if it has hooks or they are waiting there; else NULL. */
+/* The dispatcher of a request's group, if it has hooks or pending hook calls; else NULL. */
 static struct bw_dispatch *hooked_dispatcher(byway_request request)
 {
     const struct bw_source *source = (const struct bw_source *)(uintptr_t)request.opaque[0];
@@ -205,7 +207,8 @@ struct ending {
     byway_status status;
 };
 
-/* Runs its hooks. False if another thread is running hooks, and has yet to finish these. */
+/* Runs the request's hooks. False if another thread is running hooks, and has yet to finish
+ * these. */
 static bool settle(void *argument)
 {
     const struct ending *ending = argument;
@@ -217,7 +220,8 @@ static bool settle(void *argument)
     char cause[BW_ERROR_MAX];
     if (ending->status != BYWAY_OK)
         bw_text_copy(cause, sizeof cause, byway_last_error());
-    /* Another thread's earlier operation can join the line meanwhile, and take this one's turn. */
+    /* Another thread's earlier operation can join the backlog meanwhile, and take this one's
+     * turn. */
     while (fire(dispatcher, false) && is_owed(dispatcher, ending->request))
         ;
     pthread_mutex_unlock(&dispatcher->firing);

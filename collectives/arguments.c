@@ -63,7 +63,8 @@ static byway_status check_device_buffer(const byway_group *group, const void *bu
 }
 
 /* A program that forgets to give its rank a GPU often joins first and loads the driver afterwards.
- * To look for a driver is too slow for every call, so only the rank's first buffers get that. */
+ * Looking for a driver is too slow for every call, so only the rank's first buffers cause a
+ * search. */
 static const struct bw_device_ops *classifier_of(byway_group *group)
 {
     if (group->classifier)

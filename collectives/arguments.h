@@ -1,4 +1,4 @@
-/* Checks of what every operation is given: its options, its stream and its buffers. */
+/* Validates the arguments that every operation has: options, stream and buffers. */
 #ifndef BW_COLLECTIVES_ARGUMENTS_H
 #define BW_COLLECTIVES_ARGUMENTS_H
 
@@ -18,7 +18,7 @@ extern const byway_op_options bw_default_options;
 byway_status bw_check_stream(const byway_group *group, const byway_op_options *options,
                              struct bw_stream_facts *facts);
 
-/* Leaves *options pointing to whole ones: the defaults, the caller's, or a copy in `spare` if the
+/* Points *options to a complete struct: the defaults, the caller's, or a copy in `spare` if the
  * caller was built with another release. */
 static inline byway_status bw_check_options(const byway_group *group,
                                             const byway_op_options **options,
@@ -49,7 +49,7 @@ static inline byway_status bw_check_type(byway_type type, size_t *unit)
 byway_status bw_classify_buffer(byway_group *group, const void *buffer, size_t bytes,
                                 bool *on_device);
 
-/* For a buffer that is not empty. `name` says which of the call's it is. */
+/* Checks a buffer that is not empty. `name` names the buffer in errors. */
 static inline byway_status bw_check_buffer(byway_group *group, const byway_op_options *options,
                                            const char *name, const void *buffer, size_t bytes,
                                            size_t unit, bool *on_device)

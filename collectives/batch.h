@@ -16,7 +16,7 @@ struct byway_batch {
     struct bw_stream_facts stream; /* of the latest operation that is recorded */
 };
 
-/* Takes over a list of one operation, whatever the outcome. */
+/* Adds a list of one operation to the batch, which owns the operation even on failure. */
 byway_status bw_batch_record(byway_batch *batch, const struct bw_op_list *one,
                              const struct bw_stream_facts *stream);
 

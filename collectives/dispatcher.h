@@ -1,4 +1,7 @@
-/* The one place through which every operation passes, whatever its vendor and path. */
+/*
+ * The dispatcher: every operation passes through it, on any vendor and path. It numbers the
+ * operation, runs the hooks, and posts to the transport.
+ */
 #ifndef BW_COLLECTIVES_DISPATCHER_H
 #define BW_COLLECTIVES_DISPATCHER_H
 
@@ -12,7 +15,8 @@
 /* Operations that complete in order: the collectives, or one direction of one pair. */
 struct bw_backlog {
     _Atomic uint64_t issued; /* only a count, ordering nothing */
-    /* Those whose `after` hooks have yet to return, oldest first. Under the dispatcher's `lock`. */
+    /* The hook calls whose `after` hooks have yet to return, oldest first. Under the dispatcher's
+     * `lock`. */
     struct bw_hook_call *first;
     struct bw_hook_call *last;
     struct bw_backlog *next_busy;
@@ -51,7 +55,7 @@ struct bw_ticket {
     byway_call call;
     byway_request *request; /* the caller's, or NULL */
     size_t *blocks;         /* from malloc(): the call's uneven counts and offsets; or NULL */
-    struct bw_hook_call *hook_call; /* while it is being posted, if it has met hooks */
+    struct bw_hook_call *hook_call; /* during the post, if the group has hooks */
 };
 
 /* Operations that are posted together: collectives, or else sends and receives. */
@@ -73,13 +77,13 @@ struct bw_op_list {
 
 byway_status bw_dispatch_open(byway_group *group);
 
-/* NULL before the group's first use here. */
+/* NULL until collectives/ first uses the group. */
 static inline struct bw_dispatch *bw_dispatch_of(byway_group *group)
 {
     return (struct bw_dispatch *)atomic_load_explicit(&group->extension, memory_order_acquire);
 }
 
-/* The start of every public call here that is given a group. */
+/* Every public call of collectives/ that takes a group calls this first. */
 static inline byway_status bw_dispatch_enter(byway_group *group)
 {
     BW_TRY(bw_group_usable(group));
@@ -100,12 +104,12 @@ static inline struct bw_backlog *bw_backlog_of(const byway_call *call)
 /* NULL if memory ran out. */
 const struct bw_layout *bw_dispatch_layout(struct bw_dispatch *dispatcher, bool on_device);
 
-/* Runs the hooks and posts. It takes over what the list's entries own, whatever the outcome, and
- * leaves in `requests` those of the operations that were posted; the others are all zero. */
+/* Runs the hooks and posts. It takes ownership of the entries' plans and blocks, even on failure,
+ * and leaves in `requests` those of the operations that were posted; the others are all zero. */
 byway_status bw_dispatch_post(const struct bw_op_list *ops);
 
-/* The NaN check, the trace and the summary are hooks too. Without any, there is nobody to show a
- * ticket to, and a send or a receive that is alone may pass as below, which only counts it. */
+/* The NaN check, the trace and the summary are hooks too. With no hook, nobody reads a ticket, so a
+ * single send or receive may use bw_dispatch_pass(), which only counts and posts it. */
 static inline bool bw_dispatch_is_unwatched(byway_group *group)
 {
     return !atomic_load_explicit(&bw_dispatch_of(group)->hook_count, memory_order_relaxed);
@@ -120,7 +124,7 @@ static inline byway_status bw_dispatch_pass(struct bw_call *call)
     return bw_hold_answer(end->source.group, status);
 }
 
-/* Frees what they own instead. */
+/* Frees the plans and blocks of a list that will not be posted. */
 void bw_op_list_drop(const struct bw_op_list *ops);
 
 #endif

@@ -13,9 +13,9 @@ struct byway_hook {
     byway_hook *next;
     byway_hook_options options;
     char name[64];
-    atomic_uint
-        references; /* the dispatcher's and the hook calls'; the last to go acquires the rest */
-    /* Each side writes its own of these and then reads the other, so one of them sees both. */
+    atomic_uint references; /* from the dispatcher and hook calls; the last acquires the rest */
+    /* The thread that runs the hook and the one that removes it each write one of these and then
+     * read the other, so at least one thread sees both. */
     atomic_uint running;
     atomic_bool removed;
 };

@@ -1,10 +1,10 @@
-/* A rank's hooks, and running them. */
+/* Adds, runs and removes a rank's hooks. */
 #ifndef BW_COLLECTIVES_HOOKS_H
 #define BW_COLLECTIVES_HOOKS_H
 
 #include "collectives/dispatcher.h"
 
-/* An operation that has met hooks. Byway's own hooks find this from the call. */
+/* One operation's passage through the hooks. Byway's own hooks find it with bw_hook_call_of(). */
 struct bw_hook_call {
     byway_call call;
     /* One of these is about to be posted. They last until the post ends. */
@@ -13,11 +13,11 @@ struct bw_hook_call {
     bw_time traced;
     size_t *blocks;
     byway_request request;
-    struct bw_hook_call *next; /* in its line */
+    struct bw_hook_call *next; /* in its backlog */
     bool has_after;
     bool nan_checked; /* the NaN check has had `transfer` */
     unsigned hook_count;
-    byway_hook *hooks[]; /* those that it has reached; it holds a reference to each */
+    byway_hook *hooks[]; /* the hooks reached so far; it holds a reference to each */
 };
 
 static inline struct bw_hook_call *bw_hook_call_of(const byway_call *call)

@@ -43,7 +43,8 @@ static const char *list_input_ranges(const byway_call *call, void *context)
     if (!is_float || !call->input_count)
         return NULL;
     hook_call->nan_checked = hook_call->transfer != NULL;
-    /* If this finds one at once, the group has failed for that, and the veto changes nothing. */
+    /* If the check finds a NaN at once, it has already failed the group, and the veto changes
+     * nothing. */
     if (hook_call->transfer)
         return bw_nan_check_send(hook_call->transfer, call->type) == BYWAY_OK ? NULL
                                                                               : byway_last_error();

@@ -6,7 +6,7 @@
 
 byway_status bw_nan_check_set(struct bw_dispatch *dispatcher, bool on);
 
-/* For an operation whose post has failed with `status`. It keeps the last error. */
+/* Ends the check of an operation whose post has failed with `status`. The last error is kept. */
 void bw_nan_check_abandon(const struct bw_hook_call *hook_call, byway_status status);
 
 #endif

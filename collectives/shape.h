@@ -1,4 +1,4 @@
-/* How long a collective's buffers are on this rank, and whether they may lie where they do. */
+/* Computes the sizes of a collective's buffers on this rank, and checks how the buffers overlap. */
 #ifndef BW_COLLECTIVES_SHAPE_H
 #define BW_COLLECTIVES_SHAPE_H
 

@@ -14,8 +14,8 @@
 struct bw_trace {
     struct bw_trace_file *file;
     unsigned first_track; /* random, since the ranks of any number of groups share the file */
-    /* When each line's latest slice ends, then the same for captures; 0 for a track that has none
-     * yet. They order nothing. */
+    /* When each backlog's latest slice ends, then the same for captures; 0 for a track that has
+     * none yet. They order nothing. */
     _Atomic bw_time ends[];
 };
 

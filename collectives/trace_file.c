@@ -28,7 +28,7 @@ enum {
 
 struct bw_trace_file {
     struct bw_trace_file *next;
-    int fd; /* -1 once it has given trouble */
+    int fd; /* -1 after an I/O error */
     char path[];
 };
 
@@ -46,7 +46,7 @@ static bool set_lock(int fd, int byte, short type)
     return fcntl(fd, F_SETLK, &(struct flock){.l_type = type, .l_start = byte, .l_len = 1}) == 0;
 }
 
-/* Where the file system has no locks, it goes ahead without. */
+/* Where the file system has no locks, the write goes ahead unlocked. */
 static bool begin_writing(void *fd)
 {
     return set_lock(*(int *)fd, WRITING, F_WRLCK) || (errno != EAGAIN && errno != EACCES);

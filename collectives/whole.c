@@ -1,4 +1,4 @@
-/* Waiting for all of a rank's operations at once. */
+/* The public calls that wait for, or test, all of a rank's operations at once. */
 #include <byway/transfer.h>
 
 #include "transport/destroy.h"

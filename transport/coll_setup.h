@@ -1,4 +1,4 @@
-/* Making and freeing a rank's collective state. The last two are safe on a group that has none. */
+/* Creates and frees a rank's collective state. The last two are safe on a group that has none. */
 #ifndef BW_TRANSPORT_COLL_SETUP_H
 #define BW_TRANSPORT_COLL_SETUP_H
 

@@ -1,7 +1,7 @@
 /*
- * From ranks that have met to ranks that can send: gather each pair's facts, plan, prove, and
- * agree. Both ranks of a pair take every step from what they have told each other, so neither can
- * enter an exchange that the other skips.
+ * Connects the pairs of a group after the rendezvous: gathers each pair's facts, plans a path,
+ * tests the path, and agrees on the result. Both ranks of a pair take every step from what they
+ * have told each other, so neither can enter an exchange that the other skips.
  */
 #ifndef BW_TRANSPORT_CONNECT_H
 #define BW_TRANSPORT_CONNECT_H

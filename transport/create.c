@@ -1,4 +1,4 @@
-/* Making a rank's state, and taking it through the rendezvous and the connection of its pairs. */
+/* Creates a rank's state, runs the rendezvous, and connects the rank's pairs. */
 #include "transport/create.h"
 
 #include <math.h>

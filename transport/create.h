@@ -1,4 +1,4 @@
-/* The one way in which a group is made, whatever it comes from. */
+/* Creates a group. Create, split, shrink and grow all go through this code. */
 #ifndef BW_TRANSPORT_CREATE_H
 #define BW_TRANSPORT_CREATE_H
 

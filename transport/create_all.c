@@ -1,4 +1,4 @@
-/* All the ranks of a group in one process: a thread for each, while they meet. */
+/* Creates all the ranks of a group in one process, with a thread for each during the rendezvous. */
 #include <errno.h>
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-/* The end of a group. */
+/* Destroys a group, at once or when its GPU resources can be freed safely. */
 #ifndef BW_TRANSPORT_DESTROY_H
 #define BW_TRANSPORT_DESTROY_H
 
@@ -14,7 +14,7 @@ void bw_group_leave_if_finished(byway_group *group);
 /* Frees a group in any state of being made, now or when that is safe. It never waits for a peer. */
 void bw_group_dispose(byway_group *group);
 
-/* Frees whatever earlier groups had to leave, as far as that is safe now. */
+/* Frees the resources that earlier destroys had to defer, as far as that is safe now. */
 void bw_dispose_leftovers(void);
 
 /* The same, with the process's lock and its list. Gives whether a destroyed group is left. */

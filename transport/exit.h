@@ -1,8 +1,8 @@
-/* Leaving the groups that a process still has when it exits. */
+/* At exit, leaves the groups that the process has not destroyed. */
 #ifndef BW_TRANSPORT_EXIT_H
 #define BW_TRANSPORT_EXIT_H
 
-/* For each group that is made. */
+/* Called for each group that is created. */
 void bw_exit_watch(void);
 
 #endif

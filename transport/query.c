@@ -1,4 +1,4 @@
-/* What a caller can ask about a group. */
+/* The public queries on a group. */
 #include "base/sized.h"
 #include "transport/group/failure.h"
 #include "transport/group/hold.h"

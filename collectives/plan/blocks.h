@@ -1,4 +1,7 @@
-/* Patterns in which each member of a team owns a block of the data. Each writes one stage. */
+/*
+ * Reduce-scatter and all-gather patterns, in which each member of a team owns a block of the data.
+ * Each pattern writes one stage of a plan.
+ */
 #ifndef BW_COLLECTIVES_PLAN_BLOCKS_H
 #define BW_COLLECTIVES_PLAN_BLOCKS_H
 
@@ -22,7 +25,8 @@ struct bw_cut bw_cut_evenly(uint64_t bytes, int count);
 uint64_t bw_block_at(const struct bw_team *team, struct bw_cut cut, int position);
 uint64_t bw_block_bytes(const struct bw_flow *flow, struct bw_cut cut, uint64_t at);
 
-/* Whether every member deals with every other; if not, they pass blocks round the ring. */
+/* Whether every member exchanges blocks with every other directly; if not, they pass blocks round
+ * the ring. */
 static inline bool bw_goes_direct(const struct bw_team *team)
 {
     return team->size <= BW_FAN && team->even;

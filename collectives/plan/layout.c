@@ -13,7 +13,7 @@
 static const struct bw_geometry unlimited = {
     {64 * BW_MIB, 0, BW_BLOCKS, 16 * BW_KIB}, UINT8_MAX, .multicasts = true};
 
-/* A step is a cache line's journey, or else a driver's or a network's. */
+/* A step's latency is a cache line's transfer, or else a driver call's or a network's. */
 #define QUICK_STEP (8 * BW_KIB)
 #define SLOW_STEP (128 * BW_KIB)
 

@@ -1,4 +1,7 @@
-/* What the algorithms need to know of a group's map, worked out once for each kind of memory. */
+/*
+ * The group's nodes, rings and link costs as the algorithms need them. They are computed from the
+ * link table, once for each kind of memory.
+ */
 #ifndef BW_COLLECTIVES_PLAN_LAYOUT_H
 #define BW_COLLECTIVES_PLAN_LAYOUT_H
 
@@ -21,8 +24,8 @@ struct bw_team {
     uint64_t step;     /* the bytes that take about as long to move as one step's latency */
     uint64_t shot;     /* the most that a rank may send, in all, for an all-reduce in one step */
     bool even;         /* no link is much worse than those of the line */
-    bool open;         /* the link that closes the ring is */
-    bool mapped[3];    /* by enum bw_reach: all those links are */
+    bool open;         /* the link that closes the ring is much worse */
+    bool mapped[3];    /* by enum bw_reach: all those links are mapped */
     const int *starts; /* the layout's, if each member acts for a node; or NULL */
 };
 

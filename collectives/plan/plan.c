@@ -72,7 +72,8 @@ static void all_reduce_by_leaders(struct bw_writer *writer, const struct bw_layo
     bw_write_tree(writer, &tree, &out, BW_SPREAD_DOWN);
 }
 
-/* Each column takes a part of the data across, and so uses a NIC of its own where there is one. */
+/* A column is the ranks that have the same position in each node. Each takes a part of the data
+ * between the nodes, and so uses a NIC of its own where there is one. */
 static void all_reduce_by_columns(struct bw_writer *writer, const struct bw_layout *layout,
                                   const struct bw_flow *flow)
 {

@@ -1,4 +1,6 @@
-/* Choosing a collective's algorithm, from its size and the layout alone, so that all ranks agree.
+/*
+ * Chooses a collective's algorithm. The choice depends only on the size and the layout, so all
+ * ranks agree.
  */
 #ifndef BW_COLLECTIVES_PLAN_PLAN_H
 #define BW_COLLECTIVES_PLAN_PLAN_H

@@ -32,7 +32,7 @@ static bool extend(struct search *search, int length, uint64_t used)
     return false;
 }
 
-/* It starts where there is least choice, which is where a line has to end. */
+/* The search starts where there is least choice, which is where a line has to end. */
 static bool find(const double *weights, int size, double least, bool closed, int *order)
 {
     struct search search = {.size = size, .closed = closed, .tries = TRIES, .order = order};

@@ -1,4 +1,4 @@
-/* Finding an order of a node's ranks in which neighbours have good links. */
+/* Finds a ring order of a node's ranks in which neighbours have good links. */
 #ifndef BW_COLLECTIVES_PLAN_RING_H
 #define BW_COLLECTIVES_PLAN_RING_H
 

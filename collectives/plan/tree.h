@@ -1,4 +1,4 @@
-/* Patterns in which all the data goes up a tree to its root, or down from there. */
+/* Tree patterns: a reduction goes up to the root, and a broadcast comes down from it. */
 #ifndef BW_COLLECTIVES_PLAN_TREE_H
 #define BW_COLLECTIVES_PLAN_TREE_H
 
@@ -23,7 +23,7 @@ enum {
  * which no rank passes the data on more than once. `root` is a position in the team. */
 struct bw_tree bw_tree_of_team(const struct bw_team *team, int root, bool wide);
 
-/* One over all the nodes, which crosses to each just once. `root` is a rank. */
+/* A tree over all the nodes, with one edge into each node. `root` is a rank. */
 struct bw_tree bw_tree_of_group(const struct bw_layout *layout, int root, bool wide);
 
 /* One stage. With both `halves`, a chunk comes down before the next goes up. */

@@ -1,4 +1,4 @@
-/* Writing one rank's plan, stage by stage. */
+/* Helpers with which the algorithms write one rank's plan, stage by stage. */
 #ifndef BW_COLLECTIVES_PLAN_WRITER_H
 #define BW_COLLECTIVES_PLAN_WRITER_H
 
@@ -61,8 +61,8 @@ static inline bool bw_team_multicasts(const struct bw_team *team)
     return team->size > 2 && team->geometries[BW_MESH].multicasts;
 }
 
-/* These two return its place in the stage's `peers`. The first is for a peer whose chunks are
- * combined with an own operand. */
+/* These two add a peer to the stage's `peers`, and return its index. The first is for a peer whose
+ * chunks are combined with an own operand. */
 static inline unsigned bw_write_sender(struct bw_writer *writer, int rank, unsigned theirs,
                                        unsigned own)
 {
@@ -91,7 +91,7 @@ static inline struct bw_move *bw_write_move(struct bw_writer *writer, uint64_t b
     return writer->move++;
 }
 
-/* The four parts of a move. Each returns it, for the next. */
+/* These set the four parts of a move. Each returns the move, so that calls can be nested. */
 static inline struct bw_move *bw_reads(struct bw_move *move, uint64_t own, unsigned flags)
 {
     move->own = own;

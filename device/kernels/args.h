@@ -41,9 +41,8 @@ struct bw_bulk_args {
 
 #define BW_BULK_TILE (16UL << 10)
 
-/* What a kernel stores in the abort flag word: its timeout has ended, or see the progress counters'
- * `finding`.
- */
+/* Why a kernel has set the abort flag. For sizes and NaNs, the progress counters' `finding` has the
+ * details. */
 #define BW_ABORT_TIMEOUT (~0UL)
 #define BW_ABORT_SIZES (~1UL)
 #define BW_ABORT_NAN (~2UL)
@@ -65,7 +64,8 @@ enum {
 #define BW_LEASE_NS 500000L
 #define BW_DRAIN_DELAY_NS 5000000L
 
-/* The host knows of every posted operation, but not of a graph's launches. So each has a hold. */
+/* The host knows of every posted operation, but not of a graph's launches. So posted operations and
+ * graphs have separate holds. */
 enum {
     BW_HOLD_POSTED,
     BW_HOLD_GRAPHS,
@@ -84,8 +84,8 @@ struct bw_failure_flags {
     struct bw_hold holds[BW_HOLDS];
 };
 
-/* Looks for the first NaN. If there is one, it fills in the progress counters' `finding` and
- * poisons. */
+/* Looks for the first NaN. If there is one, the kernel fills in the progress counters' `finding`
+ * and sets the abort flag. */
 struct bw_nan_check_args {
     bw_u64 address;
     bw_u64 count;
@@ -95,7 +95,8 @@ struct bw_nan_check_args {
     unsigned char type;
 };
 
-/* Runs, as work.h has them. With none, it does one struct bw_task, which never waits. */
+/* A launch's runs: see work.h. With no run, the kernel does one struct bw_task, which never
+ * waits. */
 struct bw_execute_args {
     bw_u64 abort_flag;
     bw_u64 timeout_ns; /* the longest spin, in case the monitor is not there to end it */

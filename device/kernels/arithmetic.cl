@@ -1,4 +1,7 @@
-/* Elements of every type, sixteen bytes at a time. task.h says how each operation rounds. */
+/*
+ * Arithmetic on elements of every type, sixteen bytes at a time. task.h says how each operation
+ * rounds.
+ */
 
 /* The compiler unrolls a loop before it inlines the caller's constants, so the bound is fixed. */
 #define EACH_BELOW(i, count) UNROLL for (unsigned(i) = 0; (i) < 8; (i)++) if ((i) < (count))

@@ -1,4 +1,7 @@
-/* What the two ends of a connection for sends and receives publish about their messages. */
+/*
+ * The channel: shared memory in which the sender and the receiver of a connection publish the sizes
+ * and the progress of their messages.
+ */
 #ifndef BW_DEVICE_KERNELS_CHANNEL_H
 #define BW_DEVICE_KERNELS_CHANNEL_H
 
@@ -22,7 +25,7 @@ struct bw_side {
     /* All the blocks of its kernel are running on them, or its stream has reached their guarded
      * copies in place. */
     bw_u64 started;
-    bw_u64 done;      /* it has let go of their buffers */
+    bw_u64 done;      /* it no longer uses their buffers */
     bw_u64 progress;  /* changes as data moves outside host memory */
     bw_u64 copying;   /* nonzero during a copy over a link, which waits for nothing else */
     bw_u64 bridged;   /* its GPU has done the peer's half of them */

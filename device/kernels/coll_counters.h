@@ -1,4 +1,7 @@
-/* What a rank publishes about its collectives, as the CPU and the kernels both see it. */
+/*
+ * A rank's progress counters and flight recorder for collectives. CPUs and kernels share this
+ * layout.
+ */
 #ifndef BW_DEVICE_KERNELS_COLL_COUNTERS_H
 #define BW_DEVICE_KERNELS_COLL_COUNTERS_H
 
@@ -42,7 +45,7 @@ struct bw_kernel_finding {
 /* Whichever executor runs a stage writes these. */
 struct bw_coll_counters {
     bw_u64 entered;   /* the id of the latest stage that has begun */
-    bw_u64 finished;  /* and that is over; BW_CALL_END() of it after a call's last */
+    bw_u64 finished;  /* likewise, that is over; BW_CALL_END() after a call's last stage */
     bw_u64 completed; /* how many of the calls with a request are over, well or not */
     bw_u64 progress;  /* changes as data moves */
     bw_u64 clean;     /* 1, or 0 to park the stream that has found a NaN until all ranks know */

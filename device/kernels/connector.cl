@@ -1,4 +1,4 @@
-/* A block's view of its run, and of the connections that the run uses. */
+/* A thread block's state for its run, and accessors for the connections that the run uses. */
 
 typedef bw_u64 work_word __attribute__((may_alias));
 
@@ -200,7 +200,8 @@ INLINE void announce(SHARED struct block *block, const SHARED struct bw_connecto
 }
 
 /* A peer that fails clears its hello, fences, and then reads whether this rank is in a stage. So
- * before its buffer is used, this does the same the other way round. */
+ * before this rank uses the peer's buffer, it marks the stage as entered, fences, and reads the
+ * hello again. */
 INLINE int take_hello(SHARED struct block *block, unsigned index)
 {
     SHARED struct bw_connector *connector = &connectors_of(segment_of(block))[index];

@@ -1,4 +1,4 @@
-/* Copies. */
+/* The copy kernels, and the block-wide copy that other kernels use. */
 
 /* Loads that a thread keeps in flight. With fewer, memory latency limits a block's bandwidth. */
 #define DEPTH 4
@@ -45,13 +45,14 @@ OUTLINE void block_copy(bw_u64 to, bw_u64 from, bw_u64 bytes)
     copy_bytes(to + wide, from + wide, bytes - wide);
 }
 
-/* A store on whose strength nobody reads data. A target need not tell it from any other. */
+/* A store that publishes no data, so it needs no ordering. A target may treat it as any other
+ * store. */
 #ifndef show_progress
 #define show_progress store_flag
 #endif
 
 /* These two show the monitor that a kernel is running, and not waiting for a multiprocessor. The
- * last block does that, since it is the last to get one. */
+ * last block sets the flag, since it is the last to be scheduled. */
 INLINE void begin_copying(bw_u64 flag)
 {
     if (flag && block_index() == block_count() - 1 && thread_index() == 0)

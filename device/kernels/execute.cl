@@ -1,4 +1,6 @@
-/* The kernel executor: all of a launch's runs, beside whatever serves the other ends. See work.h.
+/*
+ * The kernel executor, byway_execute(). It does all of a launch's runs, whichever executor serves
+ * the other end of each connection. See work.h.
  */
 
 #define WAVES_PER_REPORT 4
@@ -9,7 +11,8 @@ INLINE void fetch_words(SHARED work_word *to, bw_u64 from, unsigned count)
         to[i] = peek_flag(from + i * sizeof(bw_u64));
 }
 
-/* A CPU may have moved a message's connection on, and it reaches only the pinned copy. */
+/* A CPU may have advanced a message's connection, and a CPU can write only the pinned copy of the
+ * position. */
 OUTLINE void read_positions(SHARED struct block *block)
 {
     const SHARED struct bw_run *run = run_of(block);
@@ -54,7 +57,7 @@ INLINE int next_segment(SHARED struct block *block)
 #define EACH_SEGMENT(block) \
     for (int more = (first_segment(block), 1); more; more = next_segment(block))
 
-/* What the host does at the post, unless the run is late. */
+/* The host does this when it posts, but a late run must do it on the GPU. */
 INLINE void log_call(SHARED struct block *block)
 {
     const SHARED struct bw_run *run = run_of(block);

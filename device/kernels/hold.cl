@@ -1,9 +1,10 @@
 /*
- * Holding the stream after a failure: the kernel does not end until the host releases it, so no
- * later work sees its output. args.h has the protocol.
+ * Holds the stream after a failure: the kernel does not end until the host releases it, so no later
+ * work sees its output. args.h has the protocol.
  */
 
-/* One thread of the leading block holds. It is in a warp that has no flags to poll. */
+/* One thread of the leading block holds the stream. That thread is in a warp that has no flags to
+ * poll. */
 INLINE int is_holding_thread(void)
 {
     return thread_index() == thread_count() / 2;

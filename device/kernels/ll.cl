@@ -1,9 +1,9 @@
 /*
  * One chunk of a move by the LL protocol, which conn.h describes. Each thread takes one vector.
  *
- * The first vector is the check. Under another check its thread waits on, until the monitors have
- * found how the calls differ. The other threads may pass garbage on meanwhile, but no later rank
- * can finish without the check.
+ * The first vector is the check. If the check differs, its thread keeps waiting until the monitors
+ * have found how the calls differ. The other threads may pass garbage on meanwhile, but no later
+ * rank can finish without the check.
  */
 
 #define POLLED_WHOLE 2048

@@ -1,4 +1,7 @@
-/* The kernel for work that is all latency. ll_kernel.h says why, and ll.cl has the protocol. */
+/*
+ * byway_ll(), the low-latency kernel for small work. ll_kernel.h says why, and ll.cl has the
+ * protocol.
+ */
 
 /* A warp takes each edge, since its threads would read the argument one after another. The first
  * warps are left to load data. */

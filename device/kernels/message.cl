@@ -1,7 +1,10 @@
-/* A send or a receive between mapped GPUs, whose peer may have a host or a device buffer. */
-
-/* A peer's kernel shows itself in this GPU's memory, which is much quicker to poll than the host's.
+/*
+ * Chooses the FIFO for a send or a receive between mapped GPUs, by whether the peer's buffer is
+ * host or device memory.
  */
+
+/* A peer's kernel writes its hello to this GPU's memory, which is much quicker to poll than the
+ * host's. */
 #define POLLS_PER_SIGNATURE 16
 
 /* Zero-copy needs no slots, so it takes larger chunks, up to this many times. */

@@ -1,4 +1,4 @@
-/* The NaN check. */
+/* byway_screen(), the kernel of the NaN check. */
 
 #define NAN_CHECK_TILE (32UL << 10)
 

@@ -1,4 +1,4 @@
-/* How a run's blocks meet and report, in either kernel. */
+/* Synchronises a run's blocks and reports the run's end, for byway_execute() and byway_ll(). */
 
 INLINE bw_u64 finished_flag(bw_u64 sync, unsigned index)
 {
@@ -40,7 +40,7 @@ INLINE void fence_outputs(int for_cpu)
         fence_device();
 }
 
-/* What the host does at the post, unless the call is late. */
+/* Logs the call. The host does this when it posts, but a late call must do it on the GPU. */
 INLINE void log_collective(bw_u64 counters, bw_u64 number, bw_u64 first, bw_u64 second)
 {
     const bw_u64 entry =

@@ -37,7 +37,8 @@ INLINE void report_if_sizes_differ(SHARED struct block *block,
     abort_group(block->spin_limit.abort_flag, BW_ABORT_SIZES);
 }
 
-/* Under another check it waits on, until the monitors have found how the calls differ. */
+/* If the check differs, the receiver keeps waiting until the monitors have found how the calls
+ * differ. */
 INLINE int await_tail(SHARED struct block *block, const SHARED struct bw_connector *connector,
                       bw_u64 number, bw_u64 total, int is_first)
 {

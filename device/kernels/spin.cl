@@ -1,4 +1,4 @@
-/* Waiting in a kernel. Every spin ends: when the group fails, or else when timeout does. */
+/* Spin waits in a kernel. Every spin ends: when the group fails, or else at the timeout. */
 
 /* Host memory is slow to read, so only a leading block does, and seldom. */
 #define POLLS_PER_STOP 8
@@ -16,7 +16,7 @@ struct spin {
     bw_u64 since;
 };
 
-/* One turn of a spin. False once the group has failed or timeout has run out. */
+/* One turn of a spin. False once the group has failed or the timeout has passed. */
 INLINE int keep_spinning(struct spin_limit spin_limit, struct spin *spin)
 {
     relax();

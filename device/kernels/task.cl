@@ -1,4 +1,4 @@
-/* A block doing a struct bw_task, or its share of one. */
+/* How a thread block executes a struct bw_task, or its share of one. */
 
 #ifndef keep_loads_together
 #define keep_loads_together() ((void)0)

@@ -84,9 +84,10 @@ struct bw_task {
 };
 
 /*
- * One line of a rank's plan: it receives `bytes` from each of some peers, combines them with an
- * operand of its own, keeps the result, and sends it to some peers. Any of these may be left out,
- * but there is at least one operand and one result, and at most BW_FAN of each.
+ * A move is one step of a rank's plan, like NCCL's recvReduceCopySend: it receives `bytes` from
+ * each of some peers, combines them with an operand of its own, keeps the result, and sends it to
+ * some peers. Any of these may be left out, but there is at least one operand and one result, and
+ * at most BW_FAN of each.
  */
 struct bw_move {
     bw_u64 own; /* addresses, used if the flags say so */

@@ -11,11 +11,11 @@
 #include "task.h"
 
 #define BW_BLOCKS 32      /* the most that a run uses */
-#define BW_GRID 64        /* and a launch */
+#define BW_GRID 64        /* the most that a launch uses */
 #define BW_WORK_WORDS 242 /* fills the 2 KiB of arguments that every vendor takes */
 #define BW_WORDS(type) ((unsigned)(sizeof(type) / sizeof(bw_u64)))
 
-/* How the blocks of a run meet, in device memory. */
+/* Device memory through which the blocks of a run synchronise. */
 struct bw_run_sync {
     bw_u64 finished[BW_BLOCKS]; /* twice the id of each block's last stage; odd if it has failed */
     bw_u64 passed;              /* the id of the last stage that all are through with */
@@ -26,7 +26,8 @@ struct bw_run_sync {
 
 enum {
     BW_RUN_MESSAGES = 1,
-    /* A graph may come before it, so it reads its number and positions, and writes them back. */
+    /* A graph may run first, so the kernel reads the run's number and FIFO positions from device
+     * memory, and writes them back. */
     BW_RUN_LATE = 2,
 };
 
@@ -56,7 +57,7 @@ struct bw_run {
 enum {
     BW_SEGMENT_LL = 1,
     BW_SEGMENT_LAST = 2,      /* of its stage */
-    BW_SEGMENT_ANNOUNCES = 4, /* some connector of the stage does */
+    BW_SEGMENT_ANNOUNCES = 4, /* some connector of the stage sends a hello */
     /* A message whose peer may have either kind of memory. It has a connector and an edge for a
      * host buffer, and then for a device buffer. */
     BW_SEGMENT_CHOOSES = 8,
@@ -90,7 +91,7 @@ enum {
     BW_CONNECTOR_ZERO_COPY = 4, /* the peer's hello may bring an address */
     BW_CONNECTOR_ANNOUNCES = 8, /* this end sends a hello */
     BW_CONNECTOR_DRAINS = 16,   /* the stage ends only once all its chunks have been taken */
-    BW_CONNECTOR_EMPTY = 32,    /* the peer's hello shows that the FIFO is, whatever its heads */
+    BW_CONNECTOR_EMPTY = 32,    /* the peer's hello shows that the FIFO is empty */
     /* The kernel sets these two. */
     BW_CONNECTOR_GREETED = 64,
     BW_CONNECTOR_BYPASSED = 128, /* the message went another way, so its slots are free again */

@@ -1,4 +1,6 @@
-/* One end of a connection, and how a CPU works its FIFOs. device/kernels/conn.h has the protocol.
+/*
+ * One end of a connection, and the operations of a CPU on its FIFOs. device/kernels/conn.h has the
+ * protocol.
  */
 #ifndef BW_TRANSPORT_CONN_CONN_H
 #define BW_TRANSPORT_CONN_CONN_H
@@ -18,8 +20,8 @@ static inline void bw_store(bw_u64 *word, uint64_t value)
     __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 
-/* A counter that a failure can overwrite with BW_RELEASED. Whoever computes with one reads it here,
- * and sees a released one as 0: the other side has made no progress. */
+/* A counter that a failure can overwrite with BW_RELEASED. Code that computes with such a counter
+ * reads it here, and sees a released one as 0: the other side has made no progress. */
 static inline uint64_t bw_load_counter(const bw_u64 *word)
 {
     uint64_t value = bw_load(word);
@@ -61,7 +63,7 @@ uint64_t bw_conn_host_bytes(const struct bw_conn *conn);
 uint64_t bw_conn_device_slot_bytes(const struct bw_conn *conn);
 uint64_t bw_conn_device_flag_bytes(const struct bw_conn *conn);
 
-/* These three come in this order. */
+/* Set-up calls these three in this order. */
 void bw_conn_init(struct bw_conn *conn, const struct bw_conn_facts *facts);
 void bw_conn_use_host(struct bw_conn *conn, void *memory, uint64_t on_gpu);
 void bw_conn_use_device(struct bw_conn *conn, uint64_t slots, uint64_t own_flags,
@@ -118,8 +120,8 @@ static inline uint64_t bw_fifo_head_for(const struct bw_fifo *fifo, uint64_t num
     return number < fifo->shape.slot_count ? 0 : number + 1 - fifo->shape.slot_count;
 }
 
-/* For a sender that writes its chunks in order. Reading a head misses the cache, so it reads on as
- * far as there is room, and then not for a while. */
+/* For a sender that writes its chunks in order. Reading a head misses the cache, so the sender
+ * reads ahead as far as there is room, and remembers the result. */
 static inline bool bw_fifo_has_room(struct bw_fifo *fifo, uint64_t number)
 {
     if (number < fifo->free_until)
@@ -144,7 +146,7 @@ static inline struct bw_move_header bw_move_header_for(uint64_t stage_check, uin
     return (struct bw_move_header){BW_MOVE_CHECK(stage_check, total), total};
 }
 
-/* Hands a chunk that has been written to the receiver. */
+/* Publishes a written chunk to the receiver. */
 static inline void bw_fifo_publish(const struct bw_fifo *fifo, uint64_t number,
                                    struct bw_move_header move_header, uint64_t bytes)
 {

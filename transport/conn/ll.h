@@ -1,4 +1,7 @@
-/* A CPU as one end of an LL FIFO in host memory, for a message whose other end may be a kernel. */
+/*
+ * The LL protocol on a CPU, over a FIFO in host memory. The other end of the message may be a
+ * kernel.
+ */
 #ifndef BW_TRANSPORT_CONN_LL_H
 #define BW_TRANSPORT_CONN_LL_H
 
@@ -8,7 +11,8 @@
 bool bw_ll_send(const struct bw_fifo *fifo, uint64_t number, uint64_t check, const void *data,
                 unsigned bytes);
 
-/* False unless the whole chunk has come, under that check. It may have written a part of `data`. */
+/* False unless the whole chunk has arrived with `check`. A part of `data` may be written even
+ * then. */
 bool bw_ll_receive(const struct bw_fifo *fifo, uint64_t number, uint64_t check, void *data,
                    unsigned bytes);
 

@@ -1,4 +1,4 @@
-/* How many slots a connection's FIFOs have, and how large. Both ends work that out alike. */
+/* The number and size of the slots in a connection's FIFOs. Both ends compute the same shapes. */
 #ifndef BW_TRANSPORT_CONN_SHAPE_H
 #define BW_TRANSPORT_CONN_SHAPE_H
 

@@ -1,4 +1,6 @@
-/* Capturing sends and receives. A kernel replays those that it can, and the CPU the rest. */
+/*
+ * Captures sends and receives in graphs. A kernel replays those that it can, and the CPU the rest.
+ */
 #include "transport/enqueue/capture.h"
 
 #include <stdlib.h>
@@ -69,7 +71,7 @@ static void add_to_run(struct share *share, struct bw_call *call, struct bw_call
         add_captured_op(share->captured_ops, call, run->turn);
 }
 
-/* The ends' tracks are not to be had without their locks, so this looks back for each call. */
+/* The ends' tracks need their locks, which are not held, so this looks back for each call. */
 static void sort_calls(struct share *share)
 {
     uint64_t largest = 0;
@@ -129,7 +131,8 @@ static byway_status record_events(const struct share *share)
     return bw_order_record(share->coll, share->capture, share->coll->order);
 }
 
-/* The kernel comes after the stream has called for the CPU, and before it waits for it. */
+/* The kernel is launched after the stream has signalled the CPU, and before the stream waits for
+ * the CPU. */
 static byway_status record(struct share *share)
 {
     struct bw_coll *coll = share->coll;

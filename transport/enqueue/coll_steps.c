@@ -139,9 +139,8 @@ static void write_counters(struct bw_coll *coll, size_t offset, uint64_t value)
                        bw_coll_counters_on_gpu(coll->source.group, offset), value);
 }
 
-/* Where the CPU keeps the progress counters, the stream waits at the end of a stage until it has
- * written it.
- */
+/* Where the CPU keeps the progress counters, the stream waits at the end of a stage until the CPU
+ * has written them. */
 static byway_status close_stage(struct bw_coll *coll)
 {
     struct bw_enqueue *enqueue = &coll->enqueue;

@@ -1,4 +1,7 @@
-/* Admitting plans, and having their GPU work enqueued in turn. */
+/*
+ * Posts collectives: numbers each call, chooses its executor, and interleaves the enqueuing of a
+ * batch's GPU work.
+ */
 #include "transport/enqueue/collectives.h"
 
 #include <stdlib.h>
@@ -134,7 +137,8 @@ struct batch {
     struct bw_side_streams side_streams;
 };
 
-/* Their locks are taken in order of address. */
+/* The batch's next collective state by address, which is the order in which their locks are
+ * taken. */
 static struct bw_coll *coll_after(const struct batch *batch, const struct bw_coll *last)
 {
     struct bw_coll *next = NULL;
@@ -209,7 +213,7 @@ static byway_status take_side_streams(struct batch *batch)
     return BYWAY_OK;
 }
 
-/* The collective state's next plan, if it has no call open. */
+/* The group's next plan in the batch, if the group has no call open. */
 static struct bw_coll_plan *next_plan(const struct batch *batch, struct bw_coll *coll)
 {
     struct bw_enqueue *enqueue = &coll->enqueue;
@@ -254,7 +258,7 @@ static bool any_can_step(void *locked, uint64_t argument)
     return false;
 }
 
-/* The plan is then the CPU's, or a graph's, or of no more use. */
+/* Afterwards the CPU executor or a graph owns the plan, or else the plan is freed. */
 static void release_call(struct bw_coll *coll)
 {
     struct bw_enqueue *enqueue = &coll->enqueue;
@@ -352,7 +356,7 @@ static byway_status enqueue_batch(struct batch *batch)
     }
 }
 
-/* The ranks of one batch share its fate, since some of their calls can no longer be posted. */
+/* A failure fails every group of the batch, since some of their calls can no longer be posted. */
 static byway_status give_up(struct batch *batch, byway_status status)
 {
     struct bw_notice cause;

@@ -22,7 +22,7 @@ void bw_order_free(struct bw_coll *coll);
 byway_status bw_order_enter_capture(struct bw_coll *coll, uint64_t capture, void *caller,
                                     struct bw_side_streams *side_streams);
 
-/* That stream. */
+/* The capture stream for `capture`. */
 void *bw_order_capture_stream(const struct bw_coll *coll, uint64_t capture);
 
 /* With the device entered: each launch is to record `event` after all that is on that stream. */

@@ -1,4 +1,4 @@
-/* Every send and receive, for every vendor and path, is posted here. */
+/* Posts sends and receives, for every vendor and path. */
 #ifndef BW_TRANSPORT_ENQUEUE_MESSAGES_H
 #define BW_TRANSPORT_ENQUEUE_MESSAGES_H
 

@@ -1,4 +1,7 @@
-/* The NaN check, where no runner does it. */
+/*
+ * The NaN check of sends, and the launch of its kernel. The CPU executor checks its own
+ * collectives.
+ */
 #ifndef BW_TRANSPORT_ENQUEUE_NAN_CHECK_H
 #define BW_TRANSPORT_ENQUEUE_NAN_CHECK_H
 
@@ -10,8 +13,8 @@
  */
 byway_status bw_nan_check_send(const struct bw_call *call, byway_type type);
 
-/* For a send that was checked, and whose post then failed: it cannot show that the check is over,
- * so this has the stream show that. Until then the rank is not quiesced. */
+/* For a send that was checked, and whose post then failed: the send cannot show that the check is
+ * over, so the stream is made to signal the check's end. Until then the rank is not quiesced. */
 void bw_nan_check_abandon_send(const struct bw_call *call);
 
 struct bw_stream_ops;

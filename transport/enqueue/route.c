@@ -1,7 +1,7 @@
 /*
- * Two kernels settle a copy in place as they meet. Two streams must do so at their posts: a message
- * goes in place if the rank that posts it first has a buffer that the other has mapped. The first
- * rank then only waits, and the second enqueues the copy.
+ * Two kernels agree on a zero-copy transfer when they run. Two streams must agree when they are
+ * posted: a message goes in place if the rank that posts it first has a buffer that the other has
+ * mapped. The first rank then only waits, and the second enqueues the copy.
  */
 #include "transport/enqueue/route.h"
 

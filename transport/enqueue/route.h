@@ -1,4 +1,4 @@
-/* Choosing how each send or receive is carried out. */
+/* Chooses the method that carries out each send or receive. */
 #ifndef BW_TRANSPORT_ENQUEUE_ROUTE_H
 #define BW_TRANSPORT_ENQUEUE_ROUTE_H
 
@@ -11,8 +11,8 @@ static inline bool bw_is_plain(const struct bw_call *call)
            (call->bytes < BW_IN_PLACE || !call->end->peer->lends);
 }
 
-/* Looks at an end's new calls with the registry's lock but not the group's, so it may ask the
- * driver. */
+/* Finds the registrations of an end's new calls. It needs the registry's lock but not the group's,
+ * so it may call the driver. */
 void bw_route_prepare(struct bw_end *end, struct bw_call *calls);
 
 /* The rest have both locks. This adds to the calls' signatures, once they are numbered. */

@@ -234,7 +234,7 @@ static byway_status take_step(struct bw_end *end)
     return BYWAY_OK;
 }
 
-/* Those get the callers' streams, where one launch can serve them all. */
+/* Tracks of kernels get the callers' streams, where one launch can serve them all. */
 static struct bw_end *put_kernels_first(struct bw_end *wave)
 {
     struct bw_end *lists[2] = {NULL, NULL};
@@ -284,7 +284,7 @@ static void write_off(struct bw_end *end)
     }
 }
 
-/* The ranks of one batch share its fate, since some of their calls can no longer be posted. */
+/* A failure fails every group of the batch, since some of their calls can no longer be posted. */
 static byway_status give_up(struct bw_end *wave, struct bw_device **entered, byway_status status)
 {
     struct bw_notice cause;

@@ -1,4 +1,7 @@
-/* Work that goes on one of Byway's streams in place of a caller's. */
+/*
+ * Side streams: work goes on one of Byway's streams, which forks from a caller's stream and joins
+ * it again.
+ */
 #ifndef BW_TRANSPORT_ENQUEUE_SIDE_STREAMS_H
 #define BW_TRANSPORT_ENQUEUE_SIDE_STREAMS_H
 
@@ -14,7 +17,7 @@ struct bw_side_streams {
 byway_status bw_side_streams_add(struct bw_side_streams *side_streams, struct bw_device *device,
                                  void *caller, void *aside);
 
-/* Makes every caller's stream wait for what has been put aside, and frees the list. */
+/* Makes every caller's stream wait for its side streams, and frees the list. */
 byway_status bw_side_streams_end(struct bw_side_streams *side_streams);
 
 #endif

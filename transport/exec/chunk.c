@@ -35,8 +35,8 @@ void bw_chunk_task(const struct bw_coll_plan *plan, const struct bw_stage *stage
     }
 }
 
-/* Under another check it waits on, until the monitors have found how the calls differ. But the
- * sizes in an uneven all-to-all are in no log. */
+/* If the check differs, the receiver keeps waiting until the monitors have found how the calls
+ * differ. But the sizes in an uneven all-to-all are in no log. */
 static bool accepts(struct bw_coll *coll, const struct bw_fifo_binding *binding, uint64_t number,
                     uint64_t total)
 {

@@ -1,4 +1,7 @@
-/* One chunk of one move, across all the ranks that it joins, where a CPU works the flags. */
+/*
+ * Operations on one chunk of a move, over the FIFOs of all the move's peers, for a CPU that reads
+ * and writes the flags.
+ */
 #ifndef BW_TRANSPORT_EXEC_CHUNK_H
 #define BW_TRANSPORT_EXEC_CHUNK_H
 

@@ -1,7 +1,7 @@
 /*
- * The ways in which a call becomes work on a GPU stream. A run is one or more consecutive calls of
- * an end that share a method. The scheduler takes it step by step, in turn with the other ends'
- * runs.
+ * Methods: the ways in which a send or a receive becomes work on a GPU stream. A run is one or more
+ * consecutive calls of an end that share a method. The scheduler enqueues a run step by step,
+ * interleaved with the other ends' runs.
  */
 #ifndef BW_TRANSPORT_EXEC_METHOD_H
 #define BW_TRANSPORT_EXEC_METHOD_H
@@ -55,7 +55,7 @@ void bw_flags_hold(struct bw_flags *flags);
 /* The same, if this run is the last that the wave puts on a caller's stream. It follows `done`,
  * which gives buffers back. */
 void bw_flags_end_run(struct bw_flags *flags);
-/* A full list is sent by itself. A failure of that is returned here. */
+/* Sends the list. It also returns the error of an earlier flush of a full list. */
 byway_status bw_flags_send(struct bw_flags *flags);
 
 /* The same flag as a kernel's `copying`: a kernel may first have to wait for a multiprocessor. */

@@ -1,13 +1,14 @@
 /*
- * How the CPU leads a stream through work that was enqueued before anyone knew what it would be.
+ * The work FIFO, from the CPU to a GPU stream. The stream's steps are enqueued ahead of time, and
+ * the CPU supplies each step's task later, once its addresses are known.
  *
  * At step k the stream writes `reached` = k, which says that all before is done, and parks until
  * `granted` >= k. A task kernel may follow, which reads what to do from work descriptor k. The CPU
  * may fill work descriptors and grant steps ahead of the stream.
  *
- * At the eager work FIFO the steps are numbered through the life of the group. At the replay work
- * FIFO they start from 1 in every call, `reached` also names the call, and the stream sets both
- * back to 0.
+ * In the eager work FIFO the steps are numbered through the life of the group. In the replay work
+ * FIFO, which graphs use, they start from 1 in every call, `reached` also names the call, and the
+ * stream sets both back to 0.
  */
 #ifndef BW_TRANSPORT_EXEC_WORK_FIFO_H
 #define BW_TRANSPORT_EXEC_WORK_FIFO_H
@@ -31,12 +32,12 @@ unsigned bw_task_blocks(uint64_t bytes);
 /* Grants the next step, with its task. */
 void bw_work_fifo_push(struct bw_work_fifo *work_fifo, const struct bw_task *task, unsigned blocks);
 
-/* Leaves no task on any work descriptor. A kernel may be reading them. */
+/* Empties every work descriptor. A kernel may be reading them meanwhile. */
 void bw_work_fifo_clear(struct bw_work_fifo *work_fifo);
 
 byway_status bw_stream_ops_flush(struct bw_stream_ops *stream_ops);
 
-/* A full list is sent by itself. A failure of that is returned by the next flush. */
+/* A full list is flushed first. If that flush fails, the next flush returns the error. */
 static inline void bw_stream_ops_add(struct bw_stream_ops *stream_ops, struct bw_flag_step step)
 {
     if (stream_ops->count == BW_FLAG_STEPS)
@@ -55,7 +56,8 @@ byway_status bw_stream_ops_launch(struct bw_stream_ops *stream_ops, enum bw_kern
 byway_status bw_stream_ops_copy(struct bw_stream_ops *stream_ops, uint64_t to, uint64_t from,
                                 uint64_t bytes);
 
-/* The first half of the next step, and the whole of it. */
+/* The first enqueues the next step's write of `reached`. The second also enqueues its wait for
+ * `granted`. */
 void bw_stream_ops_announce(struct bw_stream_ops *stream_ops);
 void bw_stream_ops_step(struct bw_stream_ops *stream_ops);
 

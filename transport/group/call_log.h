@@ -1,4 +1,7 @@
-/* The progress counters' log of calls, and putting calls and their faults into words. */
+/*
+ * The flight recorder's log of collective calls, and the error messages that describe calls and
+ * their faults.
+ */
 #ifndef BW_TRANSPORT_GROUP_CALL_LOG_H
 #define BW_TRANSPORT_GROUP_CALL_LOG_H
 
@@ -47,7 +50,7 @@ static inline bool bw_summaries_agree(const struct bw_summary *a, const struct b
 #define BW_CALL_TEXT 112
 const char *bw_summary_text(const struct bw_summary *summary, char text[BW_CALL_TEXT]);
 
-/* These set the last error, and return its status. */
+/* These explain a fault in the last error, and return its status. */
 byway_status bw_explain_calls(const byway_group *group, uint64_t number,
                               const struct bw_summary *mine, int peer,
                               const struct bw_summary *theirs);

@@ -2,8 +2,9 @@
  * A rank's state for collectives.
  *
  * A call is run by one kernel, by a stream that waits on the FIFOs' flags, or by the CPU
- * (exec/cpu/), which does the arithmetic itself or has a stream do it. Whoever runs it keeps the
- * progress counters. The posting thread enqueues all the GPU work (enqueue/coll_steps.c).
+ * (exec/cpu/), which does the arithmetic itself or has a stream do it. The executor that runs a
+ * call updates the progress counters. The posting thread enqueues all the GPU work
+ * (enqueue/coll_steps.c).
  */
 #ifndef BW_TRANSPORT_GROUP_COLL_STATE_H
 #define BW_TRANSPORT_GROUP_COLL_STATE_H
@@ -30,7 +31,7 @@ static inline bool bw_runs_kernels(enum bw_runner_kind runner_kind)
     return runner_kind == BW_BY_TASKS || runner_kind >= BW_BY_STREAM;
 }
 
-/* A call, once it is known who runs it. */
+/* A collective call whose executor has been chosen. */
 struct bw_coll_call {
     struct bw_coll_plan *plan;
     uint64_t ticket; /* its request's; 0 in a graph */
@@ -51,7 +52,7 @@ enum bw_run_phase {
     BW_DRAINING,
 };
 
-/* The call that the CPU is at. */
+/* The CPU executor's state in its current call. */
 struct bw_runner {
     struct bw_coll_call *coll_call; /* NULL between calls */
     struct bw_work_fifo *work_fifo;
@@ -73,20 +74,20 @@ static inline const struct bw_stage *bw_runner_stage(const struct bw_runner *run
 struct bw_enqueue {
     struct bw_coll *next;
     size_t index; /* in the batch */
-    bool aside;   /* the collective state's own stream takes the place of the callers' */
+    bool aside;   /* the work goes on `own_stream`, as a side stream */
     struct bw_coll_call coll_call;
     struct bw_coll_call *queued; /* its place in the CPU's queue */
     bool kept_by_graph;          /* a graph keeps its plan */
     bool open;                   /* `coll_call` is being enqueued */
     bool checking_nan;
-    bool entered; /* the stream has been told to note the stage in the progress counters */
+    bool entered; /* the write of the counters' `entered` has been enqueued */
     unsigned stage;
     struct bw_cursor cursor;
     struct bw_stream_ops stream_ops;
     uint64_t stream_id;
 };
 
-/* The monitor's own. See monitor/hang_detector.c. */
+/* Only the monitor uses it. See monitor/hang_detector.c. */
 struct bw_hang_detector;
 
 struct bw_coll {
@@ -98,7 +99,7 @@ struct bw_coll {
     size_t control_block_bytes;
     uint64_t control_block_on_gpu;
 
-    uint64_t copying; /* the progress counters', on the GPU; or 0 */
+    uint64_t copying; /* the GPU's address of the counters' `copying`; or 0 */
     void *own_stream;
     uint64_t own_stream_id;
     void *order; /* an event: see enqueue/launch_order.h */
@@ -127,9 +128,9 @@ struct bw_coll {
     bw_u64 stream_until;  /* and that is on a caller's */
     bw_u64 cpu_stage;     /* the id of the latest stage that the CPU has begun */
     bw_u64 good;          /* these succeeded; any thread may raise it */
-    bw_u64 finished_well; /* the progress counters' `finished` before any failure; likewise */
+    bw_u64 finished_well; /* the counters' `finished` before any failure; likewise */
     bw_u64 proxied;       /* the bytes that the proxy has moved */
-    bw_u64 has_lent;      /* a peer's kernel has been let at a caller's buffer */
+    bw_u64 has_lent;      /* a peer's kernel has been given a caller's buffer */
     bw_u64 blanked;       /* the group has failed, and no work descriptor holds a task any more */
 
     /* Held while a batch or GPU work is posted, waits for room included. */

@@ -1,4 +1,4 @@
-/* What can be told of a rank's collectives from any thread, without a lock. */
+/* Queries on a rank's collectives that any thread may make without a lock. */
 #include "transport/group/failure.h"
 #include "transport/group/graph_resources.h"
 
@@ -97,7 +97,7 @@ bool bw_coll_gpu_is_idle(const byway_group *group)
 }
 
 /* A failed kernel takes back its hellos before it ends, so of a peer's kernels only one that is
- * running now can have been let at this rank's buffers. */
+ * running now can have been given this rank's buffers. */
 static bool peer_kernels_rest(const byway_group *group)
 {
     BW_EACH_ATTACHED (peer, group) {

@@ -1,6 +1,6 @@
 /*
- * What can be told of a rank's collectives from any thread. All of it is safe on a group that has
- * no collective state yet.
+ * Queries on a rank's collectives that any thread may make. Each is safe on a group that has no
+ * collective state yet.
  */
 #ifndef BW_TRANSPORT_GROUP_COLL_STATUS_H
 #define BW_TRANSPORT_GROUP_COLL_STATUS_H
@@ -10,10 +10,10 @@
 /* How many calls have requests. */
 uint64_t bw_coll_posted(const byway_group *group);
 
-/* The request of the latest of them. */
+/* The request of the latest call that has one. */
 byway_request bw_coll_latest(byway_group *group);
 
-/* How many calls it has begun, those in graphs included. */
+/* How many calls the rank has begun, those in graphs included. */
 static inline uint64_t bw_coll_begun(const byway_group *group)
 {
     return BW_CALL_NUMBER(bw_load(&group->shared_block->counters.entered));
@@ -33,10 +33,10 @@ static inline uint64_t bw_counters_mark(const struct bw_coll_counters *counters)
            bw_load(&counters->progress);
 }
 
-/* Whether the first `count` of those have succeeded. */
+/* Whether the first `count` calls with a request have succeeded. */
 bool bw_coll_succeeded(byway_group *group, uint64_t count);
 
-/* Notes that what is over by now has succeeded, unless the group has failed. */
+/* Records that the calls completed so far have succeeded, unless the group has failed. */
 void bw_coll_note_success(byway_group *group);
 
 /* These four need an open group. A call on a caller's stream is not known to have succeeded. */

@@ -1,4 +1,4 @@
-/* How far a group has been taken apart. destroy.c owns it. */
+/* The progress of a group's teardown. destroy.c owns it. */
 #ifndef BW_TRANSPORT_GROUP_DESTROY_STATE_H
 #define BW_TRANSPORT_GROUP_DESTROY_STATE_H
 
@@ -8,7 +8,7 @@
 #include <byway/group.h>
 
 struct bw_teardown {
-    atomic_bool gave_up; /* it has already failed to go quiesced in time */
+    atomic_bool gave_up; /* a wait for it to quiesce has already timed out */
 
     /* Under the process's lock; see quiesce.h. */
     byway_group *next;

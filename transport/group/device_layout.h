@@ -13,7 +13,7 @@ uint64_t bw_device_buffer_flag_bytes(const struct bw_peer *peer);
 /* Once it is known which pairs are mapped: gives their connections their device FIFOs. */
 void bw_conns_use_device_buffers(byway_group *group);
 
-/* Where the pair's device buffers are not mapped, the GPU's own state still has a place. */
+/* The GPU's own state has its addresses even if no pair's device buffers are mapped. */
 uint64_t bw_scratch_on_gpu(const byway_group *group);
 
 /* The struct bw_run_sync of an end, or with NULL, of the collectives. */

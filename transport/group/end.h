@@ -10,20 +10,21 @@
 #include "device/kernels/args.h"
 #include "transport/conn/conn.h"
 
-/* Below this, the meeting that a copy in place needs costs more than the second copy. */
+/* Below this size, the handshake that a zero-copy transfer needs costs more than the second
+ * copy. */
 #define BW_IN_PLACE BW_MIB
 
 /* Where both ends can be kernels, a message of up to this size goes by LL. */
 #define BW_LL_MESSAGE (64 * BW_KIB)
 
-/* A caller's notes on a wait that the monitor cannot see. */
+/* The timer of a caller's wait that the monitor cannot see. */
 struct bw_wait_timer {
     bw_time checked;
     bw_time waited;
     uint64_t mark;
 };
 
-/* What a request points at. Each of these kinds begins with it. */
+/* The object that a request points at. The struct of each kind begins with this one. */
 struct bw_source {
     byway_group *group;
     enum bw_source_kind {
@@ -31,7 +32,7 @@ struct bw_source {
         BW_FROM_END,
         BW_FROM_COLL,
     } kind;
-    /* For byway_test(). The flag acquires the notes from whoever last cleared it. */
+    /* For byway_test(). Setting the flag acquires `tested` from the thread that last cleared it. */
     atomic_flag testing;
     struct bw_wait_timer tested;
 };
@@ -69,7 +70,7 @@ struct bw_call {
     const struct bw_method *method;   /* its GPU work, or NULL if it has none */
 };
 
-/* What is kept of a posted call, for the CPU. */
+/* The part of a posted call that the CPU keeps until the call is retired. */
 struct bw_op {
     uint64_t number; /* a graph's kernel leaves an older one here */
     void *buffer;
@@ -112,7 +113,7 @@ struct bw_track {
     bool held_later; /* another track's hold will follow it on its stream */
 };
 
-/* The monitor's notes on the oldest unfinished operation. */
+/* The monitor's timers for the oldest unfinished operation. */
 struct bw_watch {
     uint64_t mark; /* changes with any progress */
     bw_time waited;

@@ -51,8 +51,9 @@ static void keep_count(const struct bw_shared_block *owner, const bw_u64 *count,
 }
 
 /*
- * What is over has succeeded, whether or not the caller has asked yet. This rank's failure can make
- * a peer's counts go on rising, over garbage, so it keeps those for the peer as well.
+ * Completed operations have succeeded, whether or not the caller has asked yet. This rank's failure
+ * can make a peer's counts go on rising, over garbage, so this rank records the peer's counts as
+ * well.
  */
 static void keep_successes(byway_group *group)
 {

@@ -1,4 +1,4 @@
-/* Failing a group: once, for good, and on every rank. */
+/* Fails a group. Only the first failure counts, it is permanent, and it reaches every rank. */
 #ifndef BW_TRANSPORT_GROUP_FAILURE_H
 #define BW_TRANSPORT_GROUP_FAILURE_H
 
@@ -31,7 +31,7 @@ byway_status bw_group_check(byway_group *group);
 /* Fails the group because this end's message is not the size that the peer's signature gives. */
 byway_status bw_fail_sizes(struct bw_end *end, uint64_t number, uint64_t bytes, uint64_t signature);
 
-/* Does that if both ends have signed the message, and their sizes differ. */
+/* Calls bw_fail_sizes() if both ends have signed the message, and their sizes differ. */
 byway_status bw_compare_sizes(struct bw_end *end, uint64_t number);
 
 /* Whether a failed group's streams may drain yet: see BW_DRAIN_DELAY_NS. */

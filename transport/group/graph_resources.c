@@ -5,7 +5,7 @@
 #include "transport/group/failure.h"
 #include "transport/group/progress_wake.h"
 
-/* The driver's hold on it can end on any thread, even after the group's. */
+/* The driver can drop its reference on any thread, even after the group has dropped its own. */
 struct graph {
     atomic_uint holders; /* the last to let go acquires the other's writes, and frees it */
     struct graph *next;
@@ -230,8 +230,7 @@ byway_status bw_graphs_add_captured_ops(struct bw_coll *coll, uint64_t capture,
         token);
 }
 
-/* The entry whose replay has just come to the work FIFO. See bw_stream_ops_reset() for the order.
- */
+/* The entry whose replay has reached the work FIFO. bw_stream_ops_reset() explains the order. */
 static struct entry *due_entry(const struct bw_coll *coll, uint64_t *token)
 {
     const struct bw_work_counters *counter = coll->replay.counter;

@@ -1,6 +1,6 @@
 /*
- * What graphs have captured of a rank's work, kept until they are destroyed. Where the CPU has a
- * part in it, a replay calls for that by a token at the replay work FIFO.
+ * Graph resources: the plans and operations that graphs have captured, kept until the graphs are
+ * destroyed. A replay that needs the CPU asks for it by writing a token to the replay work FIFO.
  */
 #ifndef BW_TRANSPORT_GROUP_GRAPH_RESOURCES_H
 #define BW_TRANSPORT_GROUP_GRAPH_RESOURCES_H
@@ -32,8 +32,8 @@ bool bw_coll_has_graphs(byway_group *group);
 /* The rest need the group's `lock`. */
 bool bw_graphs_exist(struct bw_coll *coll);
 
-/* The call that a replay is waiting at the work FIFO for, or NULL. The work FIFO is then set for
- * it. */
+/* The call whose replay is waiting at the replay work FIFO, or NULL. The work FIFO is reset for
+ * that call. */
 struct bw_coll_call *bw_graphs_due_call(struct bw_coll *coll);
 
 /* Likewise the sends and receives that a replay is at, until they are ended or the group fails.

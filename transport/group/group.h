@@ -25,7 +25,7 @@
 #include "transport/group/monitor_state.h"
 #include "transport/group/progress_state.h"
 
-/* Shared memory that belongs to one rank, and that all its peers map. */
+/* The shared block: a rank's failure flags, doorbell and progress counters, which its peers map. */
 struct bw_shared_block {
     /* The rank that failed the group, plus one. It is set in every shared block before any flag is
      * released or any kernel stopped, and read after every completion: so nobody succeeds on
@@ -48,7 +48,7 @@ struct bw_positions {
     struct bw_conn_state states[]; /* the collectives' by rank and role, and then the messages' */
 };
 
-/* How a pair came by its path. */
+/* The facts, rulings and trials from which a pair's path was chosen. */
 struct bw_pair {
     struct bw_pair_facts facts;
     struct bw_ruling rulings[2];
@@ -107,7 +107,8 @@ struct bw_registry {
     atomic_uint chores; /* messages to read and mappings to close; only a hint, ordering nothing */
 };
 
-/* The start of what collectives/ keeps for a group. It is closed once nothing is in flight. */
+/* The first member of the state that collectives/ keeps for a group. The transport closes the
+ * extension once nothing is in flight. */
 struct bw_extension {
     byway_status (*may_close)(const struct bw_extension *extension); /* on this thread */
     byway_status (*close)(
@@ -115,7 +116,7 @@ struct bw_extension {
     void (*at_exit)(struct bw_extension *extension); /* in place of `close`; it frees nothing */
 };
 
-/* What split, shrink and grow need. */
+/* The state that split, shrink and grow need. */
 struct bw_lineage {
     byway_group_options options; /* owns its `policy_file` */
     uint64_t splits;
@@ -193,7 +194,7 @@ struct byway_group {
     for (struct bw_peer * (peer) = atomic_load(&(group)->control.linked); (peer); \
          (peer) = (peer)->control.next_linked)
 
-/* For one thread at a time. */
+/* Only one thread at a time may call this. */
 static inline void bw_note_attached(struct bw_peer *peer)
 {
     peer->next_attached = atomic_load(&peer->group->attached);
@@ -238,7 +239,8 @@ static inline uint64_t bw_abort_flag_on_gpu(const byway_group *group)
     return group->shared.shared_block_on_gpu + offsetof(struct bw_shared_block, flags.abort_flag);
 }
 
-/* What an operation on a stream ends by waiting for. `kind` is BW_HOLD_POSTED or BW_HOLD_GRAPHS. */
+/* The wait on the hold, with which every operation on a stream ends. `kind` is BW_HOLD_POSTED or
+ * BW_HOLD_GRAPHS. */
 static inline struct bw_flag_step bw_hold_step(const byway_group *group, unsigned kind)
 {
     return (struct bw_flag_step){true,

@@ -118,7 +118,8 @@ static void spread(enum bw_awareness awareness, enum bw_awareness at_least)
     bw_live_unlock();
 }
 
-/* Knowing is for the whole process. But a program's own abort tells it nothing of other groups. */
+/* Awareness of a failure counts for the whole process. But a program's own abort tells it nothing
+ * of other groups. */
 static void learn(byway_group *group, enum bw_awareness awareness)
 {
     bool is_news = atomic_load(&group->hold.awareness) < awareness;

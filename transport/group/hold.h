@@ -1,7 +1,7 @@
 /*
  * After a failure, streams are held: no work behind a failed operation runs until the program has
- * shown that it knows. device/kernels/args.h has how a stream waits. This decides when it goes on,
- * and ends a process that never asks.
+ * shown that it knows. device/kernels/args.h has how a stream waits. This file decides when a held
+ * stream is released, and ends a process that never asks for the error.
  */
 #ifndef BW_TRANSPORT_GROUP_HOLD_H
 #define BW_TRANSPORT_GROUP_HOLD_H
@@ -39,7 +39,7 @@ static inline byway_status bw_hold_answer_query(byway_group *group, byway_status
 void bw_hold_suspend(byway_group *group);
 void bw_hold_resume(byway_group *group);
 
-/* Between those: if the group has failed, its streams are released now. */
+/* Between suspend and resume: if the group has failed, its streams are released now. */
 void bw_hold_note_ending(byway_group *group);
 
 /* A program that shrinks a failed group knows, and no group can be made behind a held stream. */
@@ -62,7 +62,7 @@ static inline byway_status bw_hold_refuse_setup(void)
     return bw_hold_check_process(INT64_MAX, true);
 }
 
-/* For the monitor of a failed group, again and again. *held_for starts as 0. */
+/* The monitor calls this repeatedly for a failed group. *held_for starts as 0. */
 void bw_hold_watch(byway_group *group, bw_time *held_for, bw_time elapsed);
 
 #endif

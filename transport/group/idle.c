@@ -1,4 +1,4 @@
-/* Whether a group has work in flight. */
+/* Tells whether a group has work in flight. */
 #include "transport/group/coll_status.h"
 #include "transport/group/quiesce.h"
 

@@ -19,7 +19,7 @@ void bw_monitor_wake(byway_group *group);
  * group must be retained. */
 void bw_monitor_read_now(void);
 
-/* Has the thread ring the group's shared block, once, when the descriptor is ready. */
+/* Has the thread ring the group's doorbell, once, when the descriptor is ready. */
 void bw_monitor_arm(const byway_group *group, const struct pollfd *fd);
 
 #endif

@@ -6,7 +6,7 @@
 
 #include "base/deadline.h"
 
-/* A wait in hand: it spins briefly, then sleeps. It starts as all zero. */
+/* The state of a wait, which spins briefly and then sleeps. It starts as all zero. */
 struct bw_pace {
     bw_time now;
     bw_time idle_since;

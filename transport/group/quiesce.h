@@ -1,9 +1,10 @@
 /*
- * When it is safe to let go of GPU resources.
+ * Quiescing: tells when GPU resources can be freed safely.
  *
  * Freeing, unpinning and unmapping wait for every stream of the context, and hold up its other
- * threads meanwhile. If one of those streams is parked on a peer, that can deadlock. So they are
- * done only while no group of this process has GPU work in flight, and none can be posted.
+ * threads meanwhile. If one of those streams is parked on a peer, the process can deadlock. So
+ * these calls are made only while no group of this process has GPU work in flight, and none can be
+ * posted.
  */
 #ifndef BW_TRANSPORT_GROUP_QUIESCE_H
 #define BW_TRANSPORT_GROUP_QUIESCE_H
@@ -13,7 +14,7 @@
 /* None of this rank's own GPU work is unfinished. */
 bool bw_gpu_is_idle(const byway_group *group);
 
-/* Nor can this rank's CPU, or any peer, touch its buffers. */
+/* The GPU is idle, and neither this rank's CPU nor any peer can touch the rank's buffers. */
 bool bw_is_quiesced(const byway_group *group);
 
 /* Brackets the enqueuing of work that may park. */
@@ -29,7 +30,7 @@ void bw_process_unlock(void);
 bool bw_process_pause(void);
 void bw_process_resume(void);
 
-/* A trial in this process has hung, so the process will never be quiesced again. */
+/* A trial in this process has hung, so the process will never quiesce again. */
 void bw_process_set_wedged(void);
 
 #endif

@@ -37,7 +37,7 @@ struct bw_work_fifo {
     uint64_t settled; /* the steps whose ends have been acted on */
 };
 
-/* How far the stream is. While another call's token is there, it has not come. */
+/* The step that the stream has reached, or 0 while `reached` holds another call's token. */
 static inline uint64_t bw_work_fifo_reached(const struct bw_work_fifo *work_fifo)
 {
     uint64_t reached = bw_load(&work_fifo->counter->reached);
@@ -52,7 +52,8 @@ static inline bool bw_work_fifo_is_waited_at(const struct bw_work_fifo *work_fif
     return bw_work_fifo_reached(work_fifo) > work_fifo->granted;
 }
 
-/* The posting thread's side: puts work on one stream, saving up flags to send them together. */
+/* The posting thread's side: enqueues work on one stream, and batches flag operations into one
+ * driver call. */
 struct bw_stream_ops {
     struct bw_device *device;
     void *stream;

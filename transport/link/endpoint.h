@@ -1,12 +1,13 @@
 /*
- * A reliable, ordered stream of bytes in each direction between two ranks, over a network. `tcp`
- * and `rdma` each make one; what is carried over it does not know which.
+ * An endpoint is a reliable, ordered stream of bytes in each direction between two ranks, over a
+ * network. `tcp` and `rdma` each make one; the proxy uses either alike.
  *
- * It behaves like a socket that never blocks, with one more promise from its user: bytes or room
- * that were offered and not taken stay untouched, and are what the next call starts with. So an
- * endpoint may have a NIC at work on them meanwhile, and count them only once that is over.
+ * An endpoint behaves like a socket that never blocks, with one more promise from its user: bytes
+ * or room that were offered and not taken stay untouched, and are what the next call starts with.
+ * So an endpoint may have a NIC at work on them meanwhile, and count them only once the NIC has
+ * finished.
  *
- * One thread at a time uses an endpoint. A failure is for good, and sets the last error.
+ * One thread at a time uses an endpoint. A failure is permanent, and sets the last error.
  */
 #ifndef BW_TRANSPORT_LINK_ENDPOINT_H
 #define BW_TRANSPORT_LINK_ENDPOINT_H
@@ -39,9 +40,9 @@ struct bw_endpoint_ops {
                          unsigned count, size_t *moved);
     byway_status (*receive)(struct bw_endpoint *endpoint, const struct bw_piece *pieces,
                             unsigned count, size_t *moved);
-    /* Does the endpoint's own chores, such as credits and failover, in which the peer may need this
-     * end even while it is idle. Call it at least every 200 ms. *flushed: all that was sent will
-     * arrive even if the endpoint is closed now. */
+    /* Does the endpoint's housekeeping, such as credits and failover, for which the peer may need
+     * this end even while this end is idle. Call it at least every 200 ms. *flushed: all that was
+     * sent will arrive even if the endpoint is closed now. */
     byway_status (*poll)(struct bw_endpoint *endpoint, bw_time now, bool *flushed);
     /* Before a sleep: gives the descriptors on which there will be news for a sender, a receiver or
      * both. Call the verbs above once more between this and the sleep. */

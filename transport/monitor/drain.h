@@ -1,4 +1,4 @@
-/* What the monitor does so that a failed group's streams do not stay parked on its peers. */
+/* The monitor drains a failed group's streams, so that they do not stay parked on the peers. */
 #ifndef BW_TRANSPORT_MONITOR_DRAIN_H
 #define BW_TRANSPORT_MONITOR_DRAIN_H
 

@@ -1,11 +1,11 @@
 /*
- * A rank that has rested at a call for a tick, finished or not, floods what that call and those
- * before it were, unless another has flooded the very same. Every rank holds that against its own
- * log. So calls that differ are found whatever their algorithms did, at no cost while the group is
- * getting on.
+ * A rank that has stayed at one call for a tick, finished or not, floods the summaries of that call
+ * and those before it, unless another rank has flooded the same ones. Every rank compares them with
+ * its own log. So mismatched calls are found whatever their algorithms did, at no cost while the
+ * group makes progress.
  *
- * Before it warns or fails, a rank that waits calls the roll, and those that have not begun the
- * call answer.
+ * Before a waiting rank warns or fails, it floods a roll call, which the ranks that have not begun
+ * the collective answer.
  */
 #include "transport/monitor/hang_detector.h"
 

@@ -1,10 +1,10 @@
-/* The monitor's care of collectives. */
+/* The hang detector, which the monitor runs for collectives. */
 #ifndef BW_TRANSPORT_MONITOR_HANG_DETECTOR_H
 #define BW_TRANSPORT_MONITOR_HANG_DETECTOR_H
 
 #include "transport/group/coll_state.h"
 
-/* It is given back with free(). */
+/* The caller frees the result with free(). */
 struct bw_hang_detector *bw_hang_detector_create(int ranks);
 
 /* Takes in what another rank's monitor has flooded. */

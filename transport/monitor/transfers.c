@@ -14,7 +14,7 @@ static uint64_t posted_by_peer(const struct bw_end *end)
     return end->peer->remote ? end->peer->posted[!end->role] : bw_end_posted(end->theirs);
 }
 
-/* What the peer is doing about a message. */
+/* The peer's progress on a message. */
 static const char *whereabouts(const struct bw_end *end, uint64_t number, char *text, size_t size)
 {
     const char *kind = end->role == BW_SENDER ? "receive" : "send";

@@ -1,4 +1,7 @@
-/* The ranks and links of a group, as every rank sees them. Constant once the group has formed. */
+/*
+ * The link table: a group's nodes and link costs, the same on every rank. Constant once the group
+ * has formed.
+ */
 #ifndef BW_TRANSPORT_PATH_LINK_TABLE_H
 #define BW_TRANSPORT_PATH_LINK_TABLE_H
 
@@ -27,7 +30,7 @@ struct bw_member bw_map_member(const byway_group *group, int rank);
 /* The same for (a, b) and (b, a). Two ranks of different nodes always have the same link. */
 struct bw_link_cost bw_map_link(const byway_group *group, int a, int b);
 
-/* The FIFO of a connection for collectives that those figures describe. */
+/* The FIFO of a connection for collectives that bw_map_link() describes. */
 struct bw_fifo *bw_map_fifo(const byway_group *group, struct bw_conn *conn, bool on_device,
                             bool ll);
 

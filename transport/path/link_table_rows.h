@@ -1,4 +1,7 @@
-/* What link_table.h answers from: a row that each rank gives about itself and its node. */
+/*
+ * What link_table.h answers from: the link table's rows. Each rank gives one, about itself and its
+ * node.
+ */
 #ifndef BW_TRANSPORT_PATH_LINK_TABLE_ROWS_H
 #define BW_TRANSPORT_PATH_LINK_TABLE_ROWS_H
 

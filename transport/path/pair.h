@@ -1,4 +1,4 @@
-/* A pair's plan, and what is said about it. */
+/* Decides a pair's path with the peer, and logs the decision. */
 #ifndef BW_TRANSPORT_PATH_PAIR_H
 #define BW_TRANSPORT_PATH_PAIR_H
 

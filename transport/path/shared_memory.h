@@ -1,6 +1,7 @@
 /*
- * The memory of a group's connections. Each rank's shared block, and each direction of each pair,
- * is a sealed memfd passed by descriptor, so they need no /dev/shm and nothing is left behind.
+ * The shared host memory of a group's connections. Each rank's shared block, and each direction of
+ * each pair, is a sealed memfd passed by descriptor, so they need no /dev/shm and nothing is left
+ * behind.
  */
 #ifndef BW_TRANSPORT_PATH_SHARED_MEMORY_H
 #define BW_TRANSPORT_PATH_SHARED_MEMORY_H

@@ -1,5 +1,5 @@
 /*
- * A collective, as one rank runs it: stages, one after another, each a list of moves.
+ * A plan is one rank's part of a collective: a sequence of stages, each a list of moves.
  *
  * A stage goes in waves. In each, every move in turn passes its next `lanes` chunks, which a
  * kernel's blocks do side by side. Where the stage has a `span`, every move passes as many chunks
@@ -26,7 +26,7 @@ struct bw_weights {
     unsigned short own;    /* the operand that it is combined with */
 };
 
-/* What a stage can count on of all the connections that any of its ranks uses. */
+/* The limits that hold for every connection that any rank of a stage uses. */
 struct bw_geometry {
     struct bw_fifo_shape shape;
     unsigned ll_chunks; /* the most that a stage may pass over one connection by LL */
@@ -98,7 +98,7 @@ static inline void bw_weigh_operands(const struct bw_stage *stage, const struct 
     }
 }
 
-/* What all ranks must agree on about a call. */
+/* The arguments of a call that all ranks must agree on. */
 struct bw_summary {
     uint64_t count;    /* 0 for an uneven all-to-all */
     int32_t root;      /* -1 if there is none */
@@ -126,8 +126,7 @@ struct bw_nan_range {
 struct bw_coll_plan {
     byway_group *group;
     struct bw_summary summary;
-    uint64_t
-        seal; /* a digest of that; binding sets it, and numbering at the post adds the history */
+    uint64_t seal; /* a digest of `summary`, from binding; the post adds the history */
     struct bw_arithmetic arithmetic;
     uint64_t input; /* the callers' buffers, for the moves that may go in place */
     uint64_t input_bytes;

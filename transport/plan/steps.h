@@ -1,4 +1,6 @@
-/* The order of a plan's steps, which the thread that enqueues them and the CPU both follow. */
+/*
+ * Iterates over a plan's chunks. The enqueuing thread and the CPU executor both follow this order.
+ */
 #ifndef BW_TRANSPORT_PLAN_STEPS_H
 #define BW_TRANSPORT_PLAN_STEPS_H
 

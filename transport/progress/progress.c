@@ -13,8 +13,8 @@
 
 #define YIELD (300 * BW_US)
 
-/* An answer over a network takes longer, and so does waking for one, which goes by the monitor.
- * Were that to outlast the peer's timeout, each rank would keep sending the other to sleep. */
+/* An answer over a network takes longer, and so does waking for one, which goes by the monitor. If
+ * that delay outlasted the peer's spin, each rank would keep sending the other to sleep. */
 #define NETWORK_SPIN_FACTOR 12
 
 /* bw_ring_doorbell() has no fence, so a peer can miss `armed` while its own store is still on its

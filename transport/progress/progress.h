@@ -1,4 +1,7 @@
-/* Moving host buffers and noting completions: in callers that wait, and else in a thread. */
+/*
+ * The progress engine: moves host buffers and records completions. A waiting caller runs it, or
+ * else the progress thread does.
+ */
 #ifndef BW_TRANSPORT_PROGRESS_PROGRESS_H
 #define BW_TRANSPORT_PROGRESS_PROGRESS_H
 
@@ -8,7 +11,7 @@
 /* These three need the group's `lock`. The first two are true if anything moved or completed. */
 bool bw_progress_end(struct bw_end *end);
 bool bw_progress(byway_group *group);
-/* Makes sure that an end's new operations are seen to, even if the caller never comes back. */
+/* Makes sure that an end's new operations make progress, even if the caller never comes back. */
 void bw_progress_adopt(struct bw_end *end);
 
 /* How many polls are worth making between two pauses. */

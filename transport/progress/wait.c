@@ -62,7 +62,7 @@ static byway_status check_end(struct bw_end *end, struct bw_wait_timer *timer, b
                    group->rank, BW_WINDOW, end->peer->rank, bw_seconds(timer->waited));
 }
 
-/* Adds `elapsed` to the wait, if the monitor cannot see what it waits for. */
+/* Adds `elapsed` to a caller's wait timer, if the monitor cannot see what the caller waits for. */
 static byway_status check_coll_timeout(byway_group *group, struct bw_wait_timer *timer,
                                        bw_time elapsed)
 {

@@ -1,4 +1,7 @@
-/* A caller's wait on a group. It makes progress meanwhile, and it always ends. */
+/*
+ * A caller's waits on a group. A waiting caller runs the progress engine, and every wait has a
+ * deadline.
+ */
 #ifndef BW_TRANSPORT_PROGRESS_WAIT_H
 #define BW_TRANSPORT_PROGRESS_WAIT_H
 
@@ -7,9 +10,8 @@
 /* Asked under the group's `lock`. */
 typedef bool bw_ready_fn(void *source, uint64_t value);
 
-/* Waits for something that depends on an end or a collective state getting on. Fails only if the
- * group does.
- */
+/* Waits until `ready`, which depends on the progress of an end or of the collectives. Fails only if
+ * the group does. */
 byway_status bw_await(struct bw_source *source, bw_ready_fn *ready, uint64_t value);
 
 /* Waits until a stream of the entered device has drained, up to the `operation` deadline. */

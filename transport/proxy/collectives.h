@@ -1,5 +1,7 @@
-/* The proxy as the other end of the collectives' FIFOs to and from remote peers. Under the group's
- * `lock`. */
+/*
+ * The proxy for collectives: it moves chunks between a remote peer's FIFOs and the endpoint. The
+ * caller holds the group's `lock`.
+ */
 #ifndef BW_TRANSPORT_PROXY_COLLECTIVES_H
 #define BW_TRANSPORT_PROXY_COLLECTIVES_H
 

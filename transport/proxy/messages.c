@@ -196,8 +196,8 @@ bool bw_proxy_advance(struct bw_end *end)
         else
             offer_slots(end, flow, &message, &offer);
 
-        /* It starts to connect while the GPU is still on its way, and after a failure makes the
-         * NICs let go. */
+        /* Asking for the endpoint starts to connect before the GPU's data is ready, and after a
+         * failure makes the NICs release the buffers. */
         uint64_t moved;
         if (!offer.count)
             bw_net_endpoint(end->peer, BW_MESSAGES);

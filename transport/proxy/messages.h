@@ -1,5 +1,5 @@
 /*
- * Sends and receives with a remote peer.
+ * The proxy for sends and receives with a remote peer.
  *
  * Each end has a channel and a FIFO in private memory, on which the proxy is the other end. A host
  * buffer goes straight to or from the endpoint, and takes no place in the FIFO.

@@ -1,4 +1,6 @@
-/* The bytes, or the room, that the proxy gives an endpoint in one call. */
+/*
+ * An offer is the scatter-gather list that the proxy passes to one send or receive of an endpoint.
+ */
 #ifndef BW_TRANSPORT_PROXY_OFFER_H
 #define BW_TRANSPORT_PROXY_OFFER_H
 

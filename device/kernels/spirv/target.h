@@ -62,7 +62,7 @@ INLINE void fence_device(void)
     atomic_work_item_fence(CLK_GLOBAL_MEM_FENCE, memory_order_acq_rel, memory_scope_device);
 }
 
-/* There is only a count of cycles. Taken as 4 GHz, it makes timeout longer, and never shorter. */
+/* There is only a count of cycles. Taken as 4 GHz, it makes a timeout longer, and never shorter. */
 INLINE bw_u64 clock_ns(void)
 {
     return intel_get_cycle_counter() / 4;

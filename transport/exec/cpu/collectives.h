@@ -1,4 +1,7 @@
-/* The CPU's part in collectives: one call at a time, as far as it will go without waiting. */
+/*
+ * The CPU executor for collectives. It advances one call at a time, as far as it can without
+ * waiting.
+ */
 #ifndef BW_TRANSPORT_EXEC_CPU_COLLECTIVES_H
 #define BW_TRANSPORT_EXEC_CPU_COLLECTIVES_H
 

@@ -1,4 +1,7 @@
-/* The CPU as one end of a message through shared memory. It needs the group's `lock`. */
+/*
+ * The CPU executor for sends and receives through shared memory. The caller holds the group's
+ * `lock`.
+ */
 #ifndef BW_TRANSPORT_EXEC_CPU_MESSAGES_H
 #define BW_TRANSPORT_EXEC_CPU_MESSAGES_H
 

@@ -1,4 +1,4 @@
-/* A whole collective in one kernel. */
+/* The kernel executor for collectives: one launch runs a whole collective. */
 #ifndef BW_TRANSPORT_EXEC_KERNEL_COLLECTIVES_H
 #define BW_TRANSPORT_EXEC_KERNEL_COLLECTIVES_H
 

@@ -146,7 +146,7 @@ static unsigned blocks_to_spare(const byway_group *group, uint64_t stream_id)
                   BW_BLOCKS);
 }
 
-/* A sender writes straight to a receive's buffer that is lent, which leaves that only flags. */
+/* The sender writes straight to a lent receive buffer, so the receiver handles only flags. */
 static unsigned blocks_wanted(const struct bw_message_run *run)
 {
     const struct bw_call *call = run->first;

@@ -1,4 +1,6 @@
-/* Sends and receives of device buffers, any number of them in one kernel. */
+/*
+ * The kernel executor for sends and receives of device memory: one launch runs any number of them.
+ */
 #ifndef BW_TRANSPORT_EXEC_KERNEL_MESSAGES_H
 #define BW_TRANSPORT_EXEC_KERNEL_MESSAGES_H
 

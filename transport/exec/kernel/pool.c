@@ -7,7 +7,7 @@
 /* Unpinning would wait for the GPU, so chunks are kept and used again. */
 #define SMALLEST_CHUNK (256 * BW_KIB)
 
-/* Work is laid down from the start, and what it waits for from the end. */
+/* Work is stored from the start of the memory, and the counters that free it from the end. */
 struct bw_work_pool {
     struct bw_work_pool *next;
     char *memory;

@@ -1,4 +1,4 @@
-/* Encoding a launch's work, as device/kernels/work.h has it, and launching it. */
+/* Encodes a launch's work in the format of device/kernels/work.h, and launches the kernel. */
 #ifndef BW_TRANSPORT_EXEC_KERNEL_WORK_H
 #define BW_TRANSPORT_EXEC_KERNEL_WORK_H
 
@@ -43,7 +43,7 @@ void bw_work_begin(struct bw_work *work, byway_group *group, unsigned runs);
 void bw_work_add_run(struct bw_work *work, const struct bw_run *run);
 void bw_work_add_segment(struct bw_work *work, const struct bw_segment_parts *parts);
 
-/* Its position, its advance, its stride and what it lends are left as 0. */
+/* The connector's `position`, `advance`, `stride` and `lent` are left as 0. */
 struct bw_connector bw_connector_for(const struct bw_conn *conn, const struct bw_fifo *fifo);
 
 /* A counter that shows when a run is over. */

@@ -1,4 +1,7 @@
-/* Copies between the callers' own buffers. One rank lends its buffer, and the other copies. */
+/*
+ * Zero-copy transfers on the stream executor, between the callers' own buffers. One rank lends its
+ * buffer, and the other copies.
+ */
 #include "transport/exec/stream/messages.h"
 
 /* Keeps a run within the driver's queue. */
@@ -67,7 +70,7 @@ static void free_slots(struct bw_flags *flags)
         bw_flags_write(flags, bw_fifo_head(fifo, number), number + 1);
 }
 
-/* One meeting, all the copies back to back, and one signal. */
+/* Enqueues one handshake, all the copies back to back, and one signal. */
 static byway_status direct_step(struct bw_end *end, bool *finished)
 {
     const struct bw_track *track = &end->track;

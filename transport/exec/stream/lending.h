@@ -1,4 +1,4 @@
-/* Which of two streams copies a message in place: that of the rank which posts it second. */
+/* Decides which of two streams makes a zero-copy transfer: that of the rank which posts second. */
 #ifndef BW_TRANSPORT_EXEC_STREAM_LENDING_H
 #define BW_TRANSPORT_EXEC_STREAM_LENDING_H
 

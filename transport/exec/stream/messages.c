@@ -1,4 +1,7 @@
-/* GPU work that parks its stream until a slot is ready, and so never spins. */
+/*
+ * The stream executor for sends and receives. It parks the stream until a slot is ready, and so
+ * never spins.
+ */
 #include "transport/exec/stream/messages.h"
 
 byway_status bw_stream_fence_open_step(struct bw_end *end)

@@ -1,4 +1,4 @@
-/* Reading the rails, and the acks that the two ends send each other. */
+/* Polls the rails, and sends and applies the acks of an RDMA connection. */
 #include <string.h>
 
 #include "transport/link/rdma/conn.h"

@@ -1,13 +1,14 @@
 /*
- * The endpoint over a pair's rails.
+ * An RDMA connection: the endpoint over a pair's rails.
  *
  * Each direction is cut into numbered segments, each one RDMA write with an immediate on any rail.
  * A segment goes from the sender's ring or, if lent, from its caller's memory; to the receiver's
- * ring or, if direct, to memory that the receiver has advertised. The sender keeps it until the
- * receiver, not its NIC, says that it has arrived, and so can send it again over another rail.
+ * ring or, if direct, to memory that the receiver has advertised. The sender keeps a segment until
+ * the receiver, not the receiver's NIC, acknowledges it, and so can send it again over another
+ * rail.
  *
- * All else is said in acks. An ack tells its sender's whole state, in counts that only grow, so
- * one that is lost, late or repeated does no harm.
+ * All control information goes in acks. An ack carries its sender's whole state, in counts that
+ * only grow, so one that is lost, late or repeated does no harm.
  */
 #ifndef BW_TRANSPORT_LINK_RDMA_CONN_H
 #define BW_TRANSPORT_LINK_RDMA_CONN_H
@@ -41,7 +42,7 @@ _Static_assert(BW_SEGMENTS + BW_ACKS <= BW_RAIL_CREDITS, "a rail must have a rec
 
 _Static_assert(BW_RING_MAX / BW_LINE <= BW_LINE_MASK + 1, "an immediate must hold any line");
 
-/* Where the bytes from `start` to `end` of the stream may be written. */
+/* Clear to send: where the bytes from `start` to `end` of the stream may be written. */
 struct bw_cts {
     uint64_t start;
     uint64_t end;
@@ -205,11 +206,11 @@ static inline bool bw_goes_in_place(const struct bw_piece *piece)
 
 /* endpoint.c */
 
-/* Makes an endpoint of a zeroed stream, in which the caller has set all up to `rails`. */
+/* Makes an endpoint of a zeroed connection, in which the caller has set all up to `rails`. */
 void bw_rdma_conn_start(struct bw_rdma_conn *conn, int socket);
 void bw_rdma_conn_free(struct bw_rdma_conn *conn);
 
-/* Fails the stream for good, with the last error, unless it has failed already. */
+/* Fails the connection for good, with the last error, unless it has failed already. */
 void bw_rdma_conn_fail(struct bw_rdma_conn *conn, byway_status status);
 
 /* acks.c */

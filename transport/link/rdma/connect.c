@@ -1,5 +1,5 @@
 /*
- * Finding a pair's rails, by waves of trial writes. Whatever goes wrong at one end, both make the
+ * Finds a pair's rails, by waves of trial writes. Whatever goes wrong at one end, both make the
  * same exchanges, and act only on what they have exchanged.
  */
 #include <stdio.h>
@@ -37,7 +37,7 @@ struct search {
     struct bw_rdma_conn *conn;
     struct bw_control_socket sock;
     bw_time deadline;
-    bw_time timeout; /* what is left of it; no trial starts without any */
+    bw_time timeout; /* the time left; no trial starts without any */
     int side;        /* this rank's index in arrays of two */
     struct bw_port_list lists[2];
     struct bw_pairing pairing;

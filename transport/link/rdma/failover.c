@@ -1,5 +1,5 @@
 /*
- * Noticing that a rail is lost, and going on without it.
+ * Rail failover: detects a lost rail, and continues without it.
  *
  * An end that stops a rail resets its queue pair, forgets the segments that it brought beyond a
  * gap, and says so on every other rail and on the socket, since any of them may share its fate. The

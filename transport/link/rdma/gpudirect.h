@@ -1,10 +1,10 @@
-/* NICs that read and write the rank's GPU memory. */
+/* GPUDirect RDMA: registers the rank's GPU memory with the NICs, and flushes their writes. */
 #ifndef BW_TRANSPORT_LINK_RDMA_GPUDIRECT_H
 #define BW_TRANSPORT_LINK_RDMA_GPUDIRECT_H
 
 #include "transport/link/rdma/region.h"
 
-/* With every port that has a loop, in the way that was proved. */
+/* Registers the region with every port that has a loop, by the method that passed the trial. */
 byway_status bw_gpudirect_register(const struct bw_nics *nics, struct bw_region *region);
 
 /* A port's loop is a queue pair that is connected to itself. These are thread-safe, and wait for
@@ -16,7 +16,7 @@ byway_status bw_loop_write(const struct bw_port *port, const struct bw_piece *to
  * port's earlier writes. */
 byway_status bw_loop_flush(const struct bw_port *port, const struct bw_piece *written);
 
-/* For device memory that no rail is left to reach. */
+/* Fails a transfer of device memory that no remaining rail reaches. */
 byway_status bw_fail_gpudirect(const char *why);
 
 /* NULL is ignored. */

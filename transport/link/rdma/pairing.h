@@ -1,4 +1,7 @@
-/* Which ports of two ranks to try against which. Pure functions, so both ranks choose alike. */
+/*
+ * Chooses the pairs of two ranks' ports to try as rails. Pure functions, so both ranks choose
+ * alike.
+ */
 #ifndef BW_TRANSPORT_LINK_RDMA_PAIRING_H
 #define BW_TRANSPORT_LINK_RDMA_PAIRING_H
 

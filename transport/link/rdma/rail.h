@@ -82,10 +82,10 @@ unsigned bw_rail_poll(struct bw_rail *rail, struct bw_arrival arrivals[BW_ARRIVA
 /* Gives a descriptor that is readable after the next completion. */
 int bw_rail_arm(struct bw_rail *rail);
 
-/* Ends its traffic; what came before can still be polled. */
+/* Ends the rail's traffic; earlier completions can still be polled. */
 void bw_rail_halt(struct bw_rail *rail);
 
-/* Afterwards the NIC touches no memory for it. */
+/* Resets the queue pair, after which the NIC touches no memory for the rail. */
 void bw_rail_reset(struct bw_rail *rail);
 
 /* The same, and frees it, which with Soft-RoCE waits for up to 3 s for packets that are stuck on a

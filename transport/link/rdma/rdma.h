@@ -23,7 +23,7 @@ struct bw_nics;
 void bw_nics_open(const struct bw_config *config, struct bw_device *gpu, int rank, int ranks,
                   struct bw_rdma_facts *facts, struct bw_nics **nics);
 
-/* After all its endpoints and regions. NULL is ignored. */
+/* Call it after closing all the NICs' endpoints and regions. NULL is ignored. */
 void bw_nics_close(struct bw_nics *nics);
 
 /* Both ends give the same terms, apart from `peer`. */
@@ -39,15 +39,15 @@ byway_status bw_rdma_connect(struct bw_nics *nics, const struct bw_rdma_terms *t
                              bw_time deadline, struct bw_trial *trial,
                              struct bw_endpoint **endpoint);
 
-/* True once an endpoint to `peer` has lost its last rail, which it has warned of; *trial says how.
- */
+/* True once an endpoint to `peer` has lost its last rail, and warned of that; *trial says how. */
 bool bw_rdma_lost(struct bw_nics *nics, int peer, struct bw_trial *trial);
 
 /* Is GPUDirect worth trying? */
 bool bw_nics_are_near_gpu(const struct bw_nics *nics);
 
-/* Tries it on each port, before any endpoint is made. True if some port passed. It takes twice
- * BW_GPU_TRIAL_BYTES of the entered GPU's memory, which flushes use until bw_nics_leave_gpu(). */
+/* Tries GPUDirect on each port, before any endpoint is made. True if some port passed. It takes
+ * twice BW_GPU_TRIAL_BYTES of the entered GPU's memory, which flushes use until
+ * bw_nics_leave_gpu(). */
 #define BW_GPU_TRIAL_BYTES 4096
 bool bw_nics_try_gpu(struct bw_nics *nics, void *stream, uint64_t address);
 void bw_nics_leave_gpu(struct bw_nics *nics);

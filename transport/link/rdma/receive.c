@@ -1,4 +1,7 @@
-/* Putting segments in order, handing them to the caller, and advertising the caller's room. */
+/*
+ * The receiving side: orders segments, hands them to the caller, and advertises the caller's
+ * buffers in CTS entries.
+ */
 #include <string.h>
 
 #include "transport/link/rdma/conn.h"
@@ -37,8 +40,7 @@ void bw_inflow_land(struct bw_rdma_conn *conn, unsigned rail, struct bw_arrival 
     bw_outflow_credit(conn, conn->out.credits, conn->out.credits);
 }
 
-/* Bytes that came ahead of the CTS for a piece of device memory take one more hop, by the NIC.
- */
+/* The NIC copies on the bytes that came ahead of the CTS for a piece of device memory. */
 static byway_status deliver_by(const struct bw_rdma_conn *conn, const struct bw_port *port,
                                const struct bw_landing *landing, const struct bw_piece *part)
 {
@@ -103,7 +105,7 @@ static size_t fill(struct bw_rdma_conn *conn, const struct bw_piece *piece)
     return filled;
 }
 
-/* `start` is the piece's place in the stream. False if it has to wait for a free CTS. */
+/* `start` is the piece's place in the stream. False if no CTS slot is free. */
 static bool advertise(struct bw_rdma_conn *conn, const struct bw_piece *piece, uint64_t start)
 {
     struct bw_inflow *in = &conn->in;

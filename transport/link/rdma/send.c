@@ -1,4 +1,7 @@
-/* Cutting the caller's pieces into segments, and keeping each until it has arrived. */
+/*
+ * The sending side: cuts the caller's pieces into segments, and keeps each segment until it has
+ * arrived.
+ */
 #include <string.h>
 
 #include "transport/link/rdma/conn.h"

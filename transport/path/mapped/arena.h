@@ -1,7 +1,7 @@
 /*
  * An arena is the one device allocation that holds a rank's device buffers.
  *
- * Freeing or unmapping one may wait for all of the GPU's work, so a busy process cannot do it. A
+ * Freeing or unmapping one may wait for all of the GPU's work, so a busy process can do neither. A
  * new group therefore takes over the arena of a group that every rank has retired, and the peers
  * keep their mappings of it. Each group that has used an arena or a mapping holds it until that
  * group is taken apart. All of these need the device entered.

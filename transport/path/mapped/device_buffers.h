@@ -1,4 +1,6 @@
-/* The device memory that a rank opens to its peers: one allocation, with a device buffer for each.
+/*
+ * A rank's device buffers: for each mapped peer, the device memory that holds the pair's FIFO slots
+ * and flags. They lie in one allocation, which the peers map.
  */
 #ifndef BW_TRANSPORT_PATH_MAPPED_DEVICE_BUFFERS_H
 #define BW_TRANSPORT_PATH_MAPPED_DEVICE_BUFFERS_H

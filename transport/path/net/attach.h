@@ -1,4 +1,4 @@
-/* What a remote peer is given when it is first posted to. */
+/* Gives a remote peer its connections and streams, at the first post to it. */
 #ifndef BW_TRANSPORT_PATH_NET_ATTACH_H
 #define BW_TRANSPORT_PATH_NET_ATTACH_H
 

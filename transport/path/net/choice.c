@@ -1,4 +1,7 @@
-/* Which network a remote pair uses. Both ends work that out from what all ranks have been told. */
+/*
+ * Chooses a remote pair's network. Both ends compute the same choice from the peer infos, which all
+ * ranks have.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -132,7 +135,8 @@ byway_status bw_net_plan(byway_group *group)
     return status;
 }
 
-/* The strings of a plan may be in a caller's hands, so a new one is made beside it. */
+/* A caller may still hold the strings of the pair's plan, so a new pair is made and the old one
+ * kept. */
 static byway_status revise(struct bw_peer *peer, byway_path path, const struct bw_trial *trial)
 {
     struct bw_net *net = peer->group->net;

@@ -4,7 +4,8 @@
 
 #include "transport/group/group.h"
 
-/* The device is entered for these three. What cannot be had is left to the pinned slots. */
+/* The device is entered for these three. Where GPUDirect is unavailable, the pinned slots are
+ * used. */
 void bw_direct_prove(byway_group *group);
 void bw_direct_make_slots(struct bw_end *end);
 void bw_direct_release(byway_group *group);

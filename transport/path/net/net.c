@@ -159,7 +159,7 @@ void bw_net_watch(byway_group *group)
     struct bw_net *net = group->net;
     if (!group->any_remote)
         return;
-    /* Whoever holds the lock is making progress, and sees the flag. */
+    /* A thread that holds the lock is making progress, and will see the flag. */
     atomic_store(&group->poll_due, true);
     if (bw_lock_try(&group->lock)) {
         bw_net_poll(group);

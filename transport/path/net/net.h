@@ -30,14 +30,14 @@ byway_status bw_net_create(byway_group *group);
 /* Plans the remote pairs, once it is known which those are. Every rank calls it. */
 byway_status bw_net_plan(byway_group *group);
 
-/* Before a sleep, with the `lock` held: has the monitor ring the shared block when there is news on
- * an endpoint that holds something up. */
+/* Before a sleep, with the `lock` held: has the monitor ring the doorbell when an endpoint that
+ * blocks a transfer becomes ready. */
 void bw_net_arm(byway_group *group);
 
 /* For the monitor, at each tick: polls idle endpoints, and reports a broken one. */
 void bw_net_watch(byway_group *group);
 
-/* Does the endpoints' chores, under the `lock`, if `poll_due` is set. */
+/* Does the endpoints' housekeeping, under the `lock`, if `poll_due` is set. */
 void bw_net_poll(byway_group *group);
 
 /* Waits until all that was sent will arrive. */

@@ -1,4 +1,4 @@
-/* What the files of this folder share. */
+/* The state of a group's network connections, and of the proxy on them. */
 #ifndef BW_TRANSPORT_PATH_NET_STATE_H
 #define BW_TRANSPORT_PATH_NET_STATE_H
 
@@ -28,7 +28,7 @@ struct bw_proxy_flow {
     struct bw_region *device_region;
 };
 
-/* The same for collectives. */
+/* One direction of a pair's collective traffic. Under the group's `lock`. */
 struct bw_crossing {
     uint64_t number; /* the chunk that is crossing */
     uint64_t moved;
