@@ -300,6 +300,7 @@ OUTLINE void block_reduce(const SHARED struct bw_task *task, bw_u64 start, unsig
     bw_u64 results = 0;
     unsigned operands = 0;
     EACH_HELD (k, BW_FAN) {
+        // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): other threads fill it
         results |= k < task->result_count ? task->results[k] : 0;
         operands |= k < task->operand_count ? task->operands[k] : 0;
     }

@@ -58,6 +58,7 @@ static void add_to_run(struct share *share, struct bw_call *call, struct bw_call
 {
     struct bw_message_run *run = &share->runs[share->run_count];
     if (before && goes_by_kernel(before)) {
+        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): `before` has a run
         while ((--run)->first->end != call->end)
             ;
         before->next = call;

@@ -230,8 +230,8 @@ static byway_status kernel_step(struct bw_end *end, bool *finished)
     BW_TRY(bw_flags_send(&flags));
 
     struct bw_message_run few[FEW_RUNS];
-    unsigned count = 0;
-    for (const struct bw_end *served = end; served; served = served->track.aggregated)
+    unsigned count = 1;
+    for (const struct bw_end *served = end->track.aggregated; served; served = served->track.aggregated)
         count++;
     struct bw_message_run *runs = count <= FEW_RUNS ? few : calloc(count, sizeof *runs);
     if (!runs)
