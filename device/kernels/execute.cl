@@ -75,10 +75,10 @@ INLINE void log_call(SHARED struct block *block)
 
 OUTLINE void announce_all(SHARED struct block *block)
 {
-    EACH_SEGMENT(block)
-    EACH_THREAD (i, segment_of(block)->connector_count)
-        if (connectors_of(segment_of(block))[i].flags & BW_CONNECTOR_ANNOUNCES)
-            announce(block, &connectors_of(segment_of(block))[i]);
+    EACH_SEGMENT (block)
+        EACH_THREAD (i, segment_of(block)->connector_count)
+            if (connectors_of(segment_of(block))[i].flags & BW_CONNECTOR_ANNOUNCES)
+                announce(block, &connectors_of(segment_of(block))[i]);
 }
 
 /* On a busy GPU the last block may start long after the first. */
@@ -268,9 +268,9 @@ OUTLINE int end_stage(SHARED struct block *block)
     if (!join_blocks(SPIN_LIMIT(block), run->sync,
                      is_last ? run->blocks : segment_of(block)->blocks, id))
         return 0;
-    EACH_SEGMENT(block)
-    if (!close_connectors(block))
-        return 0;
+    EACH_SEGMENT (block)
+        if (!close_connectors(block))
+            return 0;
     if (thread_index() != 0)
         return 1;
 
@@ -299,10 +299,10 @@ OUTLINE int abandon_run(SHARED struct block *block)
         return 0;
     }
 
-    EACH_SEGMENT(block)
-    EACH_THREAD (i, segment_of(block)->connector_count)
-        if (connectors_of(segment_of(block))[i].flags & BW_CONNECTOR_ANNOUNCES)
-            store_flag(own_hello(&connectors_of(segment_of(block))[i]), 0);
+    EACH_SEGMENT (block)
+        EACH_THREAD (i, segment_of(block)->connector_count)
+            if (connectors_of(segment_of(block))[i].flags & BW_CONNECTOR_ANNOUNCES)
+                store_flag(own_hello(&connectors_of(segment_of(block))[i]), 0);
     block_any(0);
     return thread_index() == 0 &&
            give_up(SPIN_LIMIT(block), run_of(block)->sync, run_of(block)->blocks, last_id);
@@ -459,8 +459,8 @@ KERNEL void byway_execute(const struct bw_execute_args args)
     const unsigned index = args.runs[block_index() % BW_GRID];
     if (is_last_thread() && args.run_count && !args.work)
         OPEN_RUN(block, args.inline_runs[index], index, 0);
-    EACH_WORD(i, args.word_count)
-    block.words[i] = args.words[i];
+    EACH_WORD (i, args.word_count)
+        block.words[i] = args.words[i];
     if (thread_index() == REPORTER) {
         block.spin_limit.abort_flag = args.abort_flag;
         block.spin_limit.ns = args.timeout_ns;

@@ -398,13 +398,13 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_hierarchy_and_the_mask_select_tiles),
-        EACH_DRIVER(parked_streams_hold_up_nothing_else),
-        EACH_DRIVER(a_flag_follows_the_callers_work),
-        EACH_DRIVER(a_list_takes_any_amount_of_work),
+        EACH_DRIVER (parked_streams_hold_up_nothing_else),
+        EACH_DRIVER (a_flag_follows_the_callers_work),
+        EACH_DRIVER (a_list_takes_any_amount_of_work),
         WITH(a_wait_does_not_outlive_its_flag, ""),
         WITH(validation_is_named_when_it_stops_a_pin, "BWSIM_INTEL=first-card"),
         WITH(a_lost_gpu_signals_nothing, ""),
-        EACH_DRIVER(memory_in_a_pool_is_shared_at_its_offset),
+        EACH_DRIVER (memory_in_a_pool_is_shared_at_its_offset),
         WITH(a_stream_stays_in_order_across_engines, ""),
         WITH(a_list_orders_nothing_by_itself, ""),
         WITH(a_copy_follows_the_callers_work, ""),

@@ -80,8 +80,7 @@ void bw_conn_use_device(struct bw_conn *conn, uint64_t slots, uint64_t own_flags
 
 void bw_conn_release(const struct bw_conn *conn)
 {
-    EACH_HOST_SLOT(fifo, slot, conn)
-    {
+    EACH_HOST_SLOT (fifo, slot, conn) {
         struct bw_slot_header *header = &fifo->flags->headers[slot];
         if (conn->role == BW_SENDER) {
             bw_store(&fifo->flags->heads[slot], BW_RELEASED);
@@ -96,7 +95,7 @@ void bw_conn_release(const struct bw_conn *conn)
 uint64_t bw_conn_mark(const struct bw_conn *conn)
 {
     uint64_t mark = 0;
-    EACH_HOST_SLOT(fifo, slot, conn)
-    mark += bw_load(&fifo->flags->heads[slot]);
+    EACH_HOST_SLOT (fifo, slot, conn)
+        mark += bw_load(&fifo->flags->heads[slot]);
     return mark;
 }

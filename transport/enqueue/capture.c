@@ -77,11 +77,10 @@ static void sort_calls(struct share *share)
 {
     uint64_t largest = 0;
     bool any_captured_op = false;
-    EACH_CALL(call, share)
-    any_captured_op |= !goes_by_kernel(call);
+    EACH_CALL (call, share)
+        any_captured_op |= !goes_by_kernel(call);
 
-    EACH_CALL(call, share)
-    {
+    EACH_CALL (call, share) {
         call->posted = true;
         if (call->request)
             *call->request = (byway_request){0};
@@ -108,8 +107,7 @@ static void sort_calls(struct share *share)
 static byway_status record_events(const struct share *share)
 {
     byway_group *group = share->coll->source.group;
-    EACH_CALL(call, share)
-    {
+    EACH_CALL (call, share) {
         struct bw_end *end = call->end;
         const struct bw_call *first = share->first;
         while (first->end != end || !goes_with(first, call))

@@ -55,8 +55,8 @@ static uint64_t number_call(struct bw_coll *coll, struct bw_coll_plan *plan)
         return 0;
 
     plan->seal = bw_plan_number(plan);
-    BW_EACH_STAGE(index, plan)
-    bw_stage_place(&plan->stages[index]);
+    BW_EACH_STAGE (index, plan)
+        bw_stage_place(&plan->stages[index]);
     return bw_load(&plan->group->shared.positions->calls.number);
 }
 
@@ -196,8 +196,8 @@ static bool groups_share_a_stream(const struct batch *batch)
 static byway_status take_side_streams(struct batch *batch)
 {
     bool aside = groups_share_a_stream(batch);
-    EACH_COLL(coll, batch->first)
-    coll->enqueue.aside = aside;
+    EACH_COLL (coll, batch->first)
+        coll->enqueue.aside = aside;
     for (size_t i = 0; i < batch->count; i++) {
         const struct bw_coll_plan *plan = batch->plans[i];
         struct bw_coll *coll = plan->group->coll;
@@ -244,8 +244,7 @@ static bool can_step(const struct batch *batch, struct bw_coll *coll)
 static bool any_can_step(void *locked, uint64_t argument)
 {
     const struct batch *batch = (const struct batch *)(uintptr_t)argument;
-    EACH_COLL(coll, batch->first)
-    {
+    EACH_COLL (coll, batch->first) {
         byway_group *group = coll->source.group;
         if (coll != locked && !bw_lock_try(&group->lock))
             continue;
@@ -333,8 +332,7 @@ static byway_status enqueue_batch(struct batch *batch)
     for (;;) {
         struct bw_coll *blocked = NULL;
         bool stepped = false;
-        EACH_COLL(coll, batch->first)
-        {
+        EACH_COLL (coll, batch->first) {
             if (!coll->enqueue.open && !next_plan(batch, coll))
                 continue;
             BW_TRY(bw_group_check(coll->source.group));
@@ -351,8 +349,8 @@ static byway_status enqueue_batch(struct batch *batch)
         if (batch->latest)
             BW_TRY(bw_enqueue_yield(batch->latest));
         BW_TRY(bw_await(&blocked->source, any_can_step, (uintptr_t)batch));
-        EACH_COLL(coll, batch->first)
-        BW_TRY(bw_group_check(coll->source.group));
+        EACH_COLL (coll, batch->first)
+            BW_TRY(bw_group_check(coll->source.group));
     }
 }
 
@@ -361,10 +359,9 @@ static byway_status give_up(struct batch *batch, byway_status status)
 {
     struct bw_notice cause;
     bw_notice_fill(&cause, status);
-    EACH_COLL(coll, batch->first)
-    bw_group_fail(coll->source.group, bw_fail(status, "%s", cause.text));
-    EACH_COLL(coll, batch->first)
-    {
+    EACH_COLL (coll, batch->first)
+        bw_group_fail(coll->source.group, bw_fail(status, "%s", cause.text));
+    EACH_COLL (coll, batch->first) {
         if (!coll->enqueue.open)
             continue;
         if (bw_device_switch(&batch->entered, coll->source.group->device) == BYWAY_OK)

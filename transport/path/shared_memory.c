@@ -212,8 +212,7 @@ byway_status bw_channels_create_private(struct bw_peer *peer, enum bw_traffic tr
 static void unpin_peer(struct bw_peer *peer)
 {
     struct bw_device *device = peer->group->device;
-    EACH_CONN(conn, peer)
-    {
+    EACH_CONN (conn, peer) {
         if (!conn->pinned)
             continue;
         device->ops->unpin(device, conn->mapping);
@@ -223,8 +222,7 @@ static void unpin_peer(struct bw_peer *peer)
 
 static void free_peer(struct bw_peer *peer)
 {
-    EACH_CONN(conn, peer)
-    {
+    EACH_CONN (conn, peer) {
         if (conn->mapping)
             munmap(conn->mapping, conn->mapping_bytes);
         *conn = (struct bw_conn){0};

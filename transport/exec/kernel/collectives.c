@@ -195,8 +195,7 @@ byway_status bw_kernel_collective(struct bw_coll *coll, const struct bw_coll_cal
                          .arithmetic = plan->arithmetic,
                          .flags = coll_call->number ? 0 : BW_RUN_LATE};
     memcpy(run.summary, &plan->summary, sizeof run.summary);
-    BW_EACH_STAGE(index, plan)
-    {
+    BW_EACH_STAGE (index, plan) {
         run.stage_count++;
         run.blocks = bw_max(run.blocks, blocks_for(group, &plan->stages[index]));
     }
@@ -205,8 +204,8 @@ byway_status bw_kernel_collective(struct bw_coll *coll, const struct bw_coll_cal
     bw_work_begin(&work, group, 1);
     work.args.checks_hold = coll->checks_hold;
     bw_work_add_run(&work, &run);
-    BW_EACH_STAGE(index, plan)
-    add_stage(&work, coll_call, index);
+    BW_EACH_STAGE (index, plan)
+        add_stage(&work, coll_call, index);
     return bw_work_launch(&work, stream, plan->capture,
                           &(struct bw_run_end){&coll->counters->completed, coll_call->ticket});
 }

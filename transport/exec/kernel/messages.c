@@ -231,7 +231,8 @@ static byway_status kernel_step(struct bw_end *end, bool *finished)
 
     struct bw_message_run few[FEW_RUNS];
     unsigned count = 1;
-    for (const struct bw_end *served = end->track.aggregated; served; served = served->track.aggregated)
+    for (const struct bw_end *served = end->track.aggregated; served;
+         served = served->track.aggregated)
         count++;
     struct bw_message_run *runs = count <= FEW_RUNS ? few : calloc(count, sizeof *runs);
     if (!runs)
