@@ -1,8 +1,8 @@
-/* How long a collective's buffers are on this rank, and whether they may lie where they do. */
+/* Computes the sizes of a collective's buffers on this rank, and checks how the buffers overlap. */
 #ifndef BW_COLLECTIVES_SHAPE_H
 #define BW_COLLECTIVES_SHAPE_H
 
-#include "collectives/door.h"
+#include "collectives/dispatcher.h"
 
 /* Sets the call's counts, and clears the buffers that this rank does not use. */
 byway_status bw_shape_even(byway_call *call, size_t count, size_t unit);

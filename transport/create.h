@@ -1,9 +1,9 @@
-/* The one way in which a group is made, whatever it comes from. */
+/* Creates a group. Create, split, shrink and grow all go through this code. */
 #ifndef BW_TRANSPORT_CREATE_H
 #define BW_TRANSPORT_CREATE_H
 
 #include "transport/bootstrap/config.h"
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 /* Copies the caller's options, or the defaults for NULL, and checks them. */
 byway_status bw_options_read(const byway_group_options *given, byway_group_options *options);

@@ -1,10 +1,10 @@
-/* All the ranks of a group in one process: a thread for each, while they meet. */
+/* Creates all the ranks of a group in one process, with a thread for each during the rendezvous. */
 #include <errno.h>
 #include <stdlib.h>
 
 #include "transport/bootstrap/id.h"
 #include "transport/create.h"
-#include "transport/hold.h"
+#include "transport/group/hold.h"
 
 struct local_rank {
     byway_group_options options;

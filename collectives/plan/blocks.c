@@ -155,12 +155,27 @@ void bw_write_blocks(struct bw_writer *writer, const struct bw_team *team,
     unsigned steps = direct ? 1 : team->size - 1;
     bw_write_stage(writer, &team->geometries[direct ? BW_MESH : BW_RING],
                    bw_min(cut.block, flow->bytes), steps * __builtin_popcount(halves));
+    writer->stage->multicasts = direct && bw_team_multicasts(team) && !writer->stage->ll;
     write_neighbours(writer, team);
     write_pattern(&(struct pattern){writer, team, flow, cut, halves});
 }
 
-void bw_write_lanes(struct bw_writer *writer, const struct bw_layout *layout,
-                    const struct bw_flow *flow, uint64_t block, unsigned half)
+void bw_write_broadcast(struct bw_writer *writer, const struct bw_team *team,
+                        const struct bw_flow *flow, int root)
+{
+    bw_write_stage(writer, &team->geometries[BW_MESH], flow->bytes, 1);
+    writer->stage->multicasts = !writer->stage->ll;
+    struct bw_move *move = bw_keeps(bw_write_move(writer, flow->bytes), flow->to, 0);
+    if (team->ranks[team->self] != root) {
+        bw_receives(move, bw_write_peer(writer, root), 1, BW_MOVE_PUSHED);
+        return;
+    }
+    write_neighbours(writer, team);
+    bw_sends(bw_reads(move, flow->from, 0), 0, team->size - 1, BW_MOVE_PUSH);
+}
+
+void bw_write_columns(struct bw_writer *writer, const struct bw_layout *layout,
+                      const struct bw_flow *flow, uint64_t block, unsigned half)
 {
     const struct bw_team *across = &layout->across;
     struct bw_flow part = {flow->from, flow->to, flow->bytes, flow->scale};
@@ -176,8 +191,8 @@ void bw_write_lanes(struct bw_writer *writer, const struct bw_layout *layout,
     for (int ahead = 1; ahead < across->size; ahead++) {
         int to = first + ahead - 1;
         int from = first + across->size - ahead - 1;
-        int island = position_ahead(across, reduces ? ahead : -ahead);
-        pattern.owners = layout->all.ranks + layout->starts[island];
+        int node = position_ahead(across, reduces ? ahead : -ahead);
+        pattern.owners = layout->all.ranks + layout->starts[node];
         pattern.far = reduces ? to : from;
         if (!reduces)
             bw_sends(bw_reads(bw_write_move(writer, block), flow->from, 0), to, 1, 0);
@@ -208,7 +223,7 @@ void bw_write_doubling(struct bw_writer *writer, const struct bw_layout *layout,
 {
     int ranks = layout->all.size;
     int rank = layout->rank;
-    /* A move sends what earlier ones have received, so each is a single piece. */
+    /* A move sends what earlier ones have received, so each is a single chunk. */
     uint32_t slot = layout->all.geometries[BW_MESH].shape.slot_bytes;
     struct bw_geometry whole = {{slot, 0, 1, slot}, 0, layout->all.geometries[BW_MESH].networked};
     bw_write_stage(writer, &whole, ranks / 2 * block, 2);

@@ -1,4 +1,7 @@
-/* Patterns in which each member of a team owns a block of the data. Each writes one stage. */
+/*
+ * Reduce-scatter and all-gather patterns, in which each member of a team owns a block of the data.
+ * Each pattern writes one stage of a plan.
+ */
 #ifndef BW_COLLECTIVES_PLAN_BLOCKS_H
 #define BW_COLLECTIVES_PLAN_BLOCKS_H
 
@@ -22,7 +25,8 @@ struct bw_cut bw_cut_evenly(uint64_t bytes, int count);
 uint64_t bw_block_at(const struct bw_team *team, struct bw_cut cut, int position);
 uint64_t bw_block_bytes(const struct bw_flow *flow, struct bw_cut cut, uint64_t at);
 
-/* Whether every member deals with every other; if not, they pass blocks round the ring. */
+/* Whether every member exchanges blocks with every other directly; if not, they pass blocks round
+ * the ring. */
 static inline bool bw_goes_direct(const struct bw_team *team)
 {
     return team->size <= BW_FAN && team->even;
@@ -32,13 +36,17 @@ static inline bool bw_goes_direct(const struct bw_team *team)
 void bw_write_blocks(struct bw_writer *writer, const struct bw_team *team,
                      const struct bw_flow *flow, struct bw_cut cut, unsigned halves);
 
-/* One half, by rank, for islands of equal size. A block crosses once to or from each other island,
+/* The root sends to every other member at once. For a team that goes direct and multicasts. */
+void bw_write_broadcast(struct bw_writer *writer, const struct bw_team *team,
+                        const struct bw_flow *flow, int root);
+
+/* One half, by rank, for nodes of equal size. A block crosses once to or from each other node,
  * between ranks of the same position, and is reduced before that or spread after it. */
-void bw_write_lanes(struct bw_writer *writer, const struct bw_layout *layout,
-                    const struct bw_flow *flow, uint64_t block, unsigned half);
+void bw_write_columns(struct bw_writer *writer, const struct bw_layout *layout,
+                      const struct bw_flow *flow, uint64_t block, unsigned half);
 
 /* As BW_SPREAD_BLOCKS by rank, for the whole group, in steps that each double what a rank has. Half
- * of the flow must fit in a piece. */
+ * of the flow must fit in a chunk. */
 void bw_write_doubling(struct bw_writer *writer, const struct bw_layout *layout,
                        const struct bw_flow *flow, uint64_t block);
 

@@ -1,8 +1,11 @@
-/* What the algorithms need to know of a group's map, worked out once for each kind of memory. */
+/*
+ * The group's nodes, rings and link costs as the algorithms need them. They are computed from the
+ * link table, once for each kind of memory.
+ */
 #ifndef BW_COLLECTIVES_PLAN_LAYOUT_H
 #define BW_COLLECTIVES_PLAN_LAYOUT_H
 
-#include "transport/relay/program.h"
+#include "transport/plan/plan.h"
 #include <byway/group.h>
 
 /* Which of a team's links a pattern uses. Each includes those before it. */
@@ -21,9 +24,9 @@ struct bw_team {
     uint64_t step;     /* the bytes that take about as long to move as one step's latency */
     uint64_t shot;     /* the most that a rank may send, in all, for an all-reduce in one step */
     bool even;         /* no link is much worse than those of the line */
-    bool open;         /* the link that closes the ring is */
-    bool mapped[3];    /* by enum bw_reach: all those links are */
-    const int *starts; /* the layout's, if each member acts for an island; or NULL */
+    bool open;         /* the link that closes the ring is much worse */
+    bool mapped[3];    /* by enum bw_reach: all those links are mapped */
+    const int *starts; /* the layout's, if each member acts for a node; or NULL */
 };
 
 /* How many ranks' inputs `count` members bring, from a position on and round the ring. */
@@ -39,13 +42,13 @@ static inline unsigned bw_team_weight(const struct bw_team *team, int first, int
 
 struct bw_layout {
     int rank;
-    struct bw_team all;    /* the islands' rings, end to end */
-    struct bw_team near;   /* this rank's island */
-    struct bw_team across; /* the ranks that have this one's position in each island */
-    int islands;
-    int island;         /* this rank's, counted from 0 */
-    int lanes;          /* the size of the smallest island; later positions have no `across` */
-    int *starts;        /* where each island begins in `all`, and where the last ends */
+    struct bw_team all;    /* the nodes' rings, end to end */
+    struct bw_team near;   /* this rank's node */
+    struct bw_team across; /* the ranks that have this one's position in each node */
+    int nodes;
+    int node;           /* this rank's, counted from 0 */
+    int columns;        /* the size of the smallest node; later positions have no `across` */
+    int *starts;        /* where each node begins in `all`, and where the last ends */
     int *positions;     /* of each rank in `all` */
     bool lacks_scratch; /* some rank has none, so no plan uses it, for either kind of memory */
 };

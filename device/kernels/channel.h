@@ -1,4 +1,7 @@
-/* What the two ends of a connection for sends and receives publish about their messages. */
+/*
+ * The channel: shared memory in which the sender and the receiver of a connection publish the sizes
+ * and the progress of their messages.
+ */
 #ifndef BW_DEVICE_KERNELS_CHANNEL_H
 #define BW_DEVICE_KERNELS_CHANNEL_H
 
@@ -12,7 +15,7 @@
 #define BW_SIGN_DEVICE (1UL << 48)    /* the buffer is device memory */
 #define BW_SIGN_OFFER (1UL << 49)     /* the peer's stream may copy it in place; see `offers` */
 #define BW_SIGN_JOINED (1UL << 50)    /* its stream reaches it together with the message before */
-#define BW_SIGN_GPUDIRECT (1UL << 51) /* the proxy finds its pieces in device memory */
+#define BW_SIGN_GPUDIRECT (1UL << 51) /* the proxy finds its chunks in device memory */
 #define BW_SIGN_LAP(number) (((number) / BW_WINDOW | 2048) << 52) /* never 0 */
 #define BW_SIGNS(signature, number) ((signature) >> 52 == BW_SIGN_LAP(number) >> 52)
 
@@ -22,7 +25,7 @@ struct bw_side {
     /* All the blocks of its kernel are running on them, or its stream has reached their guarded
      * copies in place. */
     bw_u64 started;
-    bw_u64 done;      /* it has let go of their buffers */
+    bw_u64 done;      /* it no longer uses their buffers */
     bw_u64 progress;  /* changes as data moves outside host memory */
     bw_u64 copying;   /* nonzero during a copy over a link, which waits for nothing else */
     bw_u64 bridged;   /* its GPU has done the peer's half of them */
@@ -34,7 +37,7 @@ struct bw_side {
     bw_u64 turn;           /* see struct bw_run */
     bw_u64 pad0[5];
     bw_u64 posted;
-    bw_u64 gate; /* `posted` again, for the peer's stream to wait on; it can be released */
+    bw_u64 posted_flag; /* `posted` again, for the peer's stream to wait on; it can be released */
     bw_u64 pad1[14];
 };
 

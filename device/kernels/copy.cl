@@ -1,4 +1,4 @@
-/* Copies. */
+/* The copy kernels, and the block-wide copy that other kernels use. */
 
 /* Loads that a thread keeps in flight. With fewer, memory latency limits a block's bandwidth. */
 #define DEPTH 4
@@ -45,13 +45,14 @@ OUTLINE void block_copy(bw_u64 to, bw_u64 from, bw_u64 bytes)
     copy_bytes(to + wide, from + wide, bytes - wide);
 }
 
-/* A store on whose strength nobody reads data. A target need not tell it from any other. */
+/* A store that publishes no data, so it needs no ordering. A target may treat it as any other
+ * store. */
 #ifndef show_progress
 #define show_progress store_flag
 #endif
 
 /* These two show the monitor that a kernel is running, and not waiting for a multiprocessor. The
- * last block does that, since it is the last to get one. */
+ * last block sets the flag, since it is the last to be scheduled. */
 INLINE void begin_copying(bw_u64 flag)
 {
     if (flag && block_index() == block_count() - 1 && thread_index() == 0)
@@ -80,9 +81,9 @@ KERNEL void byway_copy(const struct bw_copy_args args)
     const int first = thread_index() == 0;
     const int last = thread_index() == thread_count() - 1;
     /* Two threads, so that the two reads of host memory overlap. */
-    const int poisoned = first && args.poison && load_flag(args.poison);
+    const int aborted = first && args.abort_flag && load_flag(args.abort_flag);
     const int on_device = last && args.signature && (load_flag(args.signature) & BW_SIGN_DEVICE);
-    if (block_any(poisoned))
+    if (block_any(aborted))
         return;
     const int other = block_any(on_device);
     const bw_u64 share = share_of(args.bytes);
@@ -97,7 +98,7 @@ KERNEL void byway_copy(const struct bw_copy_args args)
 
 KERNEL void byway_bulk(const struct bw_bulk_args args)
 {
-    if (!args.bytes || *(const GLOBAL bw_u64 *)readable(args.poison, sizeof(bw_u64)))
+    if (!args.bytes || *(const GLOBAL bw_u64 *)readable(args.abort_flag, sizeof(bw_u64)))
         return;
     begin_copying(args.copying);
     for (bw_u64 at = block_index() * BW_BULK_TILE; at < args.bytes;

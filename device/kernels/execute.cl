@@ -1,4 +1,6 @@
-/* The kernel executor: all of a launch's runs, beside whatever serves the other ends. See work.h.
+/*
+ * The kernel executor, byway_execute(). It does all of a launch's runs, whichever executor serves
+ * the other end of each connection. See work.h.
  */
 
 #define WAVES_PER_REPORT 4
@@ -9,7 +11,8 @@ INLINE void fetch_words(SHARED work_word *to, bw_u64 from, unsigned count)
         to[i] = peek_flag(from + i * sizeof(bw_u64));
 }
 
-/* A CPU may have moved a message's connection on, and it reaches only the pinned copy. */
+/* A CPU may have advanced a message's connection, and a CPU can write only the pinned copy of the
+ * position. */
 OUTLINE void read_positions(SHARED struct block *block)
 {
     const SHARED struct bw_run *run = run_of(block);
@@ -54,7 +57,7 @@ INLINE int next_segment(SHARED struct block *block)
 #define EACH_SEGMENT(block) \
     for (int more = (first_segment(block), 1); more; more = next_segment(block))
 
-/* What the host does at the post, unless the run is late. */
+/* The host does this when it posts, but a late run must do it on the GPU. */
 INLINE void log_call(SHARED struct block *block)
 {
     const SHARED struct bw_run *run = run_of(block);
@@ -63,7 +66,7 @@ INLINE void log_call(SHARED struct block *block)
         store_flag(signature_at(run, run->role, block->id - 1),
                    segment->span | (bw_u64)segment->index << 48 | BW_SIGN_LAP(block->id - 1));
         fence_system();
-        store_flag(SIDE(run, gate), block->id);
+        store_flag(SIDE(run, posted_flag), block->id);
         return;
     }
 
@@ -72,10 +75,10 @@ INLINE void log_call(SHARED struct block *block)
 
 OUTLINE void announce_all(SHARED struct block *block)
 {
-    EACH_SEGMENT(block)
-    EACH_THREAD (i, segment_of(block)->connector_count)
-        if (connectors_of(segment_of(block))[i].flags & BW_CONNECTOR_ANNOUNCES)
-            announce(block, &connectors_of(segment_of(block))[i]);
+    EACH_SEGMENT (block)
+        EACH_THREAD (i, segment_of(block)->connector_count)
+            if (connectors_of(segment_of(block))[i].flags & BW_CONNECTOR_ANNOUNCES)
+                announce(block, &connectors_of(segment_of(block))[i]);
 }
 
 /* On a busy GPU the last block may start long after the first. */
@@ -92,45 +95,55 @@ OUTLINE void report_start(SHARED struct block *block)
 }
 
 /* Where the moves differ in length, each ends by itself. */
-INLINE int has_piece(SHARED struct block *block, unsigned index, bw_u64 wave, unsigned lane)
+INLINE int has_chunk(SHARED struct block *block, unsigned index, bw_u64 wave, unsigned lane)
 {
     SHARED struct bw_segment *segment = segment_of(block);
     const bw_u64 number = wave * segment->lanes + lane;
-    return lane < segment->lanes && number < segment->pieces &&
-           (segment->span || !number || number * segment->piece < moves_of(segment)[index].bytes);
+    return lane < segment->lanes && number < segment->chunks &&
+           (segment->span || !number || number * segment->chunk < moves_of(segment)[index].bytes);
 }
 
-/* Finds the block's next piece. False at the end of the stage. */
+/* The blocks go on taking lanes in turn from one wave to the next, which evens out their shares. */
+INLINE unsigned next_first_lane(const SHARED struct bw_segment *segment, unsigned lane)
+{
+    while (lane < segment->lanes)
+        lane += segment->blocks;
+    return lane - segment->lanes;
+}
+
+/* Finds the block's next chunk. False at the end of the stage. */
 INLINE int advance(SHARED struct block *block, struct cursor *cursor)
 {
     while (cursor->move >= segment_of(block)->move_count ||
-           !has_piece(block, cursor->move, cursor->wave, cursor->lane)) {
-        cursor->lane = block->index;
+           !has_chunk(block, cursor->move, cursor->wave, cursor->lane)) {
+        cursor->lane = cursor->first_lane;
         if (++cursor->move < segment_of(block)->move_count)
             continue;
         cursor->move = 0;
         if (next_segment(block))
             continue;
-        if (++cursor->wave * segment_of(block)->lanes >= segment_of(block)->pieces)
+        if (++cursor->wave * segment_of(block)->lanes >= segment_of(block)->chunks)
             return 0;
 
         first_segment(block);
+        cursor->lane = cursor->first_lane = next_first_lane(segment_of(block), cursor->first_lane);
         if (cursor->wave % WAVES_PER_REPORT == 0 && block->index == 0 && is_last_thread())
             store_flag(COUNTER(run_of(block), progress, progress), block->id + cursor->wave);
     }
     return 1;
 }
 
-/* Passes LL pieces itself. 1 if a Simple piece's task is ready, 0 at the end of the stage, and -1
+/* Passes LL chunks itself. 1 if a Simple chunk's task is ready, 0 at the end of the stage, and -1
  * on failure. */
-OUTLINE int next_piece(SHARED struct block *block, int is_first)
+OUTLINE int next_chunk(SHARED struct block *block, int is_first)
 {
-    struct cursor cursor = {0, 0, block->index};
+    struct cursor cursor = {0, 0, block->index, block->index};
     if (is_first)
         first_segment(block);
     else
         cursor = (struct cursor){block->cursor.wave, block->cursor.move,
-                                 block->cursor.lane + segment_of(block)->blocks};
+                                 block->cursor.lane + segment_of(block)->blocks,
+                                 block->cursor.first_lane};
     for (;; cursor.lane += segment_of(block)->blocks) {
         if (!advance(block, &cursor))
             return 0;
@@ -139,7 +152,7 @@ OUTLINE int next_piece(SHARED struct block *block, int is_first)
         if (!pass_ll(block, cursor.move, cursor.lane))
             return -1;
     }
-    if (!open_piece(block, cursor.move, cursor.wave, cursor.lane))
+    if (!open_chunk(block, cursor.move, cursor.wave, cursor.lane))
         return -1;
     if (thread_index() == 0)
         block->cursor = cursor;
@@ -147,18 +160,18 @@ OUTLINE int next_piece(SHARED struct block *block, int is_first)
 }
 
 /* Nothing is kept in registers across the arithmetic, which needs them all. A value that had to be
- * fetched from the thread's stack would queue behind all the piece's stores. */
+ * fetched from the thread's stack would queue behind all the chunk's stores. */
 INLINE int run_waves(SHARED struct block *block)
 {
-    int next = next_piece(block, 1);
-    for (; next > 0; next = next_piece(block, 0)) {
+    int next = next_chunk(block, 1);
+    for (; next > 0; next = next_chunk(block, 0)) {
         block_reduce(&block->task, 0, block->task.bytes);
-        close_piece(block);
+        close_chunk(block);
     }
     return next == 0;
 }
 
-/* The thread that reports has a warp to itself, unless it is busy with a whole piece. */
+/* The thread that reports has a warp to itself, unless it is busy with a whole chunk. */
 #define REPORTER (thread_count() * 7 / 8)
 
 INLINE int run_stage(SHARED struct block *block)
@@ -195,11 +208,11 @@ OUTLINE int settle_slots(SHARED struct block *block, const SHARED struct bw_conn
         const bw_u64 number = connector->position + connector->advance - 1 - i;
         const bw_u64 head = head_in(connector->near, connector, number);
         if (connector->flags & BW_CONNECTOR_SENDS) {
-            failed |= !await_count(PATIENCE(block), head, number + 1);
+            failed |= !await_count(SPIN_LIMIT(block), head, number + 1);
             continue;
         }
         if (connector->flags & BW_CONNECTOR_DRAINS)
-            failed |= !await_count(PATIENCE(block), header_in(connector->near, connector, number),
+            failed |= !await_count(SPIN_LIMIT(block), header_in(connector->near, connector, number),
                                    number + 1);
         if (!failed)
             store_flag(head_in(connector->far, connector, number), number + 1);
@@ -249,15 +262,15 @@ OUTLINE int end_stage(SHARED struct block *block)
         }
         while (!is_last && next_segment(block))
             ;
-        return is_last || block_awaits(PATIENCE(block), passed, block->id);
+        return is_last || block_awaits(SPIN_LIMIT(block), passed, block->id);
     }
 
-    if (!join_blocks(PATIENCE(block), run->sync, is_last ? run->blocks : segment_of(block)->blocks,
-                     id))
+    if (!join_blocks(SPIN_LIMIT(block), run->sync,
+                     is_last ? run->blocks : segment_of(block)->blocks, id))
         return 0;
-    EACH_SEGMENT(block)
-    if (!close_connectors(block))
-        return 0;
+    EACH_SEGMENT (block)
+        if (!close_connectors(block))
+            return 0;
     if (thread_index() != 0)
         return 1;
 
@@ -286,13 +299,13 @@ OUTLINE int abandon_run(SHARED struct block *block)
         return 0;
     }
 
-    EACH_SEGMENT(block)
-    EACH_THREAD (i, segment_of(block)->connector_count)
-        if (connectors_of(segment_of(block))[i].flags & BW_CONNECTOR_ANNOUNCES)
-            store_flag(own_hello(&connectors_of(segment_of(block))[i]), 0);
+    EACH_SEGMENT (block)
+        EACH_THREAD (i, segment_of(block)->connector_count)
+            if (connectors_of(segment_of(block))[i].flags & BW_CONNECTOR_ANNOUNCES)
+                store_flag(own_hello(&connectors_of(segment_of(block))[i]), 0);
     block_any(0);
     return thread_index() == 0 &&
-           give_up(PATIENCE(block), run_of(block)->sync, run_of(block)->blocks, last_id);
+           give_up(SPIN_LIMIT(block), run_of(block)->sync, run_of(block)->blocks, last_id);
 }
 
 /* One thread does this, once the whole run has let go of its buffers. */
@@ -311,13 +324,14 @@ OUTLINE void close_run(SHARED struct block *block)
         return;
     }
 
-    if (run->flags & BW_RUN_LATE) {
-        store_flag(run->number_at, block->number);
-        store_flag(run->number_at + run->mirror, block->number);
-    }
-    store_flag(FIELD(run->counters, bw_ledger, finished), BW_CALL_END(last_id));
-    if (run->completes)
-        store_flag(FIELD(run->counters, bw_ledger, completed), run->completes);
+    if (run->flags & BW_RUN_LATE)
+        store_call_position(run->number_at, run->mirror, block->number, run->seal + block->history);
+    store_flag(FIELD(run->counters, bw_coll_counters, finished), BW_CALL_END(last_id));
+    if (!run->completes)
+        return;
+    if (run->flags & BW_RUN_LATE) /* the host may then go on from that position */
+        fence_system();
+    store_flag(FIELD(run->counters, bw_coll_counters, completed), run->completes);
 }
 
 /* A late run's messages come after all that was posted on their end, which a failure ends too.
@@ -327,12 +341,12 @@ OUTLINE int number_messages(SHARED struct block *block)
     SHARED struct bw_run *run = run_of(block);
     struct spin spin = {0, 0};
     while (run->turn && load_flag(SIDE(run, turn)) != run->turn)
-        if (!keep_spinning(PATIENCE(block), &spin))
+        if (!keep_spinning(SPIN_LIMIT(block), &spin))
             return 0;
     block->number = load_flag(run->number_at);
-    if (await_regardless(PATIENCE(block), SIDE(run, done), block->number))
+    if (await_regardless(SPIN_LIMIT(block), SIDE(run, done), block->number))
         return 1;
-    poison_group(block->patience.poison, BW_POISON_PATIENCE);
+    abort_group(block->spin_limit.abort_flag, BW_ABORT_TIMEOUT);
     return 0;
 }
 
@@ -348,7 +362,7 @@ OUTLINE void open_stage(SHARED struct block *block, unsigned count)
         block->id = run->flags & BW_RUN_MESSAGES
                         ? block->number + count
                         : BW_STAGE_ID(block->number, segment_of(block)->index);
-        block->check = BW_STAGE_CHECK(segment_of(block)->seal, block->id);
+        block->check = BW_STAGE_CHECK(segment_of(block)->seal + block->history, block->id);
     }
     block_any(0);
 }
@@ -376,13 +390,13 @@ INLINE int execute_run(SHARED struct block *block)
 }
 
 /* For the stream executor, which has waited on the stream. */
-INLINE void execute_task(SHARED struct block *block, bw_u64 sheet, bw_u64 copying)
+INLINE void execute_task(SHARED struct block *block, bw_u64 desc, bw_u64 copying)
 {
     const SHARED struct bw_task *task = (const SHARED struct bw_task *)block->words;
-    if (sheet)
+    if (desc)
         fetch_words(block->words,
-                    sheet + block_index() % BW_TASK_COPIES *
-                                (sizeof(struct bw_order_sheet) / BW_TASK_COPIES),
+                    desc + block_index() % BW_TASK_COPIES *
+                               (sizeof(struct bw_work_desc) / BW_TASK_COPIES),
                     BW_WORDS(struct bw_task));
 
     block_any(0);
@@ -396,24 +410,26 @@ INLINE void execute_task(SHARED struct block *block, bw_u64 sheet, bw_u64 copyin
 
 /* One thread makes a run the block's, at its first stage. A macro, since the run may be a part of
  * the kernel's argument, all of which a pointer to it would copy. */
-#define OPEN_RUN(block, run, which, in_work)                                               \
-    do {                                                                                   \
-        const bw_u64 number =                                                              \
-            (run).flags == BW_RUN_LATE ? peek_flag((run).number_at) + 1 : (run).number;    \
-        const bw_u64 id =                                                                  \
-            (run).flags & BW_RUN_MESSAGES ? number + 1 : BW_STAGE_ID(number, (run).index); \
-        (block).run_index = (which);                                                       \
-        (block).stage_count = 1;                                                           \
-        (block).run_at = (in_work) ? 0 : (which)*BW_WORDS(struct bw_run);                  \
-        (block).at = (block).stage_at = (run).first;                                       \
-        (block).stage_words = (run).first_words;                                           \
-        (block).held_at = (in_work) ? BW_WORDS(struct bw_run) : (run).first;               \
-        (block).index = block_index() - (run).first_block;                                 \
-        (block).patience.stop = FIELD((run).sync, bw_run_sync, stop);                      \
-        (block).patience.leads = block_index() == (run).first_block;                       \
-        (block).number = number;                                                           \
-        (block).id = id;                                                                   \
-        (block).check = BW_STAGE_CHECK((run).seal, id);                                    \
+#define OPEN_RUN(block, run, which, in_work)                                                   \
+    do {                                                                                       \
+        const bw_u64 number =                                                                  \
+            (run).flags == BW_RUN_LATE ? peek_flag((run).number_at) + 1 : (run).number;        \
+        const bw_u64 history = (run).flags == BW_RUN_LATE ? load_history((run).number_at) : 0; \
+        const bw_u64 id =                                                                      \
+            (run).flags & BW_RUN_MESSAGES ? number + 1 : BW_STAGE_ID(number, (run).index);     \
+        (block).run_index = (which);                                                           \
+        (block).stage_count = 1;                                                               \
+        (block).run_at = (in_work) ? 0 : (which)*BW_WORDS(struct bw_run);                      \
+        (block).at = (block).stage_at = (run).first;                                           \
+        (block).stage_words = (run).first_words;                                               \
+        (block).held_at = (in_work) ? BW_WORDS(struct bw_run) : (run).first;                   \
+        (block).index = block_index() - (run).first_block;                                     \
+        (block).spin_limit.stop = FIELD((run).sync, bw_run_sync, stop);                        \
+        (block).spin_limit.leads = block_index() == (run).first_block;                         \
+        (block).number = number;                                                               \
+        (block).id = id;                                                                       \
+        (block).history = history;                                                             \
+        (block).check = BW_STAGE_CHECK((run).seal + history, id);                              \
     } while (0)
 
 OUTLINE void fetch_run(SHARED struct block *block, unsigned index)
@@ -443,17 +459,17 @@ KERNEL void byway_execute(const struct bw_execute_args args)
     const unsigned index = args.runs[block_index() % BW_GRID];
     if (is_last_thread() && args.run_count && !args.work)
         OPEN_RUN(block, args.inline_runs[index], index, 0);
-    EACH_WORD(i, args.word_count)
-    block.words[i] = args.words[i];
+    EACH_WORD (i, args.word_count)
+        block.words[i] = args.words[i];
     if (thread_index() == REPORTER) {
-        block.patience.poison = args.poison;
-        block.patience.ns = args.patience_ns;
+        block.spin_limit.abort_flag = args.abort_flag;
+        block.spin_limit.ns = args.timeout_ns;
         block.work = args.work;
         block.managed = args.managed;
         /* After a failure the inputs may be garbage, which a peer would pass on to ranks whose
          * holds this one cannot set. */
         block.may_begin =
-            !args.checks_hold || peek_flag(hold_at(args.poison, args.hold)) == BW_STREAMS_RUN;
+            !args.checks_hold || peek_flag(hold_at(args.abort_flag, args.hold)) == BW_STREAMS_RUN;
     }
     block_any(0);
     if (!args.run_count) {
@@ -469,16 +485,16 @@ KERNEL void byway_execute(const struct bw_execute_args args)
     for (;;) {
         if (!execute_run(&block) && is_holding_thread())
             block.has_failed = 1;
-        if (block.run_index + BW_GRID >= args.run_count)
+        if (block.run_index + args.stride >= args.run_count)
             break;
-        fetch_run(&block, block.run_index + BW_GRID);
+        fetch_run(&block, block.run_index + args.stride);
     }
 
     /* A block that takes several runs leads them all. */
     if (block.index != 0 || !is_holding_thread())
         return;
     if (block.has_failed)
-        hold_stream(args.poison, args.hold);
+        hold_stream(args.abort_flag, args.hold);
     else
-        hold_if_failed(args.poison, args.hold, args.lease);
+        hold_if_failed(args.abort_flag, args.hold, args.lease);
 }

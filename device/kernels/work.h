@@ -11,11 +11,11 @@
 #include "task.h"
 
 #define BW_BLOCKS 32      /* the most that a run uses */
-#define BW_GRID 64        /* and a launch */
+#define BW_GRID 64        /* the most that a launch uses */
 #define BW_WORK_WORDS 242 /* fills the 2 KiB of arguments that every vendor takes */
 #define BW_WORDS(type) ((unsigned)(sizeof(type) / sizeof(bw_u64)))
 
-/* How the blocks of a run meet, in device memory. */
+/* Device memory through which the blocks of a run synchronise. */
 struct bw_run_sync {
     bw_u64 finished[BW_BLOCKS]; /* twice the id of each block's last stage; odd if it has failed */
     bw_u64 passed;              /* the id of the last stage that all are through with */
@@ -26,18 +26,19 @@ struct bw_run_sync {
 
 enum {
     BW_RUN_MESSAGES = 1,
-    /* A graph may come before it, so it reads its number and positions, and writes them back. */
+    /* A graph may run first, so the kernel reads the run's number and FIFO positions from device
+     * memory, and writes them back. */
     BW_RUN_LATE = 2,
 };
 
 struct bw_run {
-    bw_u64 counters; /* the rank's struct bw_ledger; for messages, the struct bw_channel */
+    bw_u64 counters; /* the rank's struct bw_coll_counters; for messages, the struct bw_channel */
     bw_u64 sync;
     bw_u64 number;    /* the call's, or the first message's */
-    bw_u64 number_at; /* if it is late: the count of earlier calls, or the side's `posted` */
+    bw_u64 number_at; /* if it is late: the struct bw_call_position, or the side's `posted` */
     bw_u64 seal;      /* of its first stage, which can so begin a moment sooner */
     bw_u64 mirror;    /* from an address of state in device memory to its pinned copy */
-    bw_u64 completes; /* if set, what the ledger's `completed` becomes */
+    bw_u64 completes; /* if set, what the progress counters' `completed` becomes */
     bw_u64 summary[2];
     struct bw_arithmetic arithmetic;
     unsigned first;       /* where its first segment starts, in words */
@@ -56,7 +57,7 @@ struct bw_run {
 enum {
     BW_SEGMENT_LL = 1,
     BW_SEGMENT_LAST = 2,      /* of its stage */
-    BW_SEGMENT_ANNOUNCES = 4, /* some connector of the stage does */
+    BW_SEGMENT_ANNOUNCES = 4, /* some connector of the stage sends a hello */
     /* A message whose peer may have either kind of memory. It has a connector and an edge for a
      * host buffer, and then for a device buffer. */
     BW_SEGMENT_CHOOSES = 8,
@@ -67,14 +68,14 @@ enum {
 struct bw_segment {
     bw_u64 seal;   /* for a message, its size */
     bw_u64 span;   /* as in struct bw_stage */
-    bw_u64 pieces; /* of the stage's longest move, or of the span */
+    bw_u64 chunks; /* of the stage's longest move, or of the span */
     bw_u64 input;
     bw_u64 output;
-    unsigned piece;
-    unsigned device_piece; /* these two replace `piece` and `lanes` if it chooses device memory */
+    unsigned chunk;
+    unsigned device_chunk; /* these two replace `chunk` and `lanes` if it chooses device memory */
     unsigned short lanes;
     unsigned char device_lanes;
-    unsigned char blocks; /* that have pieces in it */
+    unsigned char blocks; /* that have chunks in it */
     unsigned char index;  /* of a collective's stage; for a message, its signature's flags */
     unsigned char flags;
     unsigned char widening;
@@ -86,11 +87,11 @@ struct bw_segment {
 
 enum {
     BW_CONNECTOR_SENDS = 1,
-    BW_CONNECTOR_INLINES = 2,   /* see BW_INLINE */
+    BW_CONNECTOR_ON_HOST = 2,   /* its slots are; see BW_INLINE */
     BW_CONNECTOR_ZERO_COPY = 4, /* the peer's hello may bring an address */
     BW_CONNECTOR_ANNOUNCES = 8, /* this end sends a hello */
-    BW_CONNECTOR_DRAINS = 16,   /* the stage ends only once all its pieces have been taken */
-    BW_CONNECTOR_EMPTY = 32,    /* the peer's hello shows that the FIFO is, whatever its heads */
+    BW_CONNECTOR_DRAINS = 16,   /* the stage ends only once all its chunks have been taken */
+    BW_CONNECTOR_EMPTY = 32,    /* the peer's hello shows that the FIFO is empty */
     /* The kernel sets these two. */
     BW_CONNECTOR_GREETED = 64,
     BW_CONNECTOR_BYPASSED = 128, /* the message went another way, so its slots are free again */
@@ -102,8 +103,8 @@ struct bw_connector {
     bw_u64 far;  /* and that it writes */
     bw_u64 slots;
     bw_u64 state;    /* its struct bw_conn_state, in device memory */
-    bw_u64 position; /* of the stage's first piece */
-    bw_u64 advance;  /* the stage's pieces, in the last segment that uses the FIFO; else 0 */
+    bw_u64 position; /* of the stage's first chunk */
+    bw_u64 advance;  /* the stage's chunks, in the last segment that uses the FIFO; else 0 */
     bw_u64 lent;     /* this rank's buffer as the peer has it mapped, or 0. For LL, `ll_head` */
     unsigned stride; /* how many of the stage's moves use the FIFO */
     unsigned char slot_shift;
@@ -126,7 +127,7 @@ struct bw_work_edge {
 /* A task that the CPU writes to pinned memory. Reads of one line of host memory queue up, so few
  * blocks share a copy. */
 #define BW_TASK_COPIES 8
-struct bw_order_sheet {
+struct bw_work_desc {
     struct {
         struct bw_task task;
         bw_u64 pad[9];

@@ -2,7 +2,8 @@
 #include "tests/support/buffer.h"
 #include "tests/support/holdings.h"
 #include "tests/support/regroup.h"
-#include "transport/mapped/arena.h"
+#include "transport/group/device_layout.h"
+#include "transport/path/mapped/arena.h"
 
 static byway_group *split(struct rank *rank)
 {
@@ -38,6 +39,16 @@ static void end_pending(struct rank *rank, struct pending *pending)
     buffer_free(&pending->buffer);
 }
 
+/* An earlier group's last kernel may still store to its lease. */
+static void check_spares(const byway_group *group, uint64_t lease)
+{
+    CHECK(lease != group->device_memory.lease_on_gpu);
+    BW_EACH_PEER (peer, group)
+        CHECK(!peer->device_buffer ||
+              lease - peer->device_buffer >=
+                  bw_device_buffer_slot_bytes(peer) + bw_device_buffer_flag_bytes(peer));
+}
+
 static void reuse_while_busy(struct rank *rank)
 {
     struct buffer out = buffer_make(rank, DEVICE, 2 * BW_MIB, 0);
@@ -45,11 +56,14 @@ static void reuse_while_busy(struct rank *rank)
     byway_group *world = rank->group;
     struct pending pending;
     uint64_t serial = 0;
+    uint64_t lease = 0;
     begin_pending(rank, &pending);
     for (int cycle = 0; cycle < 4; cycle++) {
         rank->group = split(rank);
-        CHECK(!cycle || rank->group->arena->serial == serial);
-        serial = rank->group->arena->serial;
+        CHECK(!cycle || rank->group->device_memory.arena->serial == serial);
+        serial = rank->group->device_memory.arena->serial;
+        check_spares(rank->group, lease);
+        lease = rank->group->device_memory.lease_on_gpu;
         out.bytes = in.bytes = cycle % 2 ? 2 * BW_MIB : 100;
         exchange(&out, &in, 10 * cycle + 1);
         CHECK_OK(byway_group_destroy(rank->group));
@@ -68,14 +82,15 @@ static void keep_what_may_be_in_use(struct rank *rank)
     begin_pending(rank, &pending);
     byway_group *kept = split(rank);
     byway_group *failed = split(rank);
-    uint64_t serials[2] = {kept->arena->serial, failed->arena->serial};
+    uint64_t serials[2] = {kept->device_memory.arena->serial, failed->device_memory.arena->serial};
     if (!rank->rank)
         CHECK_OK(byway_group_destroy(kept));
     CHECK_OK(byway_group_abort(failed));
     byway_group_destroy(failed);
     rank_barrier(rank);
     byway_group *next = split(rank);
-    CHECK(next->arena->serial != serials[0] && next->arena->serial != serials[1]);
+    CHECK(next->device_memory.arena->serial != serials[0] &&
+          next->device_memory.arena->serial != serials[1]);
     CHECK_OK(byway_group_destroy(next));
     if (rank->rank)
         CHECK_OK(byway_group_destroy(kept));

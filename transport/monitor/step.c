@@ -1,15 +1,18 @@
 #include "transport/monitor/step.h"
 
 #include "base/log.h"
-#include "transport/control.h"
-#include "transport/derive.h"
-#include "transport/failure.h"
-#include "transport/flood.h"
-#include "transport/hold.h"
+#include "transport/group/call_log.h"
+#include "transport/group/control.h"
+#include "transport/group/failure.h"
+#include "transport/group/hold.h"
+#include "transport/group/lineage.h"
+#include "transport/group/quiesce.h"
+#include "transport/monitor/drain.h"
+#include "transport/monitor/flood.h"
+#include "transport/monitor/hang_detector.h"
+#include "transport/monitor/receive.h"
 #include "transport/monitor/transfers.h"
-#include "transport/net/net.h"
-#include "transport/quiet.h"
-#include "transport/relay/relay.h"
+#include "transport/path/net/net.h"
 
 #define TICK (200 * BW_MS)
 
@@ -65,7 +68,7 @@ static void tell_of_failure(byway_group *group)
     BW_EACH_LINKED (peer, group)
         if (bw_is_present(peer) && !peer->control.told)
             peer->control.told =
-                bw_control_offer(peer, &BW_CONTROL_MESSAGE(NOTICE, &group->failure));
+                bw_control_offer(peer, &BW_CONTROL_MESSAGE(NOTICE, &group->failure.notice));
 }
 
 /* A framework's own timeout ends in an abort, and then this is the only account of the hang. The
@@ -74,12 +77,12 @@ static void abort_with_account(byway_group *group, bw_time now)
 {
     struct bw_monitor *state = &group->monitor;
     char waits[BW_ERROR_MAX] = "";
-    if (!state->roll_called_at && bw_relay_call_roll(group))
+    if (!state->roll_called_at && bw_coll_start_roll_call(group))
         state->roll_called_at = now;
     if (state->roll_called_at) {
-        if (!bw_relay_roll_is_over(group, now - state->roll_called_at))
+        if (!bw_coll_roll_is_over(group, now - state->roll_called_at))
             return;
-        bw_relay_describe_wait(group, waits, sizeof waits);
+        bw_coll_describe_wait(group, waits, sizeof waits);
     }
     bw_transfers_describe_wait(group, waits, sizeof waits);
     bw_error_set("rank %d aborted the group%s%s", group->rank, *waits ? ":" : "", waits);
@@ -106,7 +109,7 @@ static bw_time watch_healthy(byway_group *group, bw_time now)
         send_heartbeats(group, now >= next_period(state->last_tick, state->beat));
         state->last_tick = now;
         watch_all(group, elapsed);
-        bw_relay_watch(group, elapsed);
+        bw_coll_watch(group, elapsed);
     }
     return next_period(state->last_tick, state->tick);
 }
@@ -119,8 +122,8 @@ static void announce_failure(byway_group *group, bw_time now)
         return;
     state->failed_at = state->last_tick = now;
     bw_derive_call_off(group);
-    if (group->failure.status == BYWAY_ERR_TIMEOUT)
-        bw_relay_print_recorder(group);
+    if (group->failure.notice.status == BYWAY_ERR_TIMEOUT)
+        bw_coll_print_recorder(group);
 }
 
 static bw_time watch_failed(byway_group *group, bw_time now)
@@ -132,7 +135,7 @@ static bw_time watch_failed(byway_group *group, bw_time now)
     bw_hold_watch(group, &state->held_for, bw_earlier(now - state->last_tick, 2 * TICK));
     state->last_tick = now;
     if (!drains)
-        return group->drain_at;
+        return group->failure.drain_at;
     if (bw_gpu_is_idle(group))
         return next_period(now, TICK);
     return now + bw_earlier(BW_MS / 4 + (now - state->failed_at) / 64, TICK / 16);

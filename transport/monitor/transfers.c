@@ -5,26 +5,16 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "transport/failure.h"
+#include "transport/group/failure.h"
 #include "transport/monitor/monitor.h"
 #include "transport/probe/rounds.h"
-
-uint64_t bw_progress_mark(const struct bw_end *end)
-{
-    uint64_t mark = bw_conn_mark(end->conn);
-    for (int role = 0; role < 2; role++) {
-        const struct bw_side *side = &end->channel->sides[role];
-        mark += bw_load(&side->done) + bw_load(&side->progress);
-    }
-    return mark;
-}
 
 static uint64_t posted_by_peer(const struct bw_end *end)
 {
     return end->peer->remote ? end->peer->posted[!end->role] : bw_end_posted(end->theirs);
 }
 
-/* What the peer is doing about a message. */
+/* The peer's progress on a message. */
 static const char *whereabouts(const struct bw_end *end, uint64_t number, char *text, size_t size)
 {
     const char *kind = end->role == BW_SENDER ? "receive" : "send";

@@ -1,15 +1,15 @@
-/* On the conduit, a piece is its slot's header without the tail, and then the slot's bytes. */
+/* On the endpoint, a chunk is its slot's header without the tail, and then the slot's bytes. */
 #include "transport/proxy/collectives.h"
 
-#include "transport/failure.h"
-#include "transport/net/net.h"
-#include "transport/net/state.h"
-#include "transport/progress.h"
+#include "transport/group/failure.h"
+#include "transport/group/progress_wake.h"
+#include "transport/path/net/net.h"
+#include "transport/path/net/state.h"
 #include "transport/proxy/offer.h"
 
 #define HEADER (sizeof(struct bw_slot_header) - offsetof(struct bw_slot_header, check))
 
-/* Calls of the conduit in one go, so that the group's other connections get their turn. */
+/* Calls of the endpoint in one go, so that the group's other connections get their turn. */
 #define TURNS 4
 
 static uint64_t body_of(const struct bw_fifo *fifo, uint64_t number)
@@ -40,7 +40,7 @@ static bool send_some(struct bw_conn *conn, struct bw_crossing *crossing, uint64
     struct bw_offer offer;
     offer.count = offer.bytes = 0;
     for (uint64_t number = crossing->number;
-         offer.count < BW_CONDUIT_PIECES && bw_fifo_has_piece(fifo, number); number++) {
+         offer.count < BW_ENDPOINT_PIECES && bw_fifo_has_chunk(fifo, number); number++) {
         uint64_t sent = number == crossing->number ? crossing->moved : 0;
         add_header(&offer, fifo, number, sent);
         add_body(&offer, fifo, number, sent);
@@ -67,7 +67,17 @@ static bool is_sound(const struct bw_conn *conn, uint64_t number)
     return false;
 }
 
-/* A piece's size is known only from its header, which is read together with the piece before. */
+/* A kernel polls the check too, so that word arrives elsewhere, and is stored whole. */
+static void await_header(struct bw_offer *offer, const struct bw_fifo *fifo,
+                         struct bw_crossing *crossing, uint64_t number, uint64_t moved)
+{
+    uint64_t *check = &crossing->checks[number % 2];
+    if (moved < sizeof *check)
+        bw_offer_add(offer, (char *)check + moved, sizeof *check - moved, NULL);
+    add_header(offer, fifo, number, bw_max(moved, sizeof *check));
+}
+
+/* A chunk's size is known only from its header, which is read together with the chunk before. */
 static bool receive_some(struct bw_conn *conn, struct bw_crossing *crossing, uint64_t expected,
                          uint64_t *moved)
 {
@@ -79,7 +89,7 @@ static bool receive_some(struct bw_conn *conn, struct bw_crossing *crossing, uin
     if (has_header)
         add_body(&offer, fifo, crossing->number, crossing->moved);
     if (next < expected && bw_fifo_has_room(fifo, next))
-        add_header(&offer, fifo, next, has_header ? 0 : crossing->moved);
+        await_header(&offer, fifo, crossing, next, has_header ? 0 : crossing->moved);
 
     bool more = bw_offer_pass(conn->peer, BW_COLLECTIVES, BW_RECEIVER, &offer, moved);
     crossing->moved += *moved;
@@ -89,8 +99,9 @@ static bool receive_some(struct bw_conn *conn, struct bw_crossing *crossing, uin
         if (crossing->moved < HEADER + body_of(fifo, crossing->number))
             break;
         crossing->moved -= HEADER + body_of(fifo, crossing->number);
-        bw_store(&bw_fifo_header(fifo, crossing->number)->tail, crossing->number + 1);
-        crossing->number++;
+        struct bw_slot_header *header = bw_fifo_header(fifo, crossing->number);
+        bw_store(&header->check, crossing->checks[crossing->number % 2]);
+        bw_store(&header->tail, ++crossing->number);
     }
     return more;
 }
@@ -113,36 +124,36 @@ static uint64_t serve_peer(struct bw_peer *peer, bool late)
     return all;
 }
 
-void bw_proxy_expect(struct bw_relay *relay, uint64_t ticket)
+void bw_proxy_expect(struct bw_coll *coll, uint64_t ticket)
 {
-    byway_group *group = relay->source.group;
-    group->cpu_pending += !relay->proxy_until;
-    group->cpu_posted++;
-    relay->proxy_until = ticket;
-    if (bw_load(&relay->gpu_until) == ticket && !relay->proxy_serves_stream) {
-        relay->proxy_serves_stream = true;
-        group->streams_served++;
+    byway_group *group = coll->source.group;
+    group->progress.cpu_pending += !coll->proxy_until;
+    group->progress.cpu_posted++;
+    coll->proxy_until = ticket;
+    if (bw_load(&coll->gpu_until) == ticket && !coll->proxy_serves_stream) {
+        coll->proxy_serves_stream = true;
+        group->progress.streams_served++;
     }
     bw_progress_rouse(group);
 }
 
-bool bw_proxy_collectives(struct bw_relay *relay)
+bool bw_proxy_collectives(struct bw_coll *coll)
 {
-    byway_group *group = relay->source.group;
-    if (relay->proxy_until &&
-        (bw_load(&relay->ledger->completed) >= relay->proxy_until || bw_failed(group))) {
-        group->cpu_pending--;
-        group->streams_served -= relay->proxy_serves_stream;
-        relay->proxy_until = 0;
-        relay->proxy_serves_stream = false;
+    byway_group *group = coll->source.group;
+    if (coll->proxy_until &&
+        (bw_load(&coll->counters->completed) >= coll->proxy_until || bw_failed(group))) {
+        group->progress.cpu_pending--;
+        group->progress.streams_served -= coll->proxy_serves_stream;
+        coll->proxy_until = 0;
+        coll->proxy_serves_stream = false;
     }
 
-    bool late = relay->late && !bw_ledger_rests(relay->ledger);
+    bool late = coll->late && !bw_coll_is_between_calls(coll->counters);
     uint64_t moved = 0;
     for (struct bw_peer *peer = atomic_load(&group->net->served);
-         peer && (relay->proxy_until || late); peer = bw_remote_of(peer)->next_served)
+         peer && (coll->proxy_until || late); peer = bw_remote_of(peer)->next_served)
         moved += serve_peer(peer, late);
     if (moved)
-        bw_store(&relay->proxied, relay->proxied + moved);
+        bw_store(&coll->proxied, coll->proxied + moved);
     return moved;
 }

@@ -1,8 +1,12 @@
-/* Sends and receives of device buffers, any number of them in one kernel. */
+/*
+ * The kernel executor for sends and receives of device memory: one launch runs any number of them.
+ */
 #ifndef BW_TRANSPORT_EXEC_KERNEL_MESSAGES_H
 #define BW_TRANSPORT_EXEC_KERNEL_MESSAGES_H
 
-#include "transport/group.h"
+#include "transport/exec/method.h"
+
+extern const struct bw_method bw_kernel_method; /* one kernel, for the runs of several ends */
 
 /* Consecutive calls of one end, linked by `next`. */
 struct bw_message_run {

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "transport/conn/device.h"
+#include "transport/exec/kernel/ll_kernel.h"
 #include "transport/exec/kernel/pool.h"
-#include "transport/exec/kernel/quick.h"
-#include "transport/relay/graphs.h"
+#include "transport/group/device_layout.h"
+#include "transport/group/graph_resources.h"
 
 _Static_assert(sizeof(struct bw_execute_args) <= 2048, "the words must fit in the arguments");
 
@@ -48,6 +48,7 @@ void bw_work_begin(struct bw_work *work, byway_group *group, unsigned runs)
     work->room = BW_WORK_WORDS;
     work->run = SIZE_MAX;
     work->args.run_count = runs;
+    work->args.stride = bw_work_stride(group);
     if (make_room(work, runs * (size_t)BW_WORDS(struct bw_run)))
         work->count = runs * (size_t)BW_WORDS(struct bw_run);
 }
@@ -56,12 +57,14 @@ void bw_work_add_run(struct bw_work *work, const struct bw_run *run)
 {
     struct bw_run placed = *run;
     const byway_group *group = work->group;
+    const unsigned stride = work->args.stride;
     work->run++;
     work->segment = 0;
     placed.first = work->count;
-    placed.mirror = group->home_on_gpu + BW_HOME_BYTES - group->positions_on_gpu;
-    placed.first_block = work->run < BW_GRID ? work->blocks : work->run % BW_GRID;
-    for (unsigned block = 0; work->run < BW_GRID && block < run->blocks; block++)
+    placed.mirror = group->shared.shared_block_on_gpu + BW_SHARED_BLOCK_BYTES -
+                    group->device_memory.positions_on_gpu;
+    placed.first_block = work->run < stride ? work->blocks : work->run % stride;
+    for (unsigned block = 0; work->run < stride && block < run->blocks; block++)
         work->args.runs[work->blocks++] = work->run;
     if (!work->out_of_memory)
         memcpy(work->words + work->run * BW_WORDS(struct bw_run), &placed, sizeof placed);
@@ -97,7 +100,7 @@ struct bw_connector bw_connector_for(const struct bw_conn *conn, const struct bw
         .count_shift = __builtin_ctz(fifo->shape.slot_count),
         .counter = fifo->counter,
         .flags = (conn->role == BW_SENDER ? BW_CONNECTOR_SENDS : 0) |
-                 (fifo->inlines ? BW_CONNECTOR_INLINES : 0),
+                 (fifo->slots ? BW_CONNECTOR_ON_HOST : 0),
     };
 }
 
@@ -105,7 +108,7 @@ static byway_status spill(struct bw_work *work, uint64_t capture, const struct b
 {
     struct bw_run_end graph = {.value = 1};
     if (capture)
-        BW_TRY(bw_graphs_watch(work->group->relay, capture, &graph.word));
+        BW_TRY(bw_graphs_watch(work->group->coll, capture, &graph.word));
     return bw_pool_store(work->group, work->words, work->count, capture ? &graph : ends,
                          capture ? 1 : work->args.run_count, &work->args.work);
 }
@@ -125,15 +128,14 @@ byway_status bw_work_launch(struct bw_work *work, void *stream, uint64_t capture
     }
     BW_TRY(status);
 
-    args->poison = bw_poison_on_gpu(group);
-    args->patience_ns = bw_kernel_patience(group);
-    args->lease = bw_lease_on_gpu(group);
+    args->abort_flag = bw_abort_flag_on_gpu(group);
+    args->timeout_ns = bw_kernel_timeout(group);
+    args->lease = group->device_memory.lease_on_gpu;
     args->hold = capture ? BW_HOLD_GRAPHS : BW_HOLD_POSTED;
     args->managed = atomic_load_explicit(&group->any_managed, memory_order_relaxed);
 
-    struct bw_quick_args quick;
-    if (bw_quick_from(args, &quick))
-        return group->device->ops->launch(group->device, stream, BW_KERNEL_LL, work->blocks,
-                                          &quick);
+    struct bw_ll_args ll;
+    if (bw_ll_args_from(args, &ll))
+        return group->device->ops->launch(group->device, stream, BW_KERNEL_LL, work->blocks, &ll);
     return group->device->ops->launch(group->device, stream, BW_KERNEL_EXECUTE, work->blocks, args);
 }

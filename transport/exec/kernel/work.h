@@ -1,8 +1,8 @@
-/* Encoding a launch's work, as device/kernels/work.h has it, and launching it. */
+/* Encodes a launch's work in the format of device/kernels/work.h, and launches the kernel. */
 #ifndef BW_TRANSPORT_EXEC_KERNEL_WORK_H
 #define BW_TRANSPORT_EXEC_KERNEL_WORK_H
 
-#include "transport/group.h"
+#include "transport/group/group.h"
 
 struct bw_work {
     byway_group *group;
@@ -25,6 +25,13 @@ struct bw_segment_parts {
     unsigned edge_count;
 };
 
+/* The most runs that proceed side by side. All their blocks must be resident at once, and a send
+ * must be beside the receive of the same turn. */
+static inline unsigned bw_work_stride(const byway_group *group)
+{
+    return bw_min(bw_max(group->kernel.resident_blocks & ~1U, 2), BW_GRID);
+}
+
 static inline unsigned bw_segment_words(unsigned connectors, unsigned moves, unsigned edges)
 {
     return BW_WORDS(struct bw_segment) + connectors * BW_WORDS(struct bw_connector) +
@@ -36,7 +43,7 @@ void bw_work_begin(struct bw_work *work, byway_group *group, unsigned runs);
 void bw_work_add_run(struct bw_work *work, const struct bw_run *run);
 void bw_work_add_segment(struct bw_work *work, const struct bw_segment_parts *parts);
 
-/* Its position, its advance, its stride and what it lends are left as 0. */
+/* The connector's `position`, `advance`, `stride` and `lent` are left as 0. */
 struct bw_connector bw_connector_for(const struct bw_conn *conn, const struct bw_fifo *fifo);
 
 /* A counter that shows when a run is over. */

@@ -1,0 +1,103 @@
+/* The state of a group's network connections, and of the proxy on them. */
+#ifndef BW_TRANSPORT_PATH_NET_STATE_H
+#define BW_TRANSPORT_PATH_NET_STATE_H
+
+#include "transport/link/rdma/rdma.h"
+#include "transport/path/net/connector.h"
+#include "transport/path/net/net.h"
+
+/* The messages that one call of an endpoint can span: each has a header and a body. */
+#define BW_PROXY_DEPTH (BW_ENDPOINT_PIECES / 2)
+
+/* The streams that are made at set-up for remote peers' ends, since making one later can block. */
+#define BW_SPARE_STREAMS 128
+
+/* Below this, a copy costs less than telling the peer where the buffer is. */
+#define BW_IN_PLACE_FROM (64 * BW_KIB)
+
+/* One direction of a pair's sends and receives. Under the group's `lock`. */
+struct bw_proxy_flow {
+    uint64_t number; /* the message that is crossing */
+    uint64_t moved;  /* how much of its header and body has */
+    uint64_t known;  /* the messages before this one have their header and region reference */
+    uint64_t headers[BW_PROXY_DEPTH];
+    struct bw_region_ref *region_refs[BW_PROXY_DEPTH];
+    uint64_t position;             /* its first chunk, if it crosses the FIFO */
+    uint64_t chunks;               /* how many of those have */
+    struct bw_region *host_region; /* of the FIFO's slots */
+    struct bw_region *device_region;
+};
+
+/* One direction of a pair's collective traffic. Under the group's `lock`. */
+struct bw_crossing {
+    uint64_t number; /* the chunk that is crossing */
+    uint64_t moved;
+    uint64_t checks[2]; /* that have arrived, by the parity of their chunks */
+};
+
+/* One of a pair's endpoints. */
+struct bw_net_line {
+    /* The connector releases it to the `lock`'s holders, who alone use and close it. */
+    struct bw_endpoint *_Atomic endpoint;
+    bool held_up[2]; /* these two are by role, and under the `lock` */
+    bool broken[2];
+    /* From the listener to the connector: a socket plus one, which releases `tries_rdma`. */
+    atomic_int accepted;
+    bool tries_rdma;
+};
+
+struct bw_remote {
+    struct bw_net_line lines[2];   /* by enum bw_purpose */
+    struct bw_proxy_flow flows[2]; /* by role */
+    /* A bit for each purpose. They order nothing: the connector's doorbell follows each change. */
+    atomic_uint wanted;
+    atomic_uint begun;
+    atomic_bool refused; /* its listener has gone, so what is not begun never will be */
+    unsigned requested;  /* these two are the connector's */
+    bw_time requested_at;
+    atomic_bool attached[2];         /* by traffic; releases the connections */
+    struct bw_crossing crossings[2]; /* by role */
+    struct bw_peer *next_served;
+};
+
+struct bw_net {
+    struct bw_remote *remotes;      /* by rank */
+    struct bw_peer *_Atomic served; /* those that have connections for collectives; it only grows */
+    struct bw_nics *nics;
+    uint64_t trial_memory; /* on the GPU, if GPUDirect was tried */
+    bool gpudirect;        /* it passed on some port */
+    struct bw_connector_thread connector;
+    bool closed; /* under the group's `lock`, as is the next */
+    struct bw_region_ref *region_refs;
+
+    pthread_mutex_t attach_lock; /* over these two */
+    void *spare_streams[BW_SPARE_STREAMS];
+    unsigned spare_count;
+
+    pthread_mutex_t lock; /* over the rest, and changes to remote pairs' plans */
+    char warned_of[BW_CODE_MAX];
+    struct bw_notice breakage;
+    const struct bw_peer *broke_with;
+    bw_time broke_at;
+};
+
+static inline struct bw_remote *bw_remote_of(const struct bw_peer *peer)
+{
+    return &peer->group->net->remotes[peer->rank];
+}
+
+/* As bw_net_broke(), with the last error as it is. No lock is needed. */
+void bw_net_note_breakage(const struct bw_peer *peer, byway_status status);
+
+/* choice.c: records a trial of a network. Fails if that leaves the pair no path that it may use. */
+byway_status bw_net_revise(struct bw_peer *peer, byway_path path, const struct bw_trial *trial);
+
+/* regions.c, under the group's `lock`. A host buffer's registration with the NICs, or that of a
+ * caller's device memory; or NULL. It lasts until returned. */
+struct bw_region_ref *bw_region_ref_take(struct bw_net *net, const void *buffer, uint64_t bytes);
+struct bw_region_ref *bw_region_ref_take_from(struct bw_net *net, const byway_memory *owner);
+struct bw_region *bw_region_of_ref(const struct bw_region_ref *region_ref);
+void bw_region_ref_return(struct bw_net *net, struct bw_region_ref *region_ref);
+void bw_region_refs_free(struct bw_net *net);
+
+#endif
