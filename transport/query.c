@@ -55,6 +55,17 @@ byway_status byway_group_reason(const byway_group *group, int peer, byway_path p
     return bw_sized_write(&bw_sized_reason, &whole, reason);
 }
 
+/* A graph's kernels count for themselves. */
+static uint64_t messages_of(const struct bw_end *end)
+{
+    return bw_load(&end->captured) ? bw_max(end->posted, bw_load(&end->mine->posted)) : end->posted;
+}
+
+static uint64_t bytes_of(const struct bw_end *end)
+{
+    return end->bytes + (bw_load(&end->captured) ? bw_load(&end->mine->bytes_replayed) : 0);
+}
+
 byway_status byway_group_counters(byway_group *group, int peer, byway_counters *counters)
 {
     BW_TRY(bw_check_peer(group, peer));
@@ -64,10 +75,10 @@ byway_status byway_group_counters(byway_group *group, int peer, byway_counters *
     bw_lock(&group->lock);
     for (const struct bw_end *end = out; end <= in && end->mapped; end++)
         by_kernels += bw_load(&end->mine->bytes_in_place);
-    byway_counters whole = {.sends = out->posted,
-                            .receives = in->posted,
-                            .bytes_sent = out->bytes,
-                            .bytes_received = in->bytes,
+    byway_counters whole = {.sends = messages_of(out),
+                            .receives = messages_of(in),
+                            .bytes_sent = bytes_of(out),
+                            .bytes_received = bytes_of(in),
                             .bytes_in_place =
                                 out->bytes_in_place + in->bytes_in_place + by_kernels};
     bw_unlock(&group->lock);

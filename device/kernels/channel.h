@@ -34,8 +34,9 @@ struct bw_side {
     /* `done` plus one, as the first of the two ranks to fail found it. Those had succeeded. */
     bw_u64 done_at_failure;
     bw_u64 bytes_in_place; /* by its kernels */
+    bw_u64 bytes_replayed; /* by its graphs' kernels */
     bw_u64 turn;           /* see struct bw_run */
-    bw_u64 pad0[5];
+    bw_u64 pad0[4];
     bw_u64 posted;
     bw_u64 posted_flag; /* `posted` again, for the peer's stream to wait on; it can be released */
     bw_u64 pad1[14];

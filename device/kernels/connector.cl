@@ -179,6 +179,14 @@ INLINE void weigh_operand(SHARED struct bw_task *task, const SHARED struct bw_mo
 #define SIDE(run, member) \
     FIELD((run)->counters + (run)->role * sizeof(struct bw_side), bw_side, member)
 
+/* For one thread. The total is kept in device memory, where it is quick to read. */
+INLINE void count_bytes(bw_u64 total, bw_u64 published, bw_u64 bytes)
+{
+    bytes += peek_flag(total);
+    store_flag(total, bytes);
+    store_flag(published, bytes);
+}
+
 INLINE bw_u64 hello_in(bw_u64 flags, int by_sender)
 {
     return FIELD(flags, bw_fifo_flags, hellos) + (by_sender ? 0 : sizeof(struct bw_fifo_hello));

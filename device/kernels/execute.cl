@@ -67,6 +67,8 @@ INLINE void log_call(SHARED struct block *block)
                    segment->span | (bw_u64)segment->index << 48 | BW_SIGN_LAP(block->id - 1));
         fence_system();
         store_flag(SIDE(run, posted_flag), block->id);
+        count_bytes(FIELD(run->sync, bw_run_sync, bytes_replayed), SIDE(run, bytes_replayed),
+                    segment->span);
         return;
     }
 

@@ -63,13 +63,9 @@ INLINE void go_in_place(SHARED struct block *block, SHARED struct bw_connector *
         device->flags |= BW_CONNECTOR_DRAINS; /* the sender does all the work */
         segment->chunks = 0;
     }
-    if (block->index != 0)
-        return;
-
-    const bw_u64 total = FIELD(run_of(block)->sync, bw_run_sync, bytes_in_place);
-    const bw_u64 bytes = peek_flag(total) + segment->span;
-    store_flag(total, bytes);
-    store_flag(SIDE(run_of(block), bytes_in_place), bytes);
+    if (block->index == 0)
+        count_bytes(FIELD(run_of(block)->sync, bw_run_sync, bytes_in_place),
+                    SIDE(run_of(block), bytes_in_place), segment->span);
 }
 
 INLINE void choose_device(SHARED struct block *block)

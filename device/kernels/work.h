@@ -20,8 +20,9 @@ struct bw_run_sync {
     bw_u64 finished[BW_BLOCKS]; /* twice the id of each block's last stage; odd if it has failed */
     bw_u64 passed;              /* the id of the last stage that all are through with */
     bw_u64 stop;                /* the leading block has seen the group fail */
-    bw_u64 bytes_in_place;
-    bw_u64 pad[13];
+    bw_u64 bytes_in_place;      /* these two are copied to the struct bw_side */
+    bw_u64 bytes_replayed;
+    bw_u64 pad[12];
 };
 
 enum {

@@ -114,6 +114,9 @@ static void count_bytes(struct rank *rank)
                     counts.of[BW_SIM_HOST_BYTES]);
         CHECK(on_the_link);
     }
+    byway_counters counters = {.size = sizeof counters};
+    CHECK_OK(byway_group_counters(rank->group, !rank->rank, &counters));
+    CHECK((rank->rank ? counters.bytes_received : counters.bytes_sent) == 2 * bytes);
     operation_free(&operation);
 }
 
