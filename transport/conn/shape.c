@@ -7,7 +7,7 @@
 
 /* By traffic: what one kind of FIFO may come to over all of a rank's peers, and for one. */
 static const uint64_t pinned_budget[] = {32 * BW_MIB, 16 * BW_MIB};
-static const uint64_t device_budget[] = {32 * BW_MIB, 64 * BW_MIB};
+static const uint64_t device_budget[] = {32 * BW_MIB, 56 * BW_MIB};
 static const uint64_t network_budget[] = {16 * BW_MIB, 16 * BW_MIB};
 #define LARGEST_FIFO (16 * BW_MIB)
 #define LARGEST_NETWORK_FIFO (4 * BW_MIB)
@@ -29,6 +29,7 @@ static const struct bw_fifo_shape cpu_shapes[] = {{32 * BW_KIB, 32, 1, 32 * BW_K
 /* Processes that share a GPU pay for a switch between them whenever a FIFO is full. That takes a
  * whole time slice, 2 ms, while another stream of the process waits for an event. */
 #define STREAM_FIFO_FOR_COLLECTIVES (64 * BW_MIB)
+#define STREAM_BUDGET (96 * BW_MIB)
 
 /* By traffic. Half of the pinned ones are kept from this many ranks on. */
 static const uint32_t host_ll_slots[] = {32, 16};
@@ -101,8 +102,8 @@ void bw_conn_shapes(const struct bw_conn_facts *facts, struct bw_fifo_shape shap
     if (either_is(facts, BW_EXECUTOR_STREAM)) {
         shapes[BW_FIFO_HOST] = shapes[BW_FIFO_DEVICE] = for_streams(pinned, traffic);
         if (traffic == BW_COLLECTIVES)
-            shapes[BW_FIFO_DEVICE] = for_streams(
-                fit(STREAM_FIFO_FOR_COLLECTIVES, peers, device_budget[traffic]), traffic);
+            shapes[BW_FIFO_DEVICE] =
+                for_streams(fit(STREAM_FIFO_FOR_COLLECTIVES, peers, STREAM_BUDGET), traffic);
     } else if (either_is(facts, BW_EXECUTOR_CPU)) {
         shapes[BW_FIFO_HOST] = either_is(facts, BW_EXECUTOR_KERNEL)
                                    ? for_kernels(pinned, HOST_LANES, SMALLEST_HOST_CHUNK)
