@@ -97,6 +97,9 @@ static void keep_what_may_be_in_use(struct rank *rank)
     end_pending(rank, &pending);
 }
 
+/* What a real driver may keep for itself. An arena is several times as large. */
+#define DRIVER_S_OWN (8 * BW_MIB)
+
 static size_t free_memory(struct rank *rank)
 {
     size_t bytes = 0;
@@ -128,10 +131,12 @@ static void do_nothing(struct rank *rank)
 static void free_after_the_last_call(struct rank *rank)
 {
     struct holdings before = holdings_now();
+    destroy_in_turn(rank, split(rank), do_nothing); /* a driver keeps what it made for the first */
+    CHECK(holdings_are_within(before));
     size_t bytes = free_memory(rank);
     destroy_in_turn(rank, split(rank), do_nothing);
     CHECK(holdings_are_within(before));
-    CHECK(free_memory(rank) >= bytes);
+    CHECK(free_memory(rank) + DRIVER_S_OWN >= bytes);
 }
 
 static void free_beside_a_capture(struct rank *rank)
