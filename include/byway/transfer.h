@@ -94,13 +94,13 @@ BYWAY_API byway_status byway_batch_wait(byway_batch *batch);
 typedef struct byway_memory byway_memory;
 
 /*
- * Lets large transfers within a range be made in place, and not through a ring: device memory on
+ * Lets large transfers within a range be made in place, and not through a FIFO: device memory on
  * `p2p`, `ipc` and GPUDirect, and host memory on `rdma`. Register both ends to be sure of that.
  * Memory that a path cannot use so, such as managed or pool memory, is accepted, and goes through
- * the ring. Deregister the range before freeing it.
+ * the FIFO. Deregister the range before freeing it.
  *
  * The call is local and waits for no peer. Each peer maps the range during its next call into
- * Byway, and `request`, which may be NULL, completes when all have. Until then the ring is used.
+ * Byway, and `request`, which may be NULL, completes when all have. Until then the FIFO is used.
  */
 BYWAY_API byway_status byway_memory_register(byway_group *group, void *buffer, size_t bytes,
                                              byway_memory **memory, byway_request *request);
