@@ -3,6 +3,7 @@
 #include "transport/group/failure.h"
 #include "transport/group/hold.h"
 #include "transport/path/mapped/registry.h"
+#include "transport/path/net/attach.h"
 
 byway_status byway_group_status(byway_group *group)
 {
@@ -63,7 +64,8 @@ static uint64_t messages_of(const struct bw_end *end)
 
 static uint64_t bytes_of(const struct bw_end *end)
 {
-    return end->bytes + (bw_load(&end->captured) ? bw_load(&end->mine->bytes_replayed) : 0);
+    bool has_channel = !end->peer->remote || bw_proxy_is_attached(end->peer);
+    return end->bytes + (has_channel ? bw_load(&end->mine->bytes_replayed) : 0);
 }
 
 byway_status byway_group_counters(byway_group *group, int peer, byway_counters *counters)
