@@ -24,10 +24,12 @@ foreach vendor : ['nvidia', 'amd']
   test('posts, ' + vendor, simulate, args: [gpus, executor_tests['posts'], '128'],
     env: deadlock_ends, depends: executors_needs, suite: ['executors'] + variant_suites[vendor],
     timeout: 900)
-  test('posts of 1 GiB, ' + vendor, simulate, depends: executors_needs, env: deadlock_ends,
-    args: [gpus, executor_tests['posts'], '1024', 'post_before_*'], suite: ['large', vendor],
-    timeout: 900, is_parallel: false)
 endforeach
+
+# AMD's sends use the stream executor, whose steps fill the driver's queue before that.
+test('posts of 1 GiB, nvidia', simulate, depends: executors_needs, env: deadlock_ends,
+  args: [simulate_build, '--gpus', 'nvidia:3', '--', executor_tests['posts'], '1024',
+    'post_before_*'], suite: ['large', 'nvidia'], timeout: 900, is_parallel: false)
 
 foreach name : ['endings', 'posting']
   program = executable('test_executors_' + name, 'test_@0@.c'.format(name), dependencies: job_dep)
