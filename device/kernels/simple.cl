@@ -160,11 +160,13 @@ INLINE int open_chunk(SHARED struct block *block, unsigned index, bw_u64 wave, u
     return !block_any(failed);
 }
 
-/* The last threads signal, so that the first can be waiting for the next chunk meanwhile. */
+/* The last threads signal, so that the first can be waiting for the next chunk meanwhile. A chunk
+ * that was only offered needs no fence. */
 OUTLINE void close_chunk(SHARED struct block *block)
 {
     const unsigned count = block->signal_count;
-    const int touched = block->task.result_count != 0;
+    const int touched =
+        block->task.result_count > 1 || (block->task.result_count && block->task.results[0]);
     const unsigned i = thread_count() - 1 - thread_index();
     const bw_u64 flag = block->signals[i % (2 * BW_FAN)].flag;
     const bw_u64 value = block->signals[i % (2 * BW_FAN)].value;
