@@ -42,12 +42,16 @@ static void signal_peers(struct bw_enqueue *enqueue, const struct bw_stage *stag
     }
 }
 
-/* A copy engine needs no multiprocessor, and on a shared GPU no switch between processes. */
+/* A copy engine needs no multiprocessor, and on a shared GPU no switch between processes. But a
+ * driver makes a copy from one host buffer to another on the calling thread, once the stream is
+ * there. */
 static bool suits_copy_engine(const struct bw_enqueue *enqueue, const struct bw_stage *stage,
                               const struct bw_task *task)
 {
+    const struct bw_move *move = bw_cursor_move(&enqueue->cursor, stage);
     return task->operand_count == 1 && !task->scaled && stage->binding_count &&
-           !enqueue->stream_ops.copying && stage->bindings->fifo->slots;
+           !(move->from_count && move->to_count) && !enqueue->stream_ops.copying &&
+           stage->bindings->fifo->slots;
 }
 
 static byway_status enqueue_task(struct bw_coll *coll, const struct bw_stage *stage,
