@@ -139,7 +139,8 @@ static byway_status record(struct share *share)
     struct bw_captured_ops *captured_ops = share->captured_ops;
     struct bw_stream_ops stream_ops = {.device = group->device,
                                        .stream = bw_order_capture_stream(coll, share->capture),
-                                       .counter = coll->replay.on_gpu};
+                                       .counter = coll->replay.on_gpu,
+                                       .copying = coll->copying};
     bool has_captured_ops = captured_ops->count;
     if (has_captured_ops) {
         BW_TRY(bw_graphs_add_captured_ops(coll, share->capture, captured_ops, &stream_ops.token));

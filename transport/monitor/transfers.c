@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "transport/group/coll_state.h"
 #include "transport/group/failure.h"
 #include "transport/monitor/monitor.h"
 #include "transport/probe/rounds.h"
@@ -63,13 +64,20 @@ static void report_stall(struct bw_end *end, uint64_t number)
     bw_group_fail(peer->group, BYWAY_ERR_TIMEOUT);
 }
 
+static bool is_copying(const struct bw_end *end)
+{
+    const struct bw_coll *coll = end->source.group->coll;
+    return bw_load(&end->mine->copying) ||
+           (bw_load(&coll->replayed_end) == (uintptr_t)end && bw_load(&coll->counters->copying));
+}
+
 /* Does the message wait for nothing now but the link between two GPUs? A copy has then been given
  * to the driver and has begun, or the kernels at both ends are running. */
 static bool is_on_the_link(const struct bw_end *end, uint64_t number)
 {
     return end->peer->chosen == BYWAY_PATH_P2P && bw_is_awake(end->peer) &&
            !bw_load(&end->enqueuing) &&
-           (bw_load(&end->mine->copying) ||
+           (is_copying(end) ||
             (bw_load(&end->mine->started) > number && bw_load(&end->theirs->started) > number));
 }
 

@@ -1,6 +1,7 @@
 #include "transport/progress/captured_ops.h"
 
 #include "transport/exec/stream/lending.h"
+#include "transport/group/coll_state.h"
 #include "transport/group/failure.h"
 #include "transport/path/mapped/registry.h"
 #include "transport/progress/admit.h"
@@ -194,6 +195,10 @@ bool bw_captured_ops_advance(struct bw_captured_ops *captured_ops, struct bw_wor
             moved |= advance_captured_op(captured_ops, op, work_fifo);
         captured_ops->oldest += i == captured_ops->oldest && op->done;
     }
+    const struct bw_captured_op *next =
+        captured_ops->tasks[(work_fifo->settled + 1) % BW_WORK_DESCS].op;
+    bw_store(&group->coll->replayed_end,
+             work_fifo->settled < work_fifo->granted ? (uintptr_t)next->call.end : 0);
     *finished = captured_ops->oldest == captured_ops->count && !bw_failed(group);
     if (*finished) { /* the steps that were not needed do nothing */
         bw_work_fifo_clear(work_fifo);
