@@ -3,10 +3,16 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/deadline.h"
+#include "base/util.h"
+
 #if defined(__x86_64__)
 #include <emmintrin.h>
 
 #define LINE 64
+#define UNCACHED_FROM 8192    /* below this, the trip through memory costs more than is saved */
+#define CRAWLING_GB_PER_S 5.5 /* between dies it ran at up to 5, and within one at 7 or more */
+#define DETOUR (2 * BW_MIB)
 #define PAGE 4096
 #define STRIDE (4 * PAGE)
 #define AHEAD (4 * LINE)
@@ -51,12 +57,23 @@ void bw_copy_from_peer(void *to, const void *from, size_t bytes)
         memcpy(to, from, bytes);
 }
 
+/* Where the peer is can change at any time, so the caches are tried again every so often. */
 void bw_copy_to_peer(void *to, const void *from, size_t bytes)
 {
-    if (bytes >= STRIDE && __builtin_cpu_is("amd"))
-        copy_abreast(to, from, bytes, (uintptr_t)from);
-    else
+    static _Thread_local size_t detour; /* bytes that are still to go round the caches */
+    static _Thread_local bool crawled;  /* once alone may have been an interrupt */
+    if (bytes < UNCACHED_FROM || !__builtin_cpu_is("amd")) {
         memcpy(to, from, bytes);
+    } else if (detour) {
+        detour -= bw_min(bytes, detour);
+        bw_copy_uncached(to, from, bytes);
+    } else {
+        bw_time start = bw_now();
+        copy_abreast(to, from, bytes, (uintptr_t)from);
+        bool crawls = (double)(bw_now() - start) * CRAWLING_GB_PER_S > (double)bytes;
+        detour = crawls && crawled ? DETOUR : 0;
+        crawled = crawls;
+    }
 }
 
 #else

@@ -20,7 +20,11 @@ static inline void bw_copy_short(void *to, const void *from, size_t bytes)
  * writes without first reading the destination in. The writes are ordered before it returns. */
 void bw_copy_uncached(void *to, const void *from, size_t bytes);
 
-/* Like memcpy(), into memory that another core has read, and is about to read again. */
+/*
+ * Like memcpy(), into memory that another core has read, and is about to read again. Between the
+ * dies of an AMD processor, taking such lines back from its cache is slow. Going round the caches
+ * is then faster, though within a die it is slower.
+ */
 void bw_copy_to_peer(void *to, const void *from, size_t bytes);
 
 /* Like memcpy(), out of such memory, into a buffer that may not be in cache. */
