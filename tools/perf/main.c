@@ -31,6 +31,10 @@ int main(int argc, char **argv)
                       "no ranks: start it as 'byway-run -n 2 byway-perf %s', or add --threads 2",
                       options.traffic->name);
 
+    /* Threads that share a GPU deadlock if their streams share a hardware queue. */
+    if (options.threads)
+        setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);
+
     byway_group *groups[BW_THREADS_MAX];
     byway_status status = create_groups(&options, groups);
     if (status != BYWAY_OK) {
