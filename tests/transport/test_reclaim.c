@@ -198,5 +198,5 @@ int main(void)
         JOB_TEST_WITH("two GPUs", memory_comes_back, 2, false, true, PATIENT),
         JOB_TEST_WITH("one GPU", memory_comes_back, 2, false, true, PATIENT " " ONE_GPU),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return machine_has_gpu() ? cmocka_run_group_tests(tests, NULL, NULL) : SKIPPED;
 }
