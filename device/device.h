@@ -80,15 +80,6 @@ struct bw_flag_step {
 
 #define BW_FLAG_STEPS 8
 
-/* A step too many is only counted, and the verb `flags` then refuses the list. */
-static inline void bw_flag_steps_add(struct bw_flag_step steps[BW_FLAG_STEPS], unsigned *count,
-                                     struct bw_flag_step step)
-{
-    if (*count < BW_FLAG_STEPS)
-        steps[*count] = step;
-    ++*count;
-}
-
 /* See kernels/args.h. */
 enum bw_kernel {
     BW_KERNEL_COPY,

@@ -64,9 +64,6 @@ struct bw_arithmetic {
     unsigned char combine; /* an enum bw_operator */
 };
 
-#define BW_AVERAGES_FLOATS(arithmetic) \
-    ((arithmetic).combine == BW_AVERAGE && BW_IS_FLOAT((arithmetic).type))
-
 /* The operands are combined in order, from the first. A result may be in the very place of an
  * operand, but does not overlap one otherwise. A task that only copies may have any address and
  * length; in any other they are multiples of the element's size. */
