@@ -39,12 +39,8 @@ static byway_status swap_segments(struct bw_peer *peer, int fd)
     size_t bytes = self->multicast.bytes;
     struct bw_message *message;
     BW_TRY(bw_control_send(peer, &(struct bw_control_message){BW_STEP_CHANNEL, NULL, 0, &fd, 1}));
-    BW_TRY(bw_control_expect(peer, BW_STEP_CHANNEL, NULL, 0, &message));
-    byway_status status =
-        message->fd_count == 1
-            ? bw_segment_map(message->fds[0], bytes, &peer->multicast.mapping)
-            : bw_fail(BYWAY_ERR_SYSTEM,
-                      "the shared memory of rank %d did not arrive: raise `ulimit -n`", peer->rank);
+    BW_TRY(bw_segment_expect(peer, 1, &message));
+    byway_status status = bw_segment_map(message->fds[0], bytes, &peer->multicast.mapping);
     bw_message_free(message);
     BW_TRY(status);
     BW_TRY(pin(peer, bytes));

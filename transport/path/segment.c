@@ -8,6 +8,7 @@
 #include "base/descriptor.h"
 #include "base/file_limit.h"
 #include "topology/numa.h"
+#include "transport/group/control.h"
 
 byway_status bw_segment_map(int fd, size_t bytes, void **memory)
 {
@@ -44,6 +45,16 @@ byway_status bw_segment_make(const byway_group *group, size_t bytes, int *fd, vo
     BW_TRY(bw_segment_map(*fd, bytes, memory));
     bw_place_near_gpu(group, *memory, bytes);
     return BYWAY_OK;
+}
+
+byway_status bw_segment_expect(struct bw_peer *peer, int count, struct bw_message **message)
+{
+    BW_TRY(bw_control_expect(peer, BW_STEP_CHANNEL, NULL, 0, message));
+    if ((int)(*message)->fd_count == count)
+        return BYWAY_OK;
+    bw_message_free(*message);
+    return bw_fail(BYWAY_ERR_SYSTEM,
+                   "the shared memory of rank %d did not arrive: raise `ulimit -n`", peer->rank);
 }
 
 byway_status bw_segment_pin(byway_group *group, void *memory, size_t bytes, uint64_t *on_gpu)

@@ -150,12 +150,6 @@ static byway_status offer_channel(struct bw_peer *peer)
 static byway_status map_offer(struct bw_peer *peer, const struct bw_message *message)
 {
     void *memory;
-    if (message->fd_count != 2)
-        return bw_fail(BYWAY_ERR_SYSTEM,
-                       "the shared memory of rank %d did not arrive: raise "
-                       "`ulimit -n`",
-                       peer->rank);
-
     BW_TRY(bw_segment_map(message->fds[0], BW_SHARED_BLOCK_BYTES, &memory));
     atomic_store(&peer->shared_block, memory);
     BW_TRY(bw_segment_map(message->fds[1], segment_bytes(peer), &memory));
@@ -180,7 +174,7 @@ byway_status bw_channels_create(byway_group *group)
     BW_EACH_PARTNER (peer, group) {
         struct bw_message *message;
         BW_TRY(offer_channel(peer));
-        BW_TRY(bw_control_expect(peer, BW_STEP_CHANNEL, NULL, 0, &message));
+        BW_TRY(bw_segment_expect(peer, 2, &message));
         byway_status status = map_offer(peer, message);
         bw_message_free(message);
         BW_TRY(status);
