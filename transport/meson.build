@@ -16,7 +16,7 @@ library_sources += files(
   'bootstrap/id.c', 'bootstrap/interfaces.c', 'bootstrap/leader.c', 'bootstrap/listen.c',
   'bootstrap/listener.c', 'bootstrap/mux.c', 'bootstrap/peer_info.c', 'bootstrap/rendezvous.c',
   'bootstrap/socket.c',
-  'link/pattern.c',
+  'link/frames.c', 'link/pattern.c',
   'conn/conn.c', 'conn/ll.c', 'conn/shape.c', 'conn/slot_pool.c',
   'group/call_log.c', 'group/coll_status.c', 'group/control.c', 'group/device_layout.c',
   'group/failure.c', 'group/graph_resources.c', 'group/hold.c', 'group/idle.c', 'group/lineage.c',

@@ -1,11 +1,14 @@
 /*
- * An endpoint is a reliable, ordered stream of bytes in each direction between two ranks, over a
- * network. `tcp` and `rdma` each make one; the proxy uses either alike.
+ * An endpoint is a reliable, ordered connection between two ranks over a network. Each kind of link
+ * makes one; the proxy uses them all alike. It carries either bytes or frames, for all its life.
  *
- * An endpoint behaves like a socket that never blocks, with one more promise from its user: bytes
+ * For bytes it behaves like a socket that never blocks, with one more promise from its user: bytes
  * or room that were offered and not taken stay untouched, and are what the next call starts with.
  * So an endpoint may have a NIC at work on them meanwhile, and count them only once the NIC has
  * finished.
+ *
+ * Frames keep their bounds, so a receiver can post slots before it knows the sizes, and a NIC can
+ * fill several of them at once.
  *
  * One thread at a time uses an endpoint. A failure is permanent, and sets the last error.
  */
@@ -25,6 +28,33 @@ struct bw_piece {
     struct bw_region *region; /* the one that holds it, or NULL for plain host memory */
 };
 
+#define BW_FRAMES 64 /* the most that are posted and not done, in each direction */
+
+struct bw_frame_header {
+    uint64_t bytes;   /* of the body; may be 0 */
+    uint64_t note[5]; /* the user's */
+};
+
+/* A sender fills in both parts. A receiver gives the room for the body, and gets the header. */
+struct bw_frame {
+    struct bw_frame_header header;
+    struct bw_piece body;
+};
+
+/* One direction's frames. Frame n, which lies at n modulo BW_FRAMES, goes to the receiver's frame
+ * n. From its post until it is done or the endpoint is closed, a frame belongs to the endpoint. */
+struct bw_frame_queue {
+    uint64_t posted; /* the user raises this */
+    uint64_t done;   /* and the endpoint these: a received body is then visible to the GPU too */
+    uint64_t moved;  /* how much of frame `done` has crossed, if the endpoint can tell */
+    struct bw_frame frames[BW_FRAMES];
+};
+
+static inline struct bw_frame *bw_frame_at(struct bw_frame_queue *queue, uint64_t number)
+{
+    return &queue->frames[number % BW_FRAMES];
+}
+
 #define BW_ENDPOINT_PIECES 16 /* the most that one call takes */
 #define BW_ENDPOINT_FDS 10
 
@@ -40,6 +70,10 @@ struct bw_endpoint_ops {
                          unsigned count, size_t *moved);
     byway_status (*receive)(struct bw_endpoint *endpoint, const struct bw_piece *pieces,
                             unsigned count, size_t *moved);
+    /* These take the same queue each time. A sent frame may have to wait for the receiver's post.
+     * A body that is larger than its room fails the endpoint, and nothing is written past that. */
+    byway_status (*send_frames)(struct bw_endpoint *endpoint, struct bw_frame_queue *queue);
+    byway_status (*receive_frames)(struct bw_endpoint *endpoint, struct bw_frame_queue *queue);
     /* Does the endpoint's housekeeping, such as credits and failover, for which the peer may need
      * this end even while this end is idle. Call it at least every 200 ms. *flushed: all that was
      * sent will arrive even if the endpoint is closed now. */

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "transport/bootstrap/socket.h"
+#include "transport/link/frames.h"
 #include "transport/link/rdma/conn.h"
 #include "transport/link/rdma/gpudirect.h"
 
@@ -149,6 +150,8 @@ void bw_rdma_conn_start(struct bw_rdma_conn *conn, int socket)
 {
     static const struct bw_endpoint_ops ops = {.send = conn_send,
                                                .receive = conn_receive,
+                                               .send_frames = bw_send_frames_as_bytes,
+                                               .receive_frames = bw_receive_frames_as_bytes,
                                                .poll = conn_poll,
                                                .arm = conn_arm,
                                                .close = conn_close};

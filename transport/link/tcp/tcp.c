@@ -5,6 +5,7 @@
 
 #include "base/status.h"
 #include "transport/bootstrap/socket.h"
+#include "transport/link/frames.h"
 
 struct tcp_endpoint {
     struct bw_endpoint endpoint;
@@ -73,6 +74,8 @@ byway_status bw_tcp_endpoint(int *socket, struct bw_endpoint **endpoint)
 {
     static const struct bw_endpoint_ops ops = {.send = tcp_send,
                                                .receive = tcp_receive,
+                                               .send_frames = bw_send_frames_as_bytes,
+                                               .receive_frames = bw_receive_frames_as_bytes,
                                                .poll = tcp_poll,
                                                .arm = tcp_arm,
                                                .close = tcp_close};
