@@ -5,7 +5,7 @@
 
 #include "tests/support/buffer.h"
 #include "transport/group/group.h"
-#include "transport/link/rdma/rdma.h"
+#include "transport/link/nics.h"
 #include "transport/progress/wait.h"
 
 /* To every message of this step and size. */

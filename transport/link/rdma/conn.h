@@ -147,9 +147,9 @@ struct bw_inflow {
 
 struct bw_rdma_conn {
     struct bw_endpoint endpoint;
-    struct bw_nics *nics;
+    struct bw_verbs *verbs;
     struct bw_rdma_terms terms;
-    struct bw_region *block;
+    struct bw_verbs_region *block;
     struct bw_mailboxes *mail;
     char *in_ring;
     char *out_ring;

@@ -99,12 +99,12 @@ static bool seal(struct greeting *greeting)
 static byway_status greet(struct search *search)
 {
     struct bw_rdma_conn *conn = search->conn;
-    struct bw_nics *nics = conn->nics;
-    struct greeting own = {.list = {nics->count, nics->rank},
-                           .ring_bytes = bw_nics_next_ring(nics)};
+    struct bw_verbs *verbs = conn->verbs;
+    struct greeting own = {.list = {verbs->count, verbs->rank},
+                           .ring_bytes = bw_verbs_next_ring(verbs)};
     struct greeting peer;
-    for (unsigned i = 0; i < nics->count; i++)
-        own.list.ports[i] = nics->ports[i].facts;
+    for (unsigned i = 0; i < verbs->count; i++)
+        own.list.ports[i] = verbs->ports[i].facts;
     BW_TRY(swap(search, BW_STEP_FACTS, &own, &peer, sizeof own));
     if (!seal(&peer))
         return bw_fail(BYWAY_ERR_MISMATCH, "the peer's list of RDMA ports is malformed");
@@ -112,7 +112,7 @@ static byway_status greet(struct search *search)
     search->lists[!search->side] = peer.list;
     conn->ring_bytes = bw_min(own.ring_bytes, peer.ring_bytes);
     BW_TRY(bw_block_create(bw_block_bytes(conn->ring_bytes), &conn->block));
-    search->own.block = (uintptr_t)conn->block->address;
+    search->own.block = (uintptr_t)conn->block->head.address;
     return bw_pairing_start(search->lists, &search->pairing);
 }
 
@@ -136,7 +136,7 @@ static struct bw_rdma_way way_of(const struct search *search, unsigned i)
 static void give_up(struct search *search, unsigned i)
 {
     struct bw_rdma_way way = way_of(search, i);
-    bw_nics_note_dead_end(search->conn->nics, &way);
+    bw_verbs_note_dead_end(search->conn->verbs, &way);
     bw_rail_close(&search->rails[i]); /* now, so that no late write lands among the data */
     search->own.alive &= ~(1U << i);
 }
@@ -144,10 +144,10 @@ static void give_up(struct search *search, unsigned i)
 static bool open_rail(struct search *search, unsigned i)
 {
     struct bw_rdma_conn *conn = search->conn;
-    struct bw_nics *nics = conn->nics;
+    struct bw_verbs *verbs = conn->verbs;
     struct bw_rdma_way way = way_of(search, i);
-    const struct bw_port *port = &nics->ports[way.port];
-    if (bw_nics_is_dead_end(nics, &way) || bw_nics_has_lost(nics, conn->terms.peer, way.port))
+    const struct bw_port *port = &verbs->ports[way.port];
+    if (bw_verbs_is_dead_end(verbs, &way) || bw_verbs_has_lost(verbs, conn->terms.peer, way.port))
         return false;
     byway_status status = bw_region_add_port(conn->block, port);
     if (status == BYWAY_OK)
@@ -158,7 +158,7 @@ static bool open_rail(struct search *search, unsigned i)
     } else if (search->own.fault.result == BW_TRIAL_PASSED) {
         bw_trial_set(&search->own.fault, BW_TRIAL_FAILED,
                      status == BYWAY_ERR_NO_MEMORY ? "memlock-limit" : "no-queue-pair",
-                     "on rank %d, %s", nics->rank, byway_last_error());
+                     "on rank %d, %s", verbs->rank, byway_last_error());
     }
     return status == BYWAY_OK;
 }
@@ -186,9 +186,9 @@ static size_t trial_offset(const struct search *search, unsigned i, bool outward
 
 static void write_pattern(struct search *search, unsigned i)
 {
-    const struct bw_region *block = search->conn->block;
+    const struct bw_verbs_region *block = search->conn->block;
     struct bw_rail *qp = &search->rails[i];
-    char *pattern = block->address + trial_offset(search, i, true);
+    char *pattern = block->head.address + trial_offset(search, i, true);
     bw_pattern_fill(pattern, TRIAL_BYTES, search->own.seed + i);
     bw_rail_post(qp, &(struct bw_write){
                          .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
@@ -223,7 +223,7 @@ static bool wave_is_over(void *argument)
 
 static void judge(struct search *search, unsigned i)
 {
-    const char *landed = search->conn->block->address + trial_offset(search, i, false);
+    const char *landed = search->conn->block->head.address + trial_offset(search, i, false);
     if (search->rails[i].fault || !has_crossed(search, i) ||
         !bw_pattern_holds(landed, TRIAL_BYTES, search->peer.seed + i))
         give_up(search, i);
@@ -247,7 +247,7 @@ static void keep_rail(struct search *search, unsigned i)
              port_of(search, candidate, 1)->name);
     search->rails[i] = (struct bw_rail){0};
     if (!search->side)
-        bw_log(BW_LOG_INFO, "rank %d <-> rank %d: rail %s, GIDs %d and %d", conn->nics->rank,
+        bw_log(BW_LOG_INFO, "rank %d <-> rank %d: rail %s, GIDs %d and %d", conn->verbs->rank,
                conn->terms.peer, rail->name,
                port_of(search, candidate, 0)->gids[candidate->gids[0]].index,
                port_of(search, candidate, 1)->gids[candidate->gids[1]].index);
@@ -292,7 +292,7 @@ static byway_status find_rails(struct search *search)
 {
     struct bw_pairing *pairing = &search->pairing;
     BW_TRY(greet(search));
-    search->timeout = search->conn->nics->config->timeouts.probe;
+    search->timeout = search->conn->verbs->config->timeouts.probe;
     while (!search->own.late && !search->peer.late &&
            (!pairing->rail_count || pairing->waves < WAVES_WITH_A_RAIL) &&
            (search->count = bw_pairing_next(pairing, search->wave))) {
@@ -330,20 +330,21 @@ static void explain_failure(const struct search *search, struct bw_trial *trial)
                      names[0], names[1]);
 }
 
-byway_status bw_rdma_connect(struct bw_nics *nics, const struct bw_rdma_terms *terms, int *socket,
-                             bw_time deadline, struct bw_trial *trial,
-                             struct bw_endpoint **endpoint)
+byway_status bw_verbs_connect(struct bw_nics *nics, const struct bw_rdma_terms *terms, int *socket,
+                              bw_time deadline, struct bw_trial *trial,
+                              struct bw_endpoint **endpoint)
 {
+    struct bw_verbs *verbs = (struct bw_verbs *)nics;
     struct bw_rdma_conn *conn = calloc(1, sizeof *conn);
     if (!conn)
         return bw_fail_memory();
-    conn->nics = nics;
+    conn->verbs = verbs;
     conn->terms = *terms;
     conn->socket = -1;
     struct search search = {.conn = conn,
                             .sock = BW_CONTROL_SOCKET(*socket),
                             .deadline = deadline,
-                            .side = nics->rank > terms->peer,
+                            .side = verbs->rank > terms->peer,
                             .own.fault.result = BW_TRIAL_PASSED};
     byway_status status = find_rails(&search);
     if (status == BYWAY_OK && conn->rail_count) {

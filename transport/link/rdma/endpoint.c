@@ -137,7 +137,7 @@ void bw_rdma_conn_free(struct bw_rdma_conn *conn)
     bw_socket_close(&conn->socket);
     for (unsigned i = 0; i < conn->rail_count; i++)
         bw_rail_close(&conn->rails[i].qp);
-    bw_region_destroy(conn->block);
+    bw_verbs_region_free(conn->block);
     free(conn);
 }
 
@@ -157,7 +157,7 @@ void bw_rdma_conn_start(struct bw_rdma_conn *conn, int socket)
                                                .close = conn_close};
     conn->endpoint = (struct bw_endpoint){.ops = &ops, .path = BYWAY_PATH_RDMA, .gpudirect = true};
     conn->socket = socket;
-    conn->mail = (struct bw_mailboxes *)conn->block->address;
+    conn->mail = (struct bw_mailboxes *)conn->block->head.address;
     conn->in_ring = (char *)(conn->mail + 1);
     conn->out_ring = conn->in_ring + conn->ring_bytes;
     conn->out.cts_number = 1;

@@ -114,7 +114,7 @@ static void orphan_segments(struct bw_rdma_conn *conn, unsigned rails)
  * endpoints. */
 static void report(struct bw_rdma_conn *conn)
 {
-    struct bw_nics *nics = conn->nics;
+    struct bw_verbs *verbs = conn->verbs;
     int peer = conn->terms.peer;
     char *why = conn->loss;
     bool news = false;
@@ -125,21 +125,21 @@ static void report(struct bw_rdma_conn *conn)
             continue;
         bw_text_append(why, sizeof conn->loss, "%s rail %s was lost (%s)", *why ? ", the" : "the",
                        rail->name, bw_fault_text(rail->qp.fault));
-        news |= bw_nics_note_loss(nics, peer, rail->qp.port->index, why);
+        news |= bw_verbs_note_loss(verbs, peer, rail->qp.port->index, why);
     }
     conn->reported = conn->stopped;
     conn->unanswered = 0;
     if (!conn->stripe_count)
-        news = bw_nics_note_loss(nics, peer, BW_EVERY_PORT, why) && conn->terms.may_use_tcp;
-    if (!news || nics->rank > peer)
+        news = bw_verbs_note_loss(verbs, peer, BW_EVERY_PORT, why) && conn->terms.may_use_tcp;
+    if (!news || verbs->rank > peer)
         return;
     if (conn->stripe_count)
         bw_log(BW_LOG_WARN, "rank %d <-> rank %d: %s; going on over %s. Check its link.",
-               nics->rank, peer, why, conn->rails[conn->stripes[0]].name);
+               verbs->rank, peer, why, conn->rails[conn->stripes[0]].name);
     else
         bw_log(BW_LOG_WARN,
                "rank %d <-> rank %d: using tcp, not rdma: %s, and none is left. Check their links.",
-               nics->rank, peer, why);
+               verbs->rank, peer, why);
 }
 
 static byway_status leave_rails(struct bw_rdma_conn *conn)
@@ -230,7 +230,7 @@ void bw_rdma_conn_tick(struct bw_rdma_conn *conn, bw_time now)
         return;
     conn->ticked = now;
     conn->unanswered += conn->reported != conn->stopped ? elapsed : 0;
-    bw_nics_read_events(conn->nics, now);
+    bw_verbs_read_events(conn->verbs, now);
     bool doubt = false;
     for (struct bw_rdma_rail *rail = conn->rails; rail < conn->rails + conn->rail_count; rail++) {
         if (rail->qp.live)

@@ -13,8 +13,8 @@
 struct bw_loop {
     pthread_mutex_t lock;
     struct bw_rail rail;
-    struct bw_region *scratch;
-    struct bw_region fence; /* device memory that only flushes use, in strict PCIe order */
+    struct bw_verbs_region *scratch;
+    struct bw_verbs_region fence; /* device memory that only flushes use, in strict PCIe order */
 };
 
 static bool is_over(void *argument)
@@ -34,9 +34,9 @@ static void post(const struct bw_port *port, enum ibv_wr_opcode opcode,
                                         .opcode = opcode,
                                         .local = local->address,
                                         .bytes = local->bytes,
-                                        .local_key = local->region->keys[port->index]->lkey,
+                                        .local_key = bw_key_of(local->region, port)->lkey,
                                         .remote = (uintptr_t)remote->address,
-                                        .remote_key = remote->region->keys[port->index]->rkey,
+                                        .remote_key = bw_key_of(remote->region, port)->rkey,
                                         .in_place = true,
                                         .signal = signal,
                                     });
@@ -72,7 +72,7 @@ byway_status bw_loop_write(const struct bw_port *port, const struct bw_piece *to
 static byway_status read_by(const struct bw_port *port, void *to, const struct bw_piece *from)
 {
     struct bw_loop *loop = port->loop;
-    struct bw_piece scratch = {loop->scratch->address, from->bytes, loop->scratch};
+    struct bw_piece scratch = {loop->scratch->head.address, from->bytes, &loop->scratch->head};
     pthread_mutex_lock(&loop->lock);
     byway_status status = run(port, IBV_WR_RDMA_READ, &scratch, from);
     memcpy(to, scratch.address, from->bytes);
@@ -85,11 +85,11 @@ static byway_status read_by(const struct bw_port *port, void *to, const struct b
  */
 byway_status bw_loop_flush(const struct bw_port *port, const struct bw_piece *written)
 {
-    if (!written->region->needs_flush)
+    if (!bw_verbs_region(written->region)->needs_flush)
         return BYWAY_OK;
     struct bw_loop *loop = port->loop;
-    struct bw_piece scratch = {loop->scratch->address, 1, loop->scratch};
-    struct bw_piece fence = {loop->fence.address, 1, &loop->fence};
+    struct bw_piece scratch = {loop->scratch->head.address, 1, &loop->scratch->head};
+    struct bw_piece fence = {loop->fence.head.address, 1, &loop->fence.head};
     struct bw_piece data = {written->address, 1, written->region};
     pthread_mutex_lock(&loop->lock);
     if (loop->rail.live) {
@@ -101,9 +101,10 @@ byway_status bw_loop_flush(const struct bw_port *port, const struct bw_piece *wr
     return status;
 }
 
-byway_status bw_nics_read_gpu(struct bw_nics *nics, void *to, const struct bw_piece *from)
+byway_status bw_verbs_read_gpu(struct bw_nics *nics, void *to, const struct bw_piece *from)
 {
-    for (const struct bw_port *port = nics->ports; port < nics->ports + nics->count; port++)
+    struct bw_verbs *verbs = (struct bw_verbs *)nics;
+    for (const struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++)
         if (port->loop && read_by(port, to, from) == BYWAY_OK)
             return BYWAY_OK;
     return bw_fail_gpudirect(byway_last_error());
@@ -121,7 +122,7 @@ void bw_loop_close(struct bw_loop *loop)
     if (!loop)
         return;
     bw_rail_close(&loop->rail);
-    bw_region_destroy(loop->scratch);
+    bw_verbs_region_free(loop->scratch);
     for (unsigned port = 0; port < BW_PORTS_MAX; port++)
         bw_region_drop_port(&loop->fence, port);
     free(loop);
@@ -141,15 +142,15 @@ static byway_status open_loop(struct bw_port *port)
 
 /* The registration holds the buffer, so the descriptor can be closed at once. */
 static byway_status add_by_dmabuf(struct bw_device *gpu, const struct bw_port *port,
-                                  struct bw_region *region)
+                                  struct bw_verbs_region *region)
 {
     struct bw_dmabuf dmabuf;
-    uint64_t address = (uintptr_t)region->address;
+    uint64_t address = (uintptr_t)region->head.address;
     bw_fd_reserve_standard();
-    BW_TRY(gpu->ops->export_dmabuf(gpu, address, region->bytes, &dmabuf));
+    BW_TRY(gpu->ops->export_dmabuf(gpu, address, region->head.bytes, &dmabuf));
     region->needs_flush = dmabuf.needs_flush;
     region->keys[port->index] =
-        ibv_reg_dmabuf_mr(port->domain, dmabuf.offset, region->bytes, address, dmabuf.fd,
+        ibv_reg_dmabuf_mr(port->domain, dmabuf.offset, region->head.bytes, address, dmabuf.fd,
                           (int)bw_region_access(region, port));
     byway_status status = region->keys[port->index]
                               ? BYWAY_OK
@@ -159,19 +160,19 @@ static byway_status add_by_dmabuf(struct bw_device *gpu, const struct bw_port *p
 }
 
 /* A peer-memory module lets the ordinary call take a device address. */
-static byway_status add_port(const struct bw_nics *nics, const struct bw_port *port,
-                             struct bw_region *region)
+static byway_status add_port(const struct bw_verbs *verbs, const struct bw_port *port,
+                             struct bw_verbs_region *region)
 {
-    return port->by_dmabuf ? add_by_dmabuf(nics->gpu, port, region)
+    return port->by_dmabuf ? add_by_dmabuf(verbs->gpu, port, region)
                            : bw_region_add_port(region, port);
 }
 
-byway_status bw_gpudirect_register(const struct bw_nics *nics, struct bw_region *region)
+byway_status bw_gpudirect_register(const struct bw_verbs *verbs, struct bw_verbs_region *region)
 {
     bool any = false;
     region->needs_flush = true; /* unless an export says otherwise */
-    for (const struct bw_port *port = nics->ports; port < nics->ports + nics->count; port++) {
-        if (port->loop && add_port(nics, port, region) != BYWAY_OK)
+    for (const struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++) {
+        if (port->loop && add_port(verbs, port, region) != BYWAY_OK)
             return BYWAY_ERR_UNSUPPORTED;
         any |= port->loop != NULL;
     }
@@ -179,7 +180,7 @@ byway_status bw_gpudirect_register(const struct bw_nics *nics, struct bw_region 
 }
 
 struct gpu_trial {
-    struct bw_nics *nics;
+    struct bw_verbs *verbs;
     void *stream;
     void *address;
     bw_time timeout; /* for each copy; none once one has failed, since the rest queue behind it */
@@ -188,7 +189,7 @@ struct gpu_trial {
 
 static byway_status copy_by_gpu(struct gpu_trial *trial, void *to, const void *from)
 {
-    struct bw_device *gpu = trial->nics->gpu;
+    struct bw_device *gpu = trial->verbs->gpu;
     BW_TRY(gpu->ops->copy(gpu, trial->stream, (uintptr_t)to, (uintptr_t)from, BW_GPU_TRIAL_BYTES));
     byway_status status = bw_stream_wait(gpu, trial->stream, bw_after(trial->timeout));
     if (status != BYWAY_OK)
@@ -198,11 +199,11 @@ static byway_status copy_by_gpu(struct gpu_trial *trial, void *to, const void *f
 
 /* The GPU checks what the NIC wrote: a NIC that writes to the wrong place reads it back happily. */
 static byway_status cross(struct gpu_trial *trial, const struct bw_port *port,
-                          struct bw_region *region)
+                          struct bw_verbs_region *region)
 {
-    struct bw_region *scratch = port->loop->scratch;
-    struct bw_piece host = {scratch->address, BW_GPU_TRIAL_BYTES, scratch};
-    struct bw_piece device = {region->address, BW_GPU_TRIAL_BYTES, region};
+    struct bw_verbs_region *scratch = port->loop->scratch;
+    struct bw_piece host = {scratch->head.address, BW_GPU_TRIAL_BYTES, &scratch->head};
+    struct bw_piece device = {region->head.address, BW_GPU_TRIAL_BYTES, &region->head};
     uint64_t seed = bw_pattern_seed();
     bw_pattern_fill(host.address, host.bytes, seed);
     BW_TRY(bw_loop_write(port, &device, &host));
@@ -221,22 +222,19 @@ static byway_status cross(struct gpu_trial *trial, const struct bw_port *port,
 
 static byway_status add_fence(const struct gpu_trial *trial, const struct bw_port *port)
 {
-    port->loop->fence = (struct bw_region){.address = (char *)trial->address + BW_GPU_TRIAL_BYTES,
-                                           .bytes = BW_GPU_TRIAL_BYTES,
-                                           .on_device = true,
-                                           .strict_ordering = true};
-    return add_port(trial->nics, port, &port->loop->fence);
+    port->loop->fence = (struct bw_verbs_region){
+        .head = {NULL, (char *)trial->address + BW_GPU_TRIAL_BYTES, BW_GPU_TRIAL_BYTES, true},
+        .strict_ordering = true};
+    return add_port(trial->verbs, port, &port->loop->fence);
 }
 
 /* A way that cannot even register the memory is absent, and has not failed. */
 static enum bw_trial_result try_way(struct gpu_trial *trial, struct bw_port *port, bool by_dmabuf)
 {
-    struct bw_region region = {.address = trial->address,
-                               .bytes = BW_GPU_TRIAL_BYTES,
-                               .on_device = true,
-                               .needs_flush = true};
+    struct bw_verbs_region region = {.head = {NULL, trial->address, BW_GPU_TRIAL_BYTES, true},
+                                     .needs_flush = true};
     port->by_dmabuf = by_dmabuf;
-    if (add_port(trial->nics, port, &region) != BYWAY_OK)
+    if (add_port(trial->verbs, port, &region) != BYWAY_OK)
         return BW_TRIAL_NONE;
     bool passed = open_loop(port) == BYWAY_OK && add_fence(trial, port) == BYWAY_OK &&
                   cross(trial, port, &region) == BYWAY_OK;
@@ -255,7 +253,7 @@ static void try_port(struct gpu_trial *trial, struct bw_port *port, char failure
     char why[BW_WHY_MAX] = "";
     for (int by_dmabuf = 1; by_dmabuf >= 0 && !port->loop; by_dmabuf--) {
         enum bw_trial_result result = try_way(trial, port, by_dmabuf);
-        bw_log(BW_LOG_INFO, "rank %d: GPUDirect on %s by %s: %s", trial->nics->rank,
+        bw_log(BW_LOG_INFO, "rank %d: GPUDirect on %s by %s: %s", trial->verbs->rank,
                port->facts.name, ways[by_dmabuf], port->loop ? "proved" : byway_last_error());
         if (result == BW_TRIAL_FAILED && !*why)
             bw_text_append(why, sizeof why, "by %s, %s", ways[by_dmabuf], byway_last_error());
@@ -266,31 +264,33 @@ static void try_port(struct gpu_trial *trial, struct bw_port *port, char failure
 
 /* Through a CPU's root complex, GPUDirect is often slower than the bounce ring. If some port is
  * nearer than that, the others are tried too, since they are its spares. */
-bool bw_nics_are_near_gpu(const struct bw_nics *nics)
+bool bw_verbs_are_near_gpu(const struct bw_nics *nics)
 {
-    for (unsigned i = 0; i < nics->count; i++)
-        if (bw_policy_level(&(struct bw_wiring){.pcie = nics->ports[i].pcie}) <=
-            nics->config->gpudirect_level)
+    const struct bw_verbs *verbs = (const struct bw_verbs *)nics;
+    for (unsigned i = 0; i < verbs->count; i++)
+        if (bw_policy_level(&(struct bw_wiring){.pcie = verbs->ports[i].pcie}) <=
+            verbs->config->gpudirect_level)
             return true;
     bw_log(BW_LOG_INFO,
            "rank %d: no GPUDirect: no NIC is known to be near enough to the GPU; see "
            "NCCL_NET_GDR_LEVEL",
-           nics->rank);
+           verbs->rank);
     return false;
 }
 
-bool bw_nics_try_gpu(struct bw_nics *nics, void *stream, uint64_t address)
+bool bw_verbs_try_gpu(struct bw_nics *nics, void *stream, uint64_t address)
 {
-    struct gpu_trial trial = {nics, stream, (void *)address, nics->config->timeouts.probe};
+    struct bw_verbs *verbs = (struct bw_verbs *)nics;
+    struct gpu_trial trial = {verbs, stream, (void *)address, verbs->config->timeouts.probe};
     char failure[BW_WHY_MAX] = "";
     bool any = false;
-    if (nics->gpu->id.needs_hdp_flush) {
+    if (verbs->gpu->id.needs_hdp_flush) {
         bw_log(BW_LOG_INFO,
                "rank %d: no GPUDirect: a NIC could read stale data from this GPU's host data path",
-               nics->rank);
+               verbs->rank);
         return false;
     }
-    for (struct bw_port *port = nics->ports; port < nics->ports + nics->count; port++) {
+    for (struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++) {
         try_port(&trial, port, failure);
         any |= port->loop != NULL;
     }
@@ -298,13 +298,14 @@ bool bw_nics_try_gpu(struct bw_nics *nics, void *stream, uint64_t address)
         bw_log(BW_LOG_WARN,
                "rank %d: using the bounce ring, not GPUDirect: %s. `topo-show --check` shows ACS "
                "and IOMMU settings that can break it.",
-               nics->rank, failure);
+               verbs->rank, failure);
     return any;
 }
 
-void bw_nics_leave_gpu(struct bw_nics *nics)
+void bw_verbs_leave_gpu(struct bw_nics *nics)
 {
-    for (struct bw_port *port = nics->ports; port < nics->ports + nics->count; port++) {
+    struct bw_verbs *verbs = (struct bw_verbs *)nics;
+    for (struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++) {
         bw_loop_close(port->loop);
         port->loop = NULL;
     }

@@ -38,6 +38,12 @@ struct bw_port_facts {
     struct bw_gid gids[BW_PORT_GIDS];
 };
 
+/* Less is better: the nearer port, and of two that are as near, the faster. */
+static inline uint32_t bw_port_cost(const struct bw_port_facts *facts)
+{
+    return (uint32_t)facts->distance << 16 | (UINT16_MAX - bw_min(facts->gbit_per_s, UINT16_MAX));
+}
+
 struct bw_port {
     struct bw_port_facts facts;
     unsigned index; /* among the rank's */

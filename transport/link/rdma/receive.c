@@ -45,7 +45,7 @@ static byway_status deliver_by(const struct bw_rdma_conn *conn, const struct bw_
                                const struct bw_landing *landing, const struct bw_piece *part)
 {
     struct bw_piece from = {conn->in_ring + ring_offset(landing->immediate) + conn->in.partly,
-                            part->bytes, conn->block};
+                            part->bytes, &conn->block->head};
     if (!(landing->immediate & BW_IS_DIRECT))
         BW_TRY(bw_loop_write(port, part, &from));
     return bw_loop_flush(port, part);
@@ -122,7 +122,7 @@ static bool advertise(struct bw_rdma_conn *conn, const struct bw_piece *piece, u
     cts->end = in->advertised = start + piece->bytes;
     cts->address = (uintptr_t)piece->address + (from - start);
     for (unsigned i = 0; i < conn->rail_count; i++)
-        cts->keys[i] = piece->region->keys[conn->rails[i].qp.port->index]->rkey;
+        cts->keys[i] = bw_key_of(piece->region, conn->rails[i].qp.port)->rkey;
     return true;
 }
 

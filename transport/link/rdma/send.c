@@ -44,7 +44,7 @@ static void post(struct bw_rdma_conn *conn, struct bw_rdma_segment *segment)
             .immediate = segment->immediate,
             .local = segment->from,
             .bytes = segment->bytes,
-            .local_key = lent ? segment->region->keys[rail->qp.port->index]->lkey : rail->key,
+            .local_key = lent ? bw_key_of(segment->region, rail->qp.port)->lkey : rail->key,
             .remote = segment->to,
             .remote_key = segment->immediate & BW_IS_DIRECT ? segment->keys[index] : rail->peer_key,
             .in_place = lent,

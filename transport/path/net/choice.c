@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "transport/group/control.h"
+#include "transport/link/rdma/rdma.h"
 #include "transport/path/net/direct.h"
 #include "transport/path/net/state.h"
 #include "transport/path/pair.h"
@@ -122,8 +123,8 @@ byway_status bw_net_plan(byway_group *group)
     BW_EACH_PEER (peer, group)
         wants_nics |= plans_rdma(peer);
     if (wants_nics)
-        bw_nics_open(group->config, group->device, group->rank, group->ranks, &own,
-                     &group->net->nics);
+        bw_verbs_open(group->config, group->device, group->rank, group->ranks, &own,
+                      &group->net->nics);
     bw_direct_prove(group);
     struct bw_rdma_facts *all = calloc(group->ranks, sizeof *all);
     if (!all)

@@ -2,7 +2,7 @@
 #ifndef BW_TRANSPORT_PATH_NET_STATE_H
 #define BW_TRANSPORT_PATH_NET_STATE_H
 
-#include "transport/link/rdma/rdma.h"
+#include "transport/link/nics.h"
 #include "transport/path/net/connector.h"
 #include "transport/path/net/net.h"
 

@@ -1,6 +1,6 @@
 /* A rank's ports, and what it has learnt about which of them reach which. */
-#ifndef BW_TRANSPORT_LINK_RDMA_NICS_H
-#define BW_TRANSPORT_LINK_RDMA_NICS_H
+#ifndef BW_TRANSPORT_LINK_RDMA_VERBS_H
+#define BW_TRANSPORT_LINK_RDMA_VERBS_H
 
 #include <pthread.h>
 
@@ -18,7 +18,8 @@ struct bw_rdma_way {
     uint8_t peer_kind;
 };
 
-struct bw_nics {
+struct bw_verbs {
+    struct bw_nics head;
     const struct bw_config *config;
     struct bw_device *gpu;
     int rank;
@@ -36,19 +37,24 @@ struct bw_nics {
     struct bw_loss *losses;
 };
 
+/* connect.c: see bw_rdma_connect(). */
+byway_status bw_verbs_connect(struct bw_nics *nics, const struct bw_rdma_terms *terms, int *socket,
+                              bw_time deadline, struct bw_trial *trial,
+                              struct bw_endpoint **endpoint);
+
 /* The size of ring that this rank can afford for one more endpoint: a power of two. */
-size_t bw_nics_next_ring(struct bw_nics *nics);
+size_t bw_verbs_next_ring(struct bw_verbs *verbs);
 
 /* Brings each port's `down` up to date, unless that was just done. */
-void bw_nics_read_events(struct bw_nics *nics, bw_time now);
+void bw_verbs_read_events(struct bw_verbs *verbs, bw_time now);
 
-bool bw_nics_is_dead_end(struct bw_nics *nics, const struct bw_rdma_way *way);
-void bw_nics_note_dead_end(struct bw_nics *nics, const struct bw_rdma_way *way);
+bool bw_verbs_is_dead_end(struct bw_verbs *verbs, const struct bw_rdma_way *way);
+void bw_verbs_note_dead_end(struct bw_verbs *verbs, const struct bw_rdma_way *way);
 
 /* Records that a rail to `peer` from this port is lost, or with BW_EVERY_PORT, the last. False if
  * that is already known. */
 #define BW_EVERY_PORT BW_PORTS_MAX
-bool bw_nics_note_loss(struct bw_nics *nics, int peer, unsigned port, const char *why);
-bool bw_nics_has_lost(struct bw_nics *nics, int peer, unsigned port);
+bool bw_verbs_note_loss(struct bw_verbs *verbs, int peer, unsigned port, const char *why);
+bool bw_verbs_has_lost(struct bw_verbs *verbs, int peer, unsigned port);
 
 #endif

@@ -1,0 +1,279 @@
+#include "transport/link/rdma/verbs.h"
+
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "config/array.h"
+#include "topology/wiring.h"
+#include "transport/link/pattern.h"
+#include "transport/link/rdma/gpudirect.h"
+#include "transport/link/rdma/region.h"
+
+#define CLASS "/sys/class/infiniband/"
+#define LEAST_PINNED (8 * BW_RING_MIN) /* the rings of two endpoints over two rails */
+#define EVENT_PERIOD (10 * BW_MS)
+
+struct bw_loss {
+    int peer;
+    unsigned port;
+    char why[BW_WHY_MAX / 2];
+};
+
+/* Of several ports' obstacles the first is told. */
+static void obstruct(struct bw_rdma_facts *facts, const char *code)
+{
+    if (facts->code[0])
+        return;
+    bw_text_copy(facts->code, sizeof facts->code, code);
+    bw_text_copy(facts->why, sizeof facts->why, byway_last_error());
+}
+
+static void open_port(struct bw_verbs *verbs, struct ibv_device **devices, const char *name,
+                      int number, struct bw_rdma_facts *facts)
+{
+    while (devices && *devices && strcmp((*devices)->name, name) != 0)
+        devices++;
+    if (!devices || !*devices) {
+        bw_error_set("cannot open %s; give the user or the container access to /dev/infiniband, "
+                     "and install its provider (ibverbs-providers)",
+                     name);
+        obstruct(facts, "cannot-open");
+        return;
+    }
+    byway_status status =
+        bw_port_open(verbs->config, *devices, number, &verbs->ports[verbs->count]);
+    if (status != BYWAY_OK) {
+        bw_log(BW_LOG_INFO, "rank %d: %s", verbs->rank, byway_last_error());
+        obstruct(facts, status == BYWAY_ERR_NO_DEVICE ? "no-active-port" : "cannot-open");
+        return;
+    }
+    verbs->ports[verbs->count].index = verbs->count;
+    verbs->count++;
+}
+
+/* sysfs lists the ports even where libibverbs has no way to them, as in many containers. */
+static void open_ports(struct bw_verbs *verbs, const glob_t *listed, struct bw_rdma_facts *facts)
+{
+    /* Else, on kernels before 5.12, a fork would part pinned pages from this process. */
+    if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
+        ibv_fork_init();
+    struct ibv_device **devices = ibv_get_device_list(NULL);
+    for (size_t i = 0; i < listed->gl_pathc && verbs->count < BW_PORTS_MAX; i++) {
+        char *name = listed->gl_pathv[i] + strlen(CLASS);
+        int number = (int)strtol(strrchr(name, '/') + 1, NULL, 10);
+        *strchr(name, '/') = 0;
+        if (bw_nic_list_allows(&verbs->config->nics, name, number))
+            open_port(verbs, devices, name, number, facts);
+    }
+    if (devices)
+        ibv_free_device_list(devices);
+    if (!verbs->count && !facts->code[0]) {
+        bw_error_set("%s leaves none of the RDMA devices that `rdma link` lists",
+                     verbs->config->nics.variable);
+        obstruct(facts, "no-device-listed");
+    }
+}
+
+static byway_status try_pinning(const struct bw_port *port, size_t bytes)
+{
+    struct bw_verbs_region *block;
+    BW_TRY(bw_block_create(bytes, &block));
+    byway_status status = bw_region_add_port(block, port);
+    bw_verbs_region_free(block);
+    return status;
+}
+
+/* The limit does not bind a process with CAP_IPC_LOCK, which only a trial shows. */
+static byway_status find_pin_limit(struct bw_verbs *verbs)
+{
+    verbs->pin_limit = bw_memlock_limit();
+    if (verbs->pin_limit > 16 * BW_MIB)
+        return BYWAY_OK;
+    byway_status status = try_pinning(verbs->ports, bw_max(2 * verbs->pin_limit, 2 * LEAST_PINNED));
+    if (status == BYWAY_OK)
+        verbs->pin_limit = UINT64_MAX;
+    return verbs->pin_limit > LEAST_PINNED ? BYWAY_OK : status;
+}
+
+static void measure_distances(struct bw_verbs *verbs)
+{
+    /* Not knowing is better than knowing that it is on another NUMA node. */
+    static const uint8_t distances[] = {
+        [BW_PCIE_PIX] = 0,  [BW_PCIE_PXB] = 1,     [BW_PCIE_PHB] = 2,
+        [BW_PCIE_NODE] = 3, [BW_PCIE_UNKNOWN] = 4, [BW_PCIE_SYS] = 5};
+    for (struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++) {
+        if (verbs->gpu && port->bus_id[0])
+            port->pcie = bw_wiring_to_nic(verbs->config, &verbs->gpu->id, port->bus_id);
+        port->facts.distance = distances[port->pcie];
+    }
+}
+
+/* A port's name tells it from the host's others, whichever of those a rank may use. */
+static void describe_nearest(const struct bw_verbs *verbs, struct bw_rdma_facts *facts)
+{
+    const struct bw_port_facts *best = &verbs->ports[0].facts;
+    for (const struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++)
+        if (bw_port_cost(&port->facts) < bw_port_cost(best))
+            best = &port->facts;
+    for (const struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++)
+        if (bw_port_cost(&port->facts) == bw_port_cost(best))
+            facts->mb_per_s += port->facts.gbit_per_s * (1000 / 8);
+    for (const char *letter = best->name; *letter; letter++)
+        facts->port = facts->port * 251 + (uint8_t)*letter;
+}
+
+static bool prepare(struct bw_verbs *verbs, const glob_t *listed, struct bw_rdma_facts *facts)
+{
+    open_ports(verbs, listed, facts);
+    if (!verbs->count)
+        return false;
+    *facts = (struct bw_rdma_facts){.present = true};
+    byway_status status = find_pin_limit(verbs);
+    if (status != BYWAY_OK) {
+        obstruct(facts, status == BYWAY_ERR_NO_MEMORY ? "memlock-limit" : "cannot-register");
+        return false;
+    }
+    measure_distances(verbs);
+    describe_nearest(verbs, facts);
+    return true;
+}
+
+static void close_nics(struct bw_nics *nics)
+{
+    struct bw_verbs *verbs = (struct bw_verbs *)nics;
+    for (struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++) {
+        bw_loop_close(port->loop);
+        bw_port_close(port);
+    }
+    free(verbs->dead_ends);
+    free(verbs->losses);
+    free(verbs);
+}
+
+/* Most ranks talk to a few peers, which get full rings; the many of an all-to-all get less. A ring
+ * is pinned for each direction, and counts against the limit once for each rail. */
+size_t bw_verbs_next_ring(struct bw_verbs *verbs)
+{
+    pthread_mutex_lock(&verbs->lock);
+    unsigned earlier = verbs->endpoints++;
+    pthread_mutex_unlock(&verbs->lock);
+    size_t ring = earlier < 16 ? BW_RING_MAX : earlier < 64 ? BW_RING_MAX / 4 : BW_RING_MIN;
+    uint64_t endpoints = 2 * bw_min(verbs->ranks - 1, 16);
+    uint64_t copies = 2 * bw_min(verbs->count, BW_RAILS_MAX);
+    while (ring > BW_RING_MIN && ring * copies * endpoints > verbs->pin_limit / 2)
+        ring /= 2;
+    return ring;
+}
+
+void bw_verbs_read_events(struct bw_verbs *verbs, bw_time now)
+{
+    pthread_mutex_lock(&verbs->lock);
+    if (now - verbs->events_read >= EVENT_PERIOD) {
+        verbs->events_read = now;
+        for (unsigned i = 0; i < verbs->count; i++)
+            bw_port_read_events(&verbs->ports[i]);
+    }
+    pthread_mutex_unlock(&verbs->lock);
+}
+
+bool bw_verbs_is_dead_end(struct bw_verbs *verbs, const struct bw_rdma_way *way)
+{
+    bool found = false;
+    pthread_mutex_lock(&verbs->lock);
+    for (size_t i = 0; i < verbs->dead_end_count && !found; i++)
+        found = !memcmp(&verbs->dead_ends[i], way, sizeof *way);
+    pthread_mutex_unlock(&verbs->lock);
+    return found;
+}
+
+/* What cannot be stored is only tried, or told, once more. */
+void bw_verbs_note_dead_end(struct bw_verbs *verbs, const struct bw_rdma_way *way)
+{
+    pthread_mutex_lock(&verbs->lock);
+    struct bw_rdma_way *noted = BW_PUSH(verbs->dead_ends, verbs->dead_end_count);
+    if (noted)
+        *noted = *way;
+    pthread_mutex_unlock(&verbs->lock);
+}
+
+static const struct bw_loss *find_loss(const struct bw_verbs *verbs, int peer, unsigned port)
+{
+    for (size_t i = 0; i < verbs->loss_count; i++)
+        if (verbs->losses[i].peer == peer && verbs->losses[i].port == port)
+            return &verbs->losses[i];
+    return NULL;
+}
+
+bool bw_verbs_note_loss(struct bw_verbs *verbs, int peer, unsigned port, const char *why)
+{
+    pthread_mutex_lock(&verbs->lock);
+    bool news = !find_loss(verbs, peer, port);
+    struct bw_loss *loss = news ? BW_PUSH(verbs->losses, verbs->loss_count) : NULL;
+    if (loss) {
+        *loss = (struct bw_loss){.peer = peer, .port = port};
+        bw_text_copy(loss->why, sizeof loss->why, why);
+    }
+    pthread_mutex_unlock(&verbs->lock);
+    return news;
+}
+
+bool bw_verbs_has_lost(struct bw_verbs *verbs, int peer, unsigned port)
+{
+    pthread_mutex_lock(&verbs->lock);
+    bool lost = find_loss(verbs, peer, port);
+    pthread_mutex_unlock(&verbs->lock);
+    return lost;
+}
+
+static bool lost_every_rail(struct bw_nics *nics, int peer, struct bw_trial *trial)
+{
+    struct bw_verbs *verbs = (struct bw_verbs *)nics;
+    pthread_mutex_lock(&verbs->lock);
+    const struct bw_loss *loss = find_loss(verbs, peer, BW_EVERY_PORT);
+    if (loss)
+        bw_trial_set(trial, BW_TRIAL_FAILED, "rails-lost", "%s", loss->why);
+    pthread_mutex_unlock(&verbs->lock);
+    return loss;
+}
+
+static void destroy_region(struct bw_region *region)
+{
+    bw_verbs_region_free((struct bw_verbs_region *)region);
+}
+
+static const struct bw_nics_ops ops = {.connect = bw_verbs_connect,
+                                       .lost = lost_every_rail,
+                                       .are_near_gpu = bw_verbs_are_near_gpu,
+                                       .try_gpu = bw_verbs_try_gpu,
+                                       .leave_gpu = bw_verbs_leave_gpu,
+                                       .read_gpu = bw_verbs_read_gpu,
+                                       .region_create = bw_verbs_region_create,
+                                       .region_destroy = destroy_region,
+                                       .close = close_nics};
+
+void bw_verbs_open(const struct bw_config *config, struct bw_device *gpu, int rank, int ranks,
+                   struct bw_rdma_facts *facts, struct bw_nics **nics)
+{
+    glob_t listed = {0};
+    glob(CLASS "*/ports/[1-9]*", 0, NULL, &listed);
+    *facts = (struct bw_rdma_facts){.present = listed.gl_pathc > 0};
+    struct bw_verbs *verbs = facts->present ? malloc(sizeof *verbs) : NULL;
+    if (verbs) {
+        *verbs = (struct bw_verbs){.head = {&ops},
+                                   .config = config,
+                                   .gpu = gpu,
+                                   .rank = rank,
+                                   .ranks = ranks,
+                                   .lock = PTHREAD_MUTEX_INITIALIZER};
+        facts->usable = prepare(verbs, &listed, facts);
+    } else {
+        bw_error_set(facts->present ? "out of host memory" : "its host has no RDMA device");
+        obstruct(facts, facts->present ? "cannot-open" : "no-device");
+    }
+    globfree(&listed);
+    *nics = facts->usable ? &verbs->head : NULL;
+    if (verbs && !facts->usable)
+        close_nics(&verbs->head);
+}
