@@ -81,7 +81,7 @@ static byway_status plan_pair(struct bw_peer *peer)
     bw_policy_rule(peer->group->config, &peer->pair->facts,
                    &peer->pair->rulings[bw_own_index(peer)]);
     BW_TRY(bw_pair_send_ruling(peer));
-    BW_TRY(bw_pair_take_ruling(peer));
+    BW_TRY(bw_pair_take_ruling(peer, peer->pair));
     bw_pair_decide(peer->pair);
     return BYWAY_OK;
 }
@@ -89,20 +89,25 @@ static byway_status plan_pair(struct bw_peer *peer)
 /* Ranks with the same rules need not speak to know each other's ruling. */
 static byway_status plan_distant_pairs(byway_group *group)
 {
+    struct bw_pair pair;
     BW_EACH_PEER (peer, group) {
-        struct bw_pair *pair = peer->pair;
         if (!peer->remote)
             continue;
-        bw_policy_rule(group->config, &pair->facts, &pair->rulings[0]);
-        pair->rulings[1] = pair->rulings[0];
+        bw_pair_init(peer, &pair);
+        bw_policy_rule(group->config, &pair.facts, &pair.rulings[0]);
+        pair.rulings[1] = pair.rulings[0];
+        bw_pair_decide(&pair);
+        BW_TRY(bw_pair_store(peer, &pair));
         if (bw_rules_differ(peer))
             BW_TRY(bw_pair_send_ruling(peer));
     }
     BW_EACH_PEER (peer, group) {
-        if (peer->remote && bw_rules_differ(peer))
-            BW_TRY(bw_pair_take_ruling(peer));
-        if (peer->remote)
-            bw_pair_decide(peer->pair);
+        if (!peer->remote || !bw_rules_differ(peer))
+            continue;
+        bw_pair_load(peer, &pair);
+        BW_TRY(bw_pair_take_ruling(peer, &pair));
+        bw_pair_decide(&pair);
+        BW_TRY(bw_pair_store(peer, &pair));
     }
     return BYWAY_OK;
 }
@@ -203,7 +208,8 @@ byway_status bw_connect(byway_group *group)
 {
     BW_TRY(find_nodes(group));
     BW_EACH_PEER (peer, group)
-        BW_TRY(bw_pair_create(peer));
+        if (!peer->remote)
+            BW_TRY(bw_pair_create(peer));
     plan_self(&group->peers[group->rank]);
     BW_TRY(plan_distant_pairs(group));
     BW_TRY(connect_neighbours(group));

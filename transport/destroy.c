@@ -55,11 +55,10 @@ static void free_group(byway_group *group)
     bw_net_free(group);
     if (group->peers) {
         bw_channels_free(group);
-        BW_EACH_PEER (peer, group) {
+        BW_EACH_PEER (peer, group)
             bw_control_close(peer);
-            bw_pair_free(peer->pair);
-        }
     }
+    bw_pairs_free(group);
     bw_registry_free(group);
     if (group->device)
         group->device->ops->close(group->device);

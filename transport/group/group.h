@@ -55,7 +55,7 @@ struct bw_pair {
     struct bw_trial trials[BW_PATH_COUNT];
     struct bw_plan plan;
     bool needs_trial;
-    struct bw_pair *earlier; /* before a later trial of a network; kept for its strings */
+    struct bw_pair *next; /* among the group's `pairs`; it comes last */
 };
 
 struct bw_multicast_segment {
@@ -80,7 +80,7 @@ struct bw_peer {
     struct bw_shared_block *_Atomic shared_block; /* NULL unless the two share memory */
     struct bw_peer *next_attached;
 
-    struct bw_pair *_Atomic pair; /* after set-up, a store releases a whole new one */
+    struct bw_pair *_Atomic pair; /* see pair.h; after set-up, a store releases another */
     _Atomic byway_path chosen;    /* a failover can change it; it orders nothing */
     bool connected;               /* a pattern has crossed its path in shared memory */
 
@@ -133,6 +133,7 @@ struct byway_group {
     struct bw_config *config;
     struct bw_peer_info *infos;
     struct bw_peer *peers; /* by rank; this rank is its own peer too */
+    struct bw_pair *pairs; /* all that any peer has had, the latest first */
     /* The peers that have channels. It only grows, and a store releases the new peer's ends. */
     struct bw_peer *_Atomic attached;
     struct bw_device *device;

@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -9,30 +10,74 @@
 
 #define PAIR_TEXT 64
 
-byway_status bw_pair_create(struct bw_peer *peer)
+/* Like peers have consecutive ranks or come in a short cycle, so a match is among the latest. */
+#define PAIRS_SEARCHED 32
+
+static void name_ends(const struct bw_peer *peer, struct bw_pair_facts *facts)
 {
     const struct bw_peer_info *info = &peer->group->infos[peer->group->rank];
-    struct bw_pair *pair = calloc(1, sizeof *pair);
-    if (!pair)
-        return bw_fail_memory();
-    struct bw_pair_facts *facts = &pair->facts;
     bw_peer_info_facts(info, &facts->ends[bw_own_index(peer)]);
     bw_peer_info_facts(peer->info, &facts->ends[!bw_own_index(peer)]);
+}
+
+void bw_pair_init(const struct bw_peer *peer, struct bw_pair *pair)
+{
+    const struct bw_peer_info *info = &peer->group->infos[peer->group->rank];
+    struct bw_pair_facts *facts = &pair->facts;
+    memset(pair, 0, sizeof *pair);
+    name_ends(peer, facts);
     facts->same_host = !peer->remote || (info->boot && info->boot == peer->info->boot);
     /* A solitary rank has not tried, and its rules are the better reason. */
     facts->shares_memory =
         !peer->remote || (facts->same_host && (info->solitary || peer->info->solitary));
     facts->advertised = -1;
-    peer->pair = pair;
+}
+
+static byway_status keep(struct bw_peer *peer, const struct bw_pair *pair)
+{
+    struct bw_pair *kept = malloc(sizeof *kept);
+    if (!kept)
+        return bw_fail_memory();
+    memcpy(kept, pair, sizeof *kept);
+    kept->next = peer->group->pairs;
+    peer->group->pairs = kept;
+    peer->pair = kept;
     return BYWAY_OK;
 }
 
-void bw_pair_free(struct bw_pair *pair)
+byway_status bw_pair_create(struct bw_peer *peer)
 {
-    for (struct bw_pair *earlier; pair; pair = earlier) {
-        earlier = pair->earlier;
-        free(pair);
+    struct bw_pair pair;
+    bw_pair_init(peer, &pair);
+    return keep(peer, &pair);
+}
+
+void bw_pair_load(const struct bw_peer *peer, struct bw_pair *pair)
+{
+    memcpy(pair, peer->pair, sizeof *pair);
+    name_ends(peer, &pair->facts);
+}
+
+byway_status bw_pair_store(struct bw_peer *peer, const struct bw_pair *pair)
+{
+    struct bw_pair nameless;
+    memcpy(&nameless, pair, sizeof nameless);
+    memset(nameless.facts.ends, 0, sizeof nameless.facts.ends);
+    nameless.facts.ends[0].rank = nameless.facts.ends[1].rank = -1;
+    struct bw_pair *kept = peer->group->pairs;
+    for (int searched = 0; kept && searched < PAIRS_SEARCHED; searched++, kept = kept->next) {
+        if (memcmp(kept, &nameless, offsetof(struct bw_pair, next)) == 0) {
+            peer->pair = kept;
+            return BYWAY_OK;
+        }
     }
+    return keep(peer, &nameless);
+}
+
+void bw_pairs_free(byway_group *group)
+{
+    for (struct bw_pair *pair; (pair = group->pairs); free(pair))
+        group->pairs = pair->next;
 }
 
 void bw_pair_decide(struct bw_pair *pair)
@@ -46,9 +91,9 @@ byway_status bw_pair_send_ruling(struct bw_peer *peer)
                            &BW_CONTROL_MESSAGE(RULING, &peer->pair->rulings[bw_own_index(peer)]));
 }
 
-byway_status bw_pair_take_ruling(struct bw_peer *peer)
+byway_status bw_pair_take_ruling(struct bw_peer *peer, struct bw_pair *pair)
 {
-    struct bw_ruling *ruling = &peer->pair->rulings[!bw_own_index(peer)];
+    struct bw_ruling *ruling = &pair->rulings[!bw_own_index(peer)];
     BW_TRY(bw_control_expect(peer, BW_STEP_RULING, ruling, sizeof *ruling, NULL));
     bool sound = ruling->count <= BW_PATH_COUNT && ruling->fail_on_fallback <= 1;
     for (unsigned i = 0; i < BW_PATH_COUNT; i++) {

@@ -4,17 +4,27 @@
 
 #include "transport/group/group.h"
 
-/* Gives the peer a pair, with what the two peer infos say. */
+/* Fills a pair with what the two peer infos say. */
+void bw_pair_init(const struct bw_peer *peer, struct bw_pair *pair);
+
+/* Gives a peer of this node such a pair of its own, which set-up changes in place. */
 byway_status bw_pair_create(struct bw_peer *peer);
 
-/* Frees its earlier states too. */
-void bw_pair_free(struct bw_pair *pair);
+/*
+ * Remote peers whose pairs differ only in `facts.ends` share one, which is constant and names
+ * neither end. To change such a pair, or to check it or tell of it, load a copy. Only one thread at
+ * a time may store. Every stored pair lasts as long as the group, since callers hold its strings.
+ */
+void bw_pair_load(const struct bw_peer *peer, struct bw_pair *pair);
+byway_status bw_pair_store(struct bw_peer *peer, const struct bw_pair *pair);
+
+void bw_pairs_free(byway_group *group);
 
 void bw_pair_decide(struct bw_pair *pair);
 
 /* Gives the peer this rank's ruling, and takes the peer's. */
 byway_status bw_pair_send_ruling(struct bw_peer *peer);
-byway_status bw_pair_take_ruling(struct bw_peer *peer);
+byway_status bw_pair_take_ruling(struct bw_peer *peer, struct bw_pair *pair);
 
 /* Fails, at both ends, if no path is left or a fallback is forbidden. */
 byway_status bw_pair_check(const struct bw_pair *pair);

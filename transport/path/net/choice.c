@@ -16,14 +16,14 @@
 
 /* This rank warns once of all its pairs that have the same thing to say. */
 struct chorus {
-    const struct bw_pair *first;
-    int others;
+    struct bw_pair first;
+    int count;
 };
 
 static void join(struct chorus *chorus, const struct bw_pair *pair)
 {
-    chorus->others += chorus->first != NULL;
-    chorus->first = chorus->first ? chorus->first : pair;
+    if (!chorus->count++)
+        chorus->first = *pair;
 }
 
 static bool plans_rdma(const struct bw_peer *peer)
@@ -32,14 +32,17 @@ static bool plans_rdma(const struct bw_peer *peer)
 }
 
 /* Gives the rank that keeps the pair from `rdma`, where that is a fallback; or -1. */
-static int judge_nics(struct bw_peer *peer, const struct bw_rdma_facts *all)
+static int judge_nics(const struct bw_peer *peer, struct bw_pair *pair,
+                      const struct bw_rdma_facts *all)
 {
-    struct bw_pair *pair = peer->pair;
     const struct bw_end_facts *ends = pair->facts.ends;
     const struct bw_rdma_facts *facts[2] = {&all[ends[0].rank], &all[ends[1].rank]};
     if (!plans_rdma(peer) || (facts[0]->usable && facts[1]->usable))
         return -1;
-    int end = facts[0]->usable != 0;
+    int culprit = facts[0]->usable != 0;
+    /* Where both have one obstacle, each rank names itself, so that its pairs can be shared. */
+    bool alike = !facts[!culprit]->usable && !strncmp(facts[0]->code, facts[1]->code, BW_CODE_MAX);
+    int end = alike ? bw_own_index(peer) : culprit;
     pair->facts.lacks_rdma = !facts[0]->present && !facts[1]->present;
     if (!pair->facts.lacks_rdma) {
         struct bw_trial *trial = &pair->trials[BYWAY_PATH_RDMA];
@@ -49,7 +52,7 @@ static int judge_nics(struct bw_peer *peer, const struct bw_rdma_facts *all)
                  (int)sizeof facts[end]->why, facts[end]->why);
     }
     bw_pair_decide(pair);
-    return pair->facts.lacks_rdma ? -1 : ends[end].rank;
+    return pair->facts.lacks_rdma ? -1 : ends[culprit].rank;
 }
 
 /* A whole cluster often has one obstacle, and then the first of its ranks speaks for all. */
@@ -67,11 +70,11 @@ static void tell_of_nics(const byway_group *group, const struct bw_rdma_facts *a
         }
         alike++;
     }
-    struct bw_pair told = *fallbacks->first;
+    struct bw_pair told = fallbacks->first;
     struct bw_reason *reason = &told.plan.reasons[BYWAY_PATH_RDMA];
     if (alike)
         bw_text_append(reason->why, sizeof reason->why, " (and likewise on %d more)", alike);
-    bw_pair_tell_path(&told, fallbacks->others);
+    bw_pair_tell_path(&told, fallbacks->count - 1);
 }
 
 static bool is_first_on_its_machine(const byway_group *group)
@@ -87,11 +90,13 @@ static byway_status choose(byway_group *group, const struct bw_rdma_facts *all)
     struct chorus fallbacks = {0};
     struct chorus walls = {0};
     struct chorus differences = {0};
+    struct bw_pair *pair = &(struct bw_pair){0};
     BW_EACH_PEER (peer, group) {
         if (!peer->remote)
             continue;
-        int culprit = judge_nics(peer, all);
-        const struct bw_pair *pair = peer->pair;
+        bw_pair_load(peer, pair);
+        int culprit = judge_nics(peer, pair, all);
+        BW_TRY(bw_pair_store(peer, pair));
         BW_TRY(bw_pair_check(pair));
         if (!bw_is_network(pair->plan.order[0]))
             return bw_fail(BYWAY_ERR_MISMATCH, "the ruling of rank %d contradicts its peer info",
@@ -107,12 +112,12 @@ static byway_status choose(byway_group *group, const struct bw_rdma_facts *all)
         else if (group->rank < peer->rank && pair->plan.fell_back_from != BYWAY_PATH_RDMA)
             bw_pair_tell_path(pair, 0);
     }
-    if (differences.first)
-        bw_pair_tell_difference(differences.first, differences.others);
-    if (fallbacks.first)
+    if (differences.count)
+        bw_pair_tell_difference(&differences.first, differences.count - 1);
+    if (fallbacks.count)
         tell_of_nics(group, all, &fallbacks);
-    if (walls.first && is_first_on_its_machine(group))
-        bw_pair_tell_path(walls.first, walls.others);
+    if (walls.count && is_first_on_its_machine(group))
+        bw_pair_tell_path(&walls.first, walls.count - 1);
     return BYWAY_OK;
 }
 
@@ -136,22 +141,17 @@ byway_status bw_net_plan(byway_group *group)
     return status;
 }
 
-/* A caller may still hold the strings of the pair's plan, so a new pair is made and the old one
- * kept. */
 static byway_status revise(struct bw_peer *peer, byway_path path, const struct bw_trial *trial)
 {
     struct bw_net *net = peer->group->net;
-    struct bw_pair *earlier = peer->pair;
+    const struct bw_pair *earlier = peer->pair;
+    struct bw_pair *pair = &(struct bw_pair){0};
+    bw_pair_load(peer, pair);
     if (earlier->trials[path].result >= trial->result)
-        return bw_pair_check(earlier);
-    struct bw_pair *pair = malloc(sizeof *pair);
-    if (!pair)
-        return bw_fail_memory();
-    *pair = *earlier;
-    pair->earlier = earlier;
+        return bw_pair_check(pair);
     pair->trials[path] = *trial;
     bw_pair_decide(pair);
-    peer->pair = pair;
+    BW_TRY(bw_pair_store(peer, pair));
     BW_TRY(bw_pair_check(pair));
     peer->chosen = pair->plan.order[0];
     /* An endpoint that loses its last rail has warned of that itself. */
