@@ -33,6 +33,11 @@ enum bw_on_fallback {
     BW_ON_FALLBACK_FAIL,
 };
 
+struct bw_count {
+    bool is_set;
+    int value;
+};
+
 /* What a setting was given, and by whom. Both are NULL if it is unset and has no default. */
 struct bw_origin {
     char *value;
@@ -55,8 +60,10 @@ struct bw_config {
 
     struct bw_launcher launcher;
 
-    struct bw_nic_list interfaces; /* BYWAY_IFNAME, or else NCCL_SOCKET_IFNAME */
-    int ports[2];                  /* BYWAY_PORTS, or 0 */
+    struct bw_nic_list interfaces;      /* BYWAY_IFNAME, or else NCCL_SOCKET_IFNAME */
+    int ports[2];                       /* BYWAY_PORTS, or 0 */
+    struct bw_count socket_threads;     /* NCCL_SOCKET_NTHREADS */
+    struct bw_count sockets_per_thread; /* NCCL_NSOCKS_PERTHREAD */
 
     struct bw_nic_list nics; /* BYWAY_NICS, or else NCCL_IB_HCA */
     bool has_gid_index;      /* NCCL_IB_GID_INDEX */

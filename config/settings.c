@@ -237,6 +237,15 @@ static byway_status store_traffic_class(struct bw_config *config, const struct b
                                    : BYWAY_OK;
 }
 
+/* In NCCL, -2 is the same as unset. */
+static byway_status store_count(struct bw_config *config, const struct bw_setting *setting,
+                                char *text)
+{
+    struct bw_count *count = field_of(config, setting);
+    count->is_set = strcmp(text, "-2") != 0;
+    return count->is_set ? parse_nccl_number(text, INT_MAX, &count->value) : BYWAY_OK;
+}
+
 static byway_status store_gdr_level(struct bw_config *config, const struct bw_setting *setting,
                                     char *text)
 {
@@ -326,6 +335,12 @@ const struct bw_setting bw_settings[] = {
      "does, `LOC` never",
      store_gdr_level},
     {"NCCL_SOCKET_IFNAME", NULL, NULL, "As `BYWAY_IFNAME`", store_interfaces, 0, "BYWAY_IFNAME"},
+    {"NCCL_SOCKET_NTHREADS", NULL, NULL,
+     "The threads that serve a busy `tcp` pair, up to 16; `0` keeps every pair on one socket",
+     store_count, FIELD(socket_threads)},
+    {"NCCL_NSOCKS_PERTHREAD", NULL, NULL,
+     "That pair's extra sockets in each direction, for each of those threads; up to 64 in all",
+     store_count, FIELD(sockets_per_thread)},
     {"NCCL_TOPO_FILE", NULL, NULL, "As `BYWAY_TOPOLOGY`, but a bad file is only a warning",
      store_text, FIELD(nccl_topology_file), "BYWAY_TOPOLOGY"},
     {"TORCH_DIST_NAN_CHECK", NULL, NULL, "As `BYWAY_NAN_CHECK`", store_flag, FIELD(nan_check),
