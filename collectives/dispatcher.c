@@ -10,6 +10,7 @@
 #include "transport/enqueue/collectives.h"
 #include "transport/enqueue/messages.h"
 #include "transport/group/failure.h"
+#include "transport/path/link_table.h"
 
 static byway_status may_close_dispatcher(const struct bw_extension *extension)
 {
@@ -75,7 +76,7 @@ const struct bw_layout *bw_dispatch_layout(struct bw_dispatch *dispatcher, bool 
     if (layout)
         return layout;
     byway_group *group = dispatcher->group;
-    struct bw_layout *made = bw_layout_make(group, group->rank, group->ranks, on_device);
+    struct bw_layout *made = bw_layout_make(bw_link_table_of(group), group->rank, on_device);
     if (atomic_compare_exchange_strong(&dispatcher->layouts[on_device], &layout, made))
         return made;
     free(made);

@@ -8,7 +8,7 @@
 #include "transport/exec/queue.h"
 #include "transport/group/graph_resources.h"
 #include "transport/monitor/hang_detector.h"
-#include "transport/path/link_table_rows.h"
+#include "transport/path/link_table.h"
 #include "transport/path/multicast.h"
 
 /* One bounce buffer is for collectives, and one for the NaN check of sends. */
@@ -81,8 +81,10 @@ byway_status bw_coll_create(byway_group *group)
     BW_TRY(status);
     group->hear = bw_hang_detector_hear;
     BW_TRY(bw_link_table_gather(group, &coll->link_table));
-    return bw_link_table_is_all_staged(group, coll->link_table) ? bw_multicast_create(group)
-                                                                : BYWAY_OK;
+    if (bw_link_table_is_all_staged(coll->link_table))
+        BW_TRY(bw_multicast_create(group));
+    coll->link_table->multicasts = group->peers[group->rank].multicast.mapping != NULL;
+    return BYWAY_OK;
 }
 
 void bw_coll_unpin(byway_group *group)

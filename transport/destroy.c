@@ -31,6 +31,7 @@
 #include "transport/path/net/attach.h"
 #include "transport/path/net/direct.h"
 #include "transport/path/net/net.h"
+#include "transport/path/net/pool.h"
 #include "transport/path/pair.h"
 #include "transport/path/shared_memory.h"
 #include "transport/progress/progress.h"
@@ -85,6 +86,7 @@ static void unmap_all(byway_group *group)
         bw_mux_shut(peer->control.channel);
     }
     bw_proxy_destroy_streams(group);
+    bw_pools_leave_gpu(group);
     bw_direct_release(group);
     if (group->stream)
         device->ops->stream_destroy(device, group->stream);

@@ -4,14 +4,16 @@
 
 #define LINE 128
 
+/* A ring's neighbours in the stage's `peers`. */
+#define BEFORE 0
+#define AFTER 1
+
 struct pattern {
     struct bw_writer *writer;
     const struct bw_team *team;
     const struct bw_flow *flow;
-    struct bw_cut cut;
+    struct bw_round round;
     unsigned halves;
-    const int *owners; /* by position, the ranks whose blocks these are; or NULL for the team's */
-    int far; /* the peer that is at the other end of this member's block, for those of `owners` */
     uint64_t at; /* of the block that next_move() last found */
 };
 
@@ -30,6 +32,13 @@ uint64_t bw_block_bytes(const struct bw_flow *flow, struct bw_cut cut, uint64_t 
     return at < flow->bytes ? bw_min(cut.block, flow->bytes - at) : 0;
 }
 
+uint64_t bw_round_at(const struct bw_round *round, int position)
+{
+    if (position >= round->count)
+        return UINT64_MAX;
+    return round->block * (round->owners ? round->owners[position] : round->first + position);
+}
+
 /* The position that lies `ahead` of this rank's, which is less than a lap either way. */
 static int position_ahead(const struct bw_team *team, int ahead)
 {
@@ -41,10 +50,9 @@ static int position_ahead(const struct bw_team *team, int ahead)
 /* A move for the block of a member, or NULL if that is empty: then every member leaves it out. */
 static struct bw_move *next_move(struct pattern *pattern, int ahead)
 {
-    int position = position_ahead(pattern->team, ahead);
-    pattern->at = pattern->owners ? pattern->cut.block * pattern->owners[position]
-                                  : bw_block_at(pattern->team, pattern->cut, position);
-    uint64_t bytes = bw_block_bytes(pattern->flow, pattern->cut, pattern->at);
+    pattern->at = bw_round_at(&pattern->round, position_ahead(pattern->team, ahead));
+    uint64_t bytes =
+        bw_block_bytes(pattern->flow, (struct bw_cut){pattern->round.block}, pattern->at);
     return bytes ? bw_write_move(pattern->writer, bytes) : NULL;
 }
 
@@ -58,16 +66,6 @@ static void write_turn(struct pattern *pattern, unsigned from, unsigned to, unsi
     struct bw_move *move = next_move(pattern, 0);
     if (!move)
         return;
-    if (pattern->owners && reduces) {
-        bw_receives(bw_reads(move, flow->from + pattern->at, flow->scale), from, count, 0);
-        bw_sends(move, pattern->far, 1, 0);
-        return;
-    }
-    if (pattern->owners) {
-        bw_receives(bw_keeps(move, flow->to + pattern->at, 0), pattern->far, 1, 0);
-        bw_sends(move, to, count, 0);
-        return;
-    }
     bw_reads(move, flow->from + (reduces ? pattern->at : 0), flow->scale);
     bw_keeps(move, flow->to + (spreads ? pattern->at : 0), flow->divide);
     bw_receives(move, from, reduces ? count : 0, bw_if_lends(flow, pull));
@@ -101,34 +99,39 @@ static unsigned write_predecessor(const struct pattern *pattern, int count)
                            position_ahead(team, -count), count);
 }
 
-/* A block starts at its owner's successor and goes round to the owner; then round again. */
+/* A block starts at its owner's successor and goes round the ring, up to the owner's own move. */
+static void reduce_round_ring(struct pattern *pattern)
+{
+    const struct bw_flow *flow = pattern->flow;
+    struct bw_move *move;
+    for (int back = 1; back < pattern->team->size; back++) {
+        if (!(move = next_move(pattern, -back)))
+            continue;
+        bw_reads(move, flow->from + pattern->at, flow->scale);
+        bw_receives(move, back > 1 ? write_predecessor(pattern, back - 1) : BEFORE, back > 1,
+                    bw_if_lends(flow, back == 2 ? BW_MOVE_PULL : 0));
+        bw_sends(move, AFTER, 1, bw_if_lends(flow, back == 1 ? BW_MOVE_OFFER : 0));
+    }
+}
+
 static void write_ring(struct pattern *pattern)
 {
     const struct bw_team *team = pattern->team;
     const struct bw_flow *flow = pattern->flow;
-    const unsigned before = 0;
-    const unsigned after = 1;
     struct bw_move *move;
-    for (int back = 1; pattern->halves & BW_REDUCE_BLOCKS && back < team->size; back++) {
-        if (!(move = next_move(pattern, -back)))
-            continue;
-        bw_reads(move, flow->from + pattern->at, flow->scale);
-        bw_receives(move, back > 1 ? write_predecessor(pattern, back - 1) : before, back > 1,
-                    bw_if_lends(flow, back == 2 ? BW_MOVE_PULL : 0));
-        bw_sends(move, after, 1, bw_if_lends(flow, back == 1 ? BW_MOVE_OFFER : 0));
-    }
-    write_turn(pattern, before, after, 1, 0);
+    if (pattern->halves & BW_REDUCE_BLOCKS)
+        reduce_round_ring(pattern);
+    write_turn(pattern, BEFORE, AFTER, 1, 0);
     for (int back = 1; pattern->halves & BW_SPREAD_BLOCKS && back < team->size; back++) {
         if (!(move = next_move(pattern, -back)))
             continue;
         bw_keeps(move, flow->to + pattern->at, 0);
-        bw_receives(move, before, 1, bw_if_pushes(flow, BW_MOVE_PUSHED));
-        bw_sends(move, after, back < team->size - 1, bw_if_pushes(flow, BW_MOVE_PUSH));
+        bw_receives(move, BEFORE, 1, bw_if_pushes(flow, BW_MOVE_PUSHED));
+        bw_sends(move, AFTER, back < team->size - 1, bw_if_pushes(flow, BW_MOVE_PUSH));
     }
 }
 
-/* They come first in the stage's `peers`. */
-static void write_neighbours(struct bw_writer *writer, const struct bw_team *team)
+void bw_write_neighbours(struct bw_writer *writer, const struct bw_team *team)
 {
     bool direct = bw_goes_direct(team);
     if (!direct) /* with the weight of this member's own block, which all the others have reduced */
@@ -152,70 +155,118 @@ void bw_write_blocks(struct bw_writer *writer, const struct bw_team *team,
                      const struct bw_flow *flow, struct bw_cut cut, unsigned halves)
 {
     bool direct = bw_goes_direct(team);
-    unsigned steps = direct ? 1 : team->size - 1;
-    bw_write_stage(writer, &team->geometries[direct ? BW_MESH : BW_RING],
-                   bw_min(cut.block, flow->bytes), steps * __builtin_popcount(halves));
+    unsigned others = team->size - 1;
+    unsigned count = __builtin_popcount(halves);
+    unsigned steps = (direct ? 1 : others) * count;
+    struct bw_demand demand = {.span = bw_min(cut.block, flow->bytes),
+                               .depth = steps,
+                               .steps = steps,
+                               .cycle = steps,
+                               .fan = direct ? others : 1,
+                               .moves = others * count + 1,
+                               .sent = others * count,
+                               .touched = 3 * others * count + 2,
+                               .remote = direct ? 2 * others : 2};
+    if (!bw_write_stage(writer, &team->geometries[direct ? BW_MESH : BW_RING], &demand) ||
+        team->self < 0)
+        return;
+
     writer->stage->multicasts = direct && bw_team_multicasts(team) && !writer->stage->ll;
-    write_neighbours(writer, team);
-    write_pattern(&(struct pattern){writer, team, flow, cut, halves});
+    bw_write_neighbours(writer, team);
+    struct bw_round round = {cut.block, cut.by_rank ? team->ranks : NULL, 0, team->size};
+    write_pattern(&(struct pattern){writer, team, flow, round, halves});
 }
 
 void bw_write_broadcast(struct bw_writer *writer, const struct bw_team *team,
                         const struct bw_flow *flow, int root)
 {
-    bw_write_stage(writer, &team->geometries[BW_MESH], flow->bytes, 1);
+    struct bw_demand demand = {flow->bytes, 1, .steps = 1, .moves = 1, .sent = 1, .touched = 2};
+    if (!bw_write_stage(writer, &team->geometries[BW_MESH], &demand))
+        return;
+
     writer->stage->multicasts = !writer->stage->ll;
     struct bw_move *move = bw_keeps(bw_write_move(writer, flow->bytes), flow->to, 0);
     if (team->ranks[team->self] != root) {
         bw_receives(move, bw_write_peer(writer, root), 1, BW_MOVE_PUSHED);
         return;
     }
-    write_neighbours(writer, team);
+    bw_write_neighbours(writer, team);
     bw_sends(bw_reads(move, flow->from, 0), 0, team->size - 1, BW_MOVE_PUSH);
 }
 
-void bw_write_columns(struct bw_writer *writer, const struct bw_layout *layout,
-                      const struct bw_flow *flow, uint64_t block, unsigned half)
+/*
+ * A full team's members and a feeder are one operand too many. So the member `detour` after a
+ * block's owner sends its part to the one twice as far, which adds its own. The detour changes from
+ * round to round, so that all links carry as much.
+ */
+static void reduce_round_directly(struct pattern *pattern, int detour)
 {
-    const struct bw_team *across = &layout->across;
-    struct bw_flow part = {flow->from, flow->to, flow->bytes, flow->scale};
-    struct pattern pattern = {writer, &layout->near, &part, {block, true}, half};
-    bool reduces = half == BW_REDUCE_BLOCKS;
-    bw_write_stage(writer, &layout->all.geometries[BW_MESH], block, 2);
-    write_neighbours(writer, &layout->near);
-    int first = (int)writer->stage->peer_count;
-    for (int ahead = 1; ahead < across->size; ahead++) /* the farthest is received from first */
-        bw_write_sender(writer, across->ranks[position_ahead(across, ahead)], 1,
-                        across->size - ahead);
-    write_pattern(&pattern);
-    for (int ahead = 1; ahead < across->size; ahead++) {
-        int to = first + ahead - 1;
-        int from = first + across->size - ahead - 1;
-        int node = position_ahead(across, reduces ? ahead : -ahead);
-        pattern.owners = layout->all.ranks + layout->starts[node];
-        pattern.far = reduces ? to : from;
-        if (!reduces)
-            bw_sends(bw_reads(bw_write_move(writer, block), flow->from, 0), to, 1, 0);
-        write_pattern(&pattern);
-        if (reduces) {
-            struct bw_move *move = bw_reads(bw_write_move(writer, block), flow->to, 0);
-            bw_receives(bw_keeps(move, flow->to, 0), from, 1, 0);
-        }
+    const struct bw_flow *flow = pattern->flow;
+    int size = pattern->team->size;
+    int first = size - detour;
+    int second = 2 * first % size;
+    struct bw_move *move;
+    if (detour && (move = next_move(pattern, first)))
+        bw_sends(bw_reads(move, flow->from + pattern->at, flow->scale), detour - 1, 1, 0);
+    for (int ahead = 1; ahead < size; ahead++)
+        if (ahead != first && ahead != second && (move = next_move(pattern, ahead)))
+            bw_sends(bw_reads(move, flow->from + pattern->at, flow->scale), ahead - 1, 1, 0);
+    if (detour && (move = next_move(pattern, second))) {
+        bw_receives(bw_reads(move, flow->from + pattern->at, flow->scale), first - 1, 1, 0);
+        bw_sends(move, second - 1, 1, 0);
     }
 }
 
-/* The blocks from `first` on, which may go on at the start of the buffer. */
-static void write_run(struct bw_writer *writer, const struct bw_flow *flow, uint64_t first,
-                      uint64_t bytes, unsigned peer, bool sends)
+struct bw_move *bw_write_reducing_round(struct bw_writer *writer, const struct bw_team *team,
+                                        const struct bw_flow *flow, struct bw_round round,
+                                        struct bw_feeder feeder, unsigned number)
 {
-    for (uint64_t at = first, part; bytes; at = 0, bytes -= part) {
-        part = bw_min(bytes, flow->bytes - at);
-        struct bw_move *move = bw_write_move(writer, part);
-        if (sends)
-            bw_sends(bw_reads(move, flow->to + at, 0), peer, 1, 0);
-        else
-            bw_receives(bw_keeps(move, flow->to + at, 0), peer, 1, 0);
-    }
+    static const int detours[] = {1, 2, 3, 5, 6, 7};
+    struct bw_flow copied = {flow->from, flow->to, flow->bytes, flow->scale};
+    struct pattern pattern = {writer, team, &copied, round, BW_REDUCE_BLOCKS};
+    bool direct = bw_goes_direct(team);
+    int detour = team->size == BW_FAN && feeder.rank >= 0 ? detours[number % BW_COUNT(detours)] : 0;
+    if (direct)
+        reduce_round_directly(&pattern, detour);
+    else
+        reduce_round_ring(&pattern);
+
+    struct bw_move *move = next_move(&pattern, 0);
+    if (!move)
+        return NULL;
+    unsigned from = writer->stage->peer_count;
+    if (!direct)
+        write_predecessor(&pattern, team->size - 1);
+    for (int ahead = 1; direct && ahead < team->size; ahead++)
+        if (ahead != detour)
+            bw_write_sender(writer, team->ranks[position_ahead(team, ahead)],
+                            1 + (ahead == 2 * detour % team->size), 1);
+    if (feeder.rank >= 0)
+        bw_write_sender(writer, feeder.rank, feeder.weight, 1);
+    return bw_receives(bw_reads(move, flow->from + pattern.at, flow->scale), from,
+                       writer->stage->peer_count - from, 0);
+}
+
+void bw_write_spreading_round(struct bw_writer *writer, const struct bw_team *team,
+                              const struct bw_flow *flow, struct bw_round round)
+{
+    write_pattern(&(struct pattern){writer, team, flow, round, BW_SPREAD_BLOCKS});
+}
+
+/* Blocks that follow one another, and may go on at the start of the buffer. */
+struct run {
+    uint64_t at;
+    uint64_t left;
+};
+
+/* The move for the run's next chunk, which lies at *address; or NULL. */
+static struct bw_move *next_of_run(struct bw_writer *writer, const struct bw_flow *flow,
+                                   struct run *run, uint64_t *address)
+{
+    uint64_t bytes = bw_min(bw_min(run->left, flow->bytes - run->at), writer->stage->span);
+    *address = flow->to + run->at;
+    *run = (struct run){(run->at + bytes) % flow->bytes, run->left - bytes};
+    return bytes ? bw_write_move(writer, bytes) : NULL;
 }
 
 void bw_write_doubling(struct bw_writer *writer, const struct bw_layout *layout,
@@ -223,18 +274,36 @@ void bw_write_doubling(struct bw_writer *writer, const struct bw_layout *layout,
 {
     int ranks = layout->all.size;
     int rank = layout->rank;
-    /* A move sends what earlier ones have received, so each is a single chunk. */
-    uint32_t slot = layout->all.geometries[BW_MESH].shape.slot_bytes;
-    struct bw_geometry whole = {{slot, 0, 1, slot}, 0, layout->all.geometries[BW_MESH].networked};
-    bw_write_stage(writer, &whole, ranks / 2 * block, 2);
+    /* A move sends what earlier ones have received, so each is a single chunk, in one lane. */
+    struct bw_geometry whole = layout->all.geometries[BW_MESH];
+    uint32_t slot = whole.shape.slot_bytes;
+    whole.delays.memory *= whole.shape.lanes;
+    whole.shape = (struct bw_fifo_shape){slot, 0, 1, slot};
+    whole.ll_chunks = 0;
+    uint64_t span = bw_min(ranks / 2 * block, slot);
+    unsigned spans = bw_chunk_count(flow->bytes, span);
+    unsigned steps = 0;
+    for (int held = 1; held < ranks; held *= 2)
+        steps += bw_chunk_count(bw_min(held, ranks - held) * block, 2 * span);
+    struct bw_demand demand = {span, 2, steps, steps, 1, 2 * (steps + spans), spans, 4 * spans};
+    if (!bw_write_stage(writer, &whole, &demand))
+        return;
+
     bw_write_copy(writer, flow->from, flow->to + rank * block, block);
     for (int held = 1; held < ranks; held *= 2) {
-        uint64_t bytes = bw_min(held, ranks - held) * block;
         int sender = (rank + held) % ranks;
         int receiver = (rank - held + ranks) % ranks;
         unsigned to = bw_write_peer(writer, receiver);
         unsigned from = sender == receiver ? to : bw_write_peer(writer, sender);
-        write_run(writer, flow, rank * block, bytes, to, true);
-        write_run(writer, flow, sender * block, bytes, from, false);
+        struct run out = {rank * block, bw_min(held, ranks - held) * block};
+        struct run in = {sender * block, out.left};
+        for (int sent = 0; out.left || in.left; sent++) { /* with two chunks in flight */
+            uint64_t address;
+            struct bw_move *move = next_of_run(writer, flow, &out, &address);
+            if (move)
+                bw_sends(bw_reads(move, address, 0), to, 1, 0);
+            if (sent && (move = next_of_run(writer, flow, &in, &address)))
+                bw_receives(bw_keeps(move, address, 0), from, 1, 0);
+        }
     }
 }

@@ -1,6 +1,6 @@
 /*
  * Reduce-scatter and all-gather patterns, in which each member of a team owns a block of the data.
- * Each pattern writes one stage of a plan.
+ * Each pattern writes one stage of a plan, and a round is a part of one.
  */
 #ifndef BW_COLLECTIVES_PLAN_BLOCKS_H
 #define BW_COLLECTIVES_PLAN_BLOCKS_H
@@ -40,14 +40,40 @@ void bw_write_blocks(struct bw_writer *writer, const struct bw_team *team,
 void bw_write_broadcast(struct bw_writer *writer, const struct bw_team *team,
                         const struct bw_flow *flow, int root);
 
-/* One half, by rank, for nodes of equal size. A block crosses once to or from each other node,
- * between ranks of the same position, and is reduced before that or spread after it. */
-void bw_write_columns(struct bw_writer *writer, const struct bw_layout *layout,
-                      const struct bw_flow *flow, uint64_t block, unsigned half);
-
-/* As BW_SPREAD_BLOCKS by rank, for the whole group, in steps that each double what a rank has. Half
- * of the flow must fit in a chunk. */
+/* As BW_SPREAD_BLOCKS by rank, for the whole group, in steps that each double what a rank has. A
+ * block must fit in a slot. */
 void bw_write_doubling(struct bw_writer *writer, const struct bw_layout *layout,
                        const struct bw_flow *flow, uint64_t block);
+
+/* A round is one half within a node, for some of the flow's blocks: one for each of the node's
+ * first `count` positions. */
+struct bw_round {
+    uint64_t block;
+    const int *owners; /* by position, the number of its block; or NULL for those from `first` on */
+    int first;
+    int count;
+};
+
+/* Where the block of a position lies in the flow; past its end if there is none. */
+uint64_t bw_round_at(const struct bw_round *round, int position);
+
+/* A stage that has rounds begins with this. */
+void bw_write_neighbours(struct bw_writer *writer, const struct bw_team *team);
+
+/* A rank outside the team, which sends the reduction of `weight` more inputs; or -1. */
+struct bw_feeder {
+    int rank;
+    unsigned weight;
+};
+
+/* Gives the move that reduces this member's block, for the caller to keep or send; or NULL. A stage
+ * counts its rounds in `number`. */
+struct bw_move *bw_write_reducing_round(struct bw_writer *writer, const struct bw_team *team,
+                                        const struct bw_flow *flow, struct bw_round round,
+                                        struct bw_feeder feeder, unsigned number);
+
+/* The flow's `from` is this member's block alone. */
+void bw_write_spreading_round(struct bw_writer *writer, const struct bw_team *team,
+                              const struct bw_flow *flow, struct bw_round round);
 
 #endif

@@ -11,4 +11,9 @@
 void bw_write_exchange(struct bw_writer *writer, const struct bw_layout *layout,
                        const byway_call *call, uint64_t block);
 
+/* An all-to-all for nodes of equal size. A block first goes to the rank of its own node that has
+ * its owner's position, so only equal positions meet over the network. */
+void bw_write_forwarded_exchange(struct bw_writer *writer, const struct bw_layout *layout,
+                                 const byway_call *call, uint64_t block);
+
 #endif

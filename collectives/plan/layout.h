@@ -5,8 +5,10 @@
 #ifndef BW_COLLECTIVES_PLAN_LAYOUT_H
 #define BW_COLLECTIVES_PLAN_LAYOUT_H
 
-#include "transport/plan/plan.h"
-#include <byway/group.h>
+#include <byway/collective.h>
+#include <stdatomic.h>
+
+#include "transport/plan/link_table.h"
 
 /* Which of a team's links a pattern uses. Each includes those before it. */
 enum bw_reach {
@@ -21,12 +23,10 @@ struct bw_team {
     int size;
     int self;                         /* this rank's position, or -1 */
     struct bw_geometry geometries[3]; /* by enum bw_reach */
-    uint64_t step;     /* the bytes that take about as long to move as one step's latency */
-    uint64_t shot;     /* the most that a rank may send, in all, for an all-reduce in one step */
-    bool even;         /* no link is much worse than those of the line */
-    bool open;         /* the link that closes the ring is much worse */
-    bool mapped[3];    /* by enum bw_reach: all those links are mapped */
-    const int *starts; /* the layout's, if each member acts for a node; or NULL */
+    bool even;                        /* no link is much worse than those of the line */
+    bool open;                        /* the link that closes the ring is much worse */
+    bool mapped[3];                   /* by enum bw_reach: all those links are mapped */
+    const int *starts;                /* the layout's, if each member acts for a node; or NULL */
 };
 
 /* How many ranks' inputs `count` members bring, from a position on and round the ring. */
@@ -42,8 +42,10 @@ static inline unsigned bw_team_weight(const struct bw_team *team, int first, int
 
 struct bw_layout {
     int rank;
-    struct bw_team all;    /* the nodes' rings, end to end */
-    struct bw_team near;   /* this rank's node */
+    struct bw_team all;  /* the nodes' rings, end to end */
+    struct bw_team near; /* this rank's node */
+    /* The largest node, with the worst links of any. Ranks price a plan with it, and so agree. */
+    struct bw_team slowest;
     struct bw_team across; /* the ranks that have this one's position in each node */
     int nodes;
     int node;           /* this rank's, counted from 0 */
@@ -51,9 +53,34 @@ struct bw_layout {
     int *starts;        /* where each node begins in `all`, and where the last ends */
     int *positions;     /* of each rank in `all` */
     bool lacks_scratch; /* some rank has none, so no plan uses it, for either kind of memory */
+    bool has_rails; /* as in struct bw_network, and each node's links are all mapped and alike */
+    size_t room;    /* no plan has more moves or entries of `peers`, nor twice as many edges */
+    /* By operation: the last size, times 256, plus the algorithm that was chosen for it, plus one.
+     */
+    _Atomic uint64_t *choices;
 };
 
+static inline int bw_node_of(const struct bw_layout *layout, int rank)
+{
+    int node = 0;
+    while (layout->starts[node + 1] <= layout->positions[rank])
+        node++;
+    return node;
+}
+
+/* How many turns each column takes to pass on the blocks of the largest node's ranks. */
+static inline int bw_layout_passes(const struct bw_layout *layout)
+{
+    return (layout->slowest.size + layout->columns - 1) / layout->columns;
+}
+
+/* The room that a ring of nodes takes. */
+static inline size_t bw_striped_room(const struct bw_layout *layout)
+{
+    return bw_max(bw_layout_passes(layout), 2) * layout->nodes * (layout->slowest.size + 3);
+}
+
 /* One block from malloc(), or NULL. */
-struct bw_layout *bw_layout_make(const byway_group *group, int rank, int ranks, bool on_device);
+struct bw_layout *bw_layout_make(const struct bw_link_table *table, int rank, bool on_device);
 
 #endif

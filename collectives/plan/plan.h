@@ -1,7 +1,4 @@
-/*
- * Chooses a collective's algorithm. The choice depends only on the size and the layout, so all
- * ranks agree.
- */
+/* Plans a collective. The algorithm depends only on the call and the layout, so all ranks agree. */
 #ifndef BW_COLLECTIVES_PLAN_PLAN_H
 #define BW_COLLECTIVES_PLAN_PLAN_H
 

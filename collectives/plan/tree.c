@@ -47,48 +47,47 @@ static struct bw_tree two_arms(const struct bw_team *team, int root)
     return tree;
 }
 
-static struct bw_tree team_tree(const struct bw_team *team, int root, int fan)
+/* A few steps over mapped links are quicker than one through host memory. */
+static enum bw_reach reach_for(const struct bw_team *team, int fan)
 {
-    /* A few steps over mapped links are quicker than one through host memory. */
-    bool wide = fan > 1 && team->mapped[BW_MESH] == team->mapped[BW_LINE];
-    enum bw_reach reach = wide ? BW_MESH : fan > 1 || team->open ? BW_LINE : BW_RING;
+    if (fan > 1 && team->mapped[BW_MESH] == team->mapped[BW_LINE])
+        return BW_MESH;
+    return fan > 1 || team->open ? BW_LINE : BW_RING;
+}
+
+unsigned bw_tree_levels(int size, int fan)
+{
+    unsigned levels = 0;
+    if (fan == 1)
+        return size - 1;
+    for (int last = size - 1; last; last = (last - 1) / fan)
+        levels++;
+    return levels;
+}
+
+struct bw_tree bw_tree_in_team(const struct bw_team *team, int root, int fan)
+{
     struct bw_tree tree =
-        reach == BW_LINE ? two_arms(team, root) : heap(team, team->self, root, fan);
+        reach_for(team, fan) == BW_LINE ? two_arms(team, root) : heap(team, team->self, root, fan);
     tree.parent = tree.parent < 0 ? -1 : team->ranks[tree.parent];
     for (unsigned k = 0; k < tree.child_count; k++)
         tree.children[k] = team->ranks[tree.children[k]];
     tree.own_weight = bw_team_weight(team, team->self, 1);
-    tree.geometry = &team->geometries[reach];
     return tree;
 }
 
-struct bw_tree bw_tree_of_team(const struct bw_team *team, int root, bool wide)
+/* The root leads its own node, and the first rank of each other leads that. */
+static struct bw_tree tree_of_nodes(const struct bw_layout *layout, int root, int near_fan,
+                                    int far_fan)
 {
-    return team_tree(team, root, wide ? BW_FAN - 1 : 1);
-}
-
-static int node_at(const struct bw_layout *layout, int position)
-{
-    int node = 0;
-    while (layout->starts[node + 1] <= position)
-        node++;
-    return node;
-}
-
-struct bw_tree bw_tree_of_group(const struct bw_layout *layout, int root, bool wide)
-{
-    int position = layout->positions[root];
-    if (layout->nodes == 1 || layout->all.even)
-        return bw_tree_of_team(&layout->all, position, wide);
-    /* The root leads its own node, and the first rank of each other leads that. */
     const int *order = layout->all.ranks;
-    int root_node = node_at(layout, position);
-    int leader = root_node == layout->node ? position - layout->starts[root_node] : 0;
-    struct bw_tree tree = team_tree(&layout->near, leader, wide ? NEAR_FAN : 1);
-    tree.geometry = &layout->all.geometries[BW_MESH];
+    int root_node = bw_node_of(layout, root);
+    int leader =
+        root_node == layout->node ? layout->positions[root] - layout->starts[root_node] : 0;
+    struct bw_tree tree = bw_tree_in_team(&layout->near, leader, near_fan);
     if (tree.parent >= 0)
         return tree;
-    struct bw_tree far = heap(&layout->across, layout->node, root_node, wide ? FAR_FAN : 1);
+    struct bw_tree far = heap(&layout->across, layout->node, root_node, far_fan);
     if (far.parent >= 0)
         tree.parent = far.parent == root_node ? root : order[layout->starts[far.parent]];
     for (unsigned k = 0; k < far.child_count; k++)
@@ -96,12 +95,26 @@ struct bw_tree bw_tree_of_group(const struct bw_layout *layout, int root, bool w
     return tree;
 }
 
-void bw_write_tree(struct bw_writer *writer, const struct bw_tree *tree, const struct bw_flow *flow,
-                   unsigned halves)
+static struct bw_demand demand_of(const struct bw_flow *flow, unsigned levels, unsigned fan,
+                                  unsigned halves)
+{
+    unsigned count = __builtin_popcount(halves);
+    return (struct bw_demand){.span = flow->bytes,
+                              .depth = 1,
+                              .steps = levels * count,
+                              .cycle = count > 1 ? levels * count : 0,
+                              .fan = fan,
+                              .moves = count,
+                              .sent = fan * count,
+                              .touched = (fan + 2) * count,
+                              .remote = (fan + 1) * count};
+}
+
+static void write_tree(struct bw_writer *writer, const struct bw_tree *tree,
+                       const struct bw_flow *flow, unsigned halves)
 {
     unsigned below = halves & BW_REDUCE_UP ? tree->child_count : 0;
     unsigned onward = halves & BW_SPREAD_DOWN ? tree->child_count : 0;
-    bw_write_stage(writer, tree->geometry, flow->bytes, 1);
     for (unsigned k = 0; k < tree->child_count; k++)
         bw_write_sender(writer, tree->children[k], tree->weights[k], tree->own_weight);
     if (tree->parent < 0) {
@@ -124,10 +137,55 @@ void bw_write_tree(struct bw_writer *writer, const struct bw_tree *tree, const s
     }
 }
 
+void bw_write_team_tree(struct bw_writer *writer, const struct bw_team *team,
+                        const struct bw_flow *flow, int root, int fan, unsigned halves)
+{
+    enum bw_reach reach = reach_for(team, fan);
+    int children = reach == BW_LINE ? 1 : (int)bw_min(fan, bw_max(team->size - 1, 1));
+    struct bw_demand demand =
+        demand_of(flow, bw_tree_levels(team->size, children), children, halves);
+    if (!bw_write_stage(writer, &team->geometries[reach], &demand) || team->self < 0)
+        return;
+    struct bw_tree tree = bw_tree_in_team(team, root, fan);
+    write_tree(writer, &tree, flow, halves);
+}
+
+void bw_write_group_tree(struct bw_writer *writer, const struct bw_layout *layout,
+                         const struct bw_flow *flow, int root, int fan, unsigned half)
+{
+    if (layout->nodes == 1 || layout->all.even) {
+        bw_write_team_tree(writer, &layout->all, flow, layout->positions[root], fan, half);
+        return;
+    }
+
+    int near_fan = fan > 1 ? NEAR_FAN : 1;
+    int far_fan = (int)bw_min(bw_min(fan, FAR_FAN), layout->nodes - 1);
+    struct bw_demand demand = demand_of(flow,
+                                        bw_tree_levels(layout->slowest.size, near_fan) +
+                                            bw_tree_levels(layout->nodes, far_fan),
+                                        far_fan, half);
+    if (!bw_write_stage(writer, &layout->all.geometries[BW_MESH], &demand))
+        return;
+    struct bw_tree tree = tree_of_nodes(layout, root, near_fan, far_fan);
+    write_tree(writer, &tree, flow, half);
+}
+
 void bw_write_one_shot(struct bw_writer *writer, const struct bw_team *team,
                        const struct bw_flow *flow)
 {
-    bw_write_stage(writer, &team->geometries[BW_MESH], flow->bytes, 1);
+    unsigned others = team->size - 1;
+    struct bw_demand demand = {.span = flow->bytes,
+                               .depth = 1,
+                               .steps = 1,
+                               .cycle = 1,
+                               .fan = others,
+                               .moves = 2,
+                               .sent = others,
+                               .touched = 2 * others + 3,
+                               .remote = 2 * others};
+    if (!bw_write_stage(writer, &team->geometries[BW_MESH], &demand) || team->self < 0)
+        return;
+
     /* All combine in the order of the ranks, and so get the same bits. */
     int *peers = writer->peer;
     struct bw_weights *weights = writer->weights;
@@ -146,7 +204,6 @@ void bw_write_one_shot(struct bw_writer *writer, const struct bw_team *team,
         weights[at] = weight;
         lower += rank < team->ranks[team->self];
     }
-    unsigned others = team->size - 1;
     bw_sends(bw_reads(bw_write_move(writer, flow->bytes), flow->from, flow->scale), 0, others, 0);
     struct bw_move *move = bw_reads(bw_write_move(writer, flow->bytes), flow->from, flow->scale);
     bw_receives(bw_keeps(move, flow->to, 0), 0, others, 0)->own_at = lower;

@@ -11,7 +11,6 @@ struct bw_tree {
     unsigned weights[BW_FAN - 1]; /* how many ranks' inputs come up through each child */
     unsigned own_weight;
     unsigned child_count;
-    const struct bw_geometry *geometry;
 };
 
 enum {
@@ -19,16 +18,22 @@ enum {
     BW_SPREAD_DOWN = 2, /* everyone's `to` gets that, or else the root's `from` */
 };
 
-/* A `wide` tree has few levels, for little data. The other is a chain along the best links, in
- * which no rank passes the data on more than once. `root` is a position in the team. */
-struct bw_tree bw_tree_of_team(const struct bw_team *team, int root, bool wide);
+/* The most children that a rank can have. A fan of 1 makes a chain along the best links. */
+#define BW_WIDEST (BW_FAN - 1)
 
-/* A tree over all the nodes, with one edge into each node. `root` is a rank. */
-struct bw_tree bw_tree_of_group(const struct bw_layout *layout, int root, bool wide);
+/* The edges from the root to the deepest of `size` vertices. */
+unsigned bw_tree_levels(int size, int fan);
+
+/* `root` is a position in the team. */
+struct bw_tree bw_tree_in_team(const struct bw_team *team, int root, int fan);
 
 /* One stage. With both `halves`, a chunk comes down before the next goes up. */
-void bw_write_tree(struct bw_writer *writer, const struct bw_tree *tree, const struct bw_flow *flow,
-                   unsigned halves);
+void bw_write_team_tree(struct bw_writer *writer, const struct bw_team *team,
+                        const struct bw_flow *flow, int root, int fan, unsigned halves);
+
+/* One half, over all the nodes, with one edge into each node. `root` is a rank. */
+void bw_write_group_tree(struct bw_writer *writer, const struct bw_layout *layout,
+                         const struct bw_flow *flow, int root, int fan, unsigned half);
 
 /* An all-reduce in one step, for at most BW_FAN members: each sends everything to all the others.
  */

@@ -2,21 +2,22 @@
 #ifndef BW_COLLECTIVES_PLAN_WRITER_H
 #define BW_COLLECTIVES_PLAN_WRITER_H
 
+#include "collectives/plan/cost.h"
 #include "collectives/plan/layout.h"
 #include "transport/plan/plan.h"
 
-/* No algorithm needs more moves than this, or more entries of `peers`. Nor does it need more edges
- * than twice this, or more bindings than the second. */
-#define BW_PLAN_ROOM(ranks) (2 * (size_t)(ranks) + 8)
+/* No plan has more bindings than this. The layout's `room` bounds the rest. */
 #define BW_BINDING_ROOM(ranks) (4 * (size_t)(ranks))
 
 struct bw_writer {
-    struct bw_coll_plan *plan;
+    struct bw_coll_plan *plan; /* NULL while an algorithm is only priced */
     struct bw_stage *stage;
     struct bw_move *move; /* the next free one */
     int *peer;
     struct bw_weights *weights; /* those of `peer` */
     unsigned widening;          /* of the next stage */
+    unsigned stage_count;
+    uint64_t time; /* of the stages so far */
 };
 
 /* Where a pattern's data comes from and goes to, and the flags that its moves may have. */
@@ -30,29 +31,31 @@ struct bw_flow {
     bool pushes;          /* `to` is the output, and its parts may be written in place */
 };
 
-/* Begins a stage, and chooses its protocol and the size of its chunks. */
-static inline void bw_write_stage(struct bw_writer *writer, const struct bw_geometry *geometry,
-                                  uint64_t span, unsigned depth)
+/* Begins a stage. False if it is only priced, and then the pattern writes no moves. */
+static inline bool bw_write_stage(struct bw_writer *writer, const struct bw_geometry *geometry,
+                                  const struct bw_demand *demand)
 {
-    struct bw_stage *stage = &writer->plan->stages[writer->plan->stage_count++];
-    const struct bw_fifo_shape *shape = &geometry->shape;
-    writer->stage = stage;
+    struct bw_stage_cost cost = bw_cost_stage(geometry, demand, writer->widening);
+    writer->time += cost.time;
+    writer->stage_count++;
+    if (!writer->plan)
+        return false;
+
+    struct bw_stage *stage = writer->stage = &writer->plan->stages[writer->plan->stage_count++];
     stage->moves = writer->move;
     stage->move_count = 0;
     stage->peers = writer->peer;
     stage->weights = writer->weights;
     stage->peer_count = 0;
     stage->widening = writer->widening;
-    stage->depth = depth;
-    stage->span = span;
+    stage->depth = demand->depth;
+    stage->span = demand->span;
     stage->networked = geometry->networked;
     stage->multicasts = false;
-    stage->ll = span && writer->widening == 1 && geometry->ll_chunks &&
-                bw_chunk_count(span, BW_LL_CHUNK) * depth <= geometry->ll_chunks;
-    stage->lanes = stage->ll ? bw_chunk_count(span, BW_LL_CHUNK) : shape->lanes;
-    stage->chunk = stage->ll ? BW_LL_CHUNK : span ? bw_shape_chunk(shape, span) : shape->slot_bytes;
-    if (writer->widening > 1)
-        stage->chunk = bw_min(stage->chunk, shape->slot_bytes / writer->widening / 128 * 128);
+    stage->ll = cost.ll;
+    stage->lanes = cost.lanes;
+    stage->chunk = cost.chunk;
+    return true;
 }
 
 /* Whether all that a member pushes to every other one can be written once. */

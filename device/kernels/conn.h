@@ -47,6 +47,10 @@ struct bw_fifo_hello {
 };
 #define BW_HELLO(stage_check, has_address) ((stage_check) << 2 | 2 | (has_address))
 
+/* A remote peer's FIFO has its slots for one stage at a time. The executor's hello tells the proxy
+ * which they are, and how far the stage goes, in one word. `window` is never 0. */
+#define BW_PROXY_HELLO(window, end) ((bw_u64)(window) << 32 | ((end)&0xFFFFFFFFUL))
+
 /* In host memory the two ends share one copy. In device memory each polls its own, and writes the
  * other's. */
 struct bw_fifo_flags {

@@ -197,14 +197,21 @@ INLINE bw_u64 own_hello(const SHARED struct bw_connector *connector)
     return hello_in(connector->far, connector->flags & BW_CONNECTOR_SENDS);
 }
 
+INLINE int lends(const SHARED struct bw_connector *connector)
+{
+    return connector->flags & BW_CONNECTOR_ZERO_COPY && connector->lent;
+}
+
 INLINE void announce(SHARED struct block *block, const SHARED struct bw_connector *connector)
 {
-    const int lends = connector->flags & BW_CONNECTOR_ZERO_COPY && connector->lent;
-    if (lends) {
+    bw_u64 hello = BW_HELLO(block->check, lends(connector));
+    if (lends(connector)) {
         store_flag(FIELD(own_hello(connector), bw_fifo_hello, address), connector->lent);
         fence_system();
+    } else if (segment_of(block)->flags & BW_SEGMENT_NETWORKED && connector->lent) {
+        hello = BW_PROXY_HELLO(connector->lent, connector->position + connector->advance);
     }
-    store_flag(own_hello(connector), BW_HELLO(block->check, lends));
+    store_flag(own_hello(connector), hello);
 }
 
 /* A peer that fails clears its hello, fences, and then reads whether this rank is in a stage. So

@@ -71,7 +71,7 @@ INLINE int find_operand(SHARED struct block *block, const SHARED struct bw_move 
         return 0;
 
     const bw_u64 borrowed = pulls ? block->borrowed[edge->connector] : 0;
-    if (move->flags & BW_MOVE_PUSHED && connector->lent)
+    if (move->flags & BW_MOVE_PUSHED && lends(connector))
         *operand = move->kept + chunk->at;
     else if (borrowed)
         *operand = borrowed + (move->own - segment->input) + chunk->at;
@@ -101,7 +101,7 @@ INLINE int find_result(SHARED struct block *block, const SHARED struct bw_move *
     const bw_u64 borrowed = pushes ? block->borrowed[edge->connector] : 0;
     if (borrowed)
         *result = borrowed + (move->kept - segment->output) + chunk->at;
-    else if (is_shared || (move->flags & BW_MOVE_OFFER && connector->lent))
+    else if (is_shared || (move->flags & BW_MOVE_OFFER && lends(connector)))
         *result = 0;
     else
         *result = data_of(connector, number, bytes);
@@ -154,7 +154,7 @@ INLINE int open_chunk(SHARED struct block *block, unsigned index, bw_u64 wave, u
         task->bytes = chunk.bytes;
         block->signal_count = peers;
         if (move->flags & BW_MOVE_PUSHED &&
-            connectors_of(segment)[edge_of(segment, move, 0)->connector].lent)
+            lends(&connectors_of(segment)[edge_of(segment, move, 0)->connector]))
             task->result_count = move->to_count; /* the sender has stored what is kept */
     }
     return !block_any(failed);

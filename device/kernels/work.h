@@ -88,11 +88,11 @@ struct bw_segment {
 
 enum {
     BW_CONNECTOR_SENDS = 1,
-    BW_CONNECTOR_ON_HOST = 2,   /* its slots are; see BW_INLINE */
+    BW_CONNECTOR_ON_HOST = 2,   /* its headers are; see BW_INLINE */
     BW_CONNECTOR_ZERO_COPY = 4, /* the peer's hello may bring an address */
     BW_CONNECTOR_ANNOUNCES = 8, /* this end sends a hello */
     BW_CONNECTOR_DRAINS = 16,   /* the stage ends only once all its chunks have been taken */
-    BW_CONNECTOR_EMPTY = 32,    /* the peer's hello shows that the FIFO is empty */
+    BW_CONNECTOR_EMPTY = 32,    /* the FIFO is empty when the stage begins */
     /* The kernel sets these two. */
     BW_CONNECTOR_GREETED = 64,
     BW_CONNECTOR_BYPASSED = 128, /* the message went another way, so its slots are free again */
@@ -106,7 +106,9 @@ struct bw_connector {
     bw_u64 state;    /* its struct bw_conn_state, in device memory */
     bw_u64 position; /* of the stage's first chunk */
     bw_u64 advance;  /* the stage's chunks, in the last segment that uses the FIFO; else 0 */
-    bw_u64 lent;     /* this rank's buffer as the peer has it mapped, or 0. For LL, `ll_head` */
+    /* For zero-copy, this rank's buffer as the peer has it mapped, or 0. For LL, `ll_head`. For a
+     * remote peer, the window of BW_PROXY_HELLO(). */
+    bw_u64 lent;
     unsigned stride; /* how many of the stage's moves use the FIFO */
     unsigned char slot_shift;
     unsigned char count_shift;

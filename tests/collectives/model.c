@@ -57,13 +57,26 @@ static const struct trial *playing;
         }                                    \
     } while (0)
 
-struct bw_member bw_map_member(const byway_group *group, int rank)
+static const byway_group *planning;
+
+static struct bw_layout *make_layout(const byway_group *group, int rank)
 {
-    return (struct bw_member){group->nodes[rank],
-                              group->lacks_gpu[rank] ? BYWAY_VENDOR_NONE : BYWAY_VENDOR_NVIDIA};
+    struct bw_link_table *table = calloc(1, sizeof *table + group->ranks * sizeof *table->members);
+    HOLDS(table);
+    *table = (struct bw_link_table){group->ranks, .all_gpus = true,
+                                    .network.has_rails = group->has_rails};
+    for (int other = 0; other < group->ranks; other++) {
+        table->members[other].node = group->nodes[other];
+        table->all_gpus &= !group->lacks_gpu[other];
+    }
+    planning = group;
+    struct bw_layout *layout =
+        bw_layout_make(table, rank, group->on_device && !group->lacks_gpu[rank]);
+    free(table);
+    return layout;
 }
 
-struct bw_link_cost bw_map_link(const byway_group *group, int a, int b)
+static struct bw_link_cost link_of(const byway_group *group, int a, int b)
 {
     assert_int_not_equal(a, b);
     if (group->nodes[a] != group->nodes[b])
@@ -71,15 +84,31 @@ struct bw_link_cost bw_map_link(const byway_group *group, int a, int b)
     return a < 16 && b < 16 && group->links[a][b].gb_per_s[0] ? group->links[a][b] : group->near;
 }
 
+struct bw_link_cost bw_link_between(const struct bw_link_table *table, int a, int b)
+{
+    (void)table;
+    return link_of(planning, a, b);
+}
+
+/* The latencies are as much smaller than real ones as the chunks are. */
+struct bw_delays model_delays(double gb_per_s)
+{
+    return (struct bw_delays){150000, 20000, (uint32_t)(1024000 / gb_per_s), 1500};
+}
+
 byway_group *model_make(int ranks, bool on_device)
 {
     byway_group *group = calloc(1, sizeof *group);
     assert_non_null(group);
-    struct bw_geometry network = {{2048, 0, 2, 2048}, .networked = true};
+    struct bw_geometry network = {{2048, 0, 2, 2048}, .networked = true, .delays = model_delays(2)};
+    network.delays.step *= 8;
     group->ranks = ranks;
     group->on_device = on_device;
     group->near = (struct bw_link_cost){
-        {10, 100}, {{{4096, 0, 1, 4096}}, {{8192, 0, 2, 384}, PER_PEER}}, .mapped = true};
+        {10, 100},
+        {{{4096, 0, 1, 4096}, .delays = model_delays(10)},
+         {{8192, 0, 2, 384}, PER_PEER, .delays = {4500000, 1500000, 10240, 1500}}},
+        .mapped = true};
     group->far = (struct bw_link_cost){{2, 2}, {network, network}};
     return group;
 }
@@ -93,9 +122,9 @@ void model_free(byway_group *group)
 
 void model_set_link(byway_group *group, int a, int b, double gb_per_s, bool mapped)
 {
-    struct bw_geometry geometry = {{1024, 0, 2, 512}, PER_PEER};
-    group->links[a][b] = group->links[b][a] =
-        (struct bw_link_cost){{gb_per_s, gb_per_s}, {{geometry.shape}, geometry}, mapped};
+    struct bw_geometry geometry = {{1024, 0, 2, 512}, PER_PEER, .delays = model_delays(gb_per_s)};
+    group->links[a][b] = group->links[b][a] = (struct bw_link_cost){
+        {gb_per_s, gb_per_s}, {{geometry.shape, .delays = geometry.delays}, geometry}, mapped};
 }
 
 static void check_stage(const struct play *play, int rank, const struct bw_stage *stage)
@@ -104,7 +133,7 @@ static void check_stage(const struct play *play, int rank, const struct bw_stage
     HOLDS(stage->chunk && stage->chunk % 128 == 0);
     for (unsigned k = 0; k < stage->peer_count; k++) {
         HOLDS(stage->peers[k] >= 0 && stage->peers[k] < group->ranks && stage->peers[k] != rank);
-        struct bw_link_cost link = bw_map_link(group, rank, stage->peers[k]);
+        struct bw_link_cost link = link_of(group, rank, stage->peers[k]);
         const struct bw_geometry *geometry = &link.geometries[group->on_device];
         if (stage->ll)
             HOLDS(bw_chunk_count(stage->span, stage->chunk) * stage->depth <= geometry->ll_chunks);
@@ -172,8 +201,7 @@ static void plan_rank(struct play *play, int rank)
                        .reduces = reduces(trial->operation),
                        .root = has_root(trial->operation) ? trial->root : -1};
     if (!group->layouts[rank])
-        group->layouts[rank] =
-            bw_layout_make(group, rank, group->ranks, group->on_device && !group->lacks_gpu[rank]);
+        group->layouts[rank] = make_layout(group, rank);
     size_t count = uneven || trial->operation == BYWAY_BARRIER ? 0 : trial->count;
     struct bw_coll_plan *plan = player->plan =
         bw_plan_collective(group->layouts[rank], &call, count, (uintptr_t)player->scratch);
@@ -195,10 +223,12 @@ static void plan_rank(struct play *play, int rank)
             plan->stages[k].longest =
                 bw_max(plan->stages[k].longest, plan->stages[k].moves[i].bytes);
     }
-    play->tally.one_shot =
-        plan->stages->move_count == 2 && plan->stages->moves->bytes == plan->output_bytes;
-    HOLDS(bindings <= BW_BINDING_ROOM(group->ranks) && edges <= 2 * BW_PLAN_ROOM(group->ranks));
-    HOLDS(moves <= BW_PLAN_ROOM(group->ranks) && peers <= BW_PLAN_ROOM(group->ranks));
+    play->tally.algorithm = plan->algorithm;
+    play->tally.across = plan->across;
+    play->tally.stages = plan->stage_count;
+    play->tally.ll = plan->stages->ll;
+    HOLDS(bindings <= BW_BINDING_ROOM(group->ranks) && edges <= 2 * group->layouts[rank]->room);
+    HOLDS(moves <= group->layouts[rank]->room && peers <= group->layouts[rank]->room);
 }
 
 /* The player's next move that has a chunk at `at`, or NULL at the end of its plan. */
@@ -284,7 +314,7 @@ static void give(struct play *play, int from, int to, struct chunk *chunk, uint6
         play->tally.bytes[from][to] += bytes;
     play->tally.all_bytes += bytes;
     play->tally.far_bytes += play->group->nodes[from] != play->group->nodes[to] ? bytes : 0;
-    play->tally.mapped_bytes += bw_map_link(play->group, from, to).mapped ? bytes : 0;
+    play->tally.mapped_bytes += link_of(play->group, from, to).mapped ? bytes : 0;
     play->tally.steps = bw_max(play->tally.steps, chunk->steps);
 }
 

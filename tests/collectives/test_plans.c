@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #include <cmocka.h>
 
@@ -226,10 +227,105 @@ static void blocks_cross_between_equal_nodes_once_and_on_every_lane(void **state
             struct tally tally = model_run(group, &trial);
             assert_int_equal(tally.far_bytes, group->ranks * (nodes - 1) * block);
             for (int rank = 0; size % 2 == 0 && rank < size; rank++)
-                assert_int_equal(tally.bytes[rank][rank + size], block);
+                assert_int_equal(tally.bytes[rank][rank + size], (nodes - 1) * block);
         }
         model_free(group);
     }
+}
+
+/* Nodes of these sizes, ending with 0, on a network whose latency counts for nothing. */
+static byway_group *make_nodes(const int *sizes)
+{
+    int ranks = 0;
+    for (const int *size = sizes; *size; size++)
+        ranks += *size;
+    byway_group *group = model_make(ranks, true);
+    for (int first = 0; *sizes; first += *sizes++)
+        for (int rank = first; rank < first + *sizes; rank++)
+            group->nodes[rank] = first;
+    group->near.geometries[1].delays = (struct bw_delays){.link = 10240};
+    group->far.geometries[1].delays = (struct bw_delays){.link = 102400};
+    return group;
+}
+
+static void striped_patterns_are_right_on_any_nodes(void **state)
+{
+    (void)state;
+    static const int shapes[][9] = {{2, 2},
+                                    {8, 8, 8},
+                                    {8, 8, 2},
+                                    {2, 7, 3, 8},
+                                    {9, 9, 4},
+                                    {3, 3, 3, 3},
+                                    {8, 8, 8, 8, 8, 8, 8, 8}};
+    static const byway_operation operations[] = {BYWAY_ALL_REDUCE, BYWAY_REDUCE, BYWAY_BROADCAST,
+                                                 BYWAY_ALL_GATHER, BYWAY_REDUCE_SCATTER};
+    for (size_t s = 0; s < BW_COUNT(shapes); s++) {
+        byway_group *group = make_nodes(shapes[s]);
+        if (s == 5)
+            model_set_link(group, 0, 1, 30, true);
+        for (size_t k = 0; k < 2 * BW_COUNT(operations); k++) {
+            struct trial trial = trial_drawn(operations[k / 2], group->ranks, 1000, ++seed);
+            trial.count = (k < 6 ? 70001 : 70001 / group->ranks) + seed % 100;
+            trial.type = BYWAY_FLOAT32;
+            trial.how = k % 2 ? BYWAY_AVERAGE : BYWAY_PREMULTIPLIED_SUM;
+            assert_non_null(strstr(model_run(group, &trial).algorithm, "striped"));
+        }
+        model_free(group);
+    }
+}
+
+/* One stage has the work within the nodes and between them, so that they overlap. */
+static void a_large_collective_loads_every_nic_alike_and_no_more_than_it_must(void **state)
+{
+    (void)state;
+    const size_t count = 16 * 8192;
+    byway_group *group = make_nodes((const int[]){4, 4, 4, 4, 0});
+    struct tally tally = run(group, BYWAY_ALL_REDUCE, count, 0);
+    assert_int_equal(tally.stages, 1);
+    for (int rank = 0; rank < 16; rank++)
+        assert_int_equal(tally.bytes[rank][(rank + 4) % 16], 2 * 3 * (4 * count / 16));
+    assert_int_equal(tally.far_bytes, 2 * 3 * 4 * count);
+
+    tally = run(group, BYWAY_BROADCAST, count, 1);
+    assert_int_equal(tally.stages, 1);
+    for (int rank = 0; rank < 12; rank++)
+        assert_int_equal(tally.bytes[rank][rank + 4], 4 * count / 4);
+    model_free(group);
+}
+
+static void an_all_to_all_keeps_to_the_rails(void **state)
+{
+    (void)state;
+    for (int size = 2; size <= 8; size += 3) {
+        byway_group *group = model_make(16 / size * size, true);
+        group->has_rails = true;
+        set_nodes(group, size, false);
+        for (size_t bytes = 16; bytes < BW_MIB; bytes *= 6) {
+            struct trial trial = trial_drawn(BYWAY_ALL_TO_ALL, group->ranks, bytes, ++seed);
+            struct tally tally = model_run(group, &trial);
+            for (int a = 0; a < group->ranks; a++)
+                for (int b = 0; b < group->ranks; b++)
+                    assert_true(!tally.bytes[a][b] || a / size == b / size || a % size == b % size);
+        }
+        model_free(group);
+    }
+}
+
+static void middle_sizes_cross_many_nodes_in_few_steps(void **state)
+{
+    (void)state;
+    byway_group *group = model_make(128, true);
+    set_nodes(group, 2, false);
+    group->near.geometries[1].delays = model_delays(100);
+    struct tally tally = run(group, BYWAY_ALL_REDUCE, 8000, 0);
+    assert_string_equal(tally.algorithm, "columns");
+    assert_string_equal(tally.across, "pipelined tree");
+    tally = run(group, BYWAY_ALL_GATHER, 31, 0);
+    assert_string_equal(tally.algorithm, "doubling");
+    assert_in_range(tally.steps, 7, 16);
+    assert_string_equal(run(group, BYWAY_BROADCAST, 20000, 5).algorithm, "striped tree");
+    model_free(group);
 }
 
 static void small_all_reduces_take_one_step(void **state)
@@ -237,10 +333,12 @@ static void small_all_reduces_take_one_step(void **state)
     (void)state;
     for (int ranks = 2; ranks <= 8; ranks++) {
         byway_group *group = model_make(ranks, true);
-        size_t most = (ranks == 2 ? 2 * BW_MIB : 512 * BW_KIB) / sizeof(float) / (ranks - 1);
-        struct tally tally = run(group, BYWAY_ALL_REDUCE, most, 0);
-        assert_true(tally.one_shot && tally.mapped_bytes);
-        assert_false(run(group, BYWAY_ALL_REDUCE, most + 1, 0).one_shot);
+        struct tally tally = run(group, BYWAY_ALL_REDUCE, 4000, 0);
+        assert_string_equal(tally.algorithm, "one shot");
+        assert_true(tally.ll && tally.mapped_bytes);
+        tally = run(group, BYWAY_ALL_REDUCE, 1500000, 0);
+        assert_string_equal(tally.algorithm, "reduce-scatter and all-gather");
+        assert_false(tally.ll);
         assert_int_equal(run(group, BYWAY_BARRIER, 0, 0).steps, 1);
         model_free(group);
     }
@@ -264,7 +362,7 @@ static void large_groups_take_few_steps(void **state)
     }
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(one_node_of_any_size),
@@ -278,8 +376,14 @@ int main(void)
         cmocka_unit_test(noise_in_the_speeds_changes_nothing),
         cmocka_unit_test(only_partial_results_cross_between_nodes),
         cmocka_unit_test(blocks_cross_between_equal_nodes_once_and_on_every_lane),
+        cmocka_unit_test(striped_patterns_are_right_on_any_nodes),
+        cmocka_unit_test(a_large_collective_loads_every_nic_alike_and_no_more_than_it_must),
+        cmocka_unit_test(an_all_to_all_keeps_to_the_rails),
+        cmocka_unit_test(middle_sizes_cross_many_nodes_in_few_steps),
         cmocka_unit_test(small_all_reduces_take_one_step),
         cmocka_unit_test(large_groups_take_few_steps),
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,7 +8,7 @@
 /* By traffic: what one kind of FIFO may come to over all of a rank's peers, and for one. */
 static const uint64_t pinned_budget[] = {32 * BW_MIB, 16 * BW_MIB};
 static const uint64_t device_budget[] = {32 * BW_MIB, 56 * BW_MIB};
-static const uint64_t network_budget[] = {16 * BW_MIB, 16 * BW_MIB};
+#define NETWORK_BUDGET (16 * BW_MIB) /* for sends and receives */
 #define LARGEST_FIFO (16 * BW_MIB)
 #define LARGEST_NETWORK_FIFO (4 * BW_MIB)
 #define SMALLEST_FIFO (256 * BW_KIB)
@@ -73,14 +73,20 @@ static bool either_is(const struct bw_conn_facts *facts, enum bw_executor execut
 /* A message crosses a network as a stream of bytes, so only its own rank's executor matters. */
 static struct bw_fifo_shape for_network(const struct bw_conn_facts *facts)
 {
-    uint64_t bytes =
-        fit(LARGEST_NETWORK_FIFO, 2 * (uint64_t)(facts->ranks - 1), network_budget[facts->traffic]);
+    uint64_t bytes = fit(LARGEST_NETWORK_FIFO, 2 * (uint64_t)(facts->ranks - 1), NETWORK_BUDGET);
     if (facts->traffic == BW_COLLECTIVES)
-        return for_kernels(bw_max(bytes, 2 * SMALLEST_FIFO), NETWORK_LANES, 128 * BW_KIB);
+        return (struct bw_fifo_shape){0};
     if (either_is(facts, BW_EXECUTOR_KERNEL))
         return for_kernels(bytes, NETWORK_LANES, SMALLEST_HOST_CHUNK);
     return either_is(facts, BW_EXECUTOR_STREAM) ? for_streams(bytes, BW_MESSAGES)
                                                 : (struct bw_fifo_shape){0};
+}
+
+struct bw_fifo_shape bw_network_shape(enum bw_executor executor)
+{
+    if (executor == BW_EXECUTOR_KERNEL)
+        return (struct bw_fifo_shape){256 * BW_KIB, 0, BW_BLOCKS, SMALLEST_HOST_CHUNK};
+    return (struct bw_fifo_shape){256 * BW_KIB, 0, NETWORK_LANES, 128 * BW_KIB};
 }
 
 void bw_conn_shapes(const struct bw_conn_facts *facts, struct bw_fifo_shape shapes[BW_FIFO_KINDS])

@@ -15,6 +15,7 @@
 #include "transport/group/quiesce.h"
 #include "transport/path/mapped/registry.h"
 #include "transport/path/net/attach.h"
+#include "transport/path/net/pool.h"
 #include "transport/progress/collectives.h"
 #include "transport/progress/progress.h"
 #include "transport/progress/wait.h"
@@ -78,7 +79,7 @@ static struct bw_coll_call *admit(struct bw_coll *coll, struct bw_coll_call *col
         bw_store(&coll->gpu_until, coll_call->ticket);
     *request = bw_request(&coll->source, coll_call->ticket);
     if (coll_call->plan->is_networked)
-        bw_proxy_expect(coll, coll_call->ticket);
+        bw_proxy_expect(coll_call->plan, coll_call->ticket);
     if (coll_call->runner_kind >= BW_BY_STREAM)
         return NULL;
     struct bw_coll_call *queued = &coll->calls[coll->calls_in++ % BW_LOG];
@@ -283,8 +284,10 @@ static byway_status open_call(struct batch *batch, struct bw_coll *coll)
     enqueue->coll_call = (struct bw_coll_call){.plan = plan, .runner_kind = runner_kind_for(plan)};
     enqueue->queued = NULL;
     enqueue->kept_by_graph = plan->capture && enqueue->coll_call.runner_kind != BW_BY_KERNEL;
-    if (plan->capture && plan->is_networked)
+    if (plan->capture && plan->is_networked) {
         bw_graphs_serve(coll, plan->capture);
+        bw_proxy_expect_replays(plan);
+    }
     if (enqueue->kept_by_graph) {
         BW_TRY(bw_graphs_add_call(coll, plan->capture, &enqueue->coll_call, &token));
     } else if (!plan->capture) {
@@ -407,7 +410,7 @@ static byway_status prepare(struct bw_coll_plan *plan)
         }
     }
     bw_coll_plan_bind(plan);
-    return BYWAY_OK;
+    return plan->is_networked ? bw_pools_give_slots(plan) : BYWAY_OK;
 }
 
 byway_status bw_coll_post(struct bw_coll_plan *const *plans, size_t count, byway_request *requests)

@@ -21,6 +21,18 @@ static uint64_t seal_of(const struct bw_coll_plan *plan)
     return seal;
 }
 
+/* Plans use a FIFO either all through a stage or for a few moves in a row. */
+static unsigned find_binding(const struct bw_stage *stage, const struct bw_fifo *fifo)
+{
+    for (unsigned first = 0, end = stage->binding_count; first < end; first++) {
+        if (stage->bindings[first].fifo == fifo)
+            return first;
+        if (stage->bindings[--end].fifo == fifo)
+            return end;
+    }
+    return stage->binding_count;
+}
+
 static struct bw_stage_edge bind_edge(const struct bw_coll_plan *plan, struct bw_stage *stage,
                                       const struct bw_move *move, int rank, enum bw_role role)
 {
@@ -30,14 +42,14 @@ static struct bw_stage_edge bind_edge(const struct bw_coll_plan *plan, struct bw
     struct bw_fifo *fifo = multicasts
                                ? &conn->multicast
                                : bw_map_fifo(plan->group, conn, bw_on_device(plan), stage->ll);
-    unsigned index = stage->depth > 1 ? 0 : stage->binding_count;
-    while (index < stage->binding_count && stage->bindings[index].fifo != fifo)
-        index++;
+    unsigned index = stage->depth > 1 ? find_binding(stage, fifo) : stage->binding_count;
 
     struct bw_fifo_binding *binding = &stage->bindings[index];
     if (index == stage->binding_count) {
         stage->binding_count++;
-        *binding = (struct bw_fifo_binding){conn, fifo};
+        memset(binding, 0, offsetof(struct bw_fifo_binding, pooled));
+        binding->conn = conn;
+        binding->fifo = fifo;
     }
     binding->advance += bw_chunk_count(bw_move_reach(stage, move), stage->chunk);
     binding->flags |= move->flags;

@@ -130,7 +130,7 @@ struct bw_coll {
     bw_u64 good;          /* these succeeded; any thread may raise it */
     bw_u64 finished_well; /* the counters' `finished` before any failure; likewise */
     bw_u64 replayed_end;  /* the struct bw_end whose task a graph has next, or 0 */
-    bw_u64 proxied;       /* the bytes that the proxy has moved */
+    bw_u64 proxied;       /* rises whenever the proxy moves bytes */
     bw_u64 has_lent;      /* a peer's kernel has been given a caller's buffer */
     bw_u64 blanked;       /* the group has failed, and no work descriptor holds a task any more */
 

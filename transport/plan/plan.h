@@ -26,12 +26,21 @@ struct bw_weights {
     unsigned short own;    /* the operand that it is combined with */
 };
 
-/* The limits that hold for every connection that any rank of a stage uses. */
+/* What moving data takes, in picoseconds. collectives/plan/cost.c adds these up. */
+struct bw_delays {
+    uint32_t step;   /* from a chunk's last byte at the sender to its first at the receiver */
+    uint32_t chunk;  /* for which the executor is busy with a chunk's flags */
+    uint32_t link;   /* for each KiB that a rank sends */
+    uint32_t memory; /* for each KiB that the executor reads or writes */
+};
+
+/* The limits and the delays that hold for every connection that any rank of a stage uses. */
 struct bw_geometry {
     struct bw_fifo_shape shape;
-    unsigned ll_chunks; /* the most that a stage may pass over one connection by LL */
+    unsigned ll_chunks; /* the most that a stage can pass over one connection by LL */
     bool networked;
     bool multicasts; /* a chunk for all of the group's other ranks need be written only once */
+    struct bw_delays delays;
 };
 
 static inline struct bw_geometry bw_geometry_meet(struct bw_geometry a, struct bw_geometry b)
@@ -42,7 +51,9 @@ static inline struct bw_geometry bw_geometry_meet(struct bw_geometry a, struct b
          bw_min(bw_max(a.shape.smallest_chunk, b.shape.smallest_chunk), slot)},
         bw_min(a.ll_chunks, b.ll_chunks),
         a.networked || b.networked,
-        a.multicasts && b.multicasts};
+        a.multicasts && b.multicasts,
+        {bw_max(a.delays.step, b.delays.step), bw_max(a.delays.chunk, b.delays.chunk),
+         bw_max(a.delays.link, b.delays.link), bw_max(a.delays.memory, b.delays.memory)}};
 }
 
 /* A stage's use of one FIFO. */
@@ -54,6 +65,9 @@ struct bw_fifo_binding {
     uint64_t lent;     /* as in struct bw_connector */
     unsigned stride;   /* the moves that use it */
     unsigned flags;    /* of all those moves together */
+    /* For a remote peer: the slots that the stage has from a pool, and the FIFO made of them. */
+    uint32_t window;
+    struct bw_fifo pooled;
 };
 
 /* One peer of one move. */
@@ -125,6 +139,8 @@ struct bw_nan_range {
 /* One block from malloc(), which also holds what its stages and NaN ranges point to. */
 struct bw_coll_plan {
     byway_group *group;
+    const char *algorithm; /* its name */
+    const char *across; /* that of the algorithm between nodes, if it has one inside it; or NULL */
     struct bw_summary summary;
     uint64_t seal; /* a digest of `summary`, from binding; the post adds the history */
     struct bw_arithmetic arithmetic;

@@ -3,22 +3,33 @@
 #include "transport/path/net/net.h"
 #include "transport/path/net/state.h"
 
+struct bw_endpoint *bw_offer_begin(struct bw_peer *peer, enum bw_traffic traffic, enum bw_role role)
+{
+    return bw_remote_of(peer)->lines[traffic].broken[role] ? NULL : bw_net_endpoint(peer, traffic);
+}
+
+bool bw_offer_end(struct bw_peer *peer, enum bw_traffic traffic, enum bw_role role,
+                  byway_status status, bool held_up)
+{
+    if (status != BYWAY_OK) {
+        bw_remote_of(peer)->lines[traffic].broken[role] = true;
+        bw_net_broke(peer, traffic, status);
+    }
+    bw_net_await(peer, traffic, role, held_up && status == BYWAY_OK);
+    return status == BYWAY_OK;
+}
+
 bool bw_offer_pass(struct bw_peer *peer, enum bw_traffic traffic, enum bw_role role,
                    const struct bw_offer *offer, uint64_t *moved)
 {
-    bool *broken = &bw_remote_of(peer)->lines[traffic].broken[role];
-    struct bw_endpoint *endpoint = offer->count && !*broken ? bw_net_endpoint(peer, traffic) : NULL;
+    struct bw_endpoint *endpoint = offer->count ? bw_offer_begin(peer, traffic, role) : NULL;
     size_t count = 0;
     byway_status status = BYWAY_OK;
     if (endpoint)
         status = (role == BW_SENDER ? endpoint->ops->send : endpoint->ops->receive)(
             endpoint, offer->pieces, offer->count, &count);
-    if (status != BYWAY_OK) {
-        *broken = true;
-        bw_net_broke(peer, traffic, status);
-    }
 
-    *moved = *broken ? 0 : count;
-    bw_net_await(peer, traffic, role, endpoint && !*broken && count < offer->bytes);
+    *moved =
+        bw_offer_end(peer, traffic, role, status, endpoint && count < offer->bytes) ? count : 0;
     return *moved && *moved == offer->bytes;
 }

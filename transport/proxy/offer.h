@@ -23,6 +23,14 @@ static inline void bw_offer_add(struct bw_offer *offer, void *address, uint64_t 
     offer->bytes += bytes;
 }
 
+/* These two go round a call of an endpoint, under the group's `lock`. The first gives NULL if there
+ * is none to call. The second takes the call's status, and whether anything is left waiting for the
+ * endpoint; false if that direction has broken. */
+struct bw_endpoint *bw_offer_begin(struct bw_peer *peer, enum bw_traffic traffic,
+                                   enum bw_role role);
+bool bw_offer_end(struct bw_peer *peer, enum bw_traffic traffic, enum bw_role role,
+                  byway_status status, bool held_up);
+
 /* Under the group's `lock`. True if all of it has moved, so that there may be more. It moves
  * nothing once the group has failed, so it comes after the flags that the offer was made from. */
 bool bw_offer_pass(struct bw_peer *peer, enum bw_traffic traffic, enum bw_role role,

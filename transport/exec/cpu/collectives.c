@@ -50,6 +50,18 @@ static bool take_up_call(struct bw_coll *coll)
     return true;
 }
 
+static void announce_to_proxy(const struct bw_stage *stage)
+{
+    for (struct bw_fifo_binding *binding = stage->bindings;
+         stage->networked && binding < stage->bindings + stage->binding_count; binding++) {
+        if (!binding->conn->peer->remote)
+            continue;
+        binding->pooled.free_until = binding->position + binding->pooled.shape.slot_count;
+        bw_store(&binding->pooled.flags->hellos[binding->conn->role].check,
+                 BW_PROXY_HELLO(binding->window, binding->position + binding->advance));
+    }
+}
+
 static bool arrive(struct bw_coll *coll)
 {
     struct bw_runner *runner = &coll->runner;
@@ -63,6 +75,7 @@ static bool arrive(struct bw_coll *coll)
         runner->seal = coll_call->number ? coll_call->plan->seal : bw_plan_number(coll_call->plan);
     if (!coll_call->number)
         bw_stage_place(bw_runner_stage(runner));
+    announce_to_proxy(bw_runner_stage(runner));
 
     runner->id = BW_STAGE_ID(coll_call->number ? coll_call->number : bw_load(count), runner->stage);
     runner->check = BW_STAGE_CHECK(runner->seal, runner->id);
@@ -170,7 +183,7 @@ static bool make_move(struct bw_coll *coll, uint64_t *spent)
     return true;
 }
 
-/* The proxy serves only unfinished calls. */
+/* The next stage gives the pool's slots to other FIFOs. */
 static bool proxy_has_all(const struct bw_stage *stage)
 {
     for (const struct bw_fifo_binding *binding = stage->bindings;

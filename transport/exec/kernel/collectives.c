@@ -69,6 +69,8 @@ static struct bw_connector describe_binding(const struct draft *draft,
         connector.flags |= BW_CONNECTOR_ANNOUNCES;
         connector.lent = binding->lent;
     }
+    if (conn->peer->remote)
+        connector.flags |= BW_CONNECTOR_EMPTY;
     return connector;
 }
 
@@ -108,10 +110,13 @@ static void add_edge(struct draft *draft, const struct bw_stage_edge *edge,
     if (edge->order + 1 < binding->stride)
         return;
 
-    /* A hello must have been read before the next, and the proxy serves only unfinished calls. */
     connector->advance = binding->advance;
-    if (binding->conn->role == BW_SENDER &&
-        (connector->flags & BW_CONNECTOR_ANNOUNCES || binding->conn->peer->remote))
+    if (binding->conn->peer->remote) {
+        connector->flags |= BW_CONNECTOR_ANNOUNCES;
+        connector->lent = binding->window;
+    }
+    /* A hello must have been read before the next. */
+    if (binding->conn->role == BW_SENDER && connector->flags & BW_CONNECTOR_ANNOUNCES)
         connector->flags |= BW_CONNECTOR_DRAINS;
 }
 
@@ -152,7 +157,8 @@ static void add_stage(struct bw_work *work, const struct bw_coll_call *coll_call
          .lanes = stage->lanes,
          .blocks = blocks_for(work->group, stage),
          .index = index,
-         .flags = (stage->ll ? BW_SEGMENT_LL : 0) | (stage->networked ? BW_SEGMENT_NETWORKED : 0),
+         .flags = (stage->ll ? BW_SEGMENT_LL : 0) |
+                  (stage->networked ? BW_SEGMENT_NETWORKED | BW_SEGMENT_ANNOUNCES : 0),
          .widening = stage->widening},
         draft.connectors,
         draft.moves,

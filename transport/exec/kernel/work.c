@@ -100,7 +100,7 @@ struct bw_connector bw_connector_for(const struct bw_conn *conn, const struct bw
         .count_shift = __builtin_ctz(fifo->shape.slot_count),
         .counter = fifo->counter,
         .flags = (conn->role == BW_SENDER ? BW_CONNECTOR_SENDS : 0) |
-                 (fifo->slots ? BW_CONNECTOR_ON_HOST : 0),
+                 (fifo->slots || fifo->inlines ? BW_CONNECTOR_ON_HOST : 0),
     };
 }
 

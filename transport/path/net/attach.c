@@ -55,12 +55,8 @@ static byway_status make_conns(struct bw_peer *peer, enum bw_traffic traffic)
     for (int role = 0; role < 2 && group->device && traffic == BW_MESSAGES; role++)
         BW_TRY(prepare_for_gpu(&peer->ends[role], &remote->flows[role]));
 
-    if (traffic == BW_MESSAGES) {
+    if (traffic == BW_MESSAGES)
         bw_note_attached(peer);
-    } else {
-        remote->next_served = atomic_load(&group->net->served);
-        atomic_store(&group->net->served, peer);
-    }
     atomic_store(&remote->attached[traffic], true);
     return BYWAY_OK;
 }

@@ -130,6 +130,7 @@ byway_status bw_net_plan(byway_group *group)
     if (wants_nics)
         bw_verbs_open(group->config, group->device, group->rank, group->ranks, &own,
                       &group->net->nics);
+    group->net->own_facts = own;
     bw_direct_prove(group);
     struct bw_rdma_facts *all = calloc(group->ranks, sizeof *all);
     if (!all)

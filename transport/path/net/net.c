@@ -237,7 +237,9 @@ void bw_net_free(byway_group *group)
         for (int role = 0; role < 2; role++) {
             bw_region_destroy(net->remotes[rank].flows[role].host_region);
         }
+        free(net->remotes[rank].crossings);
     }
+    bw_pools_free(net);
     bw_region_refs_free(net);
     bw_nics_close(net->nics);
     free(net->remotes);

@@ -5,6 +5,7 @@
 #include "transport/link/nics.h"
 #include "transport/path/net/connector.h"
 #include "transport/path/net/net.h"
+#include "transport/path/net/pool.h"
 
 /* The messages that one call of an endpoint can span: each has a header and a body. */
 #define BW_PROXY_DEPTH (BW_ENDPOINT_PIECES / 2)
@@ -28,13 +29,6 @@ struct bw_proxy_flow {
     struct bw_region *device_region;
 };
 
-/* One direction of a pair's collective traffic. Under the group's `lock`. */
-struct bw_crossing {
-    uint64_t number; /* the chunk that is crossing */
-    uint64_t moved;
-    uint64_t checks[2]; /* that have arrived, by the parity of their chunks */
-};
-
 /* One of a pair's endpoints. */
 struct bw_net_line {
     /* The connector releases it to the `lock`'s holders, who alone use and close it. */
@@ -55,22 +49,23 @@ struct bw_remote {
     atomic_bool refused; /* its listener has gone, so what is not begun never will be */
     unsigned requested;  /* these two are the connector's */
     bw_time requested_at;
-    atomic_bool attached[2];         /* by traffic; releases the connections */
-    struct bw_crossing crossings[2]; /* by role */
-    struct bw_peer *next_served;
+    atomic_bool attached[2];       /* by traffic; releases the connections */
+    struct bw_crossing *crossings; /* the proxy's, for collectives; from calloc(), at first use */
 };
 
 struct bw_net {
-    struct bw_remote *remotes;      /* by rank */
-    struct bw_peer *_Atomic served; /* those that have connections for collectives; it only grows */
+    struct bw_remote *remotes;  /* by rank */
+    struct bw_crossing *served; /* those that a call in flight may use; under the group's `lock` */
     struct bw_nics *nics;
+    struct bw_rdma_facts own_facts;
     uint64_t trial_memory; /* on the GPU, if GPUDirect was tried */
     bool gpudirect;        /* it passed on some port */
     struct bw_connector_thread connector;
     bool closed; /* under the group's `lock`, as is the next */
     struct bw_region_ref *region_refs;
 
-    pthread_mutex_t attach_lock; /* over these two */
+    pthread_mutex_t attach_lock; /* over these three */
+    struct bw_pool pools[BW_POOLS];
     void *spare_streams[BW_SPARE_STREAMS];
     unsigned spare_count;
 
