@@ -12,7 +12,8 @@
 #include "base/thread.h"
 #include "transport/bootstrap/listen.h"
 
-/* Beyond this many, the one that has been unproved for longest goes. A member tries again. */
+/* Beyond this many, and one for each member of the largest group, the one that has been unproved
+ * for longest goes. A member tries again. */
 #define UNPROVED_MAX 128
 #define UNPROVED_FOR (60 * BW_SECOND)
 
@@ -150,13 +151,22 @@ static void count_refusal(struct bw_acceptor *acceptor, bool refused)
     acceptor->overloaded |= refused;
 }
 
+static bool is_crowded(const struct bw_acceptor *acceptor)
+{
+    const struct bw_binding *binding;
+    bool crowded = true;
+    LIST_FOREACH (binding, &acceptor->bindings, entry)
+        crowded &= acceptor->unproved_count >= UNPROVED_MAX + binding->members;
+    return crowded;
+}
+
 /* False if the process has no descriptor to spare. */
 static bool accept_from(const struct bw_client *socket)
 {
     struct bw_acceptor *acceptor = socket->acceptor;
     int fd = bw_socket_accept(socket->sock.fd);
     bool full = fd < 0 && (errno == EMFILE || errno == ENFILE);
-    if (acceptor->unproved_count && (full || acceptor->unproved_count >= UNPROVED_MAX)) {
+    if (acceptor->unproved_count && (full || is_crowded(acceptor))) {
         bw_client_drop(TAILQ_FIRST(&acceptor->unproved));
     } else if (full) {
         count_refusal(acceptor, true);

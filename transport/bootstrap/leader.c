@@ -178,6 +178,7 @@ static byway_status open_root(struct leader *leader)
     if (status != BYWAY_OK)
         return bw_fail(status, "rank 0 cannot meet the others at %s: %s", bootstrap->name,
                        byway_last_error());
+    bw_listener_expect(leader->root, bootstrap->ranks);
     return BYWAY_OK;
 }
 

@@ -174,6 +174,15 @@ byway_status bw_listener_open(const struct bw_listener_options *options,
     return status;
 }
 
+void bw_listener_expect(struct bw_listener *listener, int members)
+{
+    if (!listener)
+        return;
+    bw_acceptor_lock();
+    listener->binding.members = members;
+    bw_acceptor_unlock();
+}
+
 byway_status bw_listener_check(const struct bw_listener *listener, int rank)
 {
     if (!listener || listener->binding.refusals <= REFUSALS_MAX)

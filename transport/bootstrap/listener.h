@@ -43,6 +43,9 @@ struct bw_listener_options {
 byway_status bw_listener_open(const struct bw_listener_options *options,
                               struct bw_address_list *addresses, struct bw_listener **listener);
 
+/* Makes room for so many members to connect at once. NULL is ignored. */
+void bw_listener_expect(struct bw_listener *listener, int members);
+
 /* Fails if the process has had no descriptor to accept a connection with for a second. NULL is
  * accepted. */
 byway_status bw_listener_check(const struct bw_listener *listener, int rank);

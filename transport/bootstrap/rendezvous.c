@@ -124,6 +124,7 @@ byway_status bw_rendezvous(const struct bw_rendezvous_args *args, byway_status s
 {
     struct bw_notice outcome;
     bw_notice_fill(&outcome, so_far);
+    bw_listener_expect(args->listener, args->bootstrap->ranks);
     if (args->bootstrap->rank)
         bw_rendezvous_follow(args, &outcome);
     else
