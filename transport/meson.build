@@ -28,7 +28,7 @@ library_sources += files(
   'path/mapped/arena.c', 'path/mapped/device_buffers.c', 'path/mapped/mappings.c',
   'path/mapped/registry.c',
   'path/net/attach.c', 'path/net/choice.c', 'path/net/connector.c', 'path/net/direct.c',
-  'path/net/net.c', 'path/net/pool.c', 'path/net/regions.c',
+  'path/net/net.c', 'path/net/pool.c', 'path/net/regions.c', 'path/net/striping.c',
   'proxy/collectives.c', 'proxy/messages.c', 'proxy/offer.c',
   'exec/bind.c', 'exec/chunk.c', 'exec/method.c', 'exec/queue.c', 'exec/work_fifo.c',
   'exec/cpu/collectives.c', 'exec/cpu/messages.c',

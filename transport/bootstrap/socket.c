@@ -137,6 +137,17 @@ int bw_socket_connect(const struct bw_address *address)
     return fd;
 }
 
+int bw_socket_move(int fd, bool sending, const struct iovec *parts, unsigned count, size_t *moved)
+{
+    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = count};
+    ssize_t done = sending ? sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
+                           : recvmsg(fd, &message, MSG_DONTWAIT);
+    *moved = done > 0 ? (size_t)done : 0;
+    if (done >= 0)
+        return done ? 0 : BW_SOCKET_CLOSED;
+    return errno == EAGAIN || errno == EINTR ? 0 : errno;
+}
+
 bool bw_socket_can_bind(const struct bw_address *address)
 {
     int fd = open_socket(address);

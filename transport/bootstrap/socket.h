@@ -23,6 +23,10 @@ int bw_socket_connect(const struct bw_address *address); /* it may still be conn
 
 byway_status bw_socket_pair(int fds[2]);
 
+/* Sends or receives what it can of at least one byte. Gives 0, an errno or BW_SOCKET_CLOSED. */
+#define BW_SOCKET_CLOSED (-1)
+int bw_socket_move(int fd, bool sending, const struct iovec *parts, unsigned count, size_t *moved);
+
 /* Closes *fd unless it is -1, and sets it to -1. */
 void bw_socket_close(int *fd);
 

@@ -79,10 +79,11 @@ struct bw_endpoint_ops {
      * sent will arrive even if the endpoint is closed now. */
     byway_status (*poll)(struct bw_endpoint *endpoint, bw_time now, bool *flushed);
     /* Before a sleep: gives the descriptors on which there will be news for a sender, a receiver or
-     * both. Call the verbs above once more between this and the sleep. */
+     * both. Call the verbs above once more between this and the sleep. A link's own threads may
+     * instead wake the user directly. */
     unsigned (*arm)(struct bw_endpoint *endpoint, bool sending, bool receiving,
                     struct pollfd fds[BW_ENDPOINT_FDS]);
-    /* Afterwards no NIC touches any piece. It does not block. */
+    /* Afterwards no NIC or thread touches any piece. It does not block. */
     void (*close)(struct bw_endpoint *endpoint);
 };
 

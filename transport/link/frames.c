@@ -10,7 +10,7 @@
 struct pieces {
     unsigned count;
     uint64_t bytes;
-    struct bw_piece list[BW_ENDPOINT_PIECES];
+    struct bw_piece *list;
 };
 
 static void add(struct pieces *pieces, struct bw_piece whole, uint64_t skipped)
@@ -42,30 +42,41 @@ byway_status bw_frame_check_room(const struct bw_frame *frame)
                    frame->header.bytes, frame->body.bytes);
 }
 
-static byway_status count_moved(struct bw_frame_queue *queue, size_t moved)
+byway_status bw_frames_count(struct bw_frame_queue *queue, uint64_t *number, uint64_t *moved)
 {
-    for (queue->moved += moved; queue->moved >= HEADER; queue->done++) {
-        const struct bw_frame *frame = bw_frame_at(queue, queue->done);
+    for (; *moved >= HEADER; ++*number) {
+        const struct bw_frame *frame = bw_frame_at(queue, *number);
         BW_TRY(bw_frame_check_room(frame));
-        if (queue->moved < HEADER + frame->header.bytes)
+        if (*moved < HEADER + frame->header.bytes)
             break;
-        queue->moved -= HEADER + frame->header.bytes;
+        *moved -= HEADER + frame->header.bytes;
     }
     return BYWAY_OK;
 }
 
+static byway_status count_moved(struct bw_frame_queue *queue, size_t moved)
+{
+    queue->moved += moved;
+    return bw_frames_count(queue, &queue->done, &queue->moved);
+}
+
+unsigned bw_frames_list(struct bw_frame_queue *queue, uint64_t number, uint64_t moved,
+                        struct bw_piece list[BW_ENDPOINT_PIECES])
+{
+    struct pieces pieces = {.list = list};
+    for (; number < queue->posted && pieces.count < BW_ENDPOINT_PIECES; number++, moved = 0) {
+        add_header(&pieces, bw_frame_at(queue, number), moved);
+        add_body(&pieces, bw_frame_at(queue, number), moved);
+    }
+    return pieces.count;
+}
+
 byway_status bw_send_frames_as_bytes(struct bw_endpoint *endpoint, struct bw_frame_queue *queue)
 {
-    struct pieces pieces;
+    struct bw_piece list[BW_ENDPOINT_PIECES];
     size_t moved;
-    pieces.count = pieces.bytes = 0;
-    for (uint64_t number = queue->done; number < queue->posted && pieces.count < BW_ENDPOINT_PIECES;
-         number++) {
-        uint64_t sent = number == queue->done ? queue->moved : 0;
-        add_header(&pieces, bw_frame_at(queue, number), sent);
-        add_body(&pieces, bw_frame_at(queue, number), sent);
-    }
-    BW_TRY(endpoint->ops->send(endpoint, pieces.list, pieces.count, &moved));
+    unsigned count = bw_frames_list(queue, queue->done, queue->moved, list);
+    BW_TRY(endpoint->ops->send(endpoint, list, count, &moved));
     return count_moved(queue, moved);
 }
 
@@ -74,10 +85,10 @@ byway_status bw_receive_frames_as_bytes(struct bw_endpoint *endpoint, struct bw_
 {
     uint64_t done = queue->done;
     for (bool more = true; more && queue->done == done && done < queue->posted;) {
-        struct pieces pieces;
+        struct bw_piece list[2];
+        struct pieces pieces = {.list = list};
         size_t moved;
         bool has_header = queue->moved >= HEADER;
-        pieces.count = pieces.bytes = 0;
         if (has_header)
             add_body(&pieces, bw_frame_at(queue, done), queue->moved);
         if (done + has_header < queue->posted)

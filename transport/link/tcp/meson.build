@@ -1,1 +1,1 @@
-library_sources += files('tcp.c')
+library_sources += files('stripes.c', 'tcp.c', 'workers.c')

@@ -2,39 +2,59 @@
 
 #include "base/thread.h"
 #include "transport/group/failure.h"
-#include "transport/link/tcp/tcp.h"
 #include "transport/path/net/state.h"
+#include "transport/path/net/striping.h"
 
 #define CONTROL (1U << BW_FOR_CONTROL)
 #define ENDPOINTS (1U << BW_FOR_TRANSFERS | 1U << BW_FOR_COLLECTIVES)
 
 /* A peer may leave without acting on a connect request, and only repeating the request shows that.
- */
+ * The interval doubles a few times, since the peer may only be busy with other connections. */
 #define REQUEST_AGAIN (500 * BW_MS)
+#define DOUBLINGS 3
+
+#define THREADS_PER_TASK 16
+
+enum task {
+    DIAL,
+    ANSWER,
+    WAIT, /* for the peer to act on a request */
+    NOTHING,
+};
 
 static void *run_connector(void *argument);
 
-/* With the connector's lock. */
-static byway_status start_thread(byway_group *group)
+/* With the connector's lock. Has an idle thread look for work. */
+static byway_status rouse(byway_group *group)
 {
-    struct bw_connector_thread *connector = &group->net->connector;
+    struct bw_connector_threads *connector = &group->net->connector;
     pthread_t thread;
-    if (!connector->started || connector->running || atomic_load(&connector->stopping))
+    bw_wake_word(&connector->doorbell);
+    if (!connector->started || atomic_load(&connector->stopping) ||
+        connector->threads > connector->busy[DIAL] + connector->busy[ANSWER])
         return BYWAY_OK;
-    BW_TRY(bw_thread_start(&thread, run_connector, group, "byway-connector"));
-    pthread_detach(thread);
-    connector->running = true;
-    return BYWAY_OK;
+    byway_status status = bw_thread_start(&thread, run_connector, group, "byway-connector");
+    if (status == BYWAY_OK) {
+        pthread_detach(thread);
+        connector->threads++;
+    }
+    /* One thread is enough, since it waits only for lower ranks. */
+    return connector->threads ? BYWAY_OK : status;
+}
+
+byway_status bw_connector_wake(byway_group *group)
+{
+    struct bw_connector_threads *connector = &group->net->connector;
+    pthread_mutex_lock(&connector->lock);
+    byway_status status = rouse(group);
+    pthread_mutex_unlock(&connector->lock);
+    return status;
 }
 
 static void wake(const struct bw_peer *peer)
 {
     byway_group *group = peer->group;
-    struct bw_connector_thread *connector = &group->net->connector;
-    pthread_mutex_lock(&connector->lock);
-    bw_wake_word(&connector->doorbell);
-    byway_status status = start_thread(group);
-    pthread_mutex_unlock(&connector->lock);
+    byway_status status = bw_connector_wake(group);
     if (status != BYWAY_OK)
         bw_net_note_breakage(peer, bw_fail(status, "rank %d cannot connect to rank %d: %s",
                                            group->rank, peer->rank, byway_last_error()));
@@ -63,6 +83,10 @@ void bw_connector_on_hello(struct bw_peer *peer, const struct bw_hello *hello,
         bw_control_socket_send(sock, BW_SIGNAL(ANSWER), 0);
         return;
     }
+    if (hello->wanted) {
+        bw_striping_accept(peer, (int)hello->purpose, sock);
+        return;
+    }
     if (peer->rank < peer->group->rank) /* only the higher rank dials */
         return;
     /* Noted before the answer, after which the peer may send and leave. */
@@ -88,6 +112,25 @@ static struct bw_limit limit_for(byway_group *group)
     return (struct bw_limit){bw_after(group->config->timeouts.peer), -1, check_wanted, group};
 }
 
+/* The handshake's deadline starts only when the lower rank has a thread for it, which may be after
+ * those of many other peers. Meanwhile the control link shows whether that rank is alive. */
+static byway_status meet(const struct bw_peer *peer, int socket)
+{
+    struct bw_control_socket sock = BW_CONTROL_SOCKET(socket);
+    struct bw_limit limit = limit_for(peer->group);
+    struct bw_message *message = NULL;
+    if (peer->rank > peer->group->rank)
+        return bw_control_socket_send(&sock, BW_SIGNAL(READY), limit.deadline);
+    limit.deadline += peer->group->config->timeouts.operation;
+    byway_status status = bw_receive_within(&sock, &limit, &message);
+    if (status == BYWAY_OK)
+        status = bw_message_open(message, BW_STEP_READY, NULL, 0);
+    bw_message_free(message);
+    sock.fd = -1;
+    bw_control_socket_close(&sock);
+    return status;
+}
+
 static byway_status try_rdma(struct bw_peer *peer, int *socket, struct bw_endpoint **endpoint)
 {
     byway_group *group = peer->group;
@@ -98,6 +141,7 @@ static byway_status try_rdma(struct bw_peer *peer, int *socket, struct bw_endpoi
         return bw_fail(BYWAY_ERR_MISMATCH, "it asks for rdma, which this rank cannot use");
     for (unsigned i = 0; i < plan->count; i++)
         terms.may_use_tcp |= plan->order[i] == BYWAY_PATH_TCP && !plan->fail_on_fallback;
+    BW_TRY(meet(peer, *socket));
     BW_TRY(bw_rdma_connect(group->net->nics, &terms, socket, limit_for(group).deadline, &trial,
                            endpoint));
     return bw_net_revise(peer, BYWAY_PATH_RDMA, &trial);
@@ -110,8 +154,10 @@ static byway_status open_endpoint(struct bw_peer *peer, int which, int socket, b
     byway_status status = tries_rdma ? try_rdma(peer, &socket, &endpoint) : BYWAY_OK;
     if (status == BYWAY_OK && !endpoint) {
         status = bw_tcp_endpoint(&socket, &endpoint);
-        if (status == BYWAY_OK) /* the handshake has crossed it */
+        if (status == BYWAY_OK) { /* the handshake has crossed it */
+            bw_striping_allow(peer, endpoint);
             status = bw_net_revise(peer, BYWAY_PATH_TCP, &(struct bw_trial){BW_TRIAL_PASSED});
+        }
     }
     bw_socket_close(&socket);
     if (!endpoint)
@@ -143,14 +189,13 @@ static byway_status request_connect(struct bw_peer *peer, unsigned missing)
     struct bw_remote *remote = bw_remote_of(peer);
     struct bw_limit limit = limit_for(peer->group);
     struct bw_control_socket sock;
-    if (!(missing & ~remote->requested) && bw_now() - remote->requested_at < REQUEST_AGAIN)
-        return BYWAY_OK;
     BW_TRY(bw_links_call(peer,
                          (struct bw_hello){.purpose = BW_FOR_CONNECT_REQUEST, .wanted = missing},
                          BW_WAY_ANY, &limit, &sock));
     bw_control_socket_close(&sock);
+    remote->repeats = missing & ~remote->requested ? 0 : bw_min(remote->repeats + 1, DOUBLINGS);
     remote->requested = missing;
-    remote->requested_at = bw_now();
+    remote->request_due = bw_after(REQUEST_AGAIN << remote->repeats);
     return BYWAY_OK;
 }
 
@@ -164,7 +209,7 @@ static unsigned missing_for(const struct bw_peer *peer)
            ~(atomic_load(&peer->control.linked) ? CONTROL : 0) & (peer->remote ? ~0U : CONTROL);
 }
 
-static byway_status connect_to(struct bw_peer *peer)
+static byway_status answer(struct bw_peer *peer)
 {
     for (int which = 0; which < 2; which++) {
         struct bw_net_line *line = &bw_remote_of(peer)->lines[which];
@@ -178,6 +223,13 @@ static byway_status connect_to(struct bw_peer *peer)
         }
         BW_TRY(open_endpoint(peer, which, socket, line->tries_rdma));
     }
+    return BYWAY_OK;
+}
+
+static byway_status dial(struct bw_peer *peer)
+{
+    struct bw_limit limit = limit_for(peer->group);
+    bw_striping_dial(peer, &limit);
     bool present = bw_is_present(peer); /* first: after it has left, it begins nothing */
     unsigned missing = missing_for(peer);
     if (!missing)
@@ -212,56 +264,107 @@ static void give_up(struct bw_peer *peer, byway_status status)
     bw_net_note_breakage(peer, status);
 }
 
-/* Gives whether a connection is still to come. */
-static bool connect_all(byway_group *group)
+static enum task task_for(const struct bw_peer *peer, bw_time now)
 {
-    bool pending = false;
-    BW_EACH_PEER (peer, group) {
-        if (check_wanted(group) != BYWAY_OK)
-            return false;
-        byway_status status = connect_to(peer);
-        if (status != BYWAY_OK)
-            give_up(peer, status);
-        pending |= missing_for(peer) != 0;
-    }
-    return pending;
+    const struct bw_remote *remote = bw_remote_of(peer);
+    const struct bw_net_line *lines = remote->lines;
+    if (remote->connecting)
+        return NOTHING;
+    if (atomic_load(&lines[0].accepted) || atomic_load(&lines[1].accepted))
+        return ANSWER;
+    if (atomic_load(&lines[0].extra_sockets) || atomic_load(&lines[1].extra_sockets))
+        return DIAL;
+    unsigned missing = missing_for(peer);
+    if (!missing)
+        return NOTHING;
+    return missing & ~remote->requested || now >= remote->request_due || !bw_is_present(peer)
+               ? DIAL
+               : WAIT;
 }
 
+struct choice {
+    struct bw_peer *peer; /* or NULL */
+    enum task task;
+    bool more; /* another connection is still to come */
+};
+
+/* Each rank starts with the one below itself, so that they do not all dial rank 0 first. */
+static struct choice choose(byway_group *group)
+{
+    const struct bw_connector_threads *connector = &group->net->connector;
+    struct choice choice = {0};
+    bw_time now = bw_now();
+    for (int step = 1; step < group->ranks && !(choice.peer && choice.more); step++) {
+        struct bw_peer *peer = &group->peers[(group->rank + group->ranks - step) % group->ranks];
+        enum task task = task_for(peer, now);
+        if (!choice.peer && task <= ANSWER && connector->busy[task] < THREADS_PER_TASK)
+            choice = (struct choice){peer, task, choice.more};
+        else
+            choice.more |= task != NOTHING;
+    }
+    return choice;
+}
+
+/* With the connector's lock, which it releases meanwhile. */
+static void perform(byway_group *group, struct choice choice)
+{
+    struct bw_connector_threads *connector = &group->net->connector;
+    bw_remote_of(choice.peer)->connecting = true;
+    connector->busy[choice.task]++;
+    if (choice.more)
+        rouse(group);
+    pthread_mutex_unlock(&connector->lock);
+    byway_status status = choice.task == ANSWER ? answer(choice.peer) : dial(choice.peer);
+    if (status != BYWAY_OK)
+        give_up(choice.peer, status);
+    pthread_mutex_lock(&connector->lock);
+    connector->busy[choice.task]--;
+    bw_remote_of(choice.peer)->connecting = false;
+}
+
+/* One idle thread stays while a connection is still to come. */
 static void *run_connector(void *argument)
 {
     byway_group *group = argument;
-    struct bw_connector_thread *connector = &group->net->connector;
-    for (bool running = true; running;) {
-        uint32_t doorbell = atomic_load(&connector->doorbell);
-        if (connect_all(group)) {
-            bw_wait_word(&connector->doorbell, doorbell, bw_after(REQUEST_AGAIN / 2));
+    struct bw_connector_threads *connector = &group->net->connector;
+    pthread_mutex_lock(&connector->lock);
+    while (check_wanted(group) == BYWAY_OK) {
+        struct choice choice = choose(group);
+        if (choice.peer) {
+            perform(group, choice);
             continue;
         }
-        pthread_mutex_lock(&connector->lock);
-        running = connector->running = atomic_load(&connector->doorbell) != doorbell;
-        pthread_cond_broadcast(&connector->ended);
+        if (!choice.more ||
+            connector->threads > connector->busy[DIAL] + connector->busy[ANSWER] + 1)
+            break;
+        uint32_t doorbell = atomic_load(&connector->doorbell);
         pthread_mutex_unlock(&connector->lock);
+        bw_wait_word(&connector->doorbell, doorbell, bw_after(REQUEST_AGAIN / 2));
+        pthread_mutex_lock(&connector->lock);
     }
+    connector->threads--;
+    pthread_cond_broadcast(&connector->ended);
+    pthread_mutex_unlock(&connector->lock);
     return NULL;
 }
 
 byway_status bw_connector_start(byway_group *group)
 {
-    struct bw_connector_thread *connector = &group->net->connector;
+    struct bw_connector_threads *connector = &group->net->connector;
     pthread_mutex_lock(&connector->lock);
     connector->started = true;
-    byway_status status = atomic_load(&connector->doorbell) ? start_thread(group) : BYWAY_OK;
+    byway_status status = atomic_load(&connector->doorbell) ? rouse(group) : BYWAY_OK;
     pthread_mutex_unlock(&connector->lock);
     return status;
 }
 
 void bw_connector_stop(byway_group *group)
 {
-    struct bw_connector_thread *connector = &group->net->connector;
+    struct bw_connector_threads *connector = &group->net->connector;
     pthread_mutex_lock(&connector->lock);
     atomic_store(&connector->stopping, true);
     bw_wake_word(&connector->doorbell);
-    while (connector->running) /* each of its waits has a deadline */
+    while (connector->threads) /* each of their waits has a deadline */
         pthread_cond_wait(&connector->ended, &connector->lock);
     pthread_mutex_unlock(&connector->lock);
 }

@@ -25,18 +25,21 @@ byway_status bw_net_create(byway_group *group)
     return net->remotes ? BYWAY_OK : bw_fail_memory();
 }
 
-static void close_line(struct bw_net_line *line)
+static void close_line(struct bw_net *net, struct bw_net_line *line)
 {
+    if (!atomic_load(&line->endpoint))
+        return;
+    pthread_mutex_lock(&net->lock);
     struct bw_endpoint *endpoint = atomic_exchange(&line->endpoint, NULL);
-    if (endpoint)
-        endpoint->ops->close(endpoint);
+    pthread_mutex_unlock(&net->lock);
+    endpoint->ops->close(endpoint);
 }
 
 struct bw_endpoint *bw_net_endpoint(struct bw_peer *peer, bool collectives)
 {
     struct bw_net_line *line = &bw_remote_of(peer)->lines[collectives];
     if (bw_failed(peer->group) || peer->group->net->closed) {
-        close_line(line);
+        close_line(peer->group->net, line);
         return NULL;
     }
     struct bw_endpoint *endpoint = atomic_load_explicit(&line->endpoint, memory_order_acquire);
@@ -221,7 +224,7 @@ void bw_net_close(byway_group *group)
     net->closed = true;
     for (struct bw_remote *remote = net->remotes; remote < net->remotes + group->ranks; remote++) {
         for (int i = 0; i < 2; i++) {
-            close_line(&remote->lines[i]);
+            close_line(net, &remote->lines[i]);
             bw_socket_close(&(int){atomic_exchange(&remote->lines[i].accepted, 0) - 1});
         }
     }

@@ -31,13 +31,15 @@ struct bw_proxy_flow {
 
 /* One of a pair's endpoints. */
 struct bw_net_line {
-    /* The connector releases it to the `lock`'s holders, who alone use and close it. */
+    /* The connector releases it to the `lock`'s holders, who alone use and close it. They remove it
+     * under the net's lock too, with which other threads give it extra sockets. */
     struct bw_endpoint *_Atomic endpoint;
     bool held_up[2]; /* these two are by role, and under the `lock` */
     bool broken[2];
     /* From the listener to the connector: a socket plus one, which releases `tries_rdma`. */
     atomic_int accepted;
     bool tries_rdma;
+    atomic_uint extra_sockets; /* that the connector is to dial; orders nothing */
 };
 
 struct bw_remote {
@@ -47,8 +49,10 @@ struct bw_remote {
     atomic_uint wanted;
     atomic_uint begun;
     atomic_bool refused; /* its listener has gone, so what is not begun never will be */
-    unsigned requested;  /* these two are the connector's */
-    bw_time requested_at;
+    bool connecting;     /* under the connector's lock: a thread has it, and owns the next three */
+    uint8_t requested;
+    uint8_t repeats;
+    bw_time request_due;
     atomic_bool attached[2];       /* by traffic; releases the connections */
     struct bw_crossing *crossings; /* the proxy's, for collectives; from calloc(), at first use */
 };
@@ -60,7 +64,7 @@ struct bw_net {
     struct bw_rdma_facts own_facts;
     uint64_t trial_memory; /* on the GPU, if GPUDirect was tried */
     bool gpudirect;        /* it passed on some port */
-    struct bw_connector_thread connector;
+    struct bw_connector_threads connector;
     bool closed; /* under the group's `lock`, as is the next */
     struct bw_region_ref *region_refs;
 
