@@ -25,6 +25,7 @@ struct bw_gpu_id {
     uint8_t incoherent; /* none of its memory stays coherent while another GPU writes to it */
     uint8_t coarse_grained; /* applications' buffers are coherent with peers only between kernels */
     uint8_t needs_hdp_flush; /* what PCIe devices read and write in its memory may be cached */
+    uint8_t has_cpu_link;    /* a link of its own joins it to its CPU, as NVLink-C2C does */
 };
 
 enum bw_memory_kind {

@@ -239,6 +239,10 @@ static byway_status read_abilities(int ordinal, struct bw_device *device)
     if (device->id.no_spin)
         bw_log(BW_LOG_INFO, "no kernel will wait for a peer on GPU %s: %s", device->id.bus_id,
                time_limit ? "the driver limits a kernel's time" : "CUDA_LAUNCH_BLOCKING is set");
+    int atomics = 0; /* which PCIe does not have */
+    bw_cuda.cuDeviceGetAttribute(&atomics, BW_CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED,
+                                 handle);
+    device->id.has_cpu_link = atomics != 0;
     BW_TRY(BW_CU(cuDeviceGetAttribute, &supported,
                  BW_CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS, handle));
     if (!supported)

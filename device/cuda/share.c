@@ -244,12 +244,12 @@ static int attribute_of(const struct bw_device *device, int attribute)
 }
 
 /* Where the CPU has a link of its own to the GPU, as in Grace Hopper, its flag does not queue
- * behind the NIC's data on PCIe. Only such links have native atomics. */
+ * behind the NIC's data on PCIe. */
 static bool needs_flush(const struct bw_device *device)
 {
     return attribute_of(device, BW_CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) <
                BW_CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER ||
-           attribute_of(device, BW_CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED);
+           device->id.has_cpu_link;
 }
 
 byway_status bw_cuda_export_dmabuf(struct bw_device *device, uint64_t address, size_t bytes,

@@ -41,7 +41,7 @@ struct bw_fifo_shape {
 struct bw_conn_facts {
     enum bw_traffic traffic;
     enum bw_executor executors[2]; /* of the two ranks, in either order */
-    int ranks;                     /* of their node; for a remote pair, of the group */
+    int ranks;                     /* of their node; for a remote pair, those to make room for */
     bool remote;
     bool self;
 };

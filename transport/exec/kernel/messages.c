@@ -75,6 +75,7 @@ static void add_message(struct bw_work *work, const struct bw_call *call, unsign
     uint64_t buffer = (uintptr_t)call->buffer;
     bool sends = end->role == BW_SENDER;
     bool ll = fifo->counter == BW_COUNT_LL;
+    uint64_t signs = BW_SIGN_DEVICE | (call->by_gpudirect ? BW_SIGN_GPUDIRECT : 0);
     unsigned zero_copy = sends ? BW_MOVE_OFFER | BW_MOVE_PUSH : BW_MOVE_PULL | BW_MOVE_PUSHED;
     struct bw_connector connectors[2] = {describe_fifo(call, fifo + call->by_gpudirect)};
     struct bw_work_edge edges[2] = {{.connector = 0}, {.connector = 1}};
@@ -92,7 +93,7 @@ static void add_message(struct bw_work *work, const struct bw_call *call, unsign
                                       .chunk = bw_message_chunk(fifo, call->bytes),
                                       .lanes = fifo->shape.lanes,
                                       .blocks = bw_min(blocks, blocks_for(call)),
-                                      .index = BW_SIGN_DEVICE >> 48,
+                                      .index = signs >> 48,
                                       .flags = BW_SEGMENT_LAST | (ll ? BW_SEGMENT_LL : 0),
                                       .widening = 1,
                                       .connector_count = 1,
