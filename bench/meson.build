@@ -15,7 +15,8 @@ endforeach
 worker = static_library('byway-bench-worker',
   'board.c', 'measure.c', 'rows.c', 'worker.c', 'contenders/copy.c', 'contenders/floor.c',
   'contenders/hop.c', 'contenders/meet.c', 'contenders/perftest.c', 'contenders/pipeline.c',
-  'contenders/sum.c', 'contenders/ucx.c', kernels['meet'], kernels['sum'],
+  'contenders/sockets.c', 'contenders/sum.c', 'contenders/ucx.c', kernels['meet'],
+  kernels['sum'],
   dependencies: [measure_dep, ucx.partial_dependency(compile_args: true, includes: true)])
 
 bench_targets = []

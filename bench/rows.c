@@ -38,6 +38,10 @@
     GPU_SUMS(count, BW_KIB), .launch = BW_LAUNCH_THREADS, \
     .contenders = {BYWAY, {"bare kernels, device flags", &bw_device_meeting_floor, true}, \
                    {"bare kernels, pinned flags", &bw_pinned_meeting_floor, true}}
+#define TCP_SUMS(name) \
+    NETWORK(name, BYWAY_PATH_TCP), .unbound = true, .unit = BW_UNIT_GB_PER_S, \
+    .load = {&bw_traffic_collectives[BYWAY_ALL_REDUCE], 256 * BW_MIB, 1, 1}, \
+    .contenders = {BYWAY, {"raw sockets, both ways", &bw_sockets_floor, true}}
 #define AT_MOST(ratio) .bound = BW_AT_MOST, .target = (ratio)
 
 const struct bw_row bw_rows[] = {
@@ -106,6 +110,12 @@ const struct bw_row bw_rows[] = {
     {"allreduce-processes-registered",
      .title = "One GPU, two processes, all-reduce of 256 MiB, registered",
      GPU_SUMS(2, 256 * BW_MIB), .registered = true, .contenders = {BYWAY}},
+    {"allreduce-tcp-threads", .title = "One GPU, two threads, tcp on loopback, all-reduce of 256 MiB",
+     TCP_SUMS("gpu"), .on_gpu = true, .launch = BW_LAUNCH_THREADS,
+     .bound = BW_AT_LEAST, .target = 0.85},
+    {"allreduce-tcp-processes",
+     .title = "One GPU, two processes, tcp on loopback, all-reduce of 256 MiB",
+     TCP_SUMS("gpu"), .on_gpu = true, .bound = BW_AT_LEAST, .target = 0.85},
 
     {"tcp-8", .title = "tcp on loopback, 8 B one way",
      NETWORK("tcp", BYWAY_PATH_TCP), .load = {&bw_traffic_pingpong, 8, 1, 1},
@@ -115,6 +125,8 @@ const struct bw_row bw_rows[] = {
      NETWORK("tcp", BYWAY_PATH_TCP), .load = {&bw_traffic_stream, BW_MIB, 8, 8},
      .contenders = {BYWAY, {"UCX", &bw_ucx_carrier, true}},
      .unit = BW_UNIT_GB_PER_S, .bound = BW_AT_LEAST, .target = 1.0},
+    {"allreduce-tcp-host", .title = "tcp on loopback, all-reduce of 256 MiB in host memory",
+     TCP_SUMS("tcp")},
 
     {"rdma-8", .title = "rdma on one rail, 8 B one way",
      NETWORK("rdma", BYWAY_PATH_RDMA), .load = {&bw_traffic_pingpong, 8, 1, 1},

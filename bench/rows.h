@@ -45,6 +45,7 @@ struct bw_row {
     enum bw_launch launch;
     int ranks;
     int cores;     /* if not 0, all ranks share this many */
+    bool unbound;  /* a network's ranks are not kept to a core each */
     bool relaunch; /* each round needs new ranks */
     bool on_gpu;
     bool registered;

@@ -79,16 +79,17 @@ static byway_status keep_to_cores(int first, int cores)
     return BYWAY_OK;
 }
 
-/* Each rank has a core, and all sockets stay on loopback. */
-static byway_status use_network(byway_path path)
+/* All sockets stay on loopback. */
+static byway_status use_network(const struct bw_row *row)
 {
+    byway_path path = row->path;
     const char *told = getenv("BYWAY_RANK");
     int rank = told ? (int)strtol(told, NULL, 10) : 0;
     if (setenv("BYWAY_PATHS", byway_path_name(path), 1) || setenv("BYWAY_IFNAME", "lo", 1))
         return bw_fail_memory();
     if (path == BYWAY_PATH_RDMA)
         BW_TRY(bw_perftest_take_device(rank));
-    return keep_to_cores(rank, 1);
+    return row->unbound ? BYWAY_OK : keep_to_cores(rank, 1);
 }
 
 static byway_status join(struct worker *worker, byway_group_options options)
@@ -97,7 +98,7 @@ static byway_status join(struct worker *worker, byway_group_options options)
     if (row->cores)
         BW_TRY(keep_to_cores(0, row->cores));
     if (bw_row_is_network(row))
-        BW_TRY(use_network(row->path));
+        BW_TRY(use_network(row));
     if (row->path == BYWAY_PATH_STAGED && setenv("BYWAY_PATHS", "staged", 1) != 0)
         return bw_fail_memory();
     if (row->on_gpu)

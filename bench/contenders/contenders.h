@@ -15,6 +15,7 @@ extern const struct bw_carrier_ops bw_device_meeting_floor;
 extern const struct bw_carrier_ops bw_pinned_meeting_floor;
 extern const struct bw_carrier_ops bw_stream_pipeline_floor;
 extern const struct bw_carrier_ops bw_host_pipeline_floor;
+extern const struct bw_carrier_ops bw_sockets_floor;
 extern const struct bw_carrier_ops bw_sum_floor;
 extern const struct bw_carrier_ops bw_ucx_carrier;
 

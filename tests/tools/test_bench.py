@@ -58,12 +58,12 @@ class Bench(ToolTest):
 
     def test_tcp_rows(self):
         rows = self.report(*SMALL, "--rounds", "2", "tcp", ASAN_OPTIONS="detect_leaks=0")["rows"]
-        self.check(rows, 2)
+        self.check(rows, 3)
         self.check_ratios(rows)
 
     def test_gpu_rows_on_the_simulator(self):
         rows = self.report(*simulated(1, *SMALL, "--rounds", "2", "gpu"))["rows"]
-        self.check(rows, 14, optional=["UCX"])
+        self.check(rows, 16, optional=["UCX"])
         self.check_ratios(rows)
         self.assertTrue(all(row["simulated"] for row in rows))
 

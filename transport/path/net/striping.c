@@ -41,21 +41,26 @@ static void wake(void *owner)
     bw_ring_doorbell(((const struct bw_peer *)owner)->group->shared_block);
 }
 
-void bw_striping_allow(struct bw_peer *peer, struct bw_endpoint *endpoint)
+struct bw_tcp_terms bw_striping_terms(const byway_group *group)
 {
-    const byway_group *group = peer->group;
     struct bw_count threads = group->config->socket_threads;
     struct bw_count each = group->config->sockets_per_thread;
     struct bw_tcp_terms terms = {.threads = threads.is_set ? bw_min(threads.value, THREADS_MAX)
                                                            : default_threads(group),
                                  .cpus = &group->infos[group->rank].cpus,
                                  .dial = ask_to_dial,
-                                 .wake = wake,
-                                 .owner = peer};
+                                 .wake = wake};
     unsigned servers = bw_max(terms.threads, 1);
     if (terms.threads || !threads.is_set)
         terms.sockets = each.is_set ? servers * bw_min(each.value, BW_TCP_SOCKETS_MAX / servers)
                                     : bw_round_up(DEFAULT_SOCKETS, servers);
+    return terms;
+}
+
+void bw_striping_allow(struct bw_peer *peer, struct bw_endpoint *endpoint)
+{
+    struct bw_tcp_terms terms = bw_striping_terms(peer->group);
+    terms.owner = peer;
     bw_tcp_allow_stripes(endpoint, &terms);
 }
 

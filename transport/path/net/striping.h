@@ -3,10 +3,16 @@
 #ifndef BW_TRANSPORT_PATH_NET_STRIPING_H
 #define BW_TRANSPORT_PATH_NET_STRIPING_H
 
-#include "transport/link/tcp/tcp.h"
-#include "transport/path/control_links.h"
+#include <byway/group.h>
 
-/* The terms follow from the settings, and from the CPUs that the rank shares with others. */
+#include "transport/bootstrap/dial.h"
+#include "transport/link/tcp/tcp.h"
+
+struct bw_peer;
+
+/* From the settings, and from the CPUs that the rank shares with others. They have no owner. */
+struct bw_tcp_terms bw_striping_terms(const byway_group *group);
+
 void bw_striping_allow(struct bw_peer *peer, struct bw_endpoint *endpoint);
 
 /* On a connector's thread: dials what the pair's endpoints have asked for, as far as it can. */
