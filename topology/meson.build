@@ -5,4 +5,4 @@ library_sources += files(
   'files/hosts.c', 'files/hwloc.c', 'files/hwloc_links.c', 'files/kfd.c', 'files/nccl.c',
   'files/read.c', 'files/snapshot.c', 'files/xml.c',
   'live/discover.c', 'live/hints.c', 'live/hwloc.c', 'live/level_zero.c', 'live/nics.c',
-  'live/nvml.c', 'live/pcie.c', 'live/runtime.c', 'live/xelink_ports.c')
+  'live/nvml.c', 'live/pci_tree.c', 'live/pcie.c', 'live/runtime.c', 'live/xelink_ports.c')

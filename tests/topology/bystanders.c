@@ -30,7 +30,7 @@ static void discover_beside_libxml(int *complaints, struct bw_machine *machine)
     if (!bw_library_bind("libxml2.so.2", entries, BW_COUNT(entries), &libxml))
         skip();
     libxml.set_handler(complaints, count_complaint);
-    assert_int_equal(bw_live_hwloc(machine), BYWAY_OK);
+    assert_int_equal(bw_live_hwloc("/", machine), BYWAY_OK);
     assert_null(libxml.parse("<a", 2));
 }
 

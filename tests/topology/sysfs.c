@@ -180,6 +180,54 @@ static void nics_go_by_their_rdma_names(void **state)
     assert_true(has(&machine->findings, "verbs-unusable"));
 }
 
+#define SWITCH "sys/devices/pci0000:10/0000:10:01.0/0000:14:00.0/"
+#define SETS(cores, nodes)                                                 \
+    " cpuset=\"" cores "\" complete_cpuset=\"" cores "\" nodeset=\"" nodes \
+    "\" complete_nodeset=\"" nodes "\""
+#define PACKAGE(number, bit)                                                         \
+    "<object type=\"Package\" os_index=\"" number                                    \
+    "\"" SETS(bit, bit) ">\n"                                                        \
+                        "<object type=\"NUMANode\" os_index=\"" number               \
+                        "\"" SETS(bit, bit) "/>\n"                                   \
+                                            "<object type=\"PU\" os_index=\"" number \
+                                            "\"" SETS(bit, bit) "/>\n</object>\n"
+
+static void put_device(const char *folder, const char *vendor, const char *pci_class,
+                       const char *cores)
+{
+    char target[PATH_MAX];
+    put(folder, "vendor", vendor);
+    put(folder, "class", pci_class);
+    put(folder, "local_cpus", cores);
+    snprintf(target, sizeof target, "%s/%s", root, folder);
+    assert_int_equal(symlink(target, path_of(DEVICES, strrchr(folder, '/') + 1)), 0);
+}
+
+static void a_file_of_hwlocs_without_devices_gets_those_of_sysfs(void **state)
+{
+    (void)state;
+    bw_machine_clear(machine);
+    put_device("sys/devices/pci0000:10/0000:10:01.0", "0x8086", "0x060400", "00000000,00000001");
+    put_device("sys/devices/pci0000:10/0000:10:01.0/0000:14:00.0", "0x1000", "0x060400", "1");
+    put_device(SWITCH "0000:15:03.0", "0x1000", "0x060400", "1");
+    put_device(SWITCH "0000:15:04.0", "0x1000", "0x060400", "1");
+    put_device(SWITCH "0000:15:03.0/0000:18:00.0", "0x10de", "0x030200", "1");
+    put_device(SWITCH "0000:15:04.0/0000:19:00.0", "0x15b3", "0x020700", "1");
+    put_device("sys/devices/pci0000:20/0000:20:00.0", "0x15b3", "0x020700", "1");
+    put_device("sys/devices/pci0000:80/0000:80:00.0", "0x15b3", "0x020700", "00000000,00000002");
+    put(".", "cpus.xml",
+        "<?xml version=\"1.0\"?>\n<topology version=\"2.0\">\n<object type=\"Machine\"" SETS(
+            "0x3", "0x3") ">\n" PACKAGE("0", "0x1") PACKAGE("1", "0x2") "</object>\n</topology>\n");
+    setenv("HWLOC_XMLFILE", path_of(".", "cpus.xml"), 1);
+    assert_int_equal(bw_live_hwloc(root, machine), BYWAY_OK);
+    unsetenv("HWLOC_XMLFILE");
+    assert_int_equal(machine->gpu_count, 1);
+    assert_int_equal(machine->nic_count, 3);
+    for (size_t i = 0; i < 3; i++)
+        assert_int_equal(bw_tree_distance(machine, machine->gpus[0].node, machine->nics[i].node),
+                         ((enum bw_pcie[]){BW_PCIE_PIX, BW_PCIE_NODE, BW_PCIE_SYS})[i]);
+}
+
 static void an_amd_gpu_without_its_render_node_is_unreachable(void **state)
 {
     (void)state;
@@ -201,6 +249,7 @@ int main(void)
         ON_TREE(acs_and_the_iommu_become_suspects),
         ON_TREE(another_device_at_a_gpus_address_is_not_joined),
         ON_TREE(nics_go_by_their_rdma_names),
+        ON_TREE(a_file_of_hwlocs_without_devices_gets_those_of_sysfs),
         ON_TREE(an_amd_gpu_without_its_render_node_is_unreachable),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

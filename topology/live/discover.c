@@ -35,7 +35,7 @@ static byway_status read_kfd(struct bw_machine *machine)
 static byway_status read_gpus(byway_vendor vendor, struct bw_machine *machine)
 {
     BW_SET_TEXT(machine->source, "live");
-    BW_TRY(tolerate(machine, "hwloc", bw_live_hwloc(machine)));
+    BW_TRY(tolerate(machine, "hwloc", bw_live_hwloc("/", machine)));
     if (!vendor || vendor == BYWAY_VENDOR_NVIDIA)
         BW_TRY(tolerate(machine, "NVML", bw_live_nvml(machine)));
     if (!vendor || vendor == BYWAY_VENDOR_AMD)

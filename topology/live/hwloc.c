@@ -89,15 +89,19 @@ static byway_status copy_tree(hwloc_topology_t topology, hwloc_obj_t object, str
     return BYWAY_OK;
 }
 
-static byway_status read_loaded(hwloc_topology_t topology, struct bw_machine *machine)
+/* Clusters set HWLOC_XMLFILE for every program, often to a file without the PCI devices. */
+static byway_status read_loaded(const char *root, hwloc_topology_t topology,
+                                struct bw_machine *machine)
 {
     if (hwloc_topology_load(topology) != 0)
         return bw_fail_errno("it cannot list the machine");
-    struct bw_xml *root = NULL;
-    byway_status status = copy_tree(topology, hwloc_get_root_obj(topology), NULL, &root);
+    struct bw_xml *top = NULL;
+    byway_status status = copy_tree(topology, hwloc_get_root_obj(topology), NULL, &top);
+    if (status == BYWAY_OK && getenv("HWLOC_XMLFILE") && !hwloc_get_next_pcidev(topology, NULL))
+        status = bw_live_pci_tree(root, top);
     if (status == BYWAY_OK)
-        status = bw_hwloc_read(root, machine);
-    bw_xml_free(root);
+        status = bw_hwloc_read(top, machine);
+    bw_xml_free(top);
     return status;
 }
 
@@ -108,7 +112,7 @@ static void keep_plugins(void)
     hwloc_topology_init(&kept);
 }
 
-byway_status bw_live_hwloc(struct bw_machine *machine)
+byway_status bw_live_hwloc(const char *root, struct bw_machine *machine)
 {
     /* Reading a file sets that handler too, so the plugin must outlive this call. */
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -118,7 +122,7 @@ byway_status bw_live_hwloc(struct bw_machine *machine)
     if (hwloc_topology_init(&topology) != 0)
         return bw_fail_errno("it does not start");
     configure_hwloc(topology);
-    byway_status status = read_loaded(topology, machine);
+    byway_status status = read_loaded(root, topology, machine);
     hwloc_topology_destroy(topology);
     return status;
 }

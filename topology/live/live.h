@@ -15,7 +15,6 @@ byway_status bw_machine_discover(const struct bw_config *config, struct bw_machi
 byway_status bw_machine_discover_wiring(const struct bw_config *config, byway_vendor vendor,
                                         struct bw_machine *machine);
 
-byway_status bw_live_hwloc(struct bw_machine *machine);
 byway_status bw_live_nvml(struct bw_machine *machine);
 byway_status bw_live_level_zero(struct bw_machine *machine);
 
@@ -28,8 +27,14 @@ void bw_live_xelink_ports(struct bw_machine *machine);
 void bw_live_enable_sysman(void);
 
 /* `root` is the folder that holds sys/ and dev/. */
+byway_status bw_live_hwloc(const char *root, struct bw_machine *machine);
 byway_status bw_live_nics(const char *root, struct bw_machine *machine);
 byway_status bw_live_pcie(const char *root, struct bw_machine *machine);
+
+struct bw_xml;
+
+/* Adds the PCI devices and their bridges to the top of a tree of hwloc's objects. */
+byway_status bw_live_pci_tree(const char *root, struct bw_xml *top);
 
 /* Asks the device layer which GPUs this process sees. */
 byway_status bw_live_runtime(struct bw_machine *machine);
