@@ -8,6 +8,7 @@
 
 static struct bw_port_list lists[2];
 static char rails[128];
+static unsigned failures;
 
 static void offer(struct bw_port_facts *port, unsigned index, unsigned type, const char *address)
 {
@@ -45,10 +46,13 @@ static unsigned search(bool (*reaches)(const struct bw_candidate *))
     const struct bw_candidate *wave[BW_WAVE_MAX];
     unsigned trials = 0;
     rails[0] = 0;
+    failures = 0;
     assert_int_equal(bw_pairing_start(lists, &pairing), BYWAY_OK);
     for (unsigned count; (count = bw_pairing_next(&pairing, wave)); trials += count)
         for (unsigned i = 0; i < count; i++)
-            if (reaches(wave[i]) && bw_pairing_accept(&pairing, wave[i]))
+            if (!reaches(wave[i]))
+                failures++;
+            else if (bw_pairing_accept(&pairing, wave[i]))
                 sprintf(rails + strlen(rails), "%d-%d ", wave[i]->ports[0], wave[i]->ports[1]);
     bw_pairing_end(&pairing);
     return trials;
@@ -108,8 +112,50 @@ static void on_separate_rails_one_end_keeps_its_nearest_nic(void **state)
 {
     (void)state;
     add_eight_rails();
-    assert_true(search(own_subnet) <= 2 + BW_WAVE_MAX);
+    search(own_subnet);
     assert_string_equal(rails, "2-2 5-5 ");
+    assert_int_equal(failures, 2); /* the first guess */
+}
+
+static bool own_rail(const struct bw_candidate *candidate)
+{
+    return candidate->ports[0] == candidate->ports[1];
+}
+
+/* Two NUMA nodes, and GIDs that tell nothing, as on InfiniBand. */
+static void any_two_gpus_of_sixteen_rails_meet_after_one_wrong_guess(void **state)
+{
+    for (unsigned gpus = 0; gpus < 16 * 16; gpus++) {
+        clear(state);
+        for (unsigned nic = 0; nic < 2 * 16; nic++) {
+            unsigned own = nic % 2 ? gpus / 16 : gpus % 16;
+            add_port(nic % 2, 0, nic / 2 == own ? 0 : nic / 2 / 8 == own / 8 ? 3 : 5, 400);
+        }
+        search(own_rail);
+        char nearest[16];
+        sprintf(nearest, "%u-%u ", gpus % 16, gpus % 16);
+        assert_non_null(strstr(rails, nearest));
+        assert_in_range(failures, 0, 2);
+    }
+}
+
+/* One subnet, in which some ports happen to have closer addresses than others. */
+static void every_equal_nic_of_both_hosts_gets_the_same_load(void **state)
+{
+    (void)state;
+    unsigned loads[2][8] = {0};
+    for (unsigned nic = 0; nic < 16; nic++)
+        add_port(nic / 8, 0, 4, 100)->gids[0].raw[15] = 10 + nic;
+    for (unsigned gpu = 0; gpu < 8; gpu++) {
+        lists[0].first = lists[1].first = gpu;
+        search(everything);
+        for (const char *rail = rails; *rail; rail += 4) {
+            loads[0][rail[0] - '0']++;
+            loads[1][rail[2] - '0']++;
+        }
+    }
+    for (unsigned nic = 0; nic < 16; nic++)
+        assert_int_equal(loads[nic / 8][nic % 8], BW_RAILS_MAX);
 }
 
 static void subnets_are_matched_at_the_first_try(void **state)
@@ -149,6 +195,8 @@ int main(void)
         cmocka_unit_test_setup(gids_of_different_kinds_are_never_tried, clear),
         cmocka_unit_test_setup(the_nearest_nics_carry_and_the_next_are_spare, clear),
         cmocka_unit_test_setup(on_separate_rails_one_end_keeps_its_nearest_nic, clear),
+        cmocka_unit_test(any_two_gpus_of_sixteen_rails_meet_after_one_wrong_guess),
+        cmocka_unit_test_setup(every_equal_nic_of_both_hosts_gets_the_same_load, clear),
         cmocka_unit_test_setup(subnets_are_matched_at_the_first_try, clear),
         cmocka_unit_test_setup(equal_ranks_spread_over_equal_nics, clear),
         cmocka_unit_test_setup(a_slow_nic_is_only_a_spare, clear),

@@ -7,6 +7,10 @@
 
 #define SPEED_MAX 0xffff
 
+/* In a candidate's odds. */
+#define KIND_SHIFT 9
+#define RENAMED 1
+
 /* Addresses of one subnet share more leading bits than those of two. */
 static unsigned shared_bits(const struct bw_gid *a, const struct bw_gid *b)
 {
@@ -16,6 +20,11 @@ static unsigned shared_bits(const struct bw_gid *a, const struct bw_gid *b)
     if (byte == sizeof a->raw)
         return 8 * byte;
     return 8 * byte + (unsigned)__builtin_clz(a->raw[byte] ^ b->raw[byte]) - 24;
+}
+
+static uint32_t turn_of(const struct bw_port_list *list, unsigned port)
+{
+    return (port + list->count - list->first % list->count) % list->count;
 }
 
 static void rate(const struct bw_port_list lists[2], struct bw_candidate *candidate)
@@ -28,11 +37,17 @@ static void rate(const struct bw_port_list lists[2], struct bw_candidate *candid
                       (uint32_t)(a->distance + b->distance) << 16 | (SPEED_MAX - speed);
     /* The low bits of an InfiniBand GID are a serial number, which says nothing. */
     unsigned shared = shared_bits(gid, &b->gids[candidate->gids[1]]);
-    shared = gid->kind == BW_GID_INFINIBAND ? bw_min(shared, 64) : shared;
-    uint32_t turn =
-        (candidate->ports[0] + lists[0].count - lists[0].first % lists[0].count) % lists[0].count;
-    candidate->odds = (uint32_t)gid->kind << 24 | (128 - shared) << 16 |
-                      (uint32_t)(strcmp(a->name, b->name) != 0) << 8 | turn;
+    unsigned subnet =
+        bw_min(shared, gid->kind == BW_GID_IPV4 || gid->kind == BW_GID_IPV4_LOCAL ? 120 : 64);
+    uint32_t renamed = strcmp(a->name, b->name) ? RENAMED : 0;
+    shared = gid->kind == BW_GID_INFINIBAND ? subnet : shared;
+    candidate->odds = (uint32_t)gid->kind << KIND_SHIFT | (128 - shared) << 1 | renamed;
+
+    /* Within a subnet of the usual size, how close two addresses are must not make all ranks
+     * prefer the same ports. */
+    candidate->turn = (uint32_t)gid->kind << 24 | (128 - subnet) << 16 | renamed << 15 |
+                      turn_of(&lists[0], candidate->ports[0]) << 8 |
+                      turn_of(&lists[1], candidate->ports[1]);
 }
 
 /* The order is total, so it does not depend on the C library's way of sorting. */
@@ -41,10 +56,11 @@ static int compare(const void *left, const void *right)
     const struct bw_candidate *a = left, *b = right;
     if (a->cost != b->cost)
         return a->cost < b->cost ? -1 : 1;
+    if (a->turn != b->turn)
+        return a->turn < b->turn ? -1 : 1;
     if (a->odds != b->odds)
         return a->odds < b->odds ? -1 : 1;
-    int by_port = memcmp(a->ports, b->ports, sizeof a->ports);
-    return by_port ? by_port : memcmp(a->gids, b->gids, sizeof a->gids);
+    return memcmp(a->gids, b->gids, sizeof a->gids);
 }
 
 static byway_status add_candidates(const struct bw_port_list lists[2], unsigned a, unsigned b,
@@ -103,19 +119,40 @@ bool bw_pairing_accept(struct bw_pairing *pairing, const struct bw_candidate *ca
     return true;
 }
 
-/* A wave lasts as long as its slowest failure, so the first holds only the best guess. */
-unsigned bw_pairing_next(struct bw_pairing *pairing, const struct bw_candidate *wave[BW_WAVE_MAX])
+/* Whether its ports look like two ends of one rail: by their names, or by their addresses. */
+static bool is_likely(const struct bw_pairing *pairing, const struct bw_candidate *candidate)
+{
+    const struct bw_candidate *best = candidate;
+    for (size_t i = 0; i < pairing->count; i++) {
+        const struct bw_candidate *other = &pairing->candidates[i];
+        if (other->ports[0] == candidate->ports[0] && other->odds < best->odds)
+            best = other;
+    }
+    bool same_kind = best->odds >> KIND_SHIFT == candidate->odds >> KIND_SHIFT;
+    return best == candidate || (same_kind && !(candidate->odds & RENAMED));
+}
+
+static unsigned fill_wave(struct bw_pairing *pairing, const struct bw_candidate *wave[BW_WAVE_MAX])
 {
     struct bw_pairing guess = *pairing;
     unsigned count = 0;
     for (size_t i = 0; i < pairing->count && count < BW_WAVE_MAX; i++) {
         struct bw_candidate *candidate = &pairing->candidates[i];
-        if (candidate->tried || !(pairing->waves ? is_wanted(pairing, candidate)
-                                                 : bw_pairing_accept(&guess, candidate)))
+        if (candidate->tried || !is_wanted(pairing, candidate) ||
+            (pairing->waves == 0 && !bw_pairing_accept(&guess, candidate)) ||
+            (pairing->waves == 1 && !is_likely(pairing, candidate)))
             continue;
         candidate->tried = true;
         wave[count++] = candidate;
     }
     pairing->waves++;
     return count;
+}
+
+/* A wave lasts as long as its slowest failure. So the first holds only the best guess, and the
+ * second only what would work on a fabric where just equal rails meet. */
+unsigned bw_pairing_next(struct bw_pairing *pairing, const struct bw_candidate *wave[BW_WAVE_MAX])
+{
+    unsigned count = fill_wave(pairing, wave);
+    return count || pairing->waves != 2 ? count : fill_wave(pairing, wave);
 }

@@ -22,7 +22,8 @@ struct bw_candidate {
     uint8_t gids[2];
     bool tried;
     uint32_t cost; /* less is better; rails of equal cost share large messages */
-    uint32_t odds; /* among equals, less is likelier to work */
+    uint32_t odds; /* less is likelier to work */
+    uint32_t turn; /* the order among those of equal cost */
 };
 
 struct bw_pairing {
