@@ -40,6 +40,7 @@ subdir('policy')
 subdir('transport')
 subdir('transport/link/tcp')
 subdir('transport/link/rdma')
+subdir('transport/link/plugin')
 subdir('transport/survey')
 subdir('collectives')
 

@@ -72,6 +72,9 @@ struct bw_config {
     int traffic_class;             /* NCCL_IB_TC */
     bool strict_ordering;          /* NCCL_IB_PCI_RELAXED_ORDERING=0 */
     enum bw_level gpudirect_level; /* NCCL_NET_GDR_LEVEL */
+    bool verbs_disabled;           /* NCCL_IB_DISABLE */
+    char *net_plugins;             /* NCCL_NET_PLUGIN */
+    char *net_name;                /* NCCL_NET */
 
     char *policy_file;        /* BYWAY_POLICY */
     char *topology_file;      /* BYWAY_TOPOLOGY */

@@ -133,6 +133,15 @@ static byway_status store_denial(struct bw_config *config, const struct bw_setti
     return BYWAY_OK;
 }
 
+static byway_status store_net(struct bw_config *config, const struct bw_setting *setting,
+                              char *text)
+{
+    struct bw_rule *rule;
+    BW_TRY(add_rule(config, setting, text, &rule));
+    rule->deny = 1U << (strcasecmp(text, "Socket") == 0 ? BYWAY_PATH_RDMA : BYWAY_PATH_TCP);
+    return store_text(config, setting, text);
+}
+
 /* NCCL also takes the numbers of its early releases, and names that fall between our levels. */
 static byway_status parse_level(const char *text, int *level)
 {
@@ -320,7 +329,15 @@ const struct bw_setting bw_settings[] = {
      "`SYS`",
      store_level},
     {"NCCL_SHM_DISABLE", NULL, NULL, "`1` denies `staged`", store_denial, BYWAY_PATH_STAGED},
-    {"NCCL_IB_DISABLE", NULL, NULL, "`1` denies `rdma`", store_denial, BYWAY_PATH_RDMA},
+    {"NCCL_IB_DISABLE", NULL, NULL, "`1` denies `rdma`, except through a plug-in", store_flag,
+     FIELD(verbs_disabled)},
+    {"NCCL_NET_PLUGIN", NULL, NULL,
+     "The network plug-ins to try, instead of `libnccl-net.so`: files, names such as `ofi`, or "
+     "`none`",
+     store_text, FIELD(net_plugins)},
+    {"NCCL_NET", NULL, NULL,
+     "The only network to use: `Socket`, `IB`, or the name that a plug-in gives itself", store_net,
+     FIELD(net_name)},
     {"NCCL_IB_HCA", NULL, NULL, "As `BYWAY_NICS`, but the names are prefixes unless `=` leads them",
      store_nics, false, "BYWAY_NICS"},
     {"NCCL_IB_GID_INDEX", NULL, NULL, "Use only this GID of each RoCE port", store_gid_index},
@@ -412,6 +429,8 @@ void bw_settings_release(struct bw_config *config)
         explicit_bzero(config->secret, strlen(config->secret));
     free(config->rules);
     free(config->nics.names);
+    free(config->net_plugins);
+    free(config->net_name);
     free(config->secret);
     free(config->root_host);
     free(config->interfaces.names);

@@ -23,6 +23,7 @@
 #include "transport/group/live.h"
 #include "transport/group/monitor_wake.h"
 #include "transport/group/quiesce.h"
+#include "transport/link/plugin/plugin.h"
 #include "transport/monitor/monitor.h"
 #include "transport/monitor/receive.h"
 #include "transport/path/mapped/arena.h"
@@ -218,7 +219,8 @@ void bw_group_dispose(byway_group *group)
         stop_threads(group);
     bw_wait_until(links_are_flushed, group, bw_after(LAST_WORDS));
     if (!group->teardown.listed) {
-        free_group(group);
+        if (!bw_plugin_holds_memory(group->progress.plugin)) /* or its slots are left to that */
+            free_group(group);
         return;
     }
     byway_group **groups = bw_process_lock();
@@ -231,6 +233,8 @@ void bw_group_dispose(byway_group *group)
 static bool has_quiesced(void *argument)
 {
     byway_group *group = argument;
+    if (bw_failed(group) && bw_plugin_holds_memory(group->progress.plugin))
+        atomic_store(&group->poll_due, true); /* which closes every endpoint */
     bw_lock(&group->lock);
     bw_progress(group);
     bw_unlock(&group->lock);
@@ -250,9 +254,10 @@ static byway_status await_quiescence(byway_group *group)
         if (status == BYWAY_OK && waited == timeout)
             status = bw_fail(
                 BYWAY_ERR_TIMEOUT,
-                "rank %d has aborted, but GPU work on its buffers had not ended by the `stall` "
+                "rank %d has aborted, but %s on its buffers had not ended by the `stall` "
                 "deadline: they must not be used again",
-                group->rank);
+                group->rank,
+                bw_plugin_holds_memory(group->progress.plugin) ? "a plug-in's work" : "GPU work");
     }
     atomic_store(&group->teardown.gave_up, status != BYWAY_OK);
     return status;
@@ -320,7 +325,7 @@ static bool has_sent_all(void *group)
 
 void bw_group_leave_if_finished(byway_group *group)
 {
-    if (bw_failed(group) || atomic_load(&group->hold.ending) ||
+    if (bw_failed(group) || atomic_load(&group->hold.ending) || atomic_load(&group->leaving) ||
         !bw_wait_until(has_quiesced, group, bw_after(LAST_WORDS)) ||
         !bw_coll_is_between_calls(&group->shared_block->counters) ||
         !bw_wait_until(has_sent_all, group, bw_after(group->config->timeouts.operation)) ||

@@ -1,6 +1,8 @@
 /* Tells whether a group has work in flight. */
 #include "transport/group/coll_status.h"
+#include "transport/group/failure.h"
 #include "transport/group/quiesce.h"
+#include "transport/link/plugin/plugin.h"
 
 static bool end_gpu_is_idle(const struct bw_end *end)
 {
@@ -43,5 +45,6 @@ bool bw_gpu_is_idle(const byway_group *group)
 
 bool bw_is_quiesced(const byway_group *group)
 {
-    return holds_for_all(group, end_is_quiesced) && bw_coll_is_quiesced(group);
+    return holds_for_all(group, end_is_quiesced) && bw_coll_is_quiesced(group) &&
+           !(bw_failed(group) && bw_plugin_holds_memory(group->progress.plugin));
 }

@@ -29,6 +29,11 @@ struct bw_progress {
     struct bw_progress_thread *_Atomic thread; /* from the start to the stop; else NULL */
     atomic_bool news;                          /* the thread is to visit now; orders nothing */
 
+    /* A plug-in's worker polls anyway, so while it is awake it makes progress as a caller does. */
+    const struct bw_attendant *attendant;
+    struct bw_nics *_Atomic plugin; /* the group's NICs, if they are a plug-in's */
+    atomic_bool worker_attends;     /* orders nothing */
+
     /* Under the thread's `lock`. */
     byway_group *next;
     bool stopping;

@@ -37,7 +37,8 @@ void bw_progress_wake(byway_group *group);
 /* Such streams would crawl if they got a step only when a caller happened to look in. */
 static inline bool bw_streams_are_unattended(const byway_group *group)
 {
-    return group->progress.streams_served && !group->progress.waiters;
+    return group->progress.streams_served && !group->progress.waiters &&
+           !atomic_load_explicit(&group->progress.worker_attends, memory_order_relaxed);
 }
 
 #endif

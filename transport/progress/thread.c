@@ -7,6 +7,7 @@
 #include "base/thread.h"
 #include "transport/group/failure.h"
 #include "transport/group/progress_wake.h"
+#include "transport/link/plugin/plugin.h"
 #include "transport/path/net/net.h"
 #include "transport/progress/progress.h"
 
@@ -192,6 +193,31 @@ static void *run_thread(void *argument)
     }
 }
 
+/* If the worker gets stuck in its plug-in, the thread finds at its next look that nobody attends.
+ */
+static bool attend_as_worker(void *argument)
+{
+    byway_group *group = argument;
+    if (!atomic_load(&group->open) || !bw_lock_spin(&group->lock))
+        return false;
+    atomic_store_explicit(&group->progress.worker_attends, true, memory_order_relaxed);
+    group->progress.attended++;
+    bool moved = bw_progress(group);
+    bw_unlock(&group->lock);
+    return moved;
+}
+
+/* The doorbell is for those who hold the lock, or sleep, as the worker's last transfer ends. */
+static void leave_as_worker(void *argument)
+{
+    byway_group *group = argument;
+    if (!atomic_load(&group->open))
+        return;
+    atomic_store(&group->progress.worker_attends, false);
+    bw_ring_doorbell(group->shared_block);
+    bw_progress_wake(group);
+}
+
 /* With `users_lock` held. NULL if there is no memory. */
 static struct bw_progress_thread *thread_for(const struct bw_device *device)
 {
@@ -211,6 +237,8 @@ static struct bw_progress_thread *thread_for(const struct bw_device *device)
 
 byway_status bw_progress_start(byway_group *group)
 {
+    static const struct bw_attendant attendant = {attend_as_worker, leave_as_worker};
+    group->progress.attendant = &attendant;
     pthread_mutex_lock(&users_lock);
     struct bw_progress_thread *thread = thread_for(group->device);
     byway_status status = BYWAY_OK;
@@ -236,6 +264,7 @@ byway_status bw_progress_start(byway_group *group)
 
 void bw_progress_stop(byway_group *group)
 {
+    bw_plugin_dismiss(group->progress.plugin);
     struct bw_progress_thread *thread = atomic_exchange(&group->progress.thread, NULL);
     if (!thread)
         return;

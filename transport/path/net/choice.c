@@ -8,9 +8,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
-#include "transport/group/control.h"
-#include "transport/link/rdma/rdma.h"
-#include "transport/path/net/direct.h"
+#include "transport/path/net/provider.h"
 #include "transport/path/net/state.h"
 #include "transport/path/pair.h"
 
@@ -31,15 +29,39 @@ static bool plans_rdma(const struct bw_peer *peer)
     return peer->remote && peer->pair->plan.count && peer->pair->plan.order[0] == BYWAY_PATH_RDMA;
 }
 
+/* NCCL_IB_DISABLE leaves a plug-in alone, so it becomes a rule only once there is none. */
+static bool deny_if_disabled(struct bw_ruling *ruling, const struct bw_rdma_facts *facts)
+{
+    if (strcmp(facts->code, BW_VERBS_DISABLED) != 0)
+        return false;
+    unsigned count = 0;
+    for (unsigned i = 0; i < ruling->count; i++)
+        if (ruling->order[i] != BYWAY_PATH_RDMA)
+            ruling->order[count++] = ruling->order[i];
+    ruling->count = count;
+    bw_text_copy(ruling->denied_by[BYWAY_PATH_RDMA], sizeof *ruling->denied_by, facts->why);
+    return true;
+}
+
 /* Gives the rank that keeps the pair from `rdma`, where that is a fallback; or -1. */
 static int judge_nics(const struct bw_peer *peer, struct bw_pair *pair,
-                      const struct bw_rdma_facts *all)
+                      const struct bw_provider_row *all, const struct bw_trial *refusal)
 {
     const struct bw_end_facts *ends = pair->facts.ends;
-    const struct bw_rdma_facts *facts[2] = {&all[ends[0].rank], &all[ends[1].rank]};
+    const struct bw_rdma_facts *facts[2] = {&all[ends[0].rank].facts, &all[ends[1].rank].facts};
     if (!plans_rdma(peer) || (facts[0]->usable && facts[1]->usable))
         return -1;
     int culprit = facts[0]->usable != 0;
+    bool for_plugin = refusal->result != BW_TRIAL_NONE && !facts[culprit]->present;
+    bool denied = false;
+    for (int end = 0; end < 2 && !for_plugin; end++)
+        denied |= deny_if_disabled(&pair->rulings[end], facts[end]);
+    if (for_plugin)
+        pair->trials[BYWAY_PATH_RDMA] = *refusal;
+    if (for_plugin || denied) {
+        bw_pair_decide(pair);
+        return -1;
+    }
     /* Where both have one obstacle, each rank names itself, so that its pairs can be shared. */
     bool alike = !facts[!culprit]->usable && !strncmp(facts[0]->code, facts[1]->code, BW_CODE_MAX);
     int end = alike ? bw_own_index(peer) : culprit;
@@ -56,13 +78,13 @@ static int judge_nics(const struct bw_peer *peer, struct bw_pair *pair,
 }
 
 /* A whole cluster often has one obstacle, and then the first of its ranks speaks for all. */
-static void tell_of_nics(const byway_group *group, const struct bw_rdma_facts *all,
+static void tell_of_nics(const byway_group *group, const struct bw_provider_row *all,
                          const struct chorus *fallbacks)
 {
-    const struct bw_rdma_facts *own = &all[group->rank];
+    const struct bw_rdma_facts *own = &all[group->rank].facts;
     int alike = 0;
     for (int rank = 0; rank < group->ranks; rank++) {
-        if (rank == group->rank || strncmp(all[rank].code, own->code, sizeof own->code) != 0)
+        if (rank == group->rank || strncmp(all[rank].facts.code, own->code, sizeof own->code) != 0)
             continue;
         if (rank < group->rank) {
             bw_log(BW_LOG_INFO, "rank %d cannot use rdma: %s", group->rank, own->why);
@@ -85,7 +107,8 @@ static bool is_first_on_its_machine(const byway_group *group)
     return true;
 }
 
-static byway_status choose(byway_group *group, const struct bw_rdma_facts *all)
+static byway_status choose(byway_group *group, const struct bw_provider_row *all,
+                           const struct bw_trial *refusal)
 {
     struct chorus fallbacks = {0};
     struct chorus walls = {0};
@@ -95,7 +118,7 @@ static byway_status choose(byway_group *group, const struct bw_rdma_facts *all)
         if (!peer->remote)
             continue;
         bw_pair_load(peer, pair);
-        int culprit = judge_nics(peer, pair, all);
+        int culprit = judge_nics(peer, pair, all, refusal);
         BW_TRY(bw_pair_store(peer, pair));
         BW_TRY(bw_pair_check(pair));
         if (!bw_is_network(pair->plan.order[0]))
@@ -123,21 +146,17 @@ static byway_status choose(byway_group *group, const struct bw_rdma_facts *all)
 
 byway_status bw_net_plan(byway_group *group)
 {
-    struct bw_rdma_facts own = {0};
+    struct bw_trial refusal;
     bool wants_nics = false;
     BW_EACH_PEER (peer, group)
         wants_nics |= plans_rdma(peer);
-    if (wants_nics)
-        bw_verbs_open(group->config, group->device, group->rank, group->ranks, &own,
-                      &group->net->nics);
-    group->net->own_facts = own;
-    bw_direct_prove(group);
-    struct bw_rdma_facts *all = calloc(group->ranks, sizeof *all);
+    struct bw_provider_row *all = calloc(group->ranks, sizeof *all);
     if (!all)
         return bw_fail_memory();
-    byway_status status = bw_control_gather(group, &own, all, sizeof own);
+    byway_status status = bw_provider_choose(group, wants_nics, all, &refusal);
+    group->net->own_facts = all[group->rank].facts;
     if (status == BYWAY_OK)
-        status = choose(group, all);
+        status = choose(group, all, &refusal);
     free(all);
     return status;
 }
@@ -152,6 +171,8 @@ static byway_status revise(struct bw_peer *peer, byway_path path, const struct b
         return bw_pair_check(pair);
     pair->trials[path] = *trial;
     bw_pair_decide(pair);
+    if (trial->result == BW_TRIAL_PASSED && *trial->why) /* it names a plug-in */
+        bw_text_copy(pair->plan.reasons[path].why, BW_WHY_MAX, trial->why);
     BW_TRY(bw_pair_store(peer, pair));
     BW_TRY(bw_pair_check(pair));
     peer->chosen = pair->plan.order[0];
