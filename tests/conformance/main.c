@@ -5,13 +5,14 @@
  *
  * PATH is the path that ranks 0 and 1 must turn out to use; with "p2p,tcp", rank 0 must also reach
  * the last rank over the second. The last argument is a glob of names. With `mixed`, rank 0 alone
- * has no GPU.
+ * has no GPU. TEST_HOST_SIZE puts that many ranks on each of several hosts.
  */
 #include <stdlib.h>
 #include <string.h>
 
 #include "tests/conformance/cases.h"
 #include "tests/support/cases.h"
+#include "tests/support/hosts.h"
 
 static struct job_options options;
 static struct job *job;
@@ -64,6 +65,10 @@ int main(int argc, char **argv)
     path_to_last = paths;
     if (options.gpu && !machine_has_gpu())
         return SKIPPED;
+    const char *host_size = getenv("TEST_HOST_SIZE");
+    if (host_size && !hosts_make((int)strtol(host_size, NULL, 10)))
+        return SKIPPED;
+    options.before = host_size ? hosts_enter : NULL;
     static struct step_case cases[] = {CASES(STEP_CASE){"past_4_gib", past_4_gib, false}};
     const char *choice = argc > 5 ? argv[5] : "-past_4_gib";
     struct CMUnitTest tests[BW_COUNT(cases) + 2] = {cmocka_unit_test(joins_over_the_expected_path)};
