@@ -29,6 +29,15 @@ bench_targets += executable('byway-bench-setup', 'setup.c', dependencies: core_d
 bench_nccl = executable('byway-bench-nccl', 'nccl/api.c', 'nccl/main.c', 'nccl/work.c',
   kernels['ll'], dependencies: core_dep)
 
+# A network plug-in that copies within one GPU, and the benchmark that runs over it.
+bench_plugin = [
+  shared_module('nccl-net-copy', 'plugin/net.c', include_directories: includes,
+    dependencies: [dependency('threads'), cc.find_library('dl', required: false)],
+    gnu_symbol_visibility: 'hidden'),
+  executable('byway-bench-plugin', 'nccl/api.c', 'plugin/cores.c', 'plugin/main.c',
+    'plugin/ping.c', dependencies: core_dep),
+]
+
 if mpi.found()
   bench_targets += executable('byway-bench-mpi', 'mpi.c',
     link_with: worker, dependencies: [measure_dep, mpi], build_rpath: ucx_folder)
@@ -43,4 +52,6 @@ if get_option('tests')
     depends: [tools_targets, bench_targets], suite: 'tools', timeout: 300)
   test('bench beside NCCL', tools_python, args: files('../tests/tools/test_bench_nccl.py'),
     env: tools_env, depends: [tools_targets, bench_nccl, libnccl], suite: 'tools', timeout: 300)
+  test('bench over a plug-in', tools_python, args: files('../tests/plugin/test_bench.py'),
+    env: tools_env, depends: [tools_targets, bench_plugin], suite: 'plugin', timeout: 300)
 endif

@@ -1,6 +1,7 @@
 #include "bench/nccl/api.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,7 +14,7 @@ void die(const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    fputs("byway-bench-nccl: ", stderr);
+    fprintf(stderr, "%s: ", program_invocation_short_name);
     vfprintf(stderr, format, arguments);
     fputc('\n', stderr);
     va_end(arguments);
@@ -42,5 +43,6 @@ void api_load(const char *nccl_library)
     static const struct bw_entry_point cuda[] = {CUDA_FUNCTIONS(ENTRY)};
     static const struct bw_entry_point nccl[] = {NCCL_FUNCTIONS(ENTRY)};
     bind("libcuda.so.1", cuda, BW_COUNT(cuda));
-    bind(nccl_library, nccl, BW_COUNT(nccl));
+    if (nccl_library)
+        bind(nccl_library, nccl, BW_COUNT(nccl));
 }

@@ -54,7 +54,7 @@ extern struct api api;
 
 /* All of these end the process on failure: a rank whose peer has stopped would wait for ever. */
 _Noreturn void die(const char *format, ...) BW_PRINTF(1, 2);
-void api_load(const char *nccl_library);
+void api_load(const char *nccl_library); /* or NULL, for the driver alone */
 void api_check(int result, const char *function);
 
 #define CALL(name, ...) api_check(api.name(__VA_ARGS__), #name)
