@@ -18,6 +18,12 @@ measure_dep = declare_dependency(dependencies: cli_dep,
     'measure/payload.c', 'measure/rig.c', 'measure/team.c', 'measure/threads.c', 'measure/timing.c',
     'measure/traffic.c', include_directories: includes))
 
+# Times the planner's plans on a model of the links.
+predict_dep = declare_dependency(dependencies: cli_dep,
+  link_with: static_library('byway-predict', 'predict/bound.c', 'predict/census.c',
+    'predict/cluster.c', 'predict/host.c', 'predict/predict.c', 'predict/program.c',
+    'predict/simulate.c', include_directories: includes))
+
 byway_perf = executable('byway-perf',
-  'perf/main.c', 'perf/options.c', 'perf/paths.c', 'perf/rank.c', 'perf/report.c',
-  dependencies: [measure_dep, dependency('jansson')], install: true)
+  'perf/main.c', 'perf/options.c', 'perf/paths.c', 'perf/predict.c', 'perf/rank.c', 'perf/report.c',
+  dependencies: [measure_dep, predict_dep, dependency('jansson')], install: true)

@@ -26,6 +26,8 @@ int main(int argc, char **argv)
 {
     struct bw_perf_options options;
     bw_perf_options_parse(argc, argv, &options);
+    if (options.question.file)
+        return bw_cli_finish(&bw_perf_cli, bw_perf_predict(&bw_perf_cli, &options.question));
     if (!options.threads && !has_launcher())
         bw_cli_refuse(&bw_perf_cli,
                       "no ranks: start it as 'byway-run -n 2 byway-perf %s', or add --threads 2",

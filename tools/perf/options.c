@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,8 +16,19 @@
 #define DEFAULT_DURATION (100 * BW_MS)
 #define ITERATIONS_MAX UINT64_C(1000000000000)
 #define BYTES_MAX (1024 * BW_GIB)
+#define SLOWEST 1e-6
+#define FIGURE_MAX 1e6
+
+#define FIRST_FIGURE 256
+#define FIGURE(kind, name) [kind] = {name, required_argument, NULL, FIRST_FIGURE + (kind)}
 
 static const struct option long_options[] = {
+    FIGURE(BW_NIC_GBIT, "nic-gbit-per-s"),     FIGURE(BW_SWITCH_GB, "switch-gb-per-s"),
+    FIGURE(BW_LINK_GB, "link-gb-per-s"),       FIGURE(BW_PCIE_GB, "pcie-gb-per-s"),
+    FIGURE(BW_COPY_GB, "copy-gb-per-s"),       FIGURE(BW_NETWORK_US, "network-us"),
+    FIGURE(BW_MESSAGE_US, "per-message-us"),   FIGURE(BW_LOCAL_US, "local-us"),
+    FIGURE(BW_CHUNK_US, "chunk-us"),           FIGURE(BW_LAUNCH_US, "launch-us"),
+    {"predict", required_argument, NULL, 'p'}, {"hosts", required_argument, NULL, 'o'},
     {"memory", required_argument, NULL, 'm'},  {"sizes", required_argument, NULL, 'z'},
     {"iters", required_argument, NULL, 'i'},   {"seconds", required_argument, NULL, 's'},
     {"threads", required_argument, NULL, 't'}, {"registered", no_argument, NULL, 'r'},
@@ -50,6 +62,25 @@ const struct bw_cli bw_perf_cli = {
             "  --json              print JSON, not a table\n"
             "  -h, --help          show this help\n"
             "  --version           show the version\n"
+            "\n"
+            "To predict a collective on hosts that you do not have, and run nothing:\n"
+            "\n"
+            "  --predict FILE      each host is wired as in FILE, which is anything that\n"
+            "                      topo-show --input reads; --memory then defaults to gpu\n"
+            "  --hosts N           how many hosts (1)\n"
+            "\n"
+            "It prints each speed and delay that it takes from the file or assumes. To set them:\n"
+            "\n"
+            "  --nic-gbit-per-s X   a NIC, each way\n"
+            "  --switch-gb-per-s X  a GPU's links to an NVSwitch, each way; 0 for no switch\n"
+            "  --link-gb-per-s X    the direct links between two GPUs, each way\n"
+            "  --pcie-gb-per-s X    a PCIe link, each way\n"
+            "  --copy-gb-per-s X    what one block of a kernel, or a CPU, reads and writes\n"
+            "  --network-us X       latency between hosts\n"
+            "  --per-message-us X   the least time for which a chunk occupies a NIC\n"
+            "  --local-us X         latency within a host\n"
+            "  --chunk-us X         the time that a block or a CPU spends at a chunk's flags\n"
+            "  --launch-us X        the time to start and end a call\n"
             "\n"
             "Exit status: 0 on success, 1 if a transfer failed or a byte was wrong, 2 for bad\n"
             "usage or a bad setting.\n",
@@ -106,6 +137,18 @@ static void parse_sizes(const char *list, struct bw_perf_options *options)
     } while (*list++);
 }
 
+static struct bw_figure parse_figure(enum bw_figure_kind kind, const char *text)
+{
+    char *end;
+    double value = strtod(text, &end);
+    double least = kind < BW_NETWORK_US ? SLOWEST : 0;
+    bool fits = (value >= least && value <= FIGURE_MAX) || (kind == BW_SWITCH_GB && value == 0);
+    if (end == text || *end || !fits)
+        bw_cli_refuse(cli, "--%s takes a number from %g to %.0f, not '%s'", long_options[kind].name,
+                      least, FIGURE_MAX, text);
+    return (struct bw_figure){value, BW_FROM_OPTION};
+}
+
 static void parse_option(int option, struct bw_perf_options *options)
 {
     switch (option) {
@@ -130,22 +173,67 @@ static void parse_option(int option, struct bw_perf_options *options)
     case 'r':
         options->registered = true;
         break;
-    default:
+    case 'j':
         options->json = true;
+        break;
+    case 'p':
+        if (!*optarg)
+            bw_cli_refuse(cli, "--predict needs a file, but its value is empty");
+        options->question.file = optarg;
+        break;
+    case 'o':
+        options->question.hosts = (int)bw_cli_number(cli, "--hosts", optarg, 1, INT_MAX);
+        break;
+    default:
+        options->question.figures[option - FIRST_FIGURE] =
+            parse_figure(option - FIRST_FIGURE, optarg);
     }
+}
+
+static void refuse_question(const struct bw_perf_question *question)
+{
+    for (enum bw_figure_kind kind = 0; kind < BW_FIGURE_KINDS; kind++)
+        if (question->figures[kind].source)
+            bw_cli_refuse(cli, "--%s needs --predict", long_options[kind].name);
+    if (question->hosts)
+        bw_cli_refuse(cli, "--hosts needs --predict; a launcher starts the ranks of a real job");
+}
+
+static void complete_question(struct bw_perf_options *options, bool names_memory)
+{
+    struct bw_perf_question *question = &options->question;
+    if (!options->traffic->collective)
+        bw_cli_refuse(cli, "--predict takes a collective, and %s is none", options->traffic->name);
+    if (options->iterations || options->duration || options->threads || options->registered)
+        bw_cli_refuse(cli, "--predict runs nothing, so it takes no --iters, --seconds, --threads "
+                           "or --registered");
+    question->hosts += !question->hosts;
+    question->name = options->traffic->name;
+    question->operation = options->traffic->collective;
+    question->sizes = options->sizes;
+    question->size_count = options->size_count;
+    question->on_gpu = options->on_gpu || !names_memory;
+    question->json = options->json;
 }
 
 void bw_perf_options_parse(int argc, char **argv, struct bw_perf_options *options)
 {
     *options = (struct bw_perf_options){0};
     parse_sizes(DEFAULT_SIZES, options);
-    for (int option; (option = bw_cli_next(cli, argc, argv)) != -1;)
+    bool names_memory = false;
+    for (int option; (option = bw_cli_next(cli, argc, argv)) != -1;) {
         parse_option(option, options);
+        names_memory |= option == 'm';
+    }
     options->traffic = parse_operation(argv[optind]);
     if (options->traffic->collective == BYWAY_BARRIER)
         parse_sizes("0", options);
     if (optind + 1 < argc)
         bw_cli_refuse(cli, "unexpected argument '%s'", argv[optind + 1]);
+    if (options->question.file)
+        complete_question(options, names_memory);
+    else
+        refuse_question(&options->question);
     if (options->iterations && options->duration)
         bw_cli_refuse(cli, "give --iters or --seconds, not both");
     if (!options->iterations && !options->duration)

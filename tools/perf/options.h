@@ -4,6 +4,7 @@
 
 #include "tools/common/cli.h"
 #include "tools/measure/traffic.h"
+#include "tools/perf/predict.h"
 
 #define BW_PERF_SIZES_MAX 64
 
@@ -17,6 +18,7 @@ struct bw_perf_options {
     bw_time duration;
     unsigned size_count;
     size_t sizes[BW_PERF_SIZES_MAX];
+    struct bw_perf_question question;
 };
 
 extern const struct bw_cli bw_perf_cli;
