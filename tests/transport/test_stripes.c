@@ -1,4 +1,4 @@
-/* A busy `tcp` pair uses extra sockets: first two endpoints alone, then the ranks of a group. */
+/* A busy `tcp` pair uses extra sockets: between two endpoints alone, and between ranks. */
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <signal.h>
@@ -11,8 +11,9 @@
 #include "tests/support/holdings.h"
 #include "tests/support/regroup.h"
 #include "transport/bootstrap/socket.h"
+#include "transport/group/group.h"
 #include "transport/link/pattern.h"
-#include "transport/link/tcp/tcp.h"
+#include "transport/path/net/striping.h"
 
 #define STREAM (26 * BW_MIB) /* an endpoint invites after 16 MiB */
 #define SLOT (256 * BW_KIB)
@@ -184,7 +185,6 @@ static void bytes_arrive_in_order_over_the_sockets_that_came(void **state)
     }
 }
 
-/* Returns once the sender has given its workers something. */
 static void become_busy(struct cursor cursors[2], unsigned threads)
 {
     open_pair(threads, 4, 4);
@@ -216,7 +216,7 @@ static void nothing_is_written_after_a_close(void **state)
     size_t moved;
     become_busy(cursors, 2);
     char *room = calloc(1, 4 * BW_MIB);
-    cursors[0].offered = STREAM;
+    cursors[0] = (struct cursor){0, STREAM}; /* far more than the room */
     assert_int_equal(step(0, &cursors[0], STREAM), BYWAY_OK);
     pair.ends[1]->ops->receive(pair.ends[1], &(struct bw_piece){room, 4 * BW_MIB}, 1, &moved);
     close_end(1);
@@ -225,6 +225,87 @@ static void nothing_is_written_after_a_close(void **state)
     close_end(0);
     assert_true(!room[0] && !memcmp(room, room + 1, 4 * BW_MIB - 1));
     free(room);
+}
+
+static bool is_flushed(void)
+{
+    bool flushed;
+    assert_int_equal(pair.ends[0]->ops->poll(pair.ends[0], bw_now(), &flushed), BYWAY_OK);
+    return flushed;
+}
+
+/* A local socket is flushed once it has been read, which the first one is after one byte. */
+static void a_flush_waits_for_the_extra_sockets(void **state)
+{
+    (void)state;
+    struct cursor cursors[2] = {0};
+    size_t moved;
+    become_busy(cursors, 0);
+    size_t at = cursors[0].moved;
+    pair.ends[0]->ops->send(pair.ends[0], &(struct bw_piece){source + at, SLOT}, 1, &moved);
+    cursors[0] = (struct cursor){at + moved, at + SLOT};
+    pair.ends[1]->ops->receive(pair.ends[1], &(struct bw_piece){target + at, 1}, 1, &moved);
+    cursors[1].moved += moved;
+    assert_false(is_flushed());
+    stream(cursors, at + SLOT, false);
+    assert_true(is_flushed());
+    close_end(0);
+    close_end(1);
+}
+
+static void pass(struct bw_endpoint *const ends[2], size_t bytes)
+{
+    for (size_t at[2] = {0}, moved; at[1] < bytes;) {
+        for (int end = 0; end < 2; end++) {
+            struct bw_piece rest = {(end ? target : source) + at[end], bytes - at[end]};
+            assert_int_equal(
+                (end ? ends[end]->ops->receive : ends[end]->ops->send)(ends[end], &rest, 1, &moved),
+                BYWAY_OK);
+            at[end] += moved;
+        }
+    }
+}
+
+/* The other pair stands for the many of an all-to-all. */
+static void a_pair_with_little_of_the_traffic_stays_on_one_socket(void **state)
+{
+    (void)state;
+#ifdef __SANITIZE_THREAD__
+    print_message("it has one thread, and ThreadSanitizer makes its copies slow\n");
+    skip();
+#endif
+    open_pair(0, 0, 0);
+    struct bw_endpoint *others[2] = {pair.ends[0], pair.ends[1]};
+    open_pair(0, 4, 4);
+    for (int round = 0; round < 17; round++) {
+        pass(pair.ends, BW_MIB);
+        pass(others, 20 * BW_MIB);
+        pass(others, 20 * BW_MIB);
+    }
+    assert_int_equal(pair.asked, 0);
+    pass(pair.ends, STREAM);
+    pass(pair.ends, STREAM);
+    assert_int_equal(pair.asked, 4);
+    for (int end = 0; end < 2; end++) {
+        others[end]->ops->close(others[end]);
+        close_end(end);
+    }
+}
+
+/* Both ends are in this process, and the sender reserves its sockets first. */
+static void extra_sockets_take_an_eighth_of_the_descriptors(void **state)
+{
+    (void)state;
+    struct rlimit before;
+    assert_false(getrlimit(RLIMIT_NOFILE, &before));
+    open_pair(0, 64, 64);
+    bw_tcp_allow_stripes(pair.ends[0], &(struct bw_tcp_terms){.sockets = 24});
+    assert_false(setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, before.rlim_max}));
+    pass(pair.ends, STREAM);
+    assert_false(setrlimit(RLIMIT_NOFILE, &before));
+    assert_int_equal(pair.asked, 256 / 8 - 24);
+    close_end(0);
+    close_end(1);
 }
 
 static void a_broken_extra_socket_fails_both_ends(void **state)
@@ -428,10 +509,11 @@ static void no_setting_is_needed_and_a_death_ends_the_wait(void **state)
     job_end(job);
 }
 
+static struct rlimit limit;
+
 static void take_every_descriptor(struct rank *rank)
 {
     (void)rank;
-    struct rlimit limit;
     CHECK(!getrlimit(RLIMIT_NOFILE, &limit));
     CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, limit.rlim_max}));
     while (dup(STDERR_FILENO) >= 0)
@@ -442,8 +524,7 @@ static void keep_to_one_socket(struct rank *rank)
 {
     move_much(rank);
     CHECK(count_busy_sockets() == 2);
-    for (int fd = 56; fd < 64 && !rank->rank; fd++) /* for the sanitizers' reports */
-        close(fd);
+    CHECK(!limit.rlim_max || !setrlimit(RLIMIT_NOFILE, &limit));
 }
 
 static void a_pair_does_without_if_it_must(void **state)
@@ -462,21 +543,57 @@ static void a_pair_does_without_if_it_must(void **state)
     }
 }
 
+static void try_terms(struct rank *rank)
+{
+    /* Each rank's CPUs, and where rank 1's start; the two settings, or -1; threads and sockets. */
+    static const int rows[][6] = {
+        {1, 1, -1, -1, 0, 8},  {4, 0, -1, -1, 0, 8},   {16, 0, -1, -1, 4, 8}, {6, 6, -1, -1, 3, 9},
+        {96, 0, -1, -1, 8, 8}, {16, 0, -1, 4, 4, 16},  {1, 1, -1, 4, 0, 4},   {1, 1, 2, 8, 2, 16},
+        {16, 0, 0, 8, 0, 0},   {16, 0, 99, 9, 16, 64}, {16, 0, 5, 64, 5, 60},
+    };
+    byway_group *group = rank->group;
+    for (size_t i = 0; i < BW_COUNT(rows); i++) {
+        const int *row = rows[i];
+        for (int owner = 0; owner < 2; owner++) {
+            CPU_ZERO(&group->infos[owner].cpus);
+            for (int cpu = 0; cpu < row[0]; cpu++)
+                CPU_SET(cpu + owner * row[1], &group->infos[owner].cpus);
+        }
+        group->config->socket_threads = (struct bw_count){row[2] >= 0, row[2]};
+        group->config->sockets_per_thread = (struct bw_count){row[3] >= 0, row[3]};
+        struct bw_tcp_terms terms = bw_striping_terms(group);
+        CHECK((int)terms.threads == row[4] && (int)terms.sockets == row[5]);
+    }
+}
+
+static void the_counts_follow_the_cpus_and_the_settings(void **state)
+{
+    (void)state;
+    struct job *job = job_join(&(struct job_options){.ranks = 2, .environment = TCP});
+    job_run(job, 0, try_terms);
+    job_end(job);
+}
+
+/* The jobs come first, so that they fork before this process has had a worker. */
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(bytes_arrive_in_order_over_the_sockets_that_came),
-        cmocka_unit_test(a_small_message_needs_no_worker),
-        cmocka_unit_test(nothing_is_written_after_a_close),
-        cmocka_unit_test(a_broken_extra_socket_fails_both_ends),
-        cmocka_unit_test(frames_keep_their_bounds),
-        cmocka_unit_test(bad_input_is_refused),
         JOB_TEST_WITH("a busy pair of hosts", a_busy_pair_gets_the_sockets_that_the_settings_name,
                       .ranks = 2, .environment = SIX_SOCKETS),
         JOB_TEST_WITH("a busy pair of GPUs", a_busy_pair_gets_the_sockets_that_the_settings_name,
                       .ranks = 2, .gpu = true, .environment = SIX_SOCKETS),
         JOB_TEST(no_setting_is_needed_and_a_death_ends_the_wait),
         JOB_TEST(a_pair_does_without_if_it_must),
+        JOB_TEST(the_counts_follow_the_cpus_and_the_settings),
+        cmocka_unit_test(bytes_arrive_in_order_over_the_sockets_that_came),
+        cmocka_unit_test(a_small_message_needs_no_worker),
+        cmocka_unit_test(nothing_is_written_after_a_close),
+        cmocka_unit_test(a_flush_waits_for_the_extra_sockets),
+        cmocka_unit_test(a_pair_with_little_of_the_traffic_stays_on_one_socket),
+        cmocka_unit_test(extra_sockets_take_an_eighth_of_the_descriptors),
+        cmocka_unit_test(a_broken_extra_socket_fails_both_ends),
+        cmocka_unit_test(frames_keep_their_bounds),
+        cmocka_unit_test(bad_input_is_refused),
     };
     source = malloc(STREAM);
     target = malloc(STREAM);
