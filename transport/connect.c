@@ -23,18 +23,12 @@ struct view {
     int advertised;
 };
 
-static bool has_local_link(const struct bw_peer *peer)
-{
-    return atomic_load(&peer->control.linked) && bw_mux_is_local(peer->control.channel) &&
-           !peer->info->solitary && !peer->group->infos[peer->group->rank].solitary;
-}
-
 /* Each rank names the lowest that it has met over a local socket. Containers can meet in chains, so
  * a rank whose choice has chosen another stays alone. */
 static byway_status find_nodes(byway_group *group)
 {
     int own = 0;
-    while (own < group->rank && !has_local_link(&group->peers[own]))
+    while (own < group->rank && !bw_has_local_link(&group->peers[own]))
         own++;
     unsigned *lowest = calloc(group->ranks, sizeof *lowest);
     if (!lowest)
@@ -49,7 +43,7 @@ static byway_status find_nodes(byway_group *group)
     BW_EACH_PEER (peer, group) {
         bool same = peer->node == group->peers[group->rank].node;
         group->node_size += same;
-        peer->remote = !bw_is_self(peer) && !(same && has_local_link(peer));
+        peer->remote = !bw_is_self(peer) && !(same && bw_has_local_link(peer));
     }
     return status;
 }

@@ -42,8 +42,8 @@ library_sources += files(
   'enqueue/capture.c', 'enqueue/coll_steps.c', 'enqueue/collectives.c', 'enqueue/launch_order.c',
   'enqueue/messages.c', 'enqueue/nan_check.c', 'enqueue/route.c', 'enqueue/schedule.c',
   'enqueue/side_streams.c',
-  'monitor/drain.c', 'monitor/flood.c', 'monitor/hang_detector.c', 'monitor/monitor.c',
-  'monitor/receive.c', 'monitor/step.c', 'monitor/transfers.c',
+  'monitor/drain.c', 'monitor/flood.c', 'monitor/hang_detector.c', 'monitor/heartbeat.c',
+  'monitor/monitor.c', 'monitor/receive.c', 'monitor/step.c', 'monitor/transfers.c',
   'coll_setup.c', 'connect.c', 'create.c', 'create_all.c', 'derive.c', 'destroy.c', 'exit.c',
   'query.c', 'reclaimer.c',
 )

@@ -34,6 +34,9 @@ test('transport idle_runtimes', executable('test_idle_runtimes', 'test_idle_runt
 test('transport mux', executable('test_mux', 'test_mux.c', dependencies: job_dep,
   link_args: '-Wl,--wrap=calloc'), suite: 'transport')
 
+test('transport control', executable('test_control', 'test_control.c', dependencies: job_dep,
+  link_args: '-Wl,--wrap=sendmsg'), suite: 'transport', timeout: 600)
+
 test('transport regroup_apart', executable('test_regroup_apart', 'test_regroup_apart.c',
   dependencies: job_dep), suite: 'transport', timeout: 600)
 

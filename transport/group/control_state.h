@@ -24,10 +24,15 @@ struct bw_control_peer {
     /* The monitor's. */
     uint64_t activity; /* see bw_mux_activity() */
     bw_time silent;
+    bw_time counted_at; /* its latest heartbeat */
     bool heartbeat_due;
-    bool heard;   /* the peer knows of the link, and so would say goodbye on it */
-    bool told;    /* of the group's failure */
-    bool retired; /* see bw_control_has_retired() */
+    bool asked;       /* for a heartbeat, which has yet to come */
+    bool adopted;     /* as a neighbour, to close the ring */
+    bool has_adopted; /* it takes this rank for a neighbour */
+    bool hung_up;     /* without a goodbye; `silent` times the wait for a notice */
+    bool heard;       /* the peer knows of the link, and so would say goodbye on it */
+    bool told;        /* of the group's failure */
+    bool retired;     /* see bw_control_has_retired() */
     uint64_t floods;
 };
 

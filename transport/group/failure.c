@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -121,8 +122,8 @@ static void fail_once(byway_group *group, const struct bw_notice *notice, bool f
     pthread_mutex_lock(&group->failure.lock);
     bool first = !atomic_load(&group->failure.is_set);
     if (first) {
-        if (adopt_from_shared_block(group))
-            found_here = false;
+        if (adopt_from_shared_block(group)) /* it can be this rank's notice, come round */
+            found_here &= strcmp(notice->text, group->failure.notice.text) == 0 && notice->lost;
         else if (found_here)
             group->failure.notice = *notice;
         else
@@ -143,14 +144,6 @@ byway_status bw_group_fail(byway_group *group, byway_status status)
     bw_notice_fill(&notice, status);
     fail_once(group, &notice, true);
     return bw_fail(group->failure.notice.status, "%s", group->failure.notice.text);
-}
-
-void bw_group_lose(const struct bw_peer *peer, byway_status status)
-{
-    struct bw_notice notice;
-    bw_notice_fill(&notice, status);
-    notice.lost = peer->rank + 1;
-    fail_once(peer->group, &notice, true);
 }
 
 byway_status bw_group_fail_left(byway_group *group)

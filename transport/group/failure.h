@@ -13,9 +13,6 @@ static inline bool bw_failed(const byway_group *group)
  * returns the group's failure, and sets the last error to that. Any lock may be held. */
 byway_status bw_group_fail(byway_group *group, byway_status status);
 
-/* The same, where the cause is that a peer has died or gone silent. */
-void bw_group_lose(const struct bw_peer *peer, byway_status status);
-
 /* The same, where the cause is that a peer has left in good order. */
 byway_status bw_group_fail_left(byway_group *group);
 

@@ -20,6 +20,9 @@ struct bw_monitor {
     bw_time tick;
     bw_time beat; /* between heartbeats */
     bw_time last_tick;
+    unsigned questions; /* in this beat; these three are heartbeat.c's */
+    int waiting_turn;
+    int idle_turn;
     bw_time roll_called_at; /* at an abort; or 0 */
     bw_time failed_at;      /* when the monitor saw the failure; or 0 */
     bw_time held_for;

@@ -6,6 +6,9 @@
  *
  * Before a waiting rank warns or fails, it floods a roll call, which the ranks that have not begun
  * the collective answer.
+ *
+ * Many ranks can flood the same thing at once. So a rank passes on only the first of equal calls,
+ * and only the first few answers to a roll call.
  */
 #include "transport/monitor/hang_detector.h"
 
@@ -26,6 +29,10 @@
 /* A rank that only sends can finish a call that differs, and be stopped by a later one. */
 #define EARLIER (BW_LOG - BW_CALLS - 1)
 #define ROLL_CALL (300 * BW_MS) /* how long answers are waited for */
+#define ANSWERS 16              /* that are passed on */
+
+/* Roll calls this close together are one. No rank thinks a roll stale so soon. */
+#define SAME_ROLL (ROLL_CALL / 3)
 
 struct announcement {
     uint64_t number;
@@ -48,6 +55,11 @@ struct bw_hang_detector {
         struct announcement call;
     } heard[REMEMBERED];
     unsigned heard_count;
+    struct passed_roll {
+        uint64_t number;
+        bw_time at;
+        unsigned answers;
+    } passed[REMEMBERED]; /* by number */
 
     uint64_t number; /* of the call that the rank was at, at the last tick */
     uint64_t mark;
@@ -97,7 +109,7 @@ static void compare(byway_group *group, const struct heard *heard)
 static void mind_departures(byway_group *group, const struct heard *heard)
 {
     char call[BW_CALL_TEXT];
-    BW_EACH_PEER (peer, group) {
+    BW_EACH_LINKED (peer, group) {
         if (!atomic_load(&peer->left) || peer->collectives >= heard->call.number)
             continue;
         bw_error_set("rank %d left the group while rank %d's collective #%" PRIu64
@@ -115,6 +127,33 @@ static bool was_heard(const struct bw_hang_detector *hang_detector, const struct
         if (!memcmp(&heard->call, call, offsetof(struct announcement, calls_roll)))
             return true;
     return false;
+}
+
+static bool passes_roll(struct bw_hang_detector *hang_detector, uint64_t number)
+{
+    struct passed_roll *passed = &hang_detector->passed[number % REMEMBERED];
+    if (passed->number == number && bw_now() - passed->at < SAME_ROLL)
+        return false;
+    *passed = (struct passed_roll){number, bw_now()};
+    return true;
+}
+
+static bool passes_answer(struct bw_hang_detector *hang_detector, uint64_t number)
+{
+    struct passed_roll *passed = &hang_detector->passed[number % REMEMBERED];
+    return passed->number != number || passed->answers++ < ANSWERS;
+}
+
+bool bw_hang_detector_passes_on(byway_group *group, const struct bw_message *message)
+{
+    struct bw_hang_detector *hang_detector = group->coll->hang_detector;
+    struct announcement call;
+    struct absence absence;
+    if (bw_message_open(message, BW_STEP_CALL, &call, sizeof call) == BYWAY_OK)
+        return (call.calls_roll && passes_roll(hang_detector, call.number)) ||
+               !was_heard(hang_detector, &call);
+    return bw_message_open(message, BW_STEP_ABSENT, &absence, sizeof absence) == BYWAY_OK &&
+           passes_answer(hang_detector, absence.number);
 }
 
 static bool roll_is_fresh(const struct bw_hang_detector *hang_detector, uint64_t number)
@@ -140,7 +179,8 @@ static void answer_roll(byway_group *group, uint64_t number)
     absence.posted = bw_load(&counters->completed) < bw_coll_posted(group);
     if (!bw_log_find(counters, absence.begun, &absence.summary))
         absence.begun = 0;
-    bw_control_flood(group, &BW_CONTROL_MESSAGE(ABSENT, &absence));
+    if (passes_answer(group->coll->hang_detector, number))
+        bw_control_flood(group, &BW_CONTROL_MESSAGE(ABSENT, &absence));
 }
 
 static void remember(byway_group *group, int origin, const struct announcement *call)
@@ -197,7 +237,9 @@ static void describe_roll(const struct bw_hang_detector *hang_detector, char *te
     for (unsigned i = 0; i < bw_min(hang_detector->absent_count, NAMED); i++)
         describe_absentee(&hang_detector->absent[i], text, size);
     if (hang_detector->absent_count > NAMED)
-        bw_text_append(text, size, " So it is with %u more.", hang_detector->absent_count - NAMED);
+        bw_text_append(text, size, " So it is with %s%u more.",
+                       hang_detector->absent_count < ANSWERS ? "" : "at least ",
+                       hang_detector->absent_count - NAMED);
     if (!hang_detector->absent_count)
         bw_text_append(text, size, " Every rank that answers has begun it.");
 }
@@ -221,6 +263,8 @@ static void report_late(byway_group *group, const struct announcement *call, boo
 
 static void announce(byway_group *group, const struct announcement *call)
 {
+    if (call->calls_roll)
+        passes_roll(group->coll->hang_detector, call->number);
     remember(group, group->rank, call);
     bw_control_flood(group, &BW_CONTROL_MESSAGE(CALL, call));
 }
@@ -238,6 +282,11 @@ static void mind_deadlines(byway_group *group, struct announcement *call)
             announce(group, call);
         hang_detector->due = (bw_time)bw_max(next, hang_detector->waited + ROLL_CALL);
     }
+}
+
+bw_time bw_coll_waited(const byway_group *group)
+{
+    return bw_coll_is_between_calls(group->coll->counters) ? 0 : group->coll->hang_detector->waited;
 }
 
 /* False if the rank is in no collective. */

@@ -5,6 +5,7 @@
 #include "transport/group/control.h"
 #include "transport/group/failure.h"
 #include "transport/monitor/flood.h"
+#include "transport/path/control_links.h"
 #include "transport/path/net/attach.h"
 
 void bw_peer_counts_fill(const struct bw_peer *peer, struct bw_peer_counts *counts)
@@ -14,7 +15,7 @@ void bw_peer_counts_fill(const struct bw_peer *peer, struct bw_peer_counts *coun
         counts->posted[role] = bw_load(&peer->ends[role].mine->posted);
 }
 
-static void lose(struct bw_peer *peer, byway_status status)
+void bw_control_report_end(struct bw_peer *peer, byway_status status)
 {
     byway_group *group = peer->group;
     if (status == BYWAY_ERR_PEER)
@@ -34,13 +35,33 @@ static void lose(struct bw_peer *peer, byway_status status)
     }
     if (status == BYWAY_ERR_NO_MEMORY) /* the peer is not to blame */
         bw_group_fail(group, status);
-    else if (peer->control.heard && !atomic_load(&peer->left) && !atomic_load(&group->leaving))
-        bw_group_lose(peer, status);
+    else
+        bw_flood_loss(peer, status);
+}
+
+static void lose(struct bw_peer *peer, byway_status status)
+{
+    byway_group *group = peer->group;
+    bool is_fault =
+        peer->control.heard && !atomic_load(&peer->left) && !atomic_load(&group->leaving);
+    peer->control.silent = 0;
+    peer->control.hung_up = is_fault && status == BYWAY_ERR_PEER && !bw_tells_at_once(peer);
+    if (status == BYWAY_ERR_NO_MEMORY || (is_fault && !peer->control.hung_up))
+        bw_control_report_end(peer, status);
     /* The peer may be alive, and this is its last chance to learn the cause. */
     if (status != BYWAY_ERR_PEER && atomic_load(&group->failure.is_set))
         bw_control_offer(peer, &BW_CONTROL_MESSAGE(NOTICE, &group->failure.notice));
     atomic_store(&peer->gone, true);
     bw_ring_doorbell(group->shared_block);
+}
+
+static void take_heartbeat(struct bw_peer *peer, const struct bw_peer_counts *counts)
+{
+    struct bw_control_peer *control = &peer->control;
+    control->counted_at = bw_now();
+    control->asked = false;
+    control->heartbeat_due |= counts->asks || (counts->is_neighbour && !bw_is_neighbour(peer));
+    control->has_adopted |= counts->is_neighbour != 0;
 }
 
 /* False if the message is for a caller. */
@@ -49,7 +70,7 @@ static bool take_in(struct bw_peer *peer, const struct bw_message *message)
     byway_group *group = peer->group;
     if (message->step == BW_STEP_NOTICE && message->bytes == sizeof(struct bw_notice)) {
         peer->control.told = true;
-        bw_group_fail_from(group, message->body);
+        bw_flood_take_notice(group, message->body);
     } else if (message->step == BW_STEP_RETIRED) {
         peer->control.retired = true;
     } else if (message->step == BW_STEP_FLOOD) {
@@ -61,6 +82,8 @@ static bool take_in(struct bw_peer *peer, const struct bw_message *message)
         memcpy(peer->posted, counts->posted, sizeof peer->posted);
         if (message->step == BW_STEP_GOODBYE) /* a heartbeat can follow it */
             peer->collectives = counts->collectives;
+        else
+            take_heartbeat(peer, counts);
     }
     if (message->step == BW_STEP_GOODBYE) {
         atomic_store(&peer->left, true);

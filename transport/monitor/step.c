@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "transport/group/call_log.h"
-#include "transport/group/control.h"
 #include "transport/group/failure.h"
 #include "transport/group/hold.h"
 #include "transport/group/lineage.h"
@@ -10,65 +9,20 @@
 #include "transport/monitor/drain.h"
 #include "transport/monitor/flood.h"
 #include "transport/monitor/hang_detector.h"
+#include "transport/monitor/heartbeat.h"
 #include "transport/monitor/receive.h"
 #include "transport/monitor/transfers.h"
 #include "transport/path/net/net.h"
 
 #define TICK (200 * BW_MS)
 
-static void watch_peer(struct bw_peer *peer, bw_time elapsed)
-{
-    byway_group *group = peer->group;
-    uint64_t activity = bw_mux_activity(peer->control.channel);
-    if (activity != peer->control.activity)
-        peer->control.silent = 0;
-    peer->control.activity = activity;
-    if (bw_is_present(peer) && !atomic_load(&group->leaving))
-        peer->control.silent += elapsed;
-    if (peer->control.silent >= group->config->timeouts.peer)
-        bw_group_lose(peer, bw_fail(BYWAY_ERR_PEER,
-                                    "rank %d on %s is stopped or frozen%s: rank %d has heard "
-                                    "nothing from it for %.1f s, the `peer` deadline",
-                                    peer->rank, peer->info->host,
-                                    bw_mux_is_local(peer->control.channel) ? "" : ", or cut off",
-                                    group->rank, bw_seconds(peer->control.silent)));
-}
-
 static void watch_all(byway_group *group, bw_time elapsed)
 {
-    BW_EACH_LINKED (peer, group)
-        watch_peer(peer, elapsed);
+    bw_heartbeats_watch(group, elapsed);
     if (!atomic_load(&group->open))
         return;
     bw_transfers_watch(group, elapsed);
     bw_net_watch(group);
-    bw_ring_mend(group);
-}
-
-/* Any message on the connection shows that this process is alive, so a heartbeat can wait for room.
- * That leaves a paused peer's socket with space for goodbyes and notices. */
-static void send_heartbeats(byway_group *group, bool due)
-{
-    BW_EACH_LINKED (peer, group) {
-        struct bw_peer_counts counts = {0};
-        peer->control.heartbeat_due |= due;
-        if (!peer->control.heartbeat_due || !bw_is_present(peer) ||
-            !bw_mux_has_room(peer->control.channel))
-            continue;
-        if (atomic_load(&group->open))
-            bw_peer_counts_fill(peer, &counts);
-        peer->control.heartbeat_due =
-            !bw_control_offer(peer, &BW_CONTROL_MESSAGE(HEARTBEAT, &counts));
-    }
-}
-
-/* Every rank that learns of a failure does this, and so it floods the group. */
-static void tell_of_failure(byway_group *group)
-{
-    BW_EACH_LINKED (peer, group)
-        if (bw_is_present(peer) && !peer->control.told)
-            peer->control.told =
-                bw_control_offer(peer, &BW_CONTROL_MESSAGE(NOTICE, &group->failure.notice));
 }
 
 /* A framework's own timeout ends in an abort, and then this is the only account of the hang. The
@@ -106,7 +60,8 @@ static bw_time watch_healthy(byway_group *group, bw_time now)
     if (now >= next_period(state->last_tick, state->tick)) {
         /* Time for which this process was itself stopped is not held against the others. */
         bw_time elapsed = bw_earlier(now - state->last_tick, 2 * state->tick);
-        send_heartbeats(group, now >= next_period(state->last_tick, state->beat));
+        bw_ring_mend(group);
+        bw_heartbeats_send(group, now >= next_period(state->last_tick, state->beat));
         state->last_tick = now;
         watch_all(group, elapsed);
         bw_coll_watch(group, elapsed);
@@ -117,7 +72,7 @@ static bw_time watch_healthy(byway_group *group, bw_time now)
 static void announce_failure(byway_group *group, bw_time now)
 {
     struct bw_monitor *state = &group->monitor;
-    tell_of_failure(group);
+    bw_flood_notice(group, false);
     if (state->failed_at)
         return;
     state->failed_at = state->last_tick = now;
@@ -163,6 +118,9 @@ bw_time bw_monitor_step(byway_group *group)
 
 void bw_monitor_step_end(byway_group *group)
 {
-    if (bw_group_check(group) != BYWAY_OK)
-        announce_failure(group, bw_now());
+    if (bw_group_check(group) == BYWAY_OK)
+        return;
+    announce_failure(group, bw_now());
+    /* On each link the notice takes the place of a goodbye. */
+    bw_flood_notice(group, true);
 }

@@ -9,7 +9,7 @@ void bw_monitor_step_begin(byway_group *group);
 /* Reads the group's messages, and does whatever is due. Gives the time for the next step. */
 bw_time bw_monitor_step(byway_group *group);
 
-/* After the last step: tells the peers of a failure that no step has seen. */
+/* After the last step: tells of a failure on every link that has yet to carry it. */
 void bw_monitor_step_end(byway_group *group);
 
 #endif

@@ -8,11 +8,20 @@
 #include "transport/group/coll_state.h"
 #include "transport/group/failure.h"
 #include "transport/monitor/monitor.h"
+#include "transport/path/control_links.h"
 #include "transport/probe/rounds.h"
 
 static uint64_t posted_by_peer(const struct bw_end *end)
 {
     return end->peer->remote ? end->peer->posted[!end->role] : bw_end_posted(end->theirs);
+}
+
+/* A peer that is not watched gives its counts only when it is asked, and its turn may be long. */
+static bool has_old_counts(const struct bw_end *end)
+{
+    const struct bw_peer *peer = end->peer;
+    return !bw_is_watched(peer) && !atomic_load(&peer->left) &&
+           bw_now() - peer->control.counted_at > end->watch.waited + 2 * peer->group->monitor.beat;
 }
 
 /* The peer's progress on a message. */
@@ -21,7 +30,9 @@ static const char *whereabouts(const struct bw_end *end, uint64_t number, char *
     const char *kind = end->role == BW_SENDER ? "receive" : "send";
     uint64_t posted = posted_by_peer(end);
     uint64_t done = bw_load(&end->theirs->done);
-    if (!posted)
+    if (posted <= number && has_old_counts(end))
+        snprintf(text, size, "it has not yet said whether it has posted its %s", kind);
+    else if (!posted)
         snprintf(text, size, "it has posted no %s for this rank", kind);
     else if (posted <= number)
         snprintf(text, size, "the last %s that it posted for this rank is #%" PRIu64, kind, posted);

@@ -1,6 +1,5 @@
 #include "transport/path/control_links.h"
 
-#include "transport/bootstrap/rendezvous.h"
 #include "transport/group/monitor_wake.h"
 #include "transport/path/net/connector.h"
 
@@ -13,6 +12,7 @@ static bool install(struct bw_peer *peer, struct bw_mux_channel *channel, bool a
     if (is_first) {
         peer->control.channel = channel;
         peer->control.heard = answered;
+        peer->control.heartbeat_due = answered; /* so that the peer has heard too */
         peer->control.next_linked = atomic_load(&group->control.linked);
         atomic_store(&peer->control.linked, true);
         atomic_store(&group->control.linked, peer);
@@ -96,15 +96,8 @@ byway_status bw_links_dial(struct bw_peer *peer, unsigned ways, const struct bw_
     return status;
 }
 
-static bool is_needed(const struct bw_peer *lower)
-{
-    const byway_group *group = lower->group;
-    return lower->rank == group->rank - 1 || lower->rank == bw_tree_parent(group->rank) ||
-           (!lower->rank && group->rank == group->ranks - 1) || bw_rules_differ(lower);
-}
-
 /* Only a handshake over a local socket shows that the two share a host. */
-static bool may_be_neighbour(const struct bw_peer *peer)
+static bool may_share_node(const struct bw_peer *peer)
 {
     const struct bw_peer_info *own = &peer->group->infos[peer->group->rank];
     return !own->solitary && !peer->info->solitary && bw_may_share_kernel(own, peer->info);
@@ -113,8 +106,8 @@ static bool may_be_neighbour(const struct bw_peer *peer)
 static byway_status link_down(struct bw_peer *peer, const struct bw_limit *limit)
 {
     const byway_group *group = peer->group;
-    bool needed = is_needed(peer);
-    if (!needed && !may_be_neighbour(peer))
+    bool needed = bw_is_adjacent(peer) || bw_rules_differ(peer);
+    if (!needed && !may_share_node(peer))
         return BYWAY_OK;
     byway_status status =
         bw_links_dial(peer, needed ? BW_WAY_ANY : BW_WAY_ABSTRACT | BW_WAY_FOLDER, limit);
