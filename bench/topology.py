@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Times topo-show on generated machines of 640 GPUs, or on the files that are given."""
+"""Times topo-show on generated machines of 640 GPUs and policies of 9,999 rules, or on files."""
 
 import argparse
+import json
 import statistics
 import subprocess
 import tempfile
@@ -10,6 +11,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 BUILD = Path(__file__).resolve().parent.parent / "build"
+RULES = 9999
+POLICY_GPUS = 256
+POLICY_TARGET = 2.0  # seconds
 
 
 def bus(gpu: int) -> str:
@@ -61,6 +65,45 @@ def generate(folder: Path, gpus: int, tool: Path) -> Iterator[tuple[str, Path]]:
     yield "full mesh, KFD", write_kfd(folder / "mesh", gpus, gpus)
 
 
+def write_named_gpus(folder: Path, tool: Path) -> Path:
+    """A snapshot, in which the host and the GPUs have names for rules to match."""
+    path = folder / "named.json"
+    xml = write_xml(folder / "named.xml", POLICY_GPUS, 'sm="90"', lambda _: "")
+    show(tool, xml, "--save", str(path))
+    snapshot = json.loads(path.read_text())
+    snapshot["host"] = "node17.example.org"
+    for index, gpu in enumerate(snapshot["gpus"]):
+        gpu |= {"name": f"NVIDIA H100 rev {index % 4}", "uuid": f"GPU-a{index:03x}beef-0123-4567"}
+    path.write_text(json.dumps(snapshot))
+    return path
+
+
+def policies(folder: Path) -> Iterator[tuple[str, Path]]:
+    def quoted(gpu: int) -> str:
+        return f'"{bus(gpu % (2 * POLICY_GPUS))}"'
+
+    def many(key: str, prefix: str, suffix: str = "") -> Callable[[int], str]:
+        return lambda n: f"{key}: [{','.join(f'{prefix}{7 * n + i:x}{suffix}' for i in range(7))}]"
+
+    matches: dict[str, Callable[[int], str]] = {
+        "all matching": lambda _: "vendor: nvidia",
+        "hosts": lambda n: f'host: "node[{n}-{n + 9}]"',
+        "host globs": many("host", "x*", "*"),
+        "models": many("model", "N*", "*"),
+        "bus ids": lambda n: f"gpus: {quoted(n)}",
+        "UUIDs": many("gpus", "a00"),
+        "between": lambda n: f"between: [{quoted(n)}, {quoted(n // 7)}]",
+        "ranks": lambda n: f"ranks: {n}, link: pcie",
+    }
+    kinds = list(matches.values())
+    matches["mixed"] = lambda n: kinds[n % len(kinds)](n)
+    for name, match in matches.items():
+        path = folder / f"{name}.yaml"
+        rules = (f"- {{match: {{{match(n)}}}, deny: p2p}}\n" for n in range(RULES))
+        path.write_text("rules:\n" + "".join(rules))
+        yield name, path
+
+
 def show(tool: Path, machine: Path, *options: str) -> float:
     """Returns the seconds that it took."""
     start = time.perf_counter()
@@ -82,14 +125,28 @@ def main() -> None:
         parser.error(f"there is no {tool}; build Byway first, or give --build")
     if arguments.rounds < 1 or arguments.gpus < 1:
         parser.error("--rounds and --gpus must be at least 1")
+
+    def report(name: str, machine: Path, *options: str) -> float:
+        table, as_json = (
+            statistics.median(show(tool, machine, *options, *view) for _ in range(arguments.rounds))
+            for view in ((), ("--format", "json"))
+        )
+        print(f"{name}: table {table:.3f} s, JSON {as_json:.3f} s", flush=True)
+        return max(table, as_json)
+
     with tempfile.TemporaryDirectory() as folder:
         given = [(str(path), path) for path in arguments.files]
         for name, machine in given or generate(Path(folder), arguments.gpus, tool):
-            table, json = (
-                statistics.median(show(tool, machine, *options) for _ in range(arguments.rounds))
-                for options in ((), ("--format", "json"))
-            )
-            print(f"{name}: table {table:.3f} s, JSON {json:.3f} s", flush=True)
+            report(name, machine)
+        if given:
+            return
+        machine = write_named_gpus(Path(folder), tool)
+        slowest = max(
+            report(f"{POLICY_GPUS} GPUs, {RULES} rules, {name}", machine, "--policy", str(policy))
+            for name, policy in policies(Path(folder))
+        )
+        verdict = "met" if slowest <= POLICY_TARGET else "missed"
+        print(f"The slowest policy took {slowest:.3f} s, of {POLICY_TARGET:g} allowed: {verdict}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 #include "policy/hostlist.h"
 #include "base/text.h"
+#include "base/util.h"
 
 #include <fnmatch.h>
 #include <stdio.h>
@@ -60,11 +61,14 @@ static void advance(const char *glob, const char *list, const char *host, size_t
 {
     for (size_t at = start; host[at]; at++) {
         char before[HOST_MAX];
-        size_t digits = strspn(host + at, BW_DIGITS);
-        snprintf(before, sizeof before, "%.*s", (int)(at - start), host + start);
-        if (digits == 0 || fnmatch(glob, before, FNM_CASEFOLD) != 0)
+        size_t digits = bw_min(strspn(host + at, BW_DIGITS), NUMBER_MAX);
+        if (digits == 0)
             continue;
-        for (size_t length = 1; length <= digits && length <= NUMBER_MAX; length++)
+        memcpy(before, host + start, at - start);
+        before[at - start] = '\0';
+        if (fnmatch(glob, before, FNM_CASEFOLD) != 0)
+            continue;
+        for (size_t length = 1; length <= digits; length++)
             next[at + length] |= list_holds(list, host + at, length);
     }
 }
@@ -83,6 +87,8 @@ bool bw_hostlist_matches(const char *pattern, const char *host)
         for (size_t start = 0; start < length; start++)
             if (reached[start])
                 advance(glob, list, host, start, next);
+        if (!memchr(next, true, length + 1))
+            return false;
         memcpy(reached, next, sizeof reached);
     }
     for (size_t start = 0; start <= length; start++)

@@ -1,1 +1,1 @@
-library_sources += files('decide.c', 'hostlist.c', 'rules.c')
+library_sources += files('decide.c', 'hostlist.c', 'matcher.c', 'pattern_index.c', 'rules.c')

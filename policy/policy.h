@@ -54,8 +54,8 @@ struct bw_plan {
 /* The strictest NCCL_P2P_LEVEL that is known to cover this wiring. */
 enum bw_level bw_policy_level(const struct bw_wiring *wiring);
 
+/* For one pair. For many, matcher.h is faster. */
 bool bw_policy_matches(const struct bw_rule *rule, const struct bw_pair_facts *facts);
-
 void bw_policy_rule(const struct bw_config *config, const struct bw_pair_facts *facts,
                     struct bw_ruling *ruling);
 

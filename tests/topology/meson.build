@@ -1,4 +1,4 @@
-foreach name : ['decision', 'sysfs', 'values']
+foreach name : ['decision', 'matcher', 'sysfs', 'values']
   test('topology-' + name, executable(name, name + '.c', dependencies: [core_dep, cmocka]),
     suite: 'topology')
 endforeach

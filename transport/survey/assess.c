@@ -179,6 +179,8 @@ byway_status bw_survey_assess(struct bw_survey *survey, const struct bw_machine 
     for (size_t host = 0; host < survey->hosts.count; host++)
         if (host != survey->host)
             BW_TRY(add_faults_of(survey, host, expected));
+    if (survey->hosts.count > 1) /* the other hosts have used its matcher */
+        BW_TRY(bw_survey_choose_host(survey, survey->host));
     put_worst_first(findings);
     return findings->incomplete ? bw_fail_memory() : BYWAY_OK;
 }

@@ -1,5 +1,6 @@
 /* Findings about the paths of the visible pairs, and about the rules. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "transport/survey/assess.h"
 
@@ -159,30 +160,21 @@ static void check_probe_reach(struct bw_survey *survey)
                         "No trial passed on any GPU");
 }
 
-static bool matches_somewhere(const struct bw_survey *survey, const struct bw_rule *rule)
+/* Adds the rules that match any pair of ranks on this machine, with or without GPUs. */
+static void collect_rules(const struct bw_survey *survey, uint64_t *matched)
 {
-    const struct bw_machine *machine = &survey->machine;
+    size_t gpus = survey->machine.gpu_count;
     struct bw_pair_facts facts = {.same_host = true};
-    for (int end = 0; end < 2; end++) {
-        facts.ends[end].rank = -1;
-        bw_text_copy(facts.ends[end].host, sizeof facts.ends[end].host, machine->host);
-    }
-    /* Ranks without GPUs first. A fleet's file has many rules for other hosts. */
-    struct bw_rule hosts_only = {
-        .match = {.hosts = rule->match.hosts, .same_host = rule->match.same_host}};
-    if (!bw_policy_matches(&hosts_only, &facts))
-        return false;
-    bool matches = bw_policy_matches(rule, &facts);
-    for (int a = 0; a < (int)machine->gpu_count && !matches; a++) {
-        for (int b = a; b < (int)machine->gpu_count && !matches; b++) {
+    bw_matcher_collect(survey->matcher, &(struct bw_matcher_pair){{gpus, gpus}, &facts}, matched);
+    for (int a = 0; a < (int)gpus; a++) {
+        for (int b = a; b < (int)gpus; b++) {
             bw_survey_facts(survey, a, b, &facts);
-            matches = bw_policy_matches(rule, &facts);
+            bw_matcher_collect(survey->matcher, &(struct bw_matcher_pair){{a, b}, &facts}, matched);
         }
     }
-    return matches;
 }
 
-static void check_rules(struct bw_survey *survey)
+static void report_rules(struct bw_survey *survey, const uint64_t *matched)
 {
     size_t reported = 0, unmatched = 0;
     for (size_t i = 0; i < survey->config->rule_count; i++) {
@@ -192,7 +184,7 @@ static void check_rules(struct bw_survey *survey)
         if (!rule->deny && !rule->path_count && reported++ < DETAILED_MAX)
             bw_findings_add(&survey->findings, BW_WARNING, "rule-empty",
                             "Give it `deny` or `paths`.", "Nothing is limited by %s", rule->label);
-        if (matches_somewhere(survey, rule) || unmatched++ >= DETAILED_MAX)
+        if (bw_set_has_rule(matched, i) || unmatched++ >= DETAILED_MAX)
             continue;
         bool needs_job = rule->match.rank_count || rule->match.same_host == 1;
         bw_findings_add(
@@ -206,6 +198,17 @@ static void check_rules(struct bw_survey *survey)
                         "Nothing on this machine matches %zu more rules", unmatched - DETAILED_MAX);
 }
 
+static void check_rules(struct bw_survey *survey)
+{
+    uint64_t *matched = calloc(BW_RULE_WORDS(survey->config), sizeof *matched);
+    if (matched) {
+        collect_rules(survey, matched);
+        report_rules(survey, matched);
+    }
+    survey->findings.incomplete |= !matched;
+    free(matched);
+}
+
 void bw_assess_paths(struct bw_survey *survey)
 {
     struct review review = {.survey = survey};
@@ -215,5 +218,6 @@ void bw_assess_paths(struct bw_survey *survey)
     report_pairs(&review);
     if (survey->probed)
         check_probe_reach(survey);
-    check_rules(survey);
+    if (survey->config->file_count)
+        check_rules(survey);
 }

@@ -35,6 +35,29 @@ static byway_status read_input(const char *input, struct bw_survey *survey)
     return BYWAY_OK;
 }
 
+static void describe_end(const struct bw_machine *machine, int index, struct bw_end_facts *end)
+{
+    end->rank = -1;
+    bw_text_copy(end->host, sizeof end->host, machine->host);
+    end->gpu = machine->gpus[index].id;
+    /* A file may give two GPUs neither an address nor a UUID to tell them apart by. */
+    end->gpu.partition = index;
+    if (!end->gpu.vendor)
+        end->gpu.vendor = UNKNOWN_VENDOR;
+}
+
+static void set_ends(struct bw_survey *survey)
+{
+    const struct bw_machine *machine = &survey->machine;
+    struct bw_end_facts end = {.rank = -1};
+    bw_text_copy(end.host, sizeof end.host, machine->host);
+    bw_matcher_set_end(survey->matcher, machine->gpu_count, &end);
+    for (size_t i = 0; i < machine->gpu_count; i++) {
+        describe_end(machine, (int)i, &end);
+        bw_matcher_set_end(survey->matcher, i, &end);
+    }
+}
+
 byway_status bw_survey_choose_host(struct bw_survey *survey, size_t host)
 {
     size_t count = bw_survey_host_count(survey);
@@ -51,6 +74,7 @@ byway_status bw_survey_choose_host(struct bw_survey *survey, size_t host)
             survey->visible[survey->visible_count++] = (int)i;
     for (size_t i = 0; i < survey->machine.nic_count; i++)
         survey->may_have_rdma |= bw_nic_has_rdma(&survey->machine.nics[i]) != BW_NO;
+    set_ends(survey);
     return BYWAY_OK;
 }
 
@@ -61,11 +85,16 @@ byway_status bw_survey_open(const char *input, const char *policy_file, struct b
     BW_TRY(bw_config_load(policy_file, &survey->config));
     BW_TRY(input ? read_input(input, survey)
                  : bw_machine_discover(survey->config, &survey->machine));
+    size_t most = survey->machine.gpu_count;
+    for (size_t i = 0; i < survey->hosts.count; i++)
+        most = bw_max(most, survey->hosts.items[i].gpu_count);
+    BW_TRY(bw_matcher_create(survey->config, most + 1, &survey->matcher));
     return bw_survey_choose_host(survey, 0);
 }
 
 void bw_survey_clear(struct bw_survey *survey)
 {
+    bw_matcher_free(survey->matcher);
     bw_config_free(survey->config);
     if (!survey->hosts.count)
         bw_machine_clear(&survey->machine);
@@ -114,17 +143,6 @@ byway_status bw_survey_find(const struct bw_survey *survey, const char *name, in
     return BYWAY_OK;
 }
 
-static void describe_end(const struct bw_machine *machine, int index, struct bw_end_facts *end)
-{
-    end->rank = -1;
-    bw_text_copy(end->host, sizeof end->host, machine->host);
-    end->gpu = machine->gpus[index].id;
-    /* A file may give two GPUs neither an address nor a UUID to tell them apart by. */
-    end->gpu.partition = index;
-    if (!end->gpu.vendor)
-        end->gpu.vendor = UNKNOWN_VENDOR;
-}
-
 void bw_survey_facts(const struct bw_survey *survey, int a, int b, struct bw_pair_facts *facts)
 {
     enum bw_answer peer_access = bw_machine_pair(&survey->machine, a, b)->peer_access;
@@ -145,7 +163,7 @@ void bw_survey_plan_with(const struct bw_survey *survey, int a, int b, const str
     if (trial)
         trials[bw_survey_tried_path(a, b)] = *trial;
     bw_survey_facts(survey, a, b, &facts);
-    bw_policy_rule(survey->config, &facts, &rulings[0]);
+    bw_matcher_rule(survey->matcher, &(struct bw_matcher_pair){{a, b}, &facts}, &rulings[0]);
     rulings[1] = rulings[0];
     bw_policy_decide(&facts, rulings, trials, plan);
 }

@@ -3,7 +3,7 @@
 #ifndef BW_TRANSPORT_SURVEY_SURVEY_H
 #define BW_TRANSPORT_SURVEY_SURVEY_H
 
-#include "policy/policy.h"
+#include "policy/matcher.h"
 #include "topology/machine.h"
 
 struct bw_survey {
@@ -11,6 +11,7 @@ struct bw_survey {
     struct bw_machine machine; /* for a file, a read-only view of one of `hosts` */
     struct bw_machines hosts;  /* none if it is live */
     size_t host;
+    struct bw_matcher *matcher; /* its ends are the GPUs, and then a rank that has none */
     bool live;
     bool masks_applied; /* a file's ordinals were worked out from this process's variables */
     bool probed;        /* bw_survey_probe_all() has run */
