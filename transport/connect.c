@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "policy/matcher.h"
 #include "transport/coll_setup.h"
 #include "transport/group/control.h"
 #include "transport/group/device_layout.h"
@@ -69,11 +70,19 @@ static byway_status gather_facts(struct bw_peer *peer)
     return BYWAY_OK;
 }
 
-static byway_status plan_pair(struct bw_peer *peer)
+/* The matcher's end 0 is this rank. */
+static void apply_rules(struct bw_matcher *matcher, const struct bw_peer *peer,
+                        struct bw_pair *pair)
+{
+    int own = bw_own_index(peer);
+    bw_matcher_set_end(matcher, 1, &pair->facts.ends[!own]);
+    bw_matcher_rule(matcher, &(struct bw_matcher_pair){{0, 1}, &pair->facts}, &pair->rulings[own]);
+}
+
+static byway_status plan_pair(struct bw_matcher *matcher, struct bw_peer *peer)
 {
     BW_TRY(gather_facts(peer));
-    bw_policy_rule(peer->group->config, &peer->pair->facts,
-                   &peer->pair->rulings[bw_own_index(peer)]);
+    apply_rules(matcher, peer, peer->pair);
     BW_TRY(bw_pair_send_ruling(peer));
     BW_TRY(bw_pair_take_ruling(peer, peer->pair));
     bw_pair_decide(peer->pair);
@@ -81,15 +90,15 @@ static byway_status plan_pair(struct bw_peer *peer)
 }
 
 /* Ranks with the same rules need not speak to know each other's ruling. */
-static byway_status plan_distant_pairs(byway_group *group)
+static byway_status plan_distant_pairs(struct bw_matcher *matcher, byway_group *group)
 {
     struct bw_pair pair;
     BW_EACH_PEER (peer, group) {
         if (!peer->remote)
             continue;
         bw_pair_init(peer, &pair);
-        bw_policy_rule(group->config, &pair.facts, &pair.rulings[0]);
-        pair.rulings[1] = pair.rulings[0];
+        apply_rules(matcher, peer, &pair);
+        pair.rulings[!bw_own_index(peer)] = pair.rulings[bw_own_index(peer)];
         bw_pair_decide(&pair);
         BW_TRY(bw_pair_store(peer, &pair));
         if (bw_rules_differ(peer))
@@ -104,6 +113,19 @@ static byway_status plan_distant_pairs(byway_group *group)
         BW_TRY(bw_pair_store(peer, &pair));
     }
     return BYWAY_OK;
+}
+
+static byway_status plan_pairs(byway_group *group)
+{
+    struct bw_matcher *matcher;
+    BW_TRY(bw_matcher_create(group->config, 2, &matcher));
+    bw_matcher_set_end(matcher, 0, &group->peers[group->rank].pair->facts.ends[0]);
+    byway_status status = plan_distant_pairs(matcher, group);
+    BW_EACH_PARTNER (peer, group)
+        if (status == BYWAY_OK)
+            status = plan_pair(matcher, peer);
+    bw_matcher_free(matcher);
+    return status;
 }
 
 /* A rank's copies to itself cross no link, so no rule applies to them. */
@@ -178,8 +200,6 @@ static byway_status create_streams(byway_group *group)
 
 static byway_status connect_neighbours(byway_group *group)
 {
-    BW_EACH_PARTNER (peer, group)
-        BW_TRY(plan_pair(peer));
     BW_TRY(bw_probe_group(group));
     BW_EACH_PARTNER (peer, group)
         peer->remote = turns_remote(peer);
@@ -205,7 +225,7 @@ byway_status bw_connect(byway_group *group)
         if (!peer->remote)
             BW_TRY(bw_pair_create(peer));
     plan_self(&group->peers[group->rank]);
-    BW_TRY(plan_distant_pairs(group));
+    BW_TRY(plan_pairs(group));
     BW_TRY(connect_neighbours(group));
     BW_TRY(bw_net_plan(group));
     if (group->any_remote)
