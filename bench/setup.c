@@ -20,6 +20,10 @@
 
 #define ROUNDS 5
 
+/* The target for memory. */
+#define TARGET_RANKS 1024
+#define TARGET_KIB 4096
+
 enum figure {
     CPU_MS,
     MEMORY_KIB,
@@ -164,5 +168,13 @@ int main(int argc, char **argv)
     putchar('\n');
     bool met = report_growth("CPU time", median(last, CPU_MS) / median(means[0], CPU_MS), limit);
     met &= report_growth("Memory", median(last, MEMORY_KIB) / median(means[0], MEMORY_KIB), limit);
+    for (int i = 0; i < count; i++) {
+        double most = median(mosts[i], MEMORY_KIB);
+        if (sizes[i] != TARGET_RANKS)
+            continue;
+        printf("A rank of %d took at most %.0f KiB, of %d allowed: %s\n", TARGET_RANKS, most,
+               TARGET_KIB, most < TARGET_KIB ? "met" : "missed");
+        met &= most < TARGET_KIB;
+    }
     return !met;
 }

@@ -40,13 +40,17 @@ static byway_status allocate_peers(byway_group *group)
     group->infos = calloc(group->ranks, sizeof *group->infos);
     if (!group->infos)
         return bw_fail_memory();
-    group->peers = calloc(group->ranks, sizeof *group->peers);
+    /* The connections lie behind the peers, where an unused peer's pages are never touched. */
+    struct bw_conn(*conns)[2][2];
+    group->peers = calloc(group->ranks, sizeof *group->peers + sizeof *conns);
     if (!group->peers)
         return bw_fail_memory();
+    conns = (void *)(group->peers + group->ranks);
     BW_EACH_PEER (peer, group) {
         peer->group = group;
         peer->rank = (int)(peer - group->peers);
         peer->info = &group->infos[peer->rank];
+        peer->conns = conns[peer->rank];
         for (int role = 0; role < 2; role++)
             peer->ends[role] = (struct bw_end){.source = {group, BW_FROM_END},
                                                .peer = peer,

@@ -37,6 +37,16 @@ test('transport mux', executable('test_mux', 'test_mux.c', dependencies: job_dep
 test('transport control', executable('test_control', 'test_control.c', dependencies: job_dep,
   link_args: '-Wl,--wrap=sendmsg'), suite: 'transport', timeout: 600)
 
+# A sanitizer's own memory would be counted.
+if get_option('b_sanitize') == 'none'
+  scale = executable('test_scale', 'test_scale.c', dependencies: job_dep)
+  foreach ranks, suite : {'256': 'transport', '1024': 'large'}
+    test('transport scale, @0@ ranks'.format(ranks), scale, args: ranks, suite: suite, timeout: 1800,
+      env: ['BYWAY_PATHS=tcp', 'BYWAY_IFNAME=lo', 'BYWAY_TIMEOUT_CONNECT=1000', 'BYWAY_TIMEOUT_PEER=1000'],
+      is_parallel: suite != 'large')
+  endforeach
+endif
+
 test('transport regroup_apart', executable('test_regroup_apart', 'test_regroup_apart.c',
   dependencies: job_dep), suite: 'transport', timeout: 600)
 

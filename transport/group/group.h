@@ -72,8 +72,8 @@ struct bw_peer {
 
     const struct bw_peer_info *info;
     bool same_process;
-    struct bw_conn conns[2][2];            /* by traffic, then by this rank's role */
-    struct bw_slot_pool slot_pool;         /* of the collectives' FIFOs, between two CPUs */
+    struct bw_conn (*conns)[2];    /* by traffic, then by this rank's role; zeros until used */
+    struct bw_slot_pool slot_pool; /* of the collectives' FIFOs, between two CPUs */
     struct bw_multicast_segment multicast; /* the one that this peer writes */
     enum bw_executor executors[2];         /* the peer's, by traffic; not known of a remote one */
     struct bw_end ends[2];                 /* by this rank's role */
