@@ -26,7 +26,8 @@ enum bw_purpose {
 struct bw_hello {
     int rank;
     uint32_t purpose;
-    uint32_t wanted; /* in a connect request: a bit for each purpose */
+    /* In a connect request, a bit for each purpose. Otherwise it is set for an extra socket. */
+    uint32_t wanted;
     uint32_t tries_rdma;
     struct bw_mux_offer offer; /* for a control link */
 };
