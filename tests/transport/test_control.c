@@ -1,6 +1,7 @@
 /* Control traffic once every pair has a link: it stays small, and still names every fault. The
  * program is linked with --wrap=sendmsg, to count control messages, and to lose or delay them. */
 #include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "tests/support/regroup.h"
@@ -43,8 +44,9 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *packet, int flags)
         last_link = fd;
     if (fd == cut_link)
         return (ssize_t)(sizeof *header + header->bytes);
-    if (header->step == BW_STEP_NOTICE && shared->slow_notices && own_rank != ONE)
-        bw_wait_fds(NULL, 0, bw_after(5 * BW_MS));
+    if (header->step == BW_STEP_NOTICE && shared->slow_notices && abs(own_rank - ONE) == 1 &&
+        !shared->sent[own_rank][BW_STEP_NOTICE])
+        bw_wait_fds(NULL, 0, bw_after(800 * BW_MS));
     shared->sent[own_rank][header->step]++;
     if (header->step == BW_STEP_HEARTBEAT) {
         unsigned count = ++heartbeats[fd % BW_COUNT(heartbeats)];
@@ -215,6 +217,9 @@ static bool has_told(void *unused)
 
 static void abort_and_vanish(struct rank *rank)
 {
+    if (rank->rank != ONE)
+        CHECK_OK(byway_recv(rank->group, NULL, 0, ONE, NULL, NULL));
+    rank_barrier(rank);
     if (rank->rank == ONE) {
         CHECK_OK(byway_group_abort(rank->group));
         CHECK(bw_wait_until(has_told, NULL, bw_after(60 * BW_SECOND)));
@@ -224,7 +229,7 @@ static void abort_and_vanish(struct rank *rank)
     _exit(0);
 }
 
-/* Each rank exits as soon as it knows, so most see links close before the notice comes. */
+/* Each rank exits as soon as it knows, so most see links and endpoints close before the notice. */
 static void the_true_cause_outruns_the_exits(void **state)
 {
     (void)state;

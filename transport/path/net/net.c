@@ -157,6 +157,11 @@ static void report_breakage(byway_group *group)
     bw_group_fail_with(group, &notice);
 }
 
+static bw_time grace_for(const struct bw_peer *peer)
+{
+    return bw_tells_at_once(peer) || atomic_load(&peer->left) ? GRACE : BW_NOTICE_TIME;
+}
+
 void bw_net_watch(byway_group *group)
 {
     struct bw_net *net = group->net;
@@ -169,7 +174,7 @@ void bw_net_watch(byway_group *group)
         bw_unlock(&group->lock);
     }
     pthread_mutex_lock(&net->lock);
-    bool due = net->broke_at && bw_now() - net->broke_at >= GRACE;
+    bool due = net->broke_at && bw_now() - net->broke_at >= grace_for(net->broke_with);
     pthread_mutex_unlock(&net->lock);
     if (due)
         report_breakage(group);
