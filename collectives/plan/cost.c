@@ -67,6 +67,8 @@ struct bw_stage_cost bw_cost_stage(const struct bw_geometry *geometry,
     uint64_t span = demand->span;
     struct bw_fifo_shape shape =
         geometry->networked ? fit_pool(geometry->shape, demand->remote) : geometry->shape;
+    if (geometry->in_turn && demand->depth == 1 && demand->cycle == 1)
+        shape.lanes *= 2; /* one exchange may fill the FIFOs, and so needs half the waves */
     struct bw_stage_cost cost = {.chunk = span ? bw_shape_chunk(&shape, span) : shape.slot_bytes,
                                  .lanes = shape.lanes};
     if (widening > 1)

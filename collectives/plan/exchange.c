@@ -81,7 +81,7 @@ void bw_write_exchange(struct bw_writer *writer, const struct bw_layout *layout,
 {
     struct exchange exchange = {writer, layout, call, block};
     unsigned ranks = layout->all.size;
-    unsigned remote = ranks - layout->columns;
+    unsigned remote = ranks - (layout->slowest.geometries[BW_MESH].networked ? 1 : layout->columns);
     unsigned steps = (ranks + WINDOW - 1) / WINDOW;
     struct bw_demand demand = {.span = block,
                                .depth = 1,

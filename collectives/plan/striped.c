@@ -24,6 +24,8 @@ static bool begin_stage(struct bw_writer *writer, const struct bw_layout *layout
     uint64_t spans = (uint64_t)rounds * (slowest->size - 1) * layout->columns / slowest->size;
     geometry.delays.link = layout->across.geometries[BW_MESH].delays.link;
     demand.depth = 2;
+    if (slowest->geometries[BW_MESH].networked)
+        demand.remote += 2 * (slowest->size - 1);
     demand.steps += 2;
     demand.moves = rounds * (layout->columns + 1);
     demand.touched = 3 * rounds * layout->columns;

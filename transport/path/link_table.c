@@ -34,11 +34,12 @@ static struct row *row_of(const struct rows *rows, int rank)
 static struct bw_local_link describe_pair(const struct bw_peer *peer)
 {
     if (!bw_kernels_share_device_buffers(peer))
-        return (struct bw_local_link){false};
+        return (struct bw_local_link){.networked = peer->remote};
     if (peer->chosen == BYWAY_PATH_IPC)
-        return (struct bw_local_link){true, FASTEST};
+        return (struct bw_local_link){true, true, .gb_per_s = FASTEST};
     double measured = peer->pair->plan.reasons[peer->chosen].gb_per_s;
-    return (struct bw_local_link){true, measured > 0 ? (int)fmin(measured + 1, FASTEST) : 0};
+    return (struct bw_local_link){true,
+                                  .gb_per_s = measured > 0 ? (int)fmin(measured + 1, FASTEST) : 0};
 }
 
 static void fill_row(byway_group *group, const struct bw_link_table *table, struct row *row)
@@ -47,9 +48,8 @@ static void fill_row(byway_group *group, const struct bw_link_table *table, stru
     row->mb_per_s = group->net->own_facts.mb_per_s;
     row->executor = bw_own_executor(group, BW_COLLECTIVES);
     BW_EACH_PEER (peer, group) {
-        if (peer->remote)
-            row->uses_sockets |= peer->chosen == BYWAY_PATH_TCP;
-        else
+        row->uses_sockets |= peer->chosen == BYWAY_PATH_TCP;
+        if (peer->node == table->members[group->rank].node)
             row->links[table->members[peer->rank].index] = describe_pair(peer);
     }
 }
@@ -121,7 +121,8 @@ bool bw_link_table_is_all_staged(const struct bw_link_table *table)
         return false;
     for (int a = 0; a < table->ranks; a++)
         for (int b = 0; b < table->ranks; b++)
-            if (a != b && table->links[a * table->width + b].mapped)
+            if (a != b && (table->links[a * table->width + b].mapped ||
+                           table->links[a * table->width + b].networked))
                 return false;
     return true;
 }

@@ -20,6 +20,7 @@ static const struct bw_delays executor_delays[] = {
 
 /* What a step takes longer than in device memory. */
 #define STAGED_STEP (1500 * NS)
+#define TURN_STEP (500 * US) /* processes on one GPU each need a turn at it */
 #define NIC_STEP (5 * US)
 #define SOCKET_STEP (25 * US)
 
@@ -75,7 +76,8 @@ struct bw_link_cost bw_link_between(const struct bw_link_table *table, int a, in
 {
     const struct bw_member *low = &table->members[a < b ? a : b];
     const struct bw_member *high = &table->members[a < b ? b : a];
-    if (low->node != high->node)
+    struct bw_local_link link = table->links[(low - table->members) * table->width + high->index];
+    if (low->node != high->node || link.networked)
         return remote_link(table);
 
     struct bw_fifo_shape shapes[BW_FIFO_KINDS];
@@ -87,13 +89,15 @@ struct bw_link_cost bw_link_between(const struct bw_link_table *table, int a, in
     if (!table->all_gpus)
         return (struct bw_link_cost){{HOST_SPEED, HOST_SPEED}, {host, host}};
 
-    struct bw_local_link link = table->links[(low - table->members) * table->width + high->index];
     double speed = link.gb_per_s ? link.gb_per_s : link.mapped ? MAPPED_SPEED : STAGED_SPEED;
+    enum bw_executor executor =
+        low->executor == high->executor ? low->executor : BW_EXECUTOR_STREAM;
+    bool streams = executor == BW_EXECUTOR_STREAM;
+    uint32_t step = streams && link.shares_gpu ? TURN_STEP : link.mapped ? 0 : STAGED_STEP;
     struct bw_geometry device = {
         shapes[link.mapped ? BW_FIFO_DEVICE : BW_FIFO_HOST],
         shapes[link.mapped ? BW_FIFO_DEVICE_LL : BW_FIFO_HOST_LL].slot_count,
-        .multicasts = table->multicasts,
-        .delays = delays_for(low->executor == high->executor ? low->executor : BW_EXECUTOR_STREAM,
-                             link.mapped ? 0 : STAGED_STEP, speed)};
+        .multicasts = table->multicasts, .delays = delays_for(executor, step, speed),
+        .in_turn = streams};
     return (struct bw_link_cost){{HOST_SPEED, speed}, {host, device}, link.mapped};
 }

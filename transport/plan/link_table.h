@@ -20,8 +20,10 @@ struct bw_member {
 
 /* How device memory crosses between two ranks of a node. */
 struct bw_local_link {
-    unsigned char mapped;   /* with no stop in host memory */
-    unsigned char gb_per_s; /* rounded, so that noise does not decide much; 0 if not measured */
+    unsigned char mapped; /* with no stop in host memory */
+    unsigned char shares_gpu;
+    unsigned char networked; /* a rule or a fault has left it no other path */
+    unsigned char gb_per_s;  /* rounded, so that noise does not decide much; 0 if not measured */
 };
 
 /* The network, as the rank that is worst off has it. */

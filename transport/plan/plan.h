@@ -8,7 +8,7 @@
  * in size.
  *
  * A plan must finish even if a rank has to wait before it sends to a peer that has two waves'
- * worth of its chunks unreceived.
+ * worth of its chunks unreceived; or one wave's, if a wave is one exchange.
  */
 #ifndef BW_TRANSPORT_PLAN_PLAN_H
 #define BW_TRANSPORT_PLAN_PLAN_H
@@ -41,6 +41,7 @@ struct bw_geometry {
     bool networked;
     bool multicasts; /* a chunk for all of the group's other ranks need be written only once */
     struct bw_delays delays;
+    bool in_turn; /* the executor takes a wave's lanes one after another */
 };
 
 static inline struct bw_geometry bw_geometry_meet(struct bw_geometry a, struct bw_geometry b)
@@ -53,7 +54,8 @@ static inline struct bw_geometry bw_geometry_meet(struct bw_geometry a, struct b
         a.networked || b.networked,
         a.multicasts && b.multicasts,
         {bw_max(a.delays.step, b.delays.step), bw_max(a.delays.chunk, b.delays.chunk),
-         bw_max(a.delays.link, b.delays.link), bw_max(a.delays.memory, b.delays.memory)}};
+         bw_max(a.delays.link, b.delays.link), bw_max(a.delays.memory, b.delays.memory)},
+        a.in_turn && b.in_turn};
 }
 
 /* A stage's use of one FIFO. */
@@ -93,6 +95,7 @@ struct bw_stage {
     uint64_t span;  /* the largest move of any rank, or 0 if that is not known */
     bool ll;
     bool networked;
+    bool is_mesh;    /* every rank of it exchanges a block with every other */
     bool multicasts; /* each move that has BW_MOVE_PUSH sends to all the other ranks */
 
     /* Binding fills in the rest. */
