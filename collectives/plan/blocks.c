@@ -171,6 +171,7 @@ void bw_write_blocks(struct bw_writer *writer, const struct bw_team *team,
         team->self < 0)
         return;
 
+    writer->stage->is_mesh = direct && flow->bytes > others * cut.block;
     writer->stage->multicasts = direct && bw_team_multicasts(team) && !writer->stage->ll;
     bw_write_neighbours(writer, team);
     struct bw_round round = {cut.block, cut.by_rank ? team->ranks : NULL, 0, team->size};

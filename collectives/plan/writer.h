@@ -51,6 +51,7 @@ static inline bool bw_write_stage(struct bw_writer *writer, const struct bw_geom
     stage->depth = demand->depth;
     stage->span = demand->span;
     stage->networked = geometry->networked;
+    stage->is_mesh = false;
     stage->multicasts = false;
     stage->ll = cost.ll;
     stage->lanes = cost.lanes;

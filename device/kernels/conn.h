@@ -45,6 +45,7 @@ struct bw_fifo_hello {
     bw_u64 check;   /* BW_HELLO(); written last, and cleared after a failure */
     bw_u64 address; /* as the peer has it mapped */
 };
+#define BW_LENDS_ALL (1UL << 63) /* in the address: see BW_SEGMENT_MERGES */
 #define BW_HELLO(stage_check, has_address) ((stage_check) << 2 | 2 | (has_address))
 
 /* A remote peer's FIFO has its slots for one stage at a time. The executor's hello tells the proxy

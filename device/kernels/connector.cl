@@ -206,7 +206,9 @@ INLINE void announce(SHARED struct block *block, const SHARED struct bw_connecto
 {
     bw_u64 hello = BW_HELLO(block->check, lends(connector));
     if (lends(connector)) {
-        store_flag(FIELD(own_hello(connector), bw_fifo_hello, address), connector->lent);
+        store_flag(FIELD(own_hello(connector), bw_fifo_hello, address),
+                   connector->lent |
+                       (segment_of(block)->flags & BW_SEGMENT_MERGES ? BW_LENDS_ALL : 0));
         fence_system();
     } else if (segment_of(block)->flags & BW_SEGMENT_NETWORKED && connector->lent) {
         hello = BW_PROXY_HELLO(connector->lent, connector->position + connector->advance);
@@ -236,6 +238,11 @@ INLINE int take_hello(SHARED struct block *block, unsigned index)
     block->borrowed[index] = address;
     connector->flags |= BW_CONNECTOR_GREETED;
     return 1;
+}
+
+INLINE bw_u64 borrowed_from(SHARED struct block *block, unsigned index)
+{
+    return block->borrowed[index] & ~BW_LENDS_ALL;
 }
 
 INLINE int await_hello(SHARED struct block *block, unsigned index)

@@ -186,6 +186,8 @@ INLINE int run_stage(SHARED struct block *block)
         return 1;
     if (segment_of(block)->flags & BW_SEGMENT_CHOOSES && !choose_fifo(block))
         return 0;
+    if (segment_of(block)->flags & BW_SEGMENT_MERGES && !merge_chunks(block))
+        return 0;
     return run_waves(block);
 }
 
@@ -498,5 +500,5 @@ KERNEL void byway_execute(const struct bw_execute_args args)
     if (block.has_failed)
         hold_stream(args.abort_flag, args.hold);
     else
-        hold_if_failed(args.abort_flag, args.hold, args.lease);
+        hold_if_failed(args.abort_flag, args.hold, args.lease, peek_flag(args.lease));
 }

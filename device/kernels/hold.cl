@@ -44,13 +44,14 @@ INLINE void hold_stream(bw_u64 abort_flag, unsigned kind)
 }
 
 /* A read of host memory would cost a short kernel a tenth of its time. So `lease`, in device
- * memory, has the time at which an earlier kernel last found the group healthy. */
-INLINE void hold_if_failed(bw_u64 abort_flag, unsigned kind, bw_u64 lease)
+ * memory, has the time at which an earlier kernel last found the group healthy. `leased` is a
+ * reading of it, which may be an early one. */
+INLINE void hold_if_failed(bw_u64 abort_flag, unsigned kind, bw_u64 lease, bw_u64 leased)
 {
     if (!is_holding_thread())
         return;
     const bw_u64 now = clock_ns();
-    if (now - peek_flag(lease) <= BW_LEASE_NS)
+    if (now - leased <= BW_LEASE_NS)
         return;
     const bw_u64 state = load_flag(hold_at(abort_flag, kind));
     if (state == BW_STREAMS_RUN)

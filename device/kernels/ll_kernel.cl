@@ -157,6 +157,7 @@ KERNEL void byway_ll(const struct bw_ll_args args)
     const bw_u64 number_at = args.is_call ? args.call.number_at : 0;
 
     /* All the loads that depend on nothing go first. */
+    const bw_u64 leased = is_holding_thread() ? peek_flag(args.lease) : 0;
     const bw_u64 before = number_at ? peek_flag(number_at) : 0;
     const bw_u64 seal = RUN.seal + (number_at ? load_history(number_at) : 0);
     vector16 own = own_vector(LL_MOVE(args.moves[RUN.first_move]), index, thread_index(), 0);
@@ -267,6 +268,6 @@ KERNEL void byway_ll(const struct bw_ll_args args)
     if (failed)
         hold_stream(args.abort_flag, args.hold);
     else
-        hold_if_failed(args.abort_flag, args.hold, args.lease);
+        hold_if_failed(args.abort_flag, args.hold, args.lease, leased);
 #undef RUN
 }

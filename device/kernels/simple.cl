@@ -70,7 +70,7 @@ INLINE int find_operand(SHARED struct block *block, const SHARED struct bw_move 
     if (pulls && !await_hello(block, edge->connector))
         return 0;
 
-    const bw_u64 borrowed = pulls ? block->borrowed[edge->connector] : 0;
+    const bw_u64 borrowed = pulls ? borrowed_from(block, edge->connector) : 0;
     if (move->flags & BW_MOVE_PUSHED && lends(connector))
         *operand = move->kept + chunk->at;
     else if (borrowed)
@@ -98,7 +98,7 @@ INLINE int find_result(SHARED struct block *block, const SHARED struct bw_move *
 
     const int is_shared = connector->counter == BW_COUNT_MULTICAST && bytes > BW_INLINE &&
                           edge != edge_of(segment, move, move->from_count);
-    const bw_u64 borrowed = pushes ? block->borrowed[edge->connector] : 0;
+    const bw_u64 borrowed = pushes ? borrowed_from(block, edge->connector) : 0;
     if (borrowed)
         *result = borrowed + (move->kept - segment->output) + chunk->at;
     else if (is_shared || (move->flags & BW_MOVE_OFFER && lends(connector)))
@@ -122,6 +122,63 @@ INLINE int find_result(SHARED struct block *block, const SHARED struct bw_move *
     return 1;
 }
 
+#define WARP 32
+#define CACHE_LINE 128
+
+#ifndef prefetch_line
+#define prefetch_line(address) ((void)0)
+#endif
+
+/* A collective's own operand can be on its way to the cache while the block's first warp waits for
+ * the flags. That gains a large one 3% to 7%, and a message nothing. */
+INLINE void prefetch_own(SHARED struct block *block, const SHARED struct bw_move *move, bw_u64 wave,
+                         unsigned lane)
+{
+    const SHARED struct bw_segment *segment = segment_of(block);
+    if (thread_index() < WARP || !(move->flags & BW_MOVE_OWN) ||
+        segment->flags & BW_SEGMENT_MERGES || run_of(block)->flags & BW_RUN_MESSAGES)
+        return;
+    const struct chunk chunk = chunk_at(segment, move, wave, lane);
+    for (unsigned i = CACHE_LINE * (thread_index() - WARP); i < chunk.bytes;
+         i += CACHE_LINE * (thread_count() - WARP))
+        prefetch_line(move->own + chunk.at + i);
+}
+
+/* The largest chunk that needs no slot. A block reports its progress only between chunks. */
+#define LARGEST_MERGED (4UL << 20)
+
+/* If every rank lends all, the stage has as few chunks as still pass through every slot's flags.
+ * They take the last of the numbers that the host has counted. False on failure. */
+OUTLINE int merge_chunks(SHARED struct block *block)
+{
+    SHARED struct bw_segment *segment = segment_of(block);
+    const unsigned heard = moves_of(segment)->flags & BW_MOVE_OFFER ? 0 : BW_CONNECTOR_SENDS;
+    int failed = 0;
+    int copies = 0;
+    EACH_THREAD (i, segment->connector_count) {
+        if ((connectors_of(segment)[i].flags & BW_CONNECTOR_SENDS) != heard)
+            continue;
+        failed |= !await_hello(block, i);
+        copies |= failed || !(block->borrowed[i] & BW_LENDS_ALL);
+    }
+    if (block_any(copies))
+        return !block_any(failed);
+
+    const bw_u64 chunks = ((segment->span - 1) / (BW_SLOTS * LARGEST_MERGED) + 1) * BW_SLOTS;
+    EACH_THREAD (i, segment->connector_count) {
+        SHARED struct bw_connector *connector = &connectors_of(segment)[i];
+        connector->position += connector->advance - chunks * connector->stride;
+        connector->advance = chunks * connector->stride;
+        connector->flags |= BW_CONNECTOR_EMPTY;
+    }
+    if (is_last_thread()) {
+        segment->chunk = ((unsigned)((segment->span - 1) / chunks) / 128 + 1) * 128;
+        segment->chunks = chunks;
+    }
+    block_any(0);
+    return 1;
+}
+
 /* Waits for the flags of the block's chunk, and describes its task. */
 INLINE int open_chunk(SHARED struct block *block, unsigned index, bw_u64 wave, unsigned lane)
 {
@@ -131,6 +188,7 @@ INLINE int open_chunk(SHARED struct block *block, unsigned index, bw_u64 wave, u
     const unsigned senders = move->from_count;
     const unsigned peers = senders + move->to_count;
     int failed = 0;
+    prefetch_own(block, move, wave, lane);
     EACH_THREAD (i, peers) {
         const struct chunk place = chunk_at(segment, move, wave, lane);
         const struct chunk *chunk = &place;

@@ -77,6 +77,8 @@ INLINE bw_u64 clock_ns(void)
 /* For whole warps. Without it the assembler may delay each load until its value is needed. */
 #define keep_loads_together() __asm__ volatile("bar.warp.sync -1;" ::: "memory")
 
+#define prefetch_line(address) __asm__ volatile("prefetch.global.L2 [%0];" ::"l"(address))
+
 /* Called once in every turn of a spin. */
 INLINE void relax(void)
 {

@@ -63,6 +63,9 @@ enum {
      * host buffer, and then for a device buffer. */
     BW_SEGMENT_CHOOSES = 8,
     BW_SEGMENT_NETWORKED = 16, /* a wait in it says nothing about the links between GPUs */
+    /* The stage joins every pair of its ranks, and this rank lends its buffers to all of them. If
+     * all do, no slot is used, and the chunks can be larger. */
+    BW_SEGMENT_MERGES = 32,
 };
 
 /* Its connectors follow it, then its moves, and then the moves' edges. */

@@ -28,6 +28,7 @@
 #define DECLARE_CASE(name, gpu) step_fn name;
 CASES(DECLARE_CASE)
 
+step_fn long_registered_buffers;
 step_fn past_4_gib;
 
 #endif

@@ -77,8 +77,9 @@ int main(int argc, char **argv)
     if (host_size && !hosts_make((int)strtol(host_size, NULL, 10)))
         return SKIPPED;
     options.before = host_size ? hosts_enter : NULL;
-    static struct step_case cases[] = {CASES(STEP_CASE){"past_4_gib", past_4_gib, false}};
-    const char *choice = argc > 5 ? argv[5] : "-past_4_gib";
+    static struct step_case cases[] = {CASES(STEP_CASE){"past_4_gib", past_4_gib, false},
+                                       {"long_registered_buffers", long_registered_buffers, true}};
+    const char *choice = argc > 5 ? argv[5] : "-@(past_4_gib|long_*)";
     struct CMUnitTest tests[BW_COUNT(cases) + 2] = {
         cmocka_unit_test(joins_over_the_expected_paths)};
     size_t count = 1 + choose_cases(cases, BW_COUNT(cases), choice, options.gpu && !mixed, run_case,

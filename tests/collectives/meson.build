@@ -43,6 +43,7 @@ collectives_runs = {
   'p2p': [9, [], [], ['gpu', 'processes', '3', 'p2p']],
   'p2p, more ranks': [9, [], [], ['gpu', 'processes', '8,9', 'p2p', brief]],
   'p2p, averages round a ring': [9, [], [], ['gpu', 'processes', '9', 'p2p', 'averages_of_*']],
+  'p2p, long and registered': [9, [], [], ['gpu', 'processes', '2', 'p2p', 'long_*']],
   'p2p, one queue': [9, [], one_queue, ['gpu', 'processes', '2', 'p2p', brief]],
   'a demoted pair': [9, demoted, [], ['gpu', 'processes', '4', 'p2p,staged']],
   'a demoted pair of three': [9, demoted, [], ['gpu', 'processes', '3', 'p2p,staged', brief]],
@@ -74,6 +75,10 @@ foreach name, run : collectives_runs
       env: run[2] + one_real_gpu + queues, suite: 'gpu', timeout: 600, is_parallel: false)
   endif
 endforeach
+
+test('collectives, real GPU, long and registered', collectives, suite: 'gpu', timeout: 600,
+  args: ['gpu', 'threads', '2,3,4', 'ipc', 'long_*'], is_parallel: false,
+  env: one_real_gpu + 'CUDA_DEVICE_MAX_CONNECTIONS=32')
 
 # The simulator refuses a fused kernel on these GPUs, so their CPUs must lead.
 if 'gfx908' in amd_targets

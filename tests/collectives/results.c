@@ -221,9 +221,8 @@ void a_factor_in_device_memory(struct rank *rank)
 }
 
 /* First every rank's buffer is registered, and then only some. */
-void registered_buffers(struct rank *rank)
+static void try_registered(struct rank *rank, size_t bytes)
 {
-    size_t bytes = 3 * BW_MIB;
     struct buffer buffer = buffer_make(rank, DEVICE, ARENA_FOR(bytes), 0);
     struct buffer plain = buffer_make(rank, DEVICE, ARENA_FOR(bytes), 0);
     byway_memory *memory = buffer_register(&buffer);
@@ -239,6 +238,18 @@ void registered_buffers(struct rank *rank)
     buffer_deregister(&buffer, memory);
     buffer_free(&plain);
     buffer_free(&buffer);
+}
+
+void registered_buffers(struct rank *rank)
+{
+    try_registered(rank, 3 * BW_MIB);
+}
+
+/* Kernels then merge their chunks, and the next call must find the FIFOs where it expects. */
+void long_registered_buffers(struct rank *rank)
+{
+    try_registered(rank, (size_t)rank->ranks * 17 * BW_MIB);
+    try_registered(rank, 3 * BW_MIB);
 }
 
 /* In place, since the two ranks need 8 GiB as it is. */

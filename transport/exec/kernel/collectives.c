@@ -9,6 +9,12 @@
 /* Below this, the hellos and asking the driver about a registration cost more than they save. */
 #define IN_PLACE (256 * BW_KIB)
 
+_Static_assert(BW_WORDS(struct bw_segment) +
+                       2 * (BW_FAN - 1) * (BW_WORDS(struct bw_connector) + 2) +
+                       2 * BW_FAN * BW_WORDS(struct bw_move) <=
+                   BW_SEGMENT_WORDS,
+               "a kernel merges the chunks of a mesh in one segment");
+
 /* A segment while it is being filled. */
 struct draft {
     const struct bw_coll_call *coll_call;
@@ -50,6 +56,20 @@ static uint64_t lend(const struct bw_coll_call *coll_call, const struct bw_conn 
         bw_store(&group->coll->has_lent, 1);
     pthread_mutex_unlock(&group->registry.lock);
     return address;
+}
+
+/* See BW_SEGMENT_MERGES. With fewer chunks than this there is nothing to gain. */
+static bool lends_all(const struct bw_stage *stage)
+{
+    bool all = stage->is_mesh && stage->span > 2 * BW_SLOTS * stage->chunk;
+    for (const struct bw_fifo_binding *binding = stage->bindings;
+         all && binding < stage->bindings + stage->binding_count; binding++)
+        all = may_go_in_place(stage, binding) && (binding->lent || !announces(stage, binding));
+    for (const struct bw_move *move = stage->moves; all && move < stage->moves + stage->move_count;
+         move++)
+        all = (!move->to_count || move->flags & (BW_MOVE_OFFER | BW_MOVE_PUSH)) &&
+              (!move->from_count || move->flags & (BW_MOVE_PULL | BW_MOVE_PUSHED));
+    return all;
 }
 
 static struct bw_connector describe_binding(const struct draft *draft,
@@ -170,6 +190,9 @@ static void add_stage(struct bw_work *work, const struct bw_coll_call *coll_call
         binding->lent = lend(coll_call, binding->conn);
         draft.parts.head.flags |= BW_SEGMENT_ANNOUNCES;
     }
+
+    if (lends_all(stage))
+        draft.parts.head.flags |= BW_SEGMENT_MERGES;
 
     const struct bw_stage_edge *edges = stage->edges;
     for (const struct bw_move *move = stage->moves; move < stage->moves + stage->move_count;

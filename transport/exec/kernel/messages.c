@@ -133,7 +133,8 @@ static void add_run(struct bw_work *work, const struct bw_message_run *run)
 
 /* A kernel that waits keeps its blocks, and the one that it waits for needs some too. So a launch
  * takes at most half of what the rank's kernels on other streams have left. Other groups
- * need blocks too, hence the fixed limit. */
+ * need blocks too, hence the fixed limit, which fits a sender beside a receiver that handles only
+ * flags. */
 static unsigned blocks_to_spare(const byway_group *group, uint64_t stream_id)
 {
     uint64_t taken = 0;
@@ -144,7 +145,7 @@ static unsigned blocks_to_spare(const byway_group *group, uint64_t stream_id)
                 taken += bw_load(&end->blocks);
     return bw_min((group->kernel.resident_blocks - bw_min(taken, group->kernel.resident_blocks)) /
                       2,
-                  BW_BLOCKS);
+                  BW_BLOCKS + 1);
 }
 
 /* The sender writes straight to a lent receive buffer, so the receiver handles only flags. */
