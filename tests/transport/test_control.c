@@ -217,6 +217,8 @@ static bool has_told(void *unused)
 
 static void abort_and_vanish(struct rank *rank)
 {
+    /* A heartbeat that is still due would take the notice along. */
+    bw_wait_fds(NULL, 0, bw_after(300 * BW_MS));
     if (rank->rank != ONE)
         CHECK_OK(byway_recv(rank->group, NULL, 0, ONE, NULL, NULL));
     rank_barrier(rank);
