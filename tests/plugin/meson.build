@@ -23,6 +23,10 @@ endforeach
 plugin_needs += [collectives_needs, conformance_needs]
 over_plugin = ['NCCL_NET_PLUGIN=' + test_plugin.full_path(), 'NCCL_NET=test', 'NCCL_NET_GDR_LEVEL=SYS']
 
+test('plug-in connecting', executable('test_connecting', '../transport/test_connecting.c',
+  dependencies: job_dep), env: over_plugin + 'BYWAY_PATHS=rdma', depends: test_plugin,
+  suite: 'plugin', timeout: 600)
+
 # Name: the ranks, those on each host, and the suite whose short cases are in the default tests.
 foreach shape, run : {
   '2 x 4': ['8', '4', ''],

@@ -1,5 +1,6 @@
-/* First connections are made side by side. */
+/* First connections are made side by side: over `tcp`, or the path that BYWAY_PATHS names. */
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 
 #include "tests/support/regroup.h"
@@ -7,7 +8,7 @@
 #include "transport/bootstrap/socket.h"
 #include "transport/group/group.h"
 
-#define TCP "BYWAY_PATHS=tcp BYWAY_IFNAME=lo " PATIENT
+#define SETTINGS "BYWAY_IFNAME=lo " PATIENT
 
 static bool is_stopped(int rank)
 {
@@ -58,7 +59,7 @@ static void meet_the_rest(struct rank *rank)
 static void stopped_peers_hold_up_only_their_own_connections(void **state)
 {
     (void)state;
-    struct job *job = job_join(&(struct job_options){.ranks = JOB_RANKS, .environment = TCP});
+    struct job *job = job_join(&(struct job_options){.ranks = JOB_RANKS, .environment = SETTINGS});
     for (int rank = 0; rank < JOB_RANKS; rank++)
         if (is_stopped(rank))
             job_signal(job, rank, SIGSTOP);
@@ -109,7 +110,7 @@ static void a_burst_of_members_is_admitted(void **state)
         print_message("`ulimit -Hn` is too low for both ends of %d connections\n", BURST);
         skip();
     }
-    struct job *job = job_join(&(struct job_options){.ranks = 2, .environment = TCP});
+    struct job *job = job_join(&(struct job_options){.ranks = 2, .environment = SETTINGS});
     job_run(job, 0, dial_as_many_members);
     job_end(job);
 }
@@ -120,5 +121,6 @@ int main(void)
         JOB_TEST(stopped_peers_hold_up_only_their_own_connections),
         JOB_TEST(a_burst_of_members_is_admitted),
     };
+    setenv("BYWAY_PATHS", "tcp", 0);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
