@@ -164,7 +164,8 @@ static void join_pair(const struct builder *builder, int a, int b, const struct 
     for (unsigned i = 0; i < way->count; i++)
         nominal = fmin(nominal, host->wires[way->wires[i]].speed / GB_PER_S);
     double measured = plan->reasons[plan->order[0]].gb_per_s;
-    pair->link = (struct bw_local_link){true, (int)fmin((measured ? measured : nominal) + 1, 250)};
+    pair->link = (struct bw_local_link){
+        .mapped = true, .gb_per_s = (int)fmin((measured ? measured : nominal) + 1, 250)};
 }
 
 static byway_status join_gpus(const struct builder *builder)
