@@ -48,6 +48,7 @@ bench_targets += custom_target('bench-probe', input: byway_probe, output: 'byway
   command: ['cp', '@INPUT@', '@OUTPUT@'], build_by_default: true)
 
 if get_option('tests')
+  executable('byway-bench-prediction', 'prediction.c', dependencies: real_runs_dep)
   test('bench', tools_python, args: files('../tests/tools/test_bench.py'), env: tools_env,
     depends: [tools_targets, bench_targets], suite: 'tools', timeout: 300)
   test('bench beside NCCL', tools_python, args: files('../tests/tools/test_bench_nccl.py'),

@@ -83,8 +83,8 @@ struct bw_layout bw_cluster_layout(const struct bw_cluster *cluster, int rank)
     return layout;
 }
 
-struct bw_coll_plan *bw_cluster_plan(const struct bw_cluster *cluster,
-                                     struct bw_predicted_call call, int rank)
+struct bw_coll_plan *bw_plan_as_predicted(const struct bw_layout *layout,
+                                          struct bw_predicted_call call)
 {
     byway_operation operation = call.operation;
     bool rooted = operation == BYWAY_REDUCE || operation == BYWAY_BROADCAST ||
@@ -97,6 +97,5 @@ struct bw_coll_plan *bw_cluster_plan(const struct bw_cluster *cluster,
                        .type = call.bytes % sizeof(float) ? BYWAY_UINT8 : BYWAY_FLOAT32,
                        .reduction = BYWAY_SUM,
                        .root = rooted ? 0 : -1};
-    struct bw_layout layout = bw_cluster_layout(cluster, rank);
-    return bw_plan_collective(&layout, &made, call.bytes / BW_TYPE_BYTES(made.type), SCRATCH);
+    return bw_plan_collective(layout, &made, call.bytes / BW_TYPE_BYTES(made.type), SCRATCH);
 }

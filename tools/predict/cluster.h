@@ -30,7 +30,14 @@ void bw_cluster_free(struct bw_cluster *cluster);
 struct bw_layout bw_cluster_layout(const struct bw_cluster *cluster, int rank);
 
 /* One block from malloc(), or NULL. */
-struct bw_coll_plan *bw_cluster_plan(const struct bw_cluster *cluster,
-                                     struct bw_predicted_call call, int rank);
+struct bw_coll_plan *bw_plan_as_predicted(const struct bw_layout *layout,
+                                          struct bw_predicted_call call);
+
+static inline struct bw_coll_plan *bw_cluster_plan(const struct bw_cluster *cluster,
+                                                   struct bw_predicted_call call, int rank)
+{
+    struct bw_layout layout = bw_cluster_layout(cluster, rank);
+    return bw_plan_as_predicted(&layout, call);
+}
 
 #endif
