@@ -322,7 +322,7 @@ static bool forwards(const struct bw_job *job)
 {
     const struct bw_layout *layout = job->layout;
     return job->call->operation == BYWAY_ALL_TO_ALL && layout->has_rails &&
-           layout->nodes * layout->columns == layout->all.size;
+           layout->columns <= BW_FAN && layout->nodes * layout->columns == layout->all.size;
 }
 
 static bool straight_to_owners(const struct bw_job *job)

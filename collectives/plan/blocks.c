@@ -79,16 +79,21 @@ static void write_direct(struct pattern *pattern)
     const struct bw_team *team = pattern->team;
     const struct bw_flow *flow = pattern->flow;
     struct bw_move *move;
+    struct bw_move *first = pattern->writer->move;
     int others = team->size - 1;
     for (int ahead = 1; pattern->halves & BW_REDUCE_BLOCKS && ahead <= others; ahead++)
         if ((move = next_move(pattern, ahead)))
             bw_sends(bw_reads(move, flow->from + pattern->at, flow->scale), ahead - 1, 1,
                      bw_if_lends(flow, BW_MOVE_OFFER));
+    bw_write_batch(pattern->writer, first);
     write_turn(pattern, 0, 0, others, BW_MOVE_PULL);
+
+    first = pattern->writer->move;
     for (int ahead = others; pattern->halves & BW_SPREAD_BLOCKS && ahead > 0; ahead--)
         if ((move = next_move(pattern, ahead)))
             bw_receives(bw_keeps(move, flow->to + pattern->at, 0), ahead - 1, 1,
                         bw_if_pushes(flow, BW_MOVE_PUSHED));
+    bw_write_batch(pattern->writer, first);
 }
 
 /* The predecessor's entry, for a block that `count` members have reduced so far. */
@@ -164,6 +169,7 @@ void bw_write_blocks(struct bw_writer *writer, const struct bw_team *team,
                                .cycle = steps,
                                .fan = direct ? others : 1,
                                .moves = others * count + 1,
+                               .batched = direct && others ? (others - 1) * count : 0,
                                .sent = others * count,
                                .touched = 3 * others * count + 2,
                                .remote = direct ? 2 * others : 2};
@@ -206,12 +212,14 @@ static void reduce_round_directly(struct pattern *pattern, int detour)
     int size = pattern->team->size;
     int first = size - detour;
     int second = 2 * first % size;
+    struct bw_move *sends = pattern->writer->move;
     struct bw_move *move;
     if (detour && (move = next_move(pattern, first)))
         bw_sends(bw_reads(move, flow->from + pattern->at, flow->scale), detour - 1, 1, 0);
     for (int ahead = 1; ahead < size; ahead++)
         if (ahead != first && ahead != second && (move = next_move(pattern, ahead)))
             bw_sends(bw_reads(move, flow->from + pattern->at, flow->scale), ahead - 1, 1, 0);
+    bw_write_batch(pattern->writer, sends);
     if (detour && (move = next_move(pattern, second))) {
         bw_receives(bw_reads(move, flow->from + pattern->at, flow->scale), first - 1, 1, 0);
         bw_sends(move, second - 1, 1, 0);
@@ -278,7 +286,7 @@ void bw_write_doubling(struct bw_writer *writer, const struct bw_layout *layout,
     /* A move sends what earlier ones have received, so each is a single chunk, in one lane. */
     struct bw_geometry whole = layout->all.geometries[BW_MESH];
     uint32_t slot = whole.shape.slot_bytes;
-    whole.delays.memory *= whole.shape.lanes;
+
     whole.shape = (struct bw_fifo_shape){slot, 0, 1, slot};
     whole.ll_chunks = 0;
     uint64_t span = bw_min(ranks / 2 * block, slot);

@@ -1,28 +1,32 @@
 #include "collectives/plan/cost.h"
+#include "device/kernels/work.h"
 
 /* LL needs no fence and no flags, and doubles the bytes. */
 #define LL_STEP UINT64_C(1500000)
 #define LL_CHUNK UINT64_C(300000)
 
 /* A stage that has many remote peers makes do with these before it asks for a larger pool. */
-#define FEW_LANES 4
+#define FEW_LANES 8
 #define SMALL_SLOT (32 * BW_KIB)
 #define LARGE_POOL (16 * BW_POOL_BYTES)
 
-static bool overflows(const struct bw_fifo_shape *shape, unsigned fifos, uint64_t pool)
+static bool overflows(const struct bw_fifo_shape *shape, uint64_t waves, uint64_t pool)
 {
-    return 2 * (uint64_t)fifos * shape->lanes * shape->slot_bytes > pool;
+    return waves * shape->lanes * shape->slot_bytes > pool;
 }
 
-static struct bw_fifo_shape fit_pool(struct bw_fifo_shape shape, unsigned fifos)
+static struct bw_fifo_shape fit_pool(struct bw_fifo_shape shape, const struct bw_demand *demand)
 {
-    while (overflows(&shape, fifos, BW_POOL_BYTES) && shape.slot_bytes / 2 >= shape.smallest_chunk)
+    uint64_t backlog = bw_max(demand->backlog, 2);
+    uint64_t waves = backlog * demand->remote;
+    shape.lanes = bw_min(shape.lanes, BW_SLOTS / backlog);
+    while (overflows(&shape, waves, BW_POOL_BYTES) && shape.slot_bytes / 2 >= shape.smallest_chunk)
         shape.slot_bytes /= 2;
-    while (overflows(&shape, fifos, BW_POOL_BYTES) && shape.lanes > FEW_LANES)
+    while (overflows(&shape, waves, BW_POOL_BYTES) && shape.lanes > FEW_LANES)
         shape.lanes /= 2;
-    while (overflows(&shape, fifos, BW_POOL_BYTES) && shape.slot_bytes > SMALL_SLOT)
+    while (overflows(&shape, waves, BW_POOL_BYTES) && shape.slot_bytes > SMALL_SLOT)
         shape.slot_bytes /= 2;
-    while (overflows(&shape, fifos, LARGE_POOL) && shape.lanes > 1)
+    while (overflows(&shape, waves, LARGE_POOL) && shape.lanes > 1)
         shape.lanes /= 2;
     shape.smallest_chunk = bw_min(shape.smallest_chunk, shape.slot_bytes);
     return shape;
@@ -42,12 +46,15 @@ static uint64_t time_by_simple(const struct bw_geometry *geometry, const struct 
     uint64_t chain = demand->steps + (waves - 1) * demand->cycle;
     uint64_t passing = bw_time_for(demand->fan * bw_min(chunk, span), delays->link);
     uint64_t wire = bw_time_for(demand->sent * span, delays->link);
-    uint64_t own =
-        demand->moves * waves * delays->chunk + bw_time_for(demand->touched * span, delays->memory);
+    bool by_kernel = geometry->executor == BW_EXECUTOR_KERNEL;
+    uint64_t rounds = by_kernel ? waves : bw_chunk_count(span, chunk);
+    uint64_t own = (demand->moves - (by_kernel ? demand->batched : 0)) * rounds * delays->chunk +
+                   bw_time_for(demand->touched * bw_min(span, rounds * chunk), delays->memory);
     if (!geometry->networked)
         return chain * delays->step + (bw_max(demand->steps, 1) - 1) * passing + wire + own;
 
-    uint64_t step = delays->step + delays->chunk + passing;
+    uint64_t step = delays->step + delays->chunk + passing +
+                    bw_time_for(2 * bw_min(chunk, span), delays->memory);
     uint64_t busiest = bw_max(bw_max(wire, own), demand->overlaps);
     return bw_max(chain * step, busiest +
                                     (demand->steps - bw_min(demand->steps, demand->cycle)) * step +
@@ -58,7 +65,9 @@ static uint64_t time_by_ll(const struct bw_geometry *geometry, const struct bw_d
 {
     return demand->steps * LL_STEP + demand->moves * LL_CHUNK +
            bw_time_for(2 * demand->span * demand->sent, geometry->delays.link) +
-           bw_time_for(demand->touched * demand->span, geometry->delays.memory);
+           bw_time_for(demand->touched *
+                           bw_max(bw_min(demand->span, BW_LL_CHUNK), demand->span / BW_BLOCKS),
+                       geometry->delays.memory);
 }
 
 struct bw_stage_cost bw_cost_stage(const struct bw_geometry *geometry,
@@ -66,8 +75,8 @@ struct bw_stage_cost bw_cost_stage(const struct bw_geometry *geometry,
 {
     uint64_t span = demand->span;
     struct bw_fifo_shape shape =
-        geometry->networked ? fit_pool(geometry->shape, demand->remote) : geometry->shape;
-    if (geometry->in_turn && demand->depth == 1 && demand->cycle == 1)
+        geometry->networked ? fit_pool(geometry->shape, demand) : geometry->shape;
+    if (geometry->executor == BW_EXECUTOR_STREAM && demand->depth == 1 && demand->cycle == 1)
         shape.lanes *= 2; /* one exchange may fill the FIFOs, and so needs half the waves */
     struct bw_stage_cost cost = {.chunk = span ? bw_shape_chunk(&shape, span) : shape.slot_bytes,
                                  .lanes = shape.lanes};

@@ -21,6 +21,8 @@ struct bw_demand {
     unsigned sent;     /* or received, if that is more */
     unsigned touched;  /* read or written in the rank's memory */
     unsigned remote;   /* the FIFOs that share the rank's pool, if the stage is networked */
+    unsigned batched;  /* how many of the moves follow the first of a batch */
+    unsigned backlog;  /* as in struct bw_stage, if that is above 2 */
     uint64_t overlaps; /* how long other links are busy at the same time */
 };
 

@@ -10,7 +10,7 @@
 
 /* For a team that has no links. */
 static const struct bw_geometry unlimited = {
-    {64 * BW_MIB, 0, BW_BLOCKS, 16 * BW_KIB}, UINT8_MAX, .multicasts = true, .in_turn = true};
+    {64 * BW_MIB, 0, BW_BLOCKS, 16 * BW_KIB}, UINT8_MAX, .multicasts = true};
 
 /* Few blocks fill a NIC, and the others are left to the application. */
 #define NETWORK_LANES 16

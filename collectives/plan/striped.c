@@ -28,6 +28,7 @@ static bool begin_stage(struct bw_writer *writer, const struct bw_layout *layout
         demand.remote += 2 * (slowest->size - 1);
     demand.steps += 2;
     demand.moves = rounds * (layout->columns + 1);
+    demand.batched = bw_goes_direct(slowest) ? rounds * (bw_max(layout->columns, 2) - 2) : 0;
     demand.touched = 3 * rounds * layout->columns;
     demand.overlaps = bw_time_for(spans * demand.span, near->link);
     if (!bw_goes_direct(slowest)) /* each round goes round the node's ring */
@@ -205,6 +206,7 @@ static bool begin_rooted(const struct stripes *stripes, int fan)
 static void write_root(const struct stripes *stripes, const struct bw_round *round, bool sends)
 {
     const struct bw_team *near = &stripes->layout->near;
+    struct bw_move *first = stripes->writer->move;
     for (int column = 0; column < round->count; column++) {
         uint64_t at;
         struct bw_move *move = column == near->self ? NULL : move_for(stripes, round, column, &at);
@@ -216,6 +218,8 @@ static void write_root(const struct stripes *stripes, const struct bw_round *rou
         else
             bw_receives(bw_keeps(move, stripes->flow->to + at, 0), peer, 1, 0);
     }
+    if (round->count <= BW_FAN)
+        bw_write_batch(stripes->writer, first);
 }
 
 void bw_write_striped_broadcast(struct bw_writer *writer, const struct bw_layout *layout,

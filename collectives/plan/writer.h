@@ -55,6 +55,7 @@ static inline bool bw_write_stage(struct bw_writer *writer, const struct bw_geom
     stage->multicasts = false;
     stage->ll = cost.ll;
     stage->lanes = cost.lanes;
+    stage->backlog = bw_max(demand->backlog, 2);
     stage->chunk = cost.chunk;
     return true;
 }
@@ -93,6 +94,13 @@ static inline struct bw_move *bw_write_move(struct bw_writer *writer, uint64_t b
     writer->stage->move_count++;
     *writer->move = (struct bw_move){.bytes = bytes};
     return writer->move++;
+}
+
+/* Makes a batch of the moves that have been written from `first` on. */
+static inline void bw_write_batch(const struct bw_writer *writer, struct bw_move *first)
+{
+    if (first < writer->move && writer->stage->span)
+        first->batch = writer->move - first;
 }
 
 /* These set the four parts of a move. Each returns the move, so that calls can be nested. */

@@ -13,8 +13,9 @@ struct cursor {
 /* What the threads of a block share. Its state is here too, and not in the registers that the
  * arithmetic needs: one thread changes it, between two barriers. */
 struct block {
-    work_word words[BW_WORK_WORDS];
-    struct bw_task task;
+    work_word words[BW_WORDS(struct bw_run) + BW_SEGMENT_WORDS];
+    struct bw_task tasks[BW_FAN]; /* one for each move of a batch */
+    unsigned task_count;
     bw_u64 borrowed[BW_SEGMENT_CONNECTORS]; /* the address in each peer's hello */
     unsigned tags[2 * BW_FAN];              /* for LL: of the task's operands, then its results */
     unsigned char on_host[BW_FAN];          /* for LL: of its operands */
@@ -86,6 +87,15 @@ INLINE unsigned bytes_at(const SHARED struct bw_move *move, bw_u64 at, unsigned 
 INLINE const SHARED struct bw_work_edge *edges_of(SHARED struct bw_segment *segment)
 {
     return (const SHARED struct bw_work_edge *)(moves_of(segment) + segment->move_count);
+}
+
+/* How many moves go together with the one at `index`. A batch ends with its segment. */
+INLINE unsigned batch_at(SHARED struct bw_segment *segment, unsigned index)
+{
+    const unsigned batch = moves_of(segment)[index].batch;
+    return batch > 1 && !(segment->flags & BW_SEGMENT_LL)
+               ? lesser(batch, segment->move_count - index)
+               : 1;
 }
 
 /* A move's senders and then its receivers, as one list. */

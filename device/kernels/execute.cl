@@ -119,7 +119,9 @@ INLINE int advance(SHARED struct block *block, struct cursor *cursor)
     while (cursor->move >= segment_of(block)->move_count ||
            !has_chunk(block, cursor->move, cursor->wave, cursor->lane)) {
         cursor->lane = cursor->first_lane;
-        if (++cursor->move < segment_of(block)->move_count)
+        if (cursor->move < segment_of(block)->move_count)
+            cursor->move += batch_at(segment_of(block), cursor->move);
+        if (cursor->move < segment_of(block)->move_count)
             continue;
         cursor->move = 0;
         if (next_segment(block))
@@ -167,7 +169,8 @@ INLINE int run_waves(SHARED struct block *block)
 {
     int next = next_chunk(block, 1);
     for (; next > 0; next = next_chunk(block, 0)) {
-        block_reduce(&block->task, 0, block->task.bytes);
+        EACH_ROLLED (k, block->task_count)
+            block_reduce(&block->tasks[k], 0, block->tasks[k].bytes);
         close_chunk(block);
     }
     return next == 0;

@@ -97,7 +97,7 @@ INLINE int find_ll_slot(SHARED struct block *block, const SHARED struct bw_move 
     const bw_u64 slot = slot_at(connector, number);
     const unsigned tag = ll_tag(connector, number);
     if (i >= move->from_count) {
-        block->task.results[i - move->from_count] = slot;
+        block->tasks->results[i - move->from_count] = slot;
         block->tags[BW_FAN + i - move->from_count] = tag;
         block->signals[i - move->from_count].value = number + 1;
         return await_ll_room(SPIN_LIMIT(block), connector->state, connector->lent,
@@ -105,8 +105,8 @@ INLINE int find_ll_slot(SHARED struct block *block, const SHARED struct bw_move 
                              slot_count(connector));
     }
 
-    weigh_operand(&block->task, move, edge, i);
-    block->task.operands[operand_index(move, i)] = slot;
+    weigh_operand(block->tasks, move, edge, i);
+    block->tasks->operands[operand_index(move, i)] = slot;
     block->tags[operand_index(move, i)] = tag;
     block->on_host[operand_index(move, i)] = connector->flags & BW_CONNECTOR_ON_HOST;
     return tag != BW_LL_LAST_TAG ||
@@ -116,7 +116,7 @@ INLINE int find_ll_slot(SHARED struct block *block, const SHARED struct bw_move 
 INLINE int pass_vector(SHARED struct block *block, const SHARED struct bw_move *move,
                        const struct chunk *chunk, unsigned vector)
 {
-    const SHARED struct bw_task *task = &block->task;
+    const SHARED struct bw_task *task = block->tasks;
     const vector16 check = vector_of(BW_MOVE_CHECK(block->check, move->bytes), 0);
     vector16 operands[BW_FAN];
     EACH_ROLLED (i, task->operand_count) {
@@ -147,7 +147,7 @@ INLINE int pass_ll(SHARED struct block *block, unsigned index, unsigned lane)
     EACH_THREAD (i, move->from_count + move->to_count)
         failed |= !find_ll_slot(block, move, i, &chunk);
     if (is_holding_thread())
-        describe_own(block, &block->task, move, chunk.at);
+        describe_own(block, block->tasks, move, chunk.at);
     if (block_any(failed))
         return 0;
 
@@ -160,7 +160,7 @@ INLINE int pass_ll(SHARED struct block *block, unsigned index, unsigned lane)
         if (block->tags[BW_FAN + i] != BW_LL_LAST_TAG)
             continue;
         fence_system();
-        store_flag(block->task.results[i] + BW_LL_TAIL_OFFSET, block->signals[i].value);
+        store_flag(block->tasks->results[i] + BW_LL_TAIL_OFFSET, block->signals[i].value);
     }
     return !block_any(0);
 }

@@ -179,41 +179,55 @@ OUTLINE int merge_chunks(SHARED struct block *block)
     return 1;
 }
 
-/* Waits for the flags of the block's chunk, and describes its task. */
+/* Waits for the flag of a move's peer i, and enters that peer in the task and in `signals`. */
+INLINE int open_edge(SHARED struct block *block, const SHARED struct bw_move *move,
+                     SHARED struct bw_task *task, unsigned i, unsigned signal,
+                     const struct chunk *chunk)
+{
+    SHARED struct bw_segment *segment = segment_of(block);
+    const SHARED struct bw_work_edge *edge = edge_of(segment, move, i);
+    const SHARED struct bw_connector *connector = &connectors_of(segment)[edge->connector];
+    const bw_u64 number = number_of(connector, edge, chunk);
+    const unsigned senders = move->from_count;
+    block->signals[signal].flag = i < senders ? head_in(connector->far, connector, number)
+                                              : header_in(connector->far, connector, number);
+    block->signals[signal].value = number + 1;
+    if (i >= senders)
+        return find_result(block, move, edge, chunk, &task->results[i - senders]);
+    weigh_operand(task, move, edge, i);
+    return find_operand(block, move, edge, chunk, &task->operands[operand_index(move, i)]);
+}
+
+/* Waits for the flags of the block's chunk of each move of a batch, and describes their tasks. */
 INLINE int open_chunk(SHARED struct block *block, unsigned index, bw_u64 wave, unsigned lane)
 {
-    const SHARED struct bw_move *move = &moves_of(segment_of(block))[index];
     SHARED struct bw_segment *segment = segment_of(block);
-    SHARED struct bw_task *task = &block->task;
-    const unsigned senders = move->from_count;
-    const unsigned peers = senders + move->to_count;
+    const SHARED struct bw_move *moves = &moves_of(segment)[index];
+    const unsigned count = batch_at(segment, index);
+    const unsigned peers = moves->from_count + moves->to_count;
     int failed = 0;
-    prefetch_own(block, move, wave, lane);
-    EACH_THREAD (i, peers) {
-        const struct chunk place = chunk_at(segment, move, wave, lane);
-        const struct chunk *chunk = &place;
-        const SHARED struct bw_work_edge *edge = edge_of(segment, move, i);
-        const SHARED struct bw_connector *connector = &connectors_of(segment)[edge->connector];
-        const bw_u64 number = number_of(connector, edge, chunk);
-        block->signals[i].flag = i < senders ? head_in(connector->far, connector, number)
-                                             : header_in(connector->far, connector, number);
-        block->signals[i].value = number + 1;
-        if (i < senders) {
-            weigh_operand(task, move, edge, i);
-            failed |=
-                !find_operand(block, move, edge, chunk, &task->operands[operand_index(move, i)]);
-        } else {
-            failed |= !find_result(block, move, edge, chunk, &task->results[i - senders]);
-        }
+    prefetch_own(block, moves, wave, lane);
+    EACH_THREAD (i, count * peers) {
+        const unsigned k = count > 1 ? i >> (peers - 1) : 0;
+        const struct chunk chunk = chunk_at(segment, &moves[k], wave, lane);
+        failed |= !open_edge(block, &moves[k], &block->tasks[k], i - k * peers, i, &chunk);
     }
-    if (is_holding_thread()) {
+
+    /* Threads of another warp describe the rest. */
+    for (unsigned k = (thread_index() + (thread_count() + 1) / 2) % thread_count(); k < count;
+         k += thread_count()) {
+        const SHARED struct bw_move *move = &moves[k];
+        SHARED struct bw_task *task = &block->tasks[k];
         const struct chunk chunk = chunk_at(segment, move, wave, lane);
         describe_own(block, task, move, chunk.at);
         task->bytes = chunk.bytes;
-        block->signal_count = peers;
         if (move->flags & BW_MOVE_PUSHED &&
             lends(&connectors_of(segment)[edge_of(segment, move, 0)->connector]))
             task->result_count = move->to_count; /* the sender has stored what is kept */
+        if (k)
+            continue;
+        block->task_count = count;
+        block->signal_count = count * peers;
     }
     return !block_any(failed);
 }
@@ -223,8 +237,9 @@ INLINE int open_chunk(SHARED struct block *block, unsigned index, bw_u64 wave, u
 OUTLINE void close_chunk(SHARED struct block *block)
 {
     const unsigned count = block->signal_count;
+    const SHARED struct bw_task *task = block->tasks;
     const int touched =
-        block->task.result_count > 1 || (block->task.result_count && block->task.results[0]);
+        block->task_count > 1 || task->result_count > 1 || (task->result_count && task->results[0]);
     const unsigned i = thread_count() - 1 - thread_index();
     const bw_u64 flag = block->signals[i % (2 * BW_FAN)].flag;
     const bw_u64 value = block->signals[i % (2 * BW_FAN)].value;

@@ -96,6 +96,10 @@ struct bw_move {
     unsigned char to_count;
     unsigned char own_at; /* how many senders come before its own operand */
     unsigned char flags;
+    /* If it is above 1, this many moves, from this one on, form a batch: a kernel waits for all
+     * their flags at once, and signals once. They have the same numbers of senders and of
+     * receivers, at most one of each, and none needs anything that follows from another. */
+    unsigned char batch;
 };
 
 enum {

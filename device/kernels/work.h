@@ -126,7 +126,8 @@ struct bw_work_edge {
     unsigned short weights[2]; /* of the peer's operand, and of the rank's own */
 };
 
-#define BW_SEGMENT_WORDS (BW_WORK_WORDS - BW_WORDS(struct bw_run))
+/* Each segment of a long plan is a trip to host memory for every block, so they are large. */
+#define BW_SEGMENT_WORDS 1000
 
 #define BW_SEGMENT_CONNECTORS (BW_SEGMENT_WORDS / BW_WORDS(struct bw_connector))
 

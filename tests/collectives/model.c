@@ -14,6 +14,7 @@
 #include "transport/plan/steps.h"
 
 #define PER_PEER 4 /* two waves of the widest link, or all of an LL stage */
+#define QUEUE 16   /* the most that a remote FIFO holds */
 
 struct chunk {
     const struct bw_stage *stage;
@@ -42,7 +43,7 @@ struct play {
     const struct trial *trial;
     bool shared; /* the flags for registered buffers are acted on */
     struct player *players;
-    struct chunk *(*queues)[PER_PEER]; /* by sender, then receiver */
+    struct chunk *(*queues)[QUEUE]; /* by sender, then receiver */
     struct tally tally;
 };
 
@@ -104,11 +105,13 @@ byway_group *model_make(int ranks, bool on_device)
     network.delays.step *= 8;
     group->ranks = ranks;
     group->on_device = on_device;
-    group->near = (struct bw_link_cost){
-        {10, 100},
-        {{{4096, 0, 1, 4096}, .delays = model_delays(10)},
-         {{8192, 0, 2, 384}, PER_PEER, .delays = {4500000, 1500000, 10240, 1500}}},
-        .mapped = true};
+    group->near = (struct bw_link_cost){{10, 100},
+                                        {{{4096, 0, 1, 4096}, .delays = model_delays(10)},
+                                         {{8192, 0, 2, 384},
+                                          PER_PEER,
+                                          .delays = {4500000, 1500000, 10240, 1500},
+                                          .executor = BW_EXECUTOR_KERNEL}},
+                                        .mapped = true};
     group->far = (struct bw_link_cost){{2, 2}, {network, network}};
     return group;
 }
@@ -149,6 +152,10 @@ static void check_stage(const struct play *play, int rank, const struct bw_stage
         HOLDS(move->from + move->from_count <= (int)stage->peer_count);
         HOLDS(move->to + move->to_count <= (int)stage->peer_count);
         HOLDS(move->own_at <= move->from_count);
+        HOLDS(move->batch <= BW_FAN && move + move->batch <= stage->moves + stage->move_count);
+        for (unsigned k = 1; k < move->batch; k++)
+            HOLDS(move->from_count <= 1 && move[k].from_count == move->from_count &&
+                  move->to_count <= 1 && move[k].to_count == move->to_count && !move[k].batch);
         HOLDS(!stage->span || move->bytes <= stage->span);
         HOLDS(!(move->flags & BW_MOVE_OFFER) || move->flags == (BW_MOVE_OFFER | BW_MOVE_OWN));
         HOLDS(!(move->flags & BW_MOVE_PUSHED) || (operands == 1 && move->from_count));
@@ -251,16 +258,30 @@ static struct chunk **queue_of(const struct play *play, int from, int to)
     return play->queues[from * play->group->ranks + to];
 }
 
-/* It needs all of its operands and all of its room at once. */
+/* It needs all of its operands and all of its room at once, and so does its whole batch, for each
+ * lane that comes before. */
 static bool can_move(const struct play *play, int rank, const struct bw_stage *stage,
-                     const struct bw_move *move)
+                     const struct bw_move *first)
 {
+    const struct bw_cursor *cursor = &play->players[rank].cursor;
+    unsigned width =
+        bw_min(bw_chunk_count(stage->longest - cursor->start, stage->chunk), stage->lanes);
+    unsigned count = first->batch > 1 && !stage->ll && !cursor->lane ? first->batch : 1;
+    uint8_t needed[TRIAL_RANKS][2] = {0};
     bool can = true;
-    unsigned room = stage->ll ? PER_PEER : bw_min(2 * stage->lanes, PER_PEER);
-    for (unsigned k = 0; k < move->from_count; k++)
-        can &= queue_of(play, stage->peers[move->from + k], rank)[0] != NULL;
-    for (unsigned k = 0; k < move->to_count; k++)
-        can &= queue_of(play, rank, stage->peers[move->to + k])[room - 1] == NULL;
+    for (const struct bw_move *move = first; move < first + count; move++) {
+        for (unsigned k = 0; k < move->from_count + move->to_count; k++) {
+            bool sends = k >= move->from_count;
+            int peer = stage->peers[sends ? move->to + k - move->from_count : move->from + k];
+            unsigned room = stage->ll ? PER_PEER : 2 * stage->lanes;
+            unsigned before = width * needed[peer][sends]++;
+            if (play->group->nodes[peer] != play->group->nodes[rank])
+                room = stage->backlog * stage->lanes;
+            HOLDS(room <= QUEUE && (before < room || !sends));
+            can &= sends ? !queue_of(play, rank, peer)[room - 1 - before]
+                         : before < QUEUE && queue_of(play, peer, rank)[before];
+        }
+    }
     return can;
 }
 
@@ -292,8 +313,8 @@ static void take(struct play *play, int from, int to)
 {
     struct chunk **queue = queue_of(play, from, to);
     struct chunk *chunk = queue[0];
-    for (int i = 0; i < PER_PEER; i++)
-        queue[i] = i + 1 < PER_PEER ? queue[i + 1] : NULL;
+    for (int i = 0; i < QUEUE && queue[i]; i++)
+        queue[i] = i + 1 < QUEUE ? queue[i + 1] : NULL;
     play->players[to].steps = bw_max(play->players[to].steps, chunk->steps);
     if (!--chunk->receivers) {
         play->players[from].unreceived--;

@@ -82,10 +82,11 @@ static struct bw_fifo_shape for_network(const struct bw_conn_facts *facts)
                                                 : (struct bw_fifo_shape){0};
 }
 
-struct bw_fifo_shape bw_network_shape(enum bw_executor executor)
+struct bw_fifo_shape bw_network_shape(enum bw_executor executor, bool bypasses_kernel)
 {
     if (executor == BW_EXECUTOR_KERNEL)
-        return (struct bw_fifo_shape){256 * BW_KIB, 0, BW_BLOCKS, SMALLEST_HOST_CHUNK};
+        return (struct bw_fifo_shape){256 * BW_KIB, 0, BW_BLOCKS,
+                                      bypasses_kernel ? SMALLEST_DEVICE_CHUNK : 64 * BW_KIB};
     return (struct bw_fifo_shape){256 * BW_KIB, 0, NETWORK_LANES, 128 * BW_KIB};
 }
 

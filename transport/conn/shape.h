@@ -49,7 +49,7 @@ struct bw_conn_facts {
 void bw_conn_shapes(const struct bw_conn_facts *facts, struct bw_fifo_shape shapes[BW_FIFO_KINDS]);
 
 /* The most that a stage may ask for of a remote peer's FIFO, whose slots come from a pool. */
-struct bw_fifo_shape bw_network_shape(enum bw_executor executor);
+struct bw_fifo_shape bw_network_shape(enum bw_executor executor, bool bypasses_kernel);
 
 #define BW_POOL_BYTES (16 * BW_MIB) /* enough for any stage but an exchange with many peers */
 #define BW_LARGEST_HOST_CHUNK (2 * BW_MIB)

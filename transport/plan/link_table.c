@@ -14,7 +14,7 @@
 /* By executor. The link's own delay is filled in from its speed. */
 static const struct bw_delays executor_delays[] = {
     [BW_EXECUTOR_CPU] = {400 * NS, 50 * NS, .memory = 28 * NS},
-    [BW_EXECUTOR_KERNEL] = {4500 * NS, 1500 * NS, .memory = 1500},
+    [BW_EXECUTOR_KERNEL] = {4500 * NS, 1500 * NS, .memory = 14600},
     [BW_EXECUTOR_STREAM] = {30 * US, 5 * US, .memory = 300},
 };
 
@@ -66,9 +66,9 @@ static struct bw_link_cost remote_link(const struct bw_link_table *table)
                                                                         : BW_EXECUTOR_CPU};
     struct bw_link_cost cost = {{speed, speed}};
     for (int kind = 0; kind < 2; kind++)
-        cost.geometries[kind] =
-            (struct bw_geometry){bw_network_shape(executors[kind]), .networked = true,
-                                 .delays = delays_for(executors[kind], step, speed)};
+        cost.geometries[kind] = (struct bw_geometry){
+            bw_network_shape(executors[kind], network->bypasses_kernel), .networked = true,
+            .executor = executors[kind], .delays = delays_for(executors[kind], step, speed)};
     return cost;
 }
 
@@ -98,6 +98,6 @@ struct bw_link_cost bw_link_between(const struct bw_link_table *table, int a, in
         shapes[link.mapped ? BW_FIFO_DEVICE : BW_FIFO_HOST],
         shapes[link.mapped ? BW_FIFO_DEVICE_LL : BW_FIFO_HOST_LL].slot_count,
         .multicasts = table->multicasts, .delays = delays_for(executor, step, speed),
-        .in_turn = streams};
+        .executor = executor};
     return (struct bw_link_cost){{HOST_SPEED, speed}, {host, device}, link.mapped};
 }

@@ -7,8 +7,8 @@
  * one rank sends to another arrives in order, so the moves at the two ends must match in order and
  * in size.
  *
- * A plan must finish even if a rank has to wait before it sends to a peer that has two waves'
- * worth of its chunks unreceived; or one wave's, if a wave is one exchange.
+ * A plan must finish even if a rank has to wait before it sends to a peer that has two moves' waves
+ * unreceived; or the stage's `backlog`, if the peer is remote. A single exchange needs only one.
  */
 #ifndef BW_TRANSPORT_PLAN_PLAN_H
 #define BW_TRANSPORT_PLAN_PLAN_H
@@ -31,7 +31,7 @@ struct bw_delays {
     uint32_t step;   /* from a chunk's last byte at the sender to its first at the receiver */
     uint32_t chunk;  /* for which the executor is busy with a chunk's flags */
     uint32_t link;   /* for each KiB that a rank sends */
-    uint32_t memory; /* for each KiB that the executor reads or writes */
+    uint32_t memory; /* for each KiB that a CPU, a stream or a kernel's block reads or writes */
 };
 
 /* The limits and the delays that hold for every connection that any rank of a stage uses. */
@@ -41,7 +41,7 @@ struct bw_geometry {
     bool networked;
     bool multicasts; /* a chunk for all of the group's other ranks need be written only once */
     struct bw_delays delays;
-    bool in_turn; /* the executor takes a wave's lanes one after another */
+    enum bw_executor executor; /* only kernels take a wave's lanes side by side */
 };
 
 static inline struct bw_geometry bw_geometry_meet(struct bw_geometry a, struct bw_geometry b)
@@ -55,7 +55,7 @@ static inline struct bw_geometry bw_geometry_meet(struct bw_geometry a, struct b
         a.multicasts && b.multicasts,
         {bw_max(a.delays.step, b.delays.step), bw_max(a.delays.chunk, b.delays.chunk),
          bw_max(a.delays.link, b.delays.link), bw_max(a.delays.memory, b.delays.memory)},
-        a.in_turn && b.in_turn};
+        a.executor > b.executor ? a.executor : b.executor};
 }
 
 /* A stage's use of one FIFO. */
@@ -91,6 +91,7 @@ struct bw_stage {
     unsigned widening;
     unsigned depth; /* the most moves that use one connection, or at least 2 if that is more */
     unsigned lanes;
+    unsigned backlog;
     uint64_t chunk; /* a multiple of 128 */
     uint64_t span;  /* the largest move of any rank, or 0 if that is not known */
     bool ll;

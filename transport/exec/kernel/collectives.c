@@ -9,11 +9,8 @@
 /* Below this, the hellos and asking the driver about a registration cost more than they save. */
 #define IN_PLACE (256 * BW_KIB)
 
-_Static_assert(BW_WORDS(struct bw_segment) +
-                       2 * (BW_FAN - 1) * (BW_WORDS(struct bw_connector) + 2) +
-                       2 * BW_FAN * BW_WORDS(struct bw_move) <=
-                   BW_SEGMENT_WORDS,
-               "a kernel merges the chunks of a mesh in one segment");
+_Static_assert(BW_SEGMENT_WORDS / BW_WORDS(struct bw_move) <= UINT8_MAX,
+               "a segment counts its moves in a byte");
 
 /* A segment while it is being filled. */
 struct draft {

@@ -10,8 +10,8 @@
 
 #define SMALLEST_SLOT (4 * BW_KIB)
 
-/* A FIFO needs two waves of slots. More keep a network busy, and still fit in a CPU's cache. */
-#define AMPLE_SLOTS 16
+/* A FIFO needs slots for its stage's backlog. These many keep a network's sockets busy. */
+#define AMPLE_SLOTS 32
 
 /* The fields of a window, from the top: its pool, two shifts, and its offset in slots. */
 #define POOL_AT 28
@@ -127,7 +127,7 @@ static unsigned divide(const struct bw_stage *stage, struct bw_fifo_shape *shape
     }
 
     uint64_t largest = bw_min(stage->chunk, stage->longest) * stage->widening;
-    uint64_t needed = power_of_two_from(bw_min(2 * (uint64_t)stage->lanes, chunks));
+    uint64_t needed = power_of_two_from(bw_min((uint64_t)stage->backlog * stage->lanes, chunks));
     uint64_t count = bw_max(needed, power_of_two_from(bw_min(AMPLE_SLOTS, chunks)));
     uint64_t slot = power_of_two_from(bw_max(largest, SMALLEST_SLOT));
     while (count > needed && fifos * count * slot > BW_POOL_BYTES)
