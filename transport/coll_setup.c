@@ -79,7 +79,6 @@ byway_status bw_coll_create(byway_group *group)
     /* Releases it to the rank's two threads. Even in part, it is freed with the group. */
     atomic_store(&group->coll, coll);
     BW_TRY(status);
-    group->hear = bw_hang_detector_hear;
     BW_TRY(bw_link_table_gather(group, &coll->link_table));
     if (bw_link_table_is_all_staged(coll->link_table))
         BW_TRY(bw_multicast_create(group));

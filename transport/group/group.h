@@ -169,8 +169,6 @@ struct byway_group {
     struct bw_kernel_state kernel;
     struct bw_registry registry;
     struct bw_coll *_Atomic coll; /* set once, during set-up, which releases its contents */
-    /* For flooded messages, on the monitor. `open` releases it. */
-    void (*hear)(byway_group *group, int origin, const struct bw_message *message);
     struct bw_extension
         *_Atomic extension; /* set once, at first use, which releases its contents */
 

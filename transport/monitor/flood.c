@@ -74,7 +74,7 @@ void bw_flood_take(struct bw_peer *from, const struct bw_message *message)
         spread(group, from,
                &(struct bw_control_message){BW_STEP_FLOOD, message->body, message->bytes});
     if (open)
-        group->hear(group, (int)header->origin, &inner);
+        bw_hang_detector_hear(group, (int)header->origin, &inner);
 }
 
 static void tell(struct bw_peer *peer, const struct bw_notice *notice)

@@ -7,7 +7,7 @@
 
 #include "transport/group/group.h"
 
-/* The most that such a message holds. It ends at the group's `hear`. */
+/* The most that such a message holds. It ends at the hang detector. */
 #define BW_FLOOD_BYTES (16 * BW_KIB)
 
 /* To every other rank, at most once each: see bw_hang_detector_passes_on(). */
