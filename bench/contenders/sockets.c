@@ -122,7 +122,7 @@ static byway_status sockets_open(struct bw_carrier *carrier, void *seat)
 {
     struct sockets *sockets = (struct sockets *)carrier;
     const struct bw_rig *rig = carrier->rig;
-    struct bw_tcp_terms terms = bw_striping_terms(rig->group);
+    struct bw_tcp_terms terms = bw_striping_terms(rig->group, !rig->rank);
     /* Ranks of one process share Byway's workers. Where it has none, the proxy is the one. */
     unsigned sharing = ((const struct bw_seat *)seat)->row->launch == BW_LAUNCH_THREADS ? 2 : 1;
     sockets->threads = bw_max((terms.threads + sharing - 1) / sharing, 1);

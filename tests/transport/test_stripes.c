@@ -496,10 +496,17 @@ static void be_told(struct rank *rank)
     CHECK_OK(byway_group_abort(rank->group));
 }
 
+static void seem_to_be_on_two_machines(struct rank *rank)
+{
+    for (int i = 0; i < 2; i++)
+        rank->group->infos[i].boot = i + 1;
+}
+
 static void no_setting_is_needed_and_a_death_ends_the_wait(void **state)
 {
     (void)state;
     struct job *job = job_join(&(struct job_options){.ranks = 2, .environment = TCP});
+    job_run(job, EVERY_RANK, seem_to_be_on_two_machines);
     job_run(job, EVERY_RANK, stay_small);
     job_run(job, EVERY_RANK, move_much);
     job_await(job, "more sockets", 2);
@@ -547,7 +554,7 @@ static void try_terms(struct rank *rank)
 {
     /* Each rank's CPUs, and where rank 1's start; the two settings, or -1; threads and sockets. */
     static const int rows[][6] = {
-        {1, 1, -1, -1, 0, 8},  {4, 0, -1, -1, 0, 8},   {16, 0, -1, -1, 4, 8}, {6, 6, -1, -1, 3, 9},
+        {1, 1, -1, -1, 0, 0},  {4, 0, -1, -1, 0, 0},   {16, 0, -1, -1, 4, 8}, {6, 6, -1, -1, 3, 9},
         {96, 0, -1, -1, 8, 8}, {16, 0, -1, 4, 4, 16},  {1, 1, -1, 4, 0, 4},   {1, 1, 2, 8, 2, 16},
         {16, 0, 0, 8, 0, 0},   {16, 0, 99, 9, 16, 64}, {16, 0, 5, 64, 5, 60},
     };
@@ -561,7 +568,7 @@ static void try_terms(struct rank *rank)
         }
         group->config->socket_threads = (struct bw_count){row[2] >= 0, row[2]};
         group->config->sockets_per_thread = (struct bw_count){row[3] >= 0, row[3]};
-        struct bw_tcp_terms terms = bw_striping_terms(group);
+        struct bw_tcp_terms terms = bw_striping_terms(group, 1);
         CHECK((int)terms.threads == row[4] && (int)terms.sockets == row[5]);
     }
 }

@@ -41,7 +41,7 @@ static void wake(void *owner)
     bw_ring_doorbell(((const struct bw_peer *)owner)->group->shared_block);
 }
 
-struct bw_tcp_terms bw_striping_terms(const byway_group *group)
+struct bw_tcp_terms bw_striping_terms(byway_group *group, int peer)
 {
     struct bw_count threads = group->config->socket_threads;
     struct bw_count each = group->config->sockets_per_thread;
@@ -49,18 +49,22 @@ struct bw_tcp_terms bw_striping_terms(const byway_group *group)
                                                            : default_threads(group),
                                  .cpus = &group->infos[group->rank].cpus,
                                  .dial = ask_to_dial,
-                                 .wake = wake};
+                                 .wake = wake,
+                                 .owner = &group->peers[peer]};
     unsigned servers = bw_max(terms.threads, 1);
-    if (terms.threads || !threads.is_set)
-        terms.sockets = each.is_set ? servers * bw_min(each.value, BW_TCP_SOCKETS_MAX / servers)
-                                    : bw_round_up(DEFAULT_SOCKETS, servers);
+    if (threads.is_set && !terms.threads)
+        return terms;
+    /* Within a machine no flow is capped, so without workers more sockets only crowd the cache. */
+    if (each.is_set)
+        terms.sockets = servers * bw_min(each.value, BW_TCP_SOCKETS_MAX / servers);
+    else if (terms.threads || !bw_may_share_kernel(&group->infos[group->rank], &group->infos[peer]))
+        terms.sockets = bw_round_up(DEFAULT_SOCKETS, servers);
     return terms;
 }
 
 void bw_striping_allow(struct bw_peer *peer, struct bw_endpoint *endpoint)
 {
-    struct bw_tcp_terms terms = bw_striping_terms(peer->group);
-    terms.owner = peer;
+    struct bw_tcp_terms terms = bw_striping_terms(peer->group, peer->rank);
     bw_tcp_allow_stripes(endpoint, &terms);
 }
 

@@ -10,8 +10,8 @@
 
 struct bw_peer;
 
-/* From the settings, and from the CPUs that the rank shares with others. They have no owner. */
-struct bw_tcp_terms bw_striping_terms(const byway_group *group);
+/* From the settings, and from the CPUs that the rank shares with others. */
+struct bw_tcp_terms bw_striping_terms(byway_group *group, int peer);
 
 void bw_striping_allow(struct bw_peer *peer, struct bw_endpoint *endpoint);
 
