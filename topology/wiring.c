@@ -99,16 +99,28 @@ byway_status bw_wiring_between(const struct bw_config *config, const struct bw_g
     return BYWAY_OK;
 }
 
+/* The GPU's position in the live machine, or -1. */
+static int locate(const struct bw_config *config, const struct bw_gpu_id *gpu,
+                  const struct bw_machine **machine)
+{
+    pthread_mutex_lock(&lock);
+    byway_status status = discover_once(config, gpu->vendor, machine);
+    pthread_mutex_unlock(&lock);
+    return status == BYWAY_OK ? bw_machine_find(*machine, gpu) : -1;
+}
+
 enum bw_pcie bw_wiring_to_nic(const struct bw_config *config, const struct bw_gpu_id *gpu,
                               const char *bus_id)
 {
     const struct bw_machine *machine = NULL;
-    pthread_mutex_lock(&lock);
-    byway_status status = discover_once(config, gpu->vendor, &machine);
-    pthread_mutex_unlock(&lock);
-    if (status != BYWAY_OK)
-        return BW_PCIE_UNKNOWN;
-    int from = bw_machine_find(machine, gpu), to = bw_machine_device_at(machine, bus_id);
-    return from < 0 || to < 0 ? BW_PCIE_UNKNOWN
-                              : bw_tree_distance(machine, machine->gpus[from].node, to);
+    int from = locate(config, gpu, &machine);
+    int to = from < 0 ? -1 : bw_machine_device_at(machine, bus_id);
+    return to < 0 ? BW_PCIE_UNKNOWN : bw_tree_distance(machine, machine->gpus[from].node, to);
+}
+
+int bw_wiring_place(const struct bw_config *config, const struct bw_gpu_id *gpu, unsigned count)
+{
+    const struct bw_machine *machine = NULL;
+    int position = locate(config, gpu, &machine);
+    return position < 0 ? -1 : (int)((size_t)position * count / machine->gpu_count);
 }

@@ -25,6 +25,10 @@ byway_status bw_wiring_between(const struct bw_config *config, const struct bw_g
 enum bw_pcie bw_wiring_to_nic(const struct bw_config *config, const struct bw_gpu_id *gpu,
                               const char *bus_id);
 
+/* Spreads the machine's GPUs evenly over `count` places, and gives this one's; or -1. Thread-safe.
+ */
+int bw_wiring_place(const struct bw_config *config, const struct bw_gpu_id *gpu, unsigned count);
+
 struct bw_machine;
 
 /* The position of the GPU that a runtime describes, by UUID or else by address; or -1. */

@@ -34,6 +34,8 @@ struct queue {
     struct bw_piece pieces[ON_OFFER];
     unsigned count;
     unsigned made;
+    struct bw_frame_queue frames;
+    uint64_t checked; /* of those */
     uint64_t offered;
     uint64_t moved;
 };
@@ -124,18 +126,38 @@ static int call(void)
     return fd;
 }
 
+static struct bw_endpoint *connect_to_peer(const struct rank *rank, int *socket)
+{
+    struct bw_endpoint *endpoint = NULL;
+    if (!rank->rank)
+        CHECK(bw_wait_fds(&(struct pollfd){listener, POLLIN}, 1, bw_after(PATIENCE)));
+    *socket = rank->rank ? call() : bw_socket_accept(listener);
+    CHECK(*socket >= 0);
+    CHECK_OK(bw_rdma_connect(here.nics, &(struct bw_rdma_terms){rank->peer, !plan->forbids_tcp},
+                             socket, bw_after(PATIENCE), &plan->trials[rank->rank], &endpoint));
+    CHECK((plan->trials[rank->rank].result == BW_TRIAL_PASSED) == (*socket < 0));
+    return endpoint;
+}
+
 void pair_connect(struct rank *rank)
 {
     close_endpoint();
-    if (!rank->rank)
-        CHECK(bw_wait_fds(&(struct pollfd){listener, POLLIN}, 1, bw_after(PATIENCE)));
-    here.socket = rank->rank ? call() : bw_socket_accept(listener);
-    CHECK(here.socket >= 0);
-    CHECK_OK(bw_rdma_connect(here.nics, &(struct bw_rdma_terms){rank->peer, !plan->forbids_tcp},
-                             &here.socket, bw_after(PATIENCE), &plan->trials[rank->rank],
-                             &here.endpoint));
-    CHECK((plan->trials[rank->rank].result == BW_TRIAL_PASSED) == (here.socket < 0));
+    here.endpoint = connect_to_peer(rank, &here.socket);
     plan->paths[rank->rank] = here.endpoint ? here.endpoint->path : BYWAY_PATH_TCP;
+}
+
+struct bw_endpoint *pair_connect_again(const struct rank *rank)
+{
+    int socket;
+    struct bw_endpoint *endpoint = connect_to_peer(rank, &socket);
+    CHECK(endpoint);
+    return endpoint;
+}
+
+struct bw_piece pair_memory(bool sending)
+{
+    const struct queue *queue = sending ? &out : &in;
+    return (struct bw_piece){queue->registered, queue->bytes, queue->region};
 }
 
 void pair_close(struct rank *rank)
@@ -155,6 +177,23 @@ void pair_end(struct job *job)
     job_end(job);
 }
 
+static struct bw_piece piece_at(const struct queue *queue, const struct rank *rank, size_t at,
+                                size_t bytes)
+{
+    bool registered = random() % 8 < plan->in_regions[rank->rank];
+    return registered ? (struct bw_piece){queue->registered + at, bytes, queue->region}
+                      : (struct bw_piece){queue->memory + at, bytes};
+}
+
+/* Counts the start of a piece as moved, and checks it if it was received. */
+static void check(struct queue *queue, const struct bw_piece *piece, size_t bytes)
+{
+    const char *seen = queue->memory + ((char *)piece->address -
+                                        (piece->region ? queue->registered : queue->memory));
+    CHECK(queue == &out || !memcmp(seen, out.memory + queue->moved % PERIOD, bytes));
+    queue->moved += bytes;
+}
+
 /* The two ends cut the stream differently, into pieces of every magnitude. */
 static void offer(struct queue *queue, const struct rank *rank, uint64_t goal)
 {
@@ -162,10 +201,7 @@ static void offer(struct queue *queue, const struct rank *rank, uint64_t goal)
         size_t most = bw_max(plan->largest >> (random() % 6 * 3), 1);
         size_t bytes = bw_min(1 + random() % most, goal - queue->offered);
         size_t at = queue == &out ? queue->offered % PERIOD : queue->made++ % ON_OFFER * LARGEST;
-        bool registered = random() % 8 < plan->in_regions[rank->rank];
-        queue->pieces[queue->count++] =
-            registered ? (struct bw_piece){queue->registered + at, bytes, queue->region}
-                       : (struct bw_piece){queue->memory + at, bytes};
+        queue->pieces[queue->count++] = piece_at(queue, rank, at, bytes);
         queue->offered += bytes;
     }
 }
@@ -176,37 +212,83 @@ static void take(struct queue *queue, size_t moved)
         struct bw_piece *first = queue->pieces;
         size_t part = bw_min(moved, first->bytes);
         CHECK(queue->count);
-        const char *seen = queue->memory + ((char *)first->address -
-                                            (first->region ? queue->registered : queue->memory));
-        CHECK(queue == &out || !memcmp(seen, out.memory + queue->moved % PERIOD, part));
+        check(queue, first, part);
         *first =
             (struct bw_piece){(char *)first->address + part, first->bytes - part, first->region};
-        queue->moved += part;
         moved -= part;
         if (!first->bytes)
             memmove(first, first + 1, --queue->count * sizeof *first);
     }
 }
 
+static byway_status move_bytes(struct queue *queue, const struct rank *rank, uint64_t goal,
+                               bool *any)
+{
+    const struct bw_endpoint_ops *ops = here.endpoint->ops;
+    size_t moved = 0;
+    offer(queue, rank, goal);
+    if (queue->count)
+        BW_TRY((queue == &out ? ops->send : ops->receive)(here.endpoint, queue->pieces,
+                                                          queue->count, &moved));
+    take(queue, moved);
+    *any = moved;
+    return BYWAY_OK;
+}
+
+static uint64_t frames_at_once(void)
+{
+    return bw_min(BW_FRAMES, in.bytes / plan->largest);
+}
+
+/* Both ends know each frame's size, so that the receiver posts no more frames than come. */
+static void post_frames(struct queue *queue, const struct rank *rank, uint64_t goal)
+{
+    struct bw_frame_queue *frames = &queue->frames;
+    for (; frames->posted - frames->done < frames_at_once() && queue->offered < goal;
+         frames->posted++) {
+        struct bw_frame *frame = bw_frame_at(frames, frames->posted);
+        uint64_t dice = (frames->posted + 1) * UINT64_C(0x9e3779b97f4a7c15) >> 20;
+        size_t bytes =
+            bw_min(dice / 7 % ((plan->largest >> dice % 7 * 3) + 1), goal - queue->offered);
+        if (queue == &out)
+            *frame = (struct bw_frame){{bytes, {frames->posted, [4] = queue->offered}},
+                                       piece_at(queue, rank, queue->offered % PERIOD, bytes)};
+        else
+            *frame = (struct bw_frame){
+                .body = piece_at(queue, rank, frames->posted % frames_at_once() * plan->largest,
+                                 plan->largest)};
+        queue->offered += bytes;
+    }
+}
+
+static byway_status move_frames(struct queue *queue, const struct rank *rank, uint64_t goal,
+                                bool *any)
+{
+    const struct bw_endpoint_ops *ops = here.endpoint->ops;
+    struct bw_frame_queue *frames = &queue->frames;
+    uint64_t partly = frames->moved;
+    post_frames(queue, rank, goal);
+    if (frames->done < frames->posted)
+        BW_TRY((queue == &out ? ops->send_frames : ops->receive_frames)(here.endpoint, frames));
+    *any = queue->checked < frames->done || frames->moved != partly;
+    for (; queue->checked < frames->done; queue->checked++) {
+        const struct bw_frame *frame = bw_frame_at(frames, queue->checked);
+        CHECK(frame->header.note[0] == queue->checked && frame->header.note[4] == queue->moved);
+        check(queue, &frame->body, frame->header.bytes);
+    }
+    return BYWAY_OK;
+}
+
 static byway_status turn(struct rank *rank, bool *sent, bool *received, bool *flushed)
 {
-    struct bw_endpoint *endpoint = here.endpoint;
-    size_t moved[2] = {0, 0};
-    if (plan->stopping && plan->goals[rank->rank] == ENDLESS)
+    __typeof__(&move_bytes) move = plan->frames ? move_frames : move_bytes;
+    if (plan->stopping && plan->goals[rank->rank] == ENDLESS) /* past all offers */
         plan->goals[rank->rank] =
-            out.offered + (ON_OFFER + 1) * plan->largest; /* past all offers */
-    offer(&out, rank, plan->goals[rank->rank]);
-    offer(&in, rank, plan->goals[rank->peer]);
-    if (out.count)
-        BW_TRY(endpoint->ops->send(endpoint, out.pieces, out.count, &moved[0]));
-    if (in.count)
-        BW_TRY(endpoint->ops->receive(endpoint, in.pieces, in.count, &moved[1]));
-    take(&out, moved[0]);
-    take(&in, moved[1]);
+            out.offered + ((plan->frames ? frames_at_once() : ON_OFFER) + 1) * plan->largest;
+    BW_TRY(move(&out, rank, plan->goals[rank->rank], sent));
+    BW_TRY(move(&in, rank, plan->goals[rank->peer], received));
     plan->received[rank->rank] = in.moved;
-    *sent = moved[0];
-    *received = moved[1];
-    return endpoint->ops->poll(endpoint, bw_now(), flushed);
+    return here.endpoint->ops->poll(here.endpoint, bw_now(), flushed);
 }
 
 static void flow(struct rank *rank)

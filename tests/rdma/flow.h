@@ -1,4 +1,4 @@
-/* Two ranks with a bare rdma endpoint, and a checked stream of bytes each way over it. */
+/* Two ranks with a bare rdma endpoint, and a checked stream of bytes or frames each way over it. */
 #ifndef BW_TESTS_RDMA_FLOW_H
 #define BW_TESTS_RDMA_FLOW_H
 
@@ -8,6 +8,7 @@
 /* Shared by the test and its ranks. Arrays are by rank. */
 struct plan {
     bool forbids_tcp;
+    bool frames;
     unsigned in_regions[2];    /* of eight pieces, how many lie in a region */
     size_t largest;            /* piece */
     _Atomic uint64_t goals[2]; /* the bytes that each is to have sent; ENDLESS until flow_stop() */
@@ -43,6 +44,12 @@ struct job *pair_start(const struct job_options *options);
  */
 void pair_connect(struct rank *rank);
 void pair_close(struct rank *rank);
+
+/* One more endpoint, which both ranks must ask for. */
+struct bw_endpoint *pair_connect_again(const struct rank *rank);
+
+/* Memory for the frames that a rank sends or receives, in a region. */
+struct bw_piece pair_memory(bool sending);
 
 /* Runs a flow of so many more bytes each way, which must succeed. */
 void flow_run(struct job *job, uint64_t bytes);

@@ -85,12 +85,12 @@ static void land_late_writes(void)
     late_end = &late_writes;
 }
 
-/* A loop's writes are those without immediate data. */
+/* A loop's completion queue has no channel. */
 static int post_reordering(struct ibv_qp *queue, struct ibv_send_wr *request,
                            struct ibv_send_wr **refused)
 {
     static bool fenced;
-    const struct mapping *target = target_of(queue, request);
+    const struct mapping *target = queue->send_cq->channel ? NULL : target_of(queue, request);
     if (target && request->opcode == IBV_WR_RDMA_WRITE) {
         fenced = !target->relaxed;
         if (target->relaxed) {

@@ -13,7 +13,7 @@ foreach name : ['pairing', 'segments']
     suite: 'rdma')
 endforeach
 
-endpoint = executable('test_endpoint', 'test_endpoint.c',
+endpoint = executable('test_endpoint', 'test_endpoint.c', 'spy.c',
   dependencies: [rails_dep, dependency('libseccomp')])
 test('rdma endpoint', with_verbs, args: ['--guest', endpoint], suite: in_guest_suites, timeout: 900)
 if sanitized
@@ -21,7 +21,7 @@ if sanitized
     suite: 'rdma', timeout: 900)
 endif
 
-gpudirect = executable('test_gpudirect', 'test_gpudirect.c', 'gpudirect_driver.c',
+gpudirect = executable('test_gpudirect', 'test_gpudirect.c', 'spy.c', 'gpudirect_driver.c',
   dependencies: rails_dep)
 test('rdma GPUDirect, simulated', with_verbs, suite: in_guest_suites, timeout: 900,
   args: ['--guest', with_a_gpu, gpudirect], depends: sim_targets)

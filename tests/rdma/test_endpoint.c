@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "tests/rdma/flow.h"
+#include "tests/rdma/spy.h"
+#include "tests/support/holdings.h"
 #include "transport/link/rdma/conn.h"
 
 #define ECHOES 128 /* more than a window, and than the receives that are posted */
@@ -41,6 +43,27 @@ static void pieces_of_every_size_and_kind_arrive(void **state)
         assert_true(rail_bytes(rail) - before[rail] > 4 * BW_MIB);
     plan->largest = 64;
     flow_run(job, 16 * BW_KIB);
+    expect_quiet_end(job);
+}
+
+static void expect_no_copy(struct rank *rank)
+{
+    CHECK(spy.in_place == plan->goals[rank->rank] && !spy.by_rings);
+    CHECK(spy.largest_with_immediate <= 8 * BW_KIB);
+}
+
+static void frames_of_every_size_and_kind_arrive(void **state)
+{
+    (void)state;
+    struct job *job = connect_pair(false);
+    plan->frames = true;
+    plan->in_regions[0] = plan->in_regions[1] = 8;
+    flow_run(job, 2 * BW_MIB);
+    job_run(job, EVERY_RANK, expect_no_copy);
+    plan->in_regions[0] = plan->in_regions[1] = 4;
+    flow_run(job, 3 * BW_MIB);
+    plan->largest = 512;
+    flow_run(job, 12 * BW_KIB);
     expect_quiet_end(job);
 }
 
@@ -90,6 +113,125 @@ static void registered_memory_is_written_in_place(void **state)
     (void)state;
     struct job *job = connect_pair(false);
     job_run(job, EVERY_RANK, move_in_place);
+    expect_quiet_end(job);
+}
+
+static struct bw_frame_queue frames;
+
+static void post_frames(bool sending, unsigned count, size_t bytes)
+{
+    struct bw_piece memory = pair_memory(sending);
+    for (; count; count--, frames.posted++)
+        *bw_frame_at(&frames, frames.posted) = (struct bw_frame){
+            {bytes}, {(char *)memory.address + frames.posted * bytes, bytes, memory.region}};
+}
+
+static bool has_sent_all(void *unused)
+{
+    (void)unused;
+    CHECK_OK(here.endpoint->ops->send_frames(here.endpoint, &frames));
+    return spy.in_place == 16 * BW_KIB * BW_FRAMES;
+}
+
+static bool has_frames(void *rank)
+{
+    const struct bw_endpoint_ops *ops = here.endpoint->ops;
+    return (((struct rank *)rank)->rank ? ops->receive_frames
+                                        : ops->send_frames)(here.endpoint, &frames) != BYWAY_OK ||
+           frames.done == frames.posted;
+}
+
+/* The receiver calls its endpoint once, before anything is sent, and not again until all has been.
+ */
+static void fill_a_window(struct rank *rank)
+{
+    post_frames(!rank->rank, BW_FRAMES, 16 * BW_KIB);
+    if (rank->rank)
+        CHECK(!has_frames(rank));
+    rank_barrier(rank);
+    if (!rank->rank)
+        CHECK(bw_wait_until(has_sent_all, NULL, bw_after(60 * BW_SECOND)) && !frames.done &&
+              spy.most_in_flight == BW_FRAMES);
+    rank_barrier(rank);
+    CHECK(bw_wait_until(has_frames, rank, bw_after(60 * BW_SECOND)) && frames.done == BW_FRAMES);
+}
+
+static void overfill_a_frame(struct rank *rank)
+{
+    const char *room = (char *)pair_memory(false).address + 64 * frames.posted;
+    char before[65];
+    memcpy(before, room, sizeof before);
+    post_frames(!rank->rank, 1, rank->rank ? 64 : 65);
+    CHECK(bw_wait_until(has_frames, rank, bw_after(60 * BW_SECOND)));
+    CHECK(!rank->rank ||
+          (error_says("sent 65 bytes for a slot of 64") && frames.done < frames.posted));
+    CHECK(!memcmp(before, room, sizeof before));
+}
+
+static void all_posted_frames_fly_together_and_keep_their_bounds(void **state)
+{
+    (void)state;
+    struct job *job = connect_pair(false);
+    job_run(job, EVERY_RANK, fill_a_window);
+    job_run(job, EVERY_RANK, overfill_a_frame);
+    expect_quiet_end(job);
+}
+
+/* For two ranks, a completion queue has room for eight rails. */
+static struct bw_endpoint *others[9];
+static pthread_t connector;
+static int descriptors;
+
+static void *connect_others(void *rank)
+{
+    for (size_t i = 0; i < BW_COUNT(others); i++) {
+        others[i] = pair_connect_again(rank);
+        CHECK(spy.queues == (i < 7 ? 2 : 4));
+    }
+    return NULL;
+}
+
+static void start_connector(struct rank *rank)
+{
+    descriptors = holdings_now().descriptors;
+    CHECK(!pthread_create(&connector, NULL, connect_others, rank));
+}
+
+static void move_through_others(bool sending)
+{
+    struct bw_endpoint *first = here.endpoint;
+    for (unsigned i = 0; i < BW_COUNT(others) * 16; i++) {
+        unsigned word = sending ? i : 0;
+        here.endpoint = others[i / 16];
+        move_whole(sending, (struct bw_piece){&word, sizeof word});
+        CHECK(word == i);
+    }
+    here.endpoint = first;
+}
+
+/* Some endpoints are closed while the queue holds their completions. */
+static void use_others(struct rank *rank)
+{
+    CHECK(!pthread_join(connector, NULL));
+    CHECK(holdings_now().descriptors == descriptors + (int)BW_COUNT(others));
+    move_through_others(true);
+    rank_barrier(rank);
+    move_through_others(false);
+    move_through_others(true);
+    rank_barrier(rank);
+    for (size_t i = 0; i < BW_COUNT(others); i++)
+        others[i]->ops->close(others[i]);
+}
+
+static void endpoints_share_a_ports_queue_even_as_they_connect(void **state)
+{
+    (void)state;
+    struct job *job = connect_pair(false);
+    plan->largest = 4 * BW_KIB;
+    job_run(job, EVERY_RANK, start_connector);
+    flow_run(job, 128 * BW_KIB);
+    job_run(job, EVERY_RANK, use_others);
+    flow_run(job, 16 * BW_KIB);
     expect_quiet_end(job);
 }
 
@@ -173,6 +315,22 @@ static void check_queue_pair(struct rank *rank)
     CHECK(set.ah_attr.grh.traffic_class == 106);
 }
 
+static void check_gids(struct rank *rank)
+{
+    const struct bw_port_facts *port = &((struct bw_verbs *)here.nics)->ports[0].facts;
+    CHECK(port->gid_count == (rank->rank ? 2 : 1) && port->gids[0].index == rank->rank);
+}
+
+static void a_gid_that_sysfs_hides_is_not_offered(void **state)
+{
+    (void)state;
+    in_guest("mount --bind /proc/1/mem /sys/class/infiniband/rxe0/ports/1/gid_attrs/types/1");
+    struct job *job = pair_start(&(struct job_options){2, .before = take_rail_ends});
+    in_guest("umount /sys/class/infiniband/rxe0/ports/1/gid_attrs/types/1");
+    job_run(job, EVERY_RANK, check_gids);
+    pair_end(job);
+}
+
 static void a_queue_pair_has_finite_retries_and_the_users_class(void **state)
 {
     (void)state;
@@ -232,10 +390,10 @@ static void expect_tcp_in_the_end(struct job *job)
     }
 }
 
-static void large_pieces_survive_one_cut_and_then_another(void **state)
+static void survive_one_cut_and_then_another(bool of_frames)
 {
-    (void)state;
     struct job *job = connect_pair(false);
+    plan->frames = of_frames;
     flow_begin(job);
     flow_await(BW_MIB);
     rail_cut(1, SILENT_LOSS);
@@ -245,6 +403,18 @@ static void large_pieces_survive_one_cut_and_then_another(void **state)
     expect_tcp_in_the_end(job);
     pair_end(job);
     assert_int_equal(job_said(job, "byway:"), 2);
+}
+
+static void large_pieces_survive_one_cut_and_then_another(void **state)
+{
+    (void)state;
+    survive_one_cut_and_then_another(false);
+}
+
+static void frames_survive_one_cut_and_then_another(void **state)
+{
+    (void)state;
+    survive_one_cut_and_then_another(true);
 }
 
 /* Small pieces leave the second rail idle, so nothing but a probe can show that it is cut. */
@@ -305,12 +475,17 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         RAILS_TEST(pieces_of_every_size_and_kind_arrive),
         RAILS_TEST(registered_memory_is_written_in_place),
+        RAILS_TEST(frames_of_every_size_and_kind_arrive),
+        RAILS_TEST(all_posted_frames_fly_together_and_keep_their_bounds),
+        RAILS_TEST(endpoints_share_a_ports_queue_even_as_they_connect),
         RAILS_TEST(the_data_path_makes_no_system_call),
         RAILS_TEST(what_was_flushed_outlives_its_sender),
         RAILS_TEST(a_queue_pair_has_finite_retries_and_the_users_class),
+        RAILS_TEST(a_gid_that_sysfs_hides_is_not_offered),
         RAILS_TEST(a_stopped_receiver_or_a_fork_loses_no_rail),
         RAILS_TEST(a_death_is_not_a_lost_rail),
         RAILS_TEST(large_pieces_survive_one_cut_and_then_another),
+        RAILS_TEST(frames_survive_one_cut_and_then_another),
         RAILS_TEST(small_pieces_survive_two_cuts_at_once),
         RAILS_TEST(a_cut_is_survived_without_the_socket),
         RAILS_TEST(without_tcp_the_last_cut_is_an_error),

@@ -37,7 +37,7 @@ static struct job *start(const char *driver, const char *level, step_fn *expecta
     return job;
 }
 
-static void dmabuf_comes_first_and_survives_all_but_the_last_cut(void **state)
+static void dmabuf_comes_first_and_survives_all_but_the_last_nic(void **state)
 {
     (void)state;
     struct job *job = start("dmabuf,peermem", "SYS", expect_direct);
@@ -51,6 +51,22 @@ static void dmabuf_comes_first_and_survives_all_but_the_last_cut(void **state)
     assert_int_equal(job_said(job, "the flow failed"), 0);
     rail_cut(1, NO_CARRIER);
     job_await(job, "tcp cannot take over from GPUDirect", 1);
+}
+
+/* The NICs still reach the GPU, so they copy its memory to and from the socket's side. */
+static void device_frames_outlive_the_last_rail(void **state)
+{
+    (void)state;
+    struct job *job = start("dmabuf", "SYS", expect_direct);
+    plan->frames = true;
+    flow_begin(job);
+    flow_await(BW_MIB);
+    rail_cut(0, SILENT_LOSS);
+    rail_cut(1, SILENT_LOSS);
+    job_await(job, "using tcp, not rdma", 1);
+    flow_await(BW_MIB);
+    flow_stop(job);
+    pair_end(job);
 }
 
 static void the_peer_memory_module_comes_second(void **state)
@@ -178,7 +194,10 @@ int main(int argc, char **argv)
         RAILS_TEST(having_neither_way_is_no_warning),
         RAILS_TEST(a_nic_that_is_not_known_to_be_near_is_not_tried),
         RAILS_TEST(a_groups_device_buffers_bypass_host_memory),
-        RAILS_TEST(dmabuf_comes_first_and_survives_all_but_the_last_cut),
+        RAILS_TEST(device_frames_outlive_the_last_rail),
+        RAILS_TEST(dmabuf_comes_first_and_survives_all_but_the_last_nic),
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

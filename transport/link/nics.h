@@ -38,6 +38,9 @@ struct bw_rdma_terms {
     bool may_use_tcp; /* once no rail is left; else the endpoint fails with BYWAY_ERR_NO_PATH */
 };
 
+/* Up to this size, bytes of host memory are sent inline, which is quicker than in place. */
+#define BW_COPY_MAX 128
+
 #define BW_GPU_TRIAL_BYTES 4096
 
 /* The functions below say what each verb does. */

@@ -26,6 +26,7 @@ void bw_ack_apply(struct bw_rdma_conn *conn, const struct bw_ack *ack)
     struct bw_outflow *out = &conn->out;
     bw_outflow_credit(conn, ack->arrived, ack->consumed);
     out->wanted = bw_max(out->wanted, ack->wanted);
+    out->frames_cleared = bw_max(out->frames_cleared, ack->frames);
     conn->in.asked = bw_max(conn->in.asked, ack->asked);
     conn->peer_stopped |= ack->stopped & bw_every_rail(conn);
     for (unsigned i = 0; i < conn->rail_count; i++) {
@@ -56,7 +57,7 @@ void bw_rdma_poll_rail(struct bw_rdma_conn *conn, unsigned index)
                 bw_inflow_land(conn, index, arrivals[i]);
                 continue;
             }
-            struct bw_ack ack = conn->mail->in[index][rail->acks_read++ % BW_ACKS];
+            struct bw_ack ack = conn->mail->in.acks[index][rail->acks_read++ % BW_ACKS];
             bw_ack_apply(conn, &ack);
         }
     } while (count == BW_ARRIVALS);
@@ -82,15 +83,35 @@ static bool has_credit(const struct bw_rdma_rail *rail, unsigned reserve)
     return rail->acks_sent - rail->acks_answered < BW_ACKS - reserve && bw_rail_has_room(&rail->qp);
 }
 
+/* The CTS entries of all new frames go in one write, or two where their table wraps. */
+static unsigned clear_frames(struct bw_rdma_conn *conn, unsigned rail, struct bw_write writes[2])
+{
+    struct bw_inflow *in = &conn->in;
+    unsigned count = 0;
+    for (in->frames_told = bw_max(in->frames_told, in->frames_done);
+         in->frames_told < in->frames_posted;) {
+        unsigned first = in->frames_told % BW_FRAMES;
+        unsigned entries = bw_min(in->frames_posted - in->frames_told, BW_FRAMES - first);
+        writes[count++] = bw_mail_write(conn, rail, &conn->mail->out.frames[first],
+                                        entries * sizeof(struct bw_cts));
+        in->frames_told += entries;
+    }
+    return count;
+}
+
 /* Only an ack on the first rail carries CTS entries, so that `wanted` cannot overtake them. */
 static void send_ack(struct bw_rdma_conn *conn, unsigned index)
 {
     struct bw_inflow *in = &conn->in;
     struct bw_rdma_rail *rail = &conn->rails[index];
     unsigned slot = rail->acks_sent++ % BW_ACKS;
-    struct bw_ack *ack = &conn->mail->out[index][slot];
+    struct bw_ack *ack = &conn->mail->out.acks[index][slot];
+    struct bw_write writes[BW_WRITES];
+    unsigned count = 0;
     bw_ack_fill(conn, ack);
     if (index == conn->stripes[0]) {
+        count = clear_frames(conn, index, writes);
+        ack->frames = in->frames_told;
         if (in->cts_told < in->cts_made) {
             ack->cts_number = ++in->cts_told;
             ack->cts = in->cts_slots[in->cts_told % BW_CTS_SLOTS];
@@ -100,26 +121,20 @@ static void send_ack(struct bw_rdma_conn *conn, unsigned index)
     }
     in->told = in->consumed;
     in->told_position = in->position - in->partly;
-    in->owes_ack = rail->owes_stop = false;
+    in->owes_ack = in->owes_arrival = rail->owes_stop = false;
     for (unsigned i = 0; i < conn->rail_count; i++)
         conn->rails[i].acks_told = conn->rails[i].acks_read;
-    bw_rail_post(&rail->qp, &(struct bw_write){
-                                .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
-                                .immediate = BW_IS_ACK,
-                                .local = ack,
-                                .bytes = sizeof *ack,
-                                .local_key = rail->key,
-                                .remote = conn->peer_block + offsetof(struct bw_mailboxes, in) +
-                                          (index * BW_ACKS + slot) * sizeof *ack,
-                                .remote_key = rail->peer_key,
-                            });
+    writes[count] = bw_mail_write(conn, index, ack, sizeof *ack);
+    writes[count].opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+    writes[count].immediate = BW_IS_ACK;
+    bw_rail_post(&rail->qp, writes, count + 1);
 }
 
 /* A sender that lacks room has more than these shares of the ring or the window outstanding. */
 static bool has_news(const struct bw_rdma_conn *conn)
 {
     const struct bw_inflow *in = &conn->in;
-    return in->owes_ack || in->cts_told < in->cts_made ||
+    return in->owes_ack || in->cts_told < in->cts_made || in->frames_told < in->frames_posted ||
            (in->asked > in->told_wanted && in->wanted > in->told_wanted) ||
            in->consumed - in->told >= BW_SEGMENTS / 2 ||
            in->position - in->partly - in->told_position >= conn->ring_bytes / 4;

@@ -13,7 +13,7 @@
 #include "transport/link/rdma/pairing.h"
 
 #define TRIAL_BYTES 4096 /* the largest MTU, which a switch on the way may not pass */
-#define WAVES_WITH_A_RAIL 3
+#define WAVES_WITH_A_RAIL 4
 
 _Static_assert(BW_WAVE_MAX <= BW_RING_MIN / TRIAL_BYTES, "a wave's writes must fit in a ring");
 
@@ -100,7 +100,7 @@ static byway_status greet(struct search *search)
 {
     struct bw_rdma_conn *conn = search->conn;
     struct bw_verbs *verbs = conn->verbs;
-    struct greeting own = {.list = {verbs->count, verbs->rank},
+    struct greeting own = {.list = {verbs->count, verbs->first},
                            .ring_bytes = bw_verbs_next_ring(verbs)};
     struct greeting peer;
     for (unsigned i = 0; i < verbs->count; i++)
@@ -151,7 +151,7 @@ static bool open_rail(struct search *search, unsigned i)
         return false;
     byway_status status = bw_region_add_port(conn->block, port);
     if (status == BYWAY_OK)
-        status = bw_rail_open(port, &search->rails[i]);
+        status = bw_rail_open(port, false, &search->rails[i]);
     if (status == BYWAY_OK) {
         search->own.addresses[i] = search->rails[i].address;
         search->own.keys[i] = conn->block->keys[way.port]->rkey;
@@ -190,15 +190,17 @@ static void write_pattern(struct search *search, unsigned i)
     struct bw_rail *qp = &search->rails[i];
     char *pattern = block->head.address + trial_offset(search, i, true);
     bw_pattern_fill(pattern, TRIAL_BYTES, search->own.seed + i);
-    bw_rail_post(qp, &(struct bw_write){
-                         .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
-                         .local = pattern,
-                         .bytes = TRIAL_BYTES,
-                         .local_key = block->keys[qp->port->index]->lkey,
-                         .remote = search->peer.block + trial_offset(search, i, false),
-                         .remote_key = search->peer.keys[i],
-                         .signal = true,
-                     });
+    bw_rail_post(qp,
+                 &(struct bw_write){
+                     .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
+                     .local = pattern,
+                     .bytes = TRIAL_BYTES,
+                     .local_key = block->keys[qp->port->index]->lkey,
+                     .remote = search->peer.block + trial_offset(search, i, false),
+                     .remote_key = search->peer.keys[i],
+                     .signal = true,
+                 },
+                 1);
 }
 
 static bool has_crossed(const struct search *search, unsigned i)

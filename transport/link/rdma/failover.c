@@ -16,6 +16,8 @@
 #define TICK (20 * BW_MS)
 #define TICK_MAX (250 * BW_MS) /* time for which this process did not run is not the rail's */
 
+/* GPUDirect is offered only while the rails in use are near the GPU. What was begun with it can go
+ * on over any rail. */
 void bw_rdma_conn_choose_stripes(struct bw_rdma_conn *conn)
 {
     conn->stripe_count = 0;
@@ -23,6 +25,13 @@ void bw_rdma_conn_choose_stripes(struct bw_rdma_conn *conn)
         if (!(conn->stopped >> i & 1) &&
             (!conn->stripe_count || conn->rails[i].cost == conn->rails[conn->stripes[0]].cost))
             conn->stripes[conn->stripe_count++] = i;
+
+    bool gpudirect = conn->stripe_count > 0;
+    for (unsigned i = 0; i < conn->rail_count; i++)
+        gpudirect &= conn->rails[i].qp.port->loop != NULL;
+    for (unsigned i = 0; i < conn->stripe_count; i++)
+        gpudirect &= conn->rails[conn->stripes[i]].qp.port->is_near;
+    conn->endpoint.gpudirect = gpudirect;
 }
 
 /* A socket that times out says nothing about the peer: it may have run over a lost link. */
@@ -72,7 +81,7 @@ static void stop_rail(struct bw_rdma_conn *conn, unsigned index)
     conn->stopped |= 1U << index;
     for (uint64_t number = in->arrived; number < in->consumed + BW_SEGMENTS; number++)
         if (in->landings[number % BW_SEGMENTS].rail == index)
-            in->landings[number % BW_SEGMENTS].bytes = 0;
+            in->landings[number % BW_SEGMENTS].has_come = false;
 }
 
 /* A rail is stopped only after all have been read, so that what is whole is not forgotten. */
@@ -94,6 +103,7 @@ static void announce_stop(struct bw_rdma_conn *conn)
     for (unsigned i = 0; i < conn->rail_count; i++)
         conn->rails[i].owes_stop = true;
     conn->in.cts_told = conn->in.cts_done; /* they may have been on a stopped rail */
+    conn->in.frames_told = conn->in.frames_done;
     write_socket(conn);
     bw_rdma_conn_tell(conn);
 }
@@ -159,7 +169,6 @@ static byway_status leave_rails(struct bw_rdma_conn *conn)
     conn->out.has_orphans = false;
     BW_TRY(bw_tcp_endpoint(&conn->socket, &conn->tcp));
     conn->endpoint.path = BYWAY_PATH_TCP;
-    conn->endpoint.gpudirect = false;
     return BYWAY_OK;
 }
 
@@ -182,32 +191,16 @@ void bw_rdma_conn_recover(struct bw_rdma_conn *conn)
         bw_rdma_conn_fail(conn, leave_rails(conn));
 }
 
-bool bw_rdma_conn_replay(struct bw_rdma_conn *conn)
-{
-    struct bw_outflow *out = &conn->out;
-    while (out->arrived < out->made) {
-        const struct bw_rdma_segment *segment = &out->segments[out->arrived % BW_SEGMENTS];
-        struct bw_piece rest = {(char *)segment->from + out->replayed,
-                                segment->bytes - out->replayed};
-        size_t moved = 0;
-        bw_rdma_conn_fail(conn, conn->tcp->ops->send(conn->tcp, &rest, 1, &moved));
-        out->replayed += moved;
-        if (moved < rest.bytes)
-            return false;
-        out->replayed = 0;
-        out->arrived++;
-    }
-    return true;
-}
-
 /* An empty write, whose completion shows that all before it has been delivered. */
 static void probe(const struct bw_rdma_conn *conn, struct bw_rdma_rail *rail)
 {
     if (rail->qp.completed == rail->qp.signalled && bw_rail_has_room(&rail->qp))
-        bw_rail_post(&rail->qp, &(struct bw_write){.opcode = IBV_WR_RDMA_WRITE,
-                                                   .remote = conn->peer_block,
-                                                   .remote_key = rail->peer_key,
-                                                   .signal = true});
+        bw_rail_post(&rail->qp,
+                     &(struct bw_write){.opcode = IBV_WR_RDMA_WRITE,
+                                        .remote = conn->peer_block,
+                                        .remote_key = rail->peer_key,
+                                        .signal = true},
+                     1);
 }
 
 /* A NIC acknowledges writes by itself, so a peer that is late or stopped does not silence it. */

@@ -6,7 +6,6 @@
 
 #include "base/descriptor.h"
 #include "base/text.h"
-#include "policy/policy.h"
 #include "transport/link/pattern.h"
 #include "transport/link/rdma/rail.h"
 
@@ -30,16 +29,18 @@ static bool is_over(void *argument)
 static void post(const struct bw_port *port, enum ibv_wr_opcode opcode,
                  const struct bw_piece *local, const struct bw_piece *remote, bool signal)
 {
-    bw_rail_post(&port->loop->rail, &(struct bw_write){
-                                        .opcode = opcode,
-                                        .local = local->address,
-                                        .bytes = local->bytes,
-                                        .local_key = bw_key_of(local->region, port)->lkey,
-                                        .remote = (uintptr_t)remote->address,
-                                        .remote_key = bw_key_of(remote->region, port)->rkey,
-                                        .in_place = true,
-                                        .signal = signal,
-                                    });
+    bw_rail_post(&port->loop->rail,
+                 &(struct bw_write){
+                     .opcode = opcode,
+                     .local = local->address,
+                     .bytes = local->bytes,
+                     .local_key = bw_key_of(local->region, port)->lkey,
+                     .remote = (uintptr_t)remote->address,
+                     .remote_key = bw_key_of(remote->region, port)->rkey,
+                     .in_place = true,
+                     .signal = signal,
+                 },
+                 1);
 }
 
 /* Posts one more request, and waits for all. */
@@ -113,8 +114,7 @@ byway_status bw_verbs_read_gpu(struct bw_nics *nics, void *to, const struct bw_p
 byway_status bw_fail_gpudirect(const char *why)
 {
     return bw_fail(BYWAY_ERR_NO_PATH,
-                   "%s; no rail is left, and tcp cannot take over from GPUDirect",
-                   *why ? why : "the rails were lost");
+                   "%s; no other NIC does, so tcp cannot take over from GPUDirect", why);
 }
 
 void bw_loop_close(struct bw_loop *loop)
@@ -136,7 +136,7 @@ static byway_status open_loop(struct bw_port *port)
     pthread_mutex_init(&loop->lock, NULL);
     BW_TRY(bw_block_create(BW_GPU_TRIAL_BYTES, &loop->scratch));
     BW_TRY(bw_region_add_port(loop->scratch, port));
-    BW_TRY(bw_rail_open(port, &loop->rail));
+    BW_TRY(bw_rail_open(port, true, &loop->rail));
     return bw_rail_connect(&loop->rail, 0, &port->facts, 0, &loop->rail.address);
 }
 
@@ -262,14 +262,12 @@ static void try_port(struct gpu_trial *trial, struct bw_port *port, char failure
         bw_text_copy(failure, BW_WHY_MAX, why);
 }
 
-/* Through a CPU's root complex, GPUDirect is often slower than the bounce ring. If some port is
- * nearer than that, the others are tried too, since they are its spares. */
+/* If some port is near, the others are tried too, since they are its spares. */
 bool bw_verbs_are_near_gpu(const struct bw_nics *nics)
 {
     const struct bw_verbs *verbs = (const struct bw_verbs *)nics;
     for (unsigned i = 0; i < verbs->count; i++)
-        if (bw_policy_level(&(struct bw_wiring){.pcie = verbs->ports[i].pcie}) <=
-            verbs->config->gpudirect_level)
+        if (verbs->ports[i].is_near)
             return true;
     bw_log(BW_LOG_INFO,
            "rank %d: no GPUDirect: no NIC is known to be near enough to the GPU; see "

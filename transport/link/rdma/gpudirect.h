@@ -22,7 +22,7 @@ byway_status bw_loop_write(const struct bw_port *port, const struct bw_piece *to
  * port's earlier writes. */
 byway_status bw_loop_flush(const struct bw_port *port, const struct bw_piece *written);
 
-/* Fails a transfer of device memory that no remaining rail reaches. */
+/* Fails a transfer of device memory that no NIC reaches any more. */
 byway_status bw_fail_gpudirect(const char *why);
 
 /* NULL is ignored. */

@@ -1,3 +1,4 @@
 library_deps += dependency('libibverbs', version: '>=1.14')
-library_sources += files('acks.c', 'connect.c', 'endpoint.c', 'failover.c', 'gpudirect.c',
-                         'pairing.c', 'port.c', 'rail.c', 'receive.c', 'region.c', 'send.c', 'verbs.c')
+library_sources += files('acks.c', 'completions.c', 'connect.c', 'endpoint.c', 'failover.c',
+                         'gpudirect.c', 'pairing.c', 'port.c', 'rail.c', 'receive.c', 'region.c',
+                         'send.c', 'socket.c', 'verbs.c')

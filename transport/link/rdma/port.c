@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "config/values.h"
 #include "topology/attribute.h"
+#include "transport/link/rdma/completions.h"
 
 #define GID_TABLE_MAX 256 /* an address holds the index in one byte */
 
@@ -39,7 +40,16 @@ void bw_port_offer_gid(struct bw_port_facts *facts, const struct ibv_gid_entry *
     facts->gid_count = bw_min(facts->gid_count + 1, BW_PORT_GIDS);
 }
 
-/* An entry that is empty, or that belongs to another network namespace, cannot be read. Images set
+/* The verbs give the entries of every network namespace. NVIDIA's driver hides the others' in
+ * sysfs. */
+static bool is_visible(const struct bw_port *port, int index)
+{
+    char type[32];
+    return bw_attribute_read(AT_FDCWD, type, sizeof type, "%s/ports/%d/gid_attrs/types/%d",
+                             port->context->device->ibdev_path, port->number, index);
+}
+
+/* An entry that is empty cannot be read. Images set
  * NCCL_IB_GID_INDEX=3 for RoCE, and NCCL ignores it on InfiniBand, where that entry is empty. */
 static byway_status read_gids(const struct bw_config *config, const struct ibv_port_attr *state,
                               struct bw_port *port)
@@ -50,7 +60,8 @@ static byway_status read_gids(const struct bw_config *config, const struct ibv_p
     int end = roce && !chosen ? (int)bw_min(state->gid_tbl_len, GID_TABLE_MAX) : first + 1;
     for (int index = first; index < end; index++) {
         struct ibv_gid_entry entry;
-        if (ibv_query_gid_ex(port->context, port->number, index, &entry, 0) == 0)
+        if (ibv_query_gid_ex(port->context, port->number, index, &entry, 0) == 0 &&
+            (!roce || chosen || is_visible(port, index)))
             bw_port_offer_gid(&port->facts, &entry);
     }
     if (port->facts.gid_count)
@@ -80,8 +91,10 @@ static void read_sysfs(const struct ibv_device *device, struct bw_port *port)
 static byway_status describe(const struct bw_config *config, struct bw_port *port)
 {
     struct ibv_port_attr state = {0};
+    struct ibv_device_attr limits;
     const char *name = port->facts.name;
-    if ((errno = ibv_query_port(port->context, port->number, &state)))
+    if ((errno = ibv_query_port(port->context, port->number, &state)) ||
+        (errno = ibv_query_device(port->context, &limits)))
         return bw_fail_errno("cannot query %s", name);
     if (state.state != IBV_PORT_ACTIVE)
         return bw_fail(BYWAY_ERR_NO_DEVICE, "%s is not active; check its link with `rdma link`",
@@ -91,6 +104,7 @@ static byway_status describe(const struct bw_config *config, struct bw_port *por
     port->facts.needs_grh =
         state.link_layer == IBV_LINK_LAYER_ETHERNET || (state.flags & IBV_QPF_GRH_REQUIRED);
     port->message_max = state.max_msg_sz;
+    port->completions_max = limits.max_cqe;
     read_sysfs(port->context->device, port);
     BW_TRY(read_gids(config, &state, port));
     if (fcntl(port->context->async_fd, F_SETFL, O_NONBLOCK) ||
@@ -123,6 +137,7 @@ byway_status bw_port_open(const struct bw_config *config, struct ibv_device *dev
 
 void bw_port_close(struct bw_port *port)
 {
+    bw_completions_destroy(port->completions);
     if (port->domain)
         ibv_dealloc_pd(port->domain);
     ibv_close_device(port->context);

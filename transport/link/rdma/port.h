@@ -6,7 +6,7 @@
 
 #include "config/config.h"
 
-#define BW_PORTS_MAX 16
+#define BW_PORTS_MAX 32
 #define BW_PORT_GIDS 4
 #define BW_RAILS_MAX 4 /* of one endpoint */
 
@@ -46,16 +46,19 @@ static inline uint32_t bw_port_cost(const struct bw_port_facts *facts)
 
 struct bw_port {
     struct bw_port_facts facts;
-    unsigned index; /* among the rank's */
+    unsigned index;  /* among the rank's */
+    unsigned listed; /* and among the host's */
     uint8_t number;
     uint8_t service_level;
     uint8_t traffic_class;
     bool strict_ordering; /* no memory is registered for relaxed ordering */
     uint32_t message_max;
-    char bus_id[20];   /* empty if it is not a PCI device */
-    enum bw_pcie pcie; /* from the rank's GPU */
+    uint32_t completions_max; /* in one queue */
+    char bus_id[20];          /* empty if it is not a PCI device */
+    bool is_near;             /* enough to the rank's GPU for GPUDirect */
     struct ibv_context *context;
     struct ibv_pd *domain;
+    struct bw_completions *completions;
     atomic_bool down;     /* as the device last reported; it orders nothing */
     struct bw_loop *loop; /* set if the port is proved to reach the rank's GPU */
     bool by_dmabuf;       /* and how device memory is then registered */

@@ -2,17 +2,15 @@
 
 #include <endian.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 
-#include "base/descriptor.h"
 #include "transport/link/pattern.h"
 
-#define SEND_DEPTH 128
 #define REPOST_BATCH 16
-#define RECEIVE_DEPTH (BW_RAIL_CREDITS + REPOST_BATCH)
 #define SIGNAL_EVERY 32
 #define INLINE_WANTED 220 /* fills a 256-byte work request of an mlx5 */
+
+_Static_assert(BW_RAIL_CREDITS + REPOST_BATCH <= BW_RECEIVE_DEPTH, "each credit needs a receive");
 
 /* A retry count of 7, or a timeout of 0, would mean for ever. These give up after about 2 s. */
 #define ACK_TIMEOUT 16
@@ -47,21 +45,22 @@ static void post_receives(struct bw_rail *rail)
     struct ibv_recv_wr *refused;
     unsigned count = bw_min(rail->used_receives, REPOST_BATCH);
     for (unsigned i = 0; i < count; i++)
-        requests[i] = (struct ibv_recv_wr){.next = i + 1 < count ? &requests[i + 1] : NULL};
+        requests[i] = (struct ibv_recv_wr){bw_inbox_id(rail->inbox, 0),
+                                           i + 1 < count ? &requests[i + 1] : NULL};
     rail->used_receives -= count;
     if (ibv_post_recv(rail->queue, requests, &refused))
         bw_rail_blame(rail, BW_FAULT_REFUSED);
 }
 
 /* No call tells how much a device can send inline. */
-static byway_status create_queue(struct bw_rail *rail)
+static byway_status create_queue(struct bw_rail *rail, struct ibv_cq *completions)
 {
     static const uint32_t inline_sizes[] = {INLINE_WANTED, 96, 48, 0};
     for (size_t i = 0; i < BW_COUNT(inline_sizes) && !rail->queue; i++) {
         struct ibv_qp_init_attr wanted = {
-            .send_cq = rail->completions,
-            .recv_cq = rail->completions,
-            .cap = {SEND_DEPTH, RECEIVE_DEPTH, 1, 1, inline_sizes[i]},
+            .send_cq = completions,
+            .recv_cq = completions,
+            .cap = {BW_SEND_DEPTH, BW_RECEIVE_DEPTH, 1, 1, inline_sizes[i]},
             .qp_type = IBV_QPT_RC,
         };
         rail->queue = ibv_create_qp(rail->port->domain, &wanted);
@@ -70,18 +69,12 @@ static byway_status create_queue(struct bw_rail *rail)
     return rail->queue ? BYWAY_OK : bw_fail_pinning(rail->port, "make an RC queue pair");
 }
 
-static byway_status set_up(struct bw_rail *rail)
+static byway_status set_up(struct bw_rail *rail, bool alone)
 {
     const struct bw_port *port = rail->port;
-    bw_fd_reserve_standard();
-    rail->channel = ibv_create_comp_channel(port->context);
-    if (!rail->channel || fcntl(rail->channel->fd, F_SETFL, O_NONBLOCK))
-        return bw_fail_errno("%s cannot make a completion channel", port->facts.name);
-    rail->completions =
-        ibv_create_cq(port->context, SEND_DEPTH + RECEIVE_DEPTH, NULL, rail->channel, 0);
-    if (!rail->completions)
-        return bw_fail_pinning(port, "make a completion queue");
-    BW_TRY(create_queue(rail));
+    struct ibv_cq *completions;
+    BW_TRY(bw_inbox_open(port, alone, &rail->inbox, &completions));
+    BW_TRY(create_queue(rail, completions));
     struct ibv_qp_attr init = {.qp_state = IBV_QPS_INIT,
                                .port_num = port->number,
                                .qp_access_flags = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ};
@@ -89,17 +82,17 @@ static byway_status set_up(struct bw_rail *rail)
              ibv_modify_qp(rail->queue, &init,
                            IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)))
         return bw_fail_errno("%s cannot start a queue pair", port->facts.name);
-    for (rail->used_receives = RECEIVE_DEPTH; rail->used_receives;)
+    for (rail->used_receives = BW_RECEIVE_DEPTH; rail->used_receives;)
         post_receives(rail);
     rail->address = (struct bw_rail_address){rail->queue->qp_num, bw_pattern_seed() & 0xffffff};
     rail->live = true;
     return BYWAY_OK;
 }
 
-byway_status bw_rail_open(const struct bw_port *port, struct bw_rail *rail)
+byway_status bw_rail_open(const struct bw_port *port, bool alone, struct bw_rail *rail)
 {
     *rail = (struct bw_rail){.port = port};
-    byway_status status = set_up(rail);
+    byway_status status = set_up(rail, alone);
     if (status != BYWAY_OK)
         bw_rail_close(rail);
     return status;
@@ -154,68 +147,58 @@ byway_status bw_rail_connect(struct bw_rail *rail, unsigned gid, const struct bw
 
 bool bw_rail_has_room(const struct bw_rail *rail)
 {
-    return rail->live && rail->posted - rail->completed < SEND_DEPTH;
+    return rail->live && rail->posted - rail->completed + BW_WRITES <= BW_SEND_DEPTH;
 }
 
-void bw_rail_post(struct bw_rail *rail, const struct bw_write *write)
+/* The request is not zeroed: it is large, and only these fields are read. */
+static void describe(struct bw_rail *rail, const struct bw_write *write, struct ibv_sge *part,
+                     struct ibv_send_wr *request)
 {
-    struct ibv_sge part = {(uintptr_t)write->local, write->bytes, write->local_key};
-    struct ibv_send_wr *refused;
-    struct ibv_send_wr request; /* not zeroed: it is large, and only these fields are read */
-    request.wr_id = ++rail->posted;
-    request.next = NULL;
-    request.sg_list = &part;
-    request.num_sge = write->bytes > 0;
-    request.opcode = write->opcode;
-    request.send_flags = !write->in_place && write->bytes <= rail->inline_max ? IBV_SEND_INLINE : 0;
-    request.imm_data = htobe32(write->immediate);
-    request.wr.rdma.remote_addr = write->remote;
-    request.wr.rdma.rkey = write->remote_key;
+    *part = (struct ibv_sge){(uintptr_t)write->local, write->bytes, write->local_key};
+    request->wr_id = bw_inbox_id(rail->inbox, ++rail->posted);
+    request->sg_list = part;
+    request->num_sge = write->bytes > 0;
+    request->opcode = write->opcode;
+    request->send_flags =
+        !write->in_place && write->bytes <= rail->inline_max ? IBV_SEND_INLINE : 0;
+    request->imm_data = htobe32(write->immediate);
+    request->wr.rdma.remote_addr = write->remote;
+    request->wr.rdma.rkey = write->remote_key;
     if (write->signal || rail->posted - rail->signalled >= SIGNAL_EVERY) {
-        request.send_flags |= IBV_SEND_SIGNALED;
+        request->send_flags |= IBV_SEND_SIGNALED;
         rail->signalled = rail->posted;
     }
-    if (ibv_post_send(rail->queue, &request, &refused))
+}
+
+void bw_rail_post(struct bw_rail *rail, const struct bw_write *writes, unsigned count)
+{
+    struct ibv_sge parts[BW_WRITES];
+    struct ibv_send_wr requests[BW_WRITES];
+    struct ibv_send_wr *refused;
+    for (unsigned i = 0; i < count; i++) {
+        describe(rail, &writes[i], &parts[i], &requests[i]);
+        requests[i].next = i + 1 < count ? &requests[i + 1] : NULL;
+    }
+    if (ibv_post_send(rail->queue, requests, &refused))
         bw_rail_blame(rail, BW_FAULT_REFUSED);
 }
 
 unsigned bw_rail_poll(struct bw_rail *rail, struct bw_arrival arrivals[BW_ARRIVALS])
 {
-    struct ibv_wc done[BW_ARRIVALS];
-    unsigned count = 0;
-    int asked;
-    int found;
-    do {
-        asked = BW_ARRIVALS - (int)count;
-        found = ibv_poll_cq(rail->completions, asked, done);
-        for (const struct ibv_wc *one = done; one < done + found; one++) {
-            if (one->status != IBV_WC_SUCCESS)
-                bw_rail_blame(rail, one->status);
-            else if (one->opcode & IBV_WC_RECV)
-                arrivals[count++] = (struct bw_arrival){be32toh(one->imm_data), one->byte_len};
-            else
-                rail->completed = one->wr_id;
-            rail->polled += one->status == IBV_WC_SUCCESS;
-        }
-    } while (found == asked && count < BW_ARRIVALS);
-    if (found < 0)
-        bw_rail_blame(rail, BW_FAULT_COMPLETIONS);
+    struct bw_tally tally;
+    unsigned count = bw_inbox_poll(rail->inbox, arrivals, &tally);
+    rail->completed = tally.completed;
+    rail->polled = tally.polled;
+    bw_rail_blame(rail, tally.broken ? BW_FAULT_COMPLETIONS : tally.error);
     rail->used_receives += count;
     if (rail->used_receives >= REPOST_BATCH && !rail->fault)
         post_receives(rail);
     return count;
 }
 
-/* An event that is not acknowledged would make closing wait for ever. */
 int bw_rail_arm(struct bw_rail *rail)
 {
-    struct ibv_cq *queue;
-    void *unused;
-    while (ibv_get_cq_event(rail->channel, &queue, &unused) == 0)
-        ibv_ack_cq_events(queue, 1);
-    if (ibv_req_notify_cq(rail->completions, 0))
-        bw_rail_blame(rail, BW_FAULT_COMPLETIONS);
-    return rail->channel->fd;
+    return bw_inbox_arm(rail->inbox);
 }
 
 void bw_rail_halt(struct bw_rail *rail)
@@ -230,16 +213,12 @@ void bw_rail_reset(struct bw_rail *rail)
     rail->live = false;
 }
 
+/* A queue pair that the driver will not destroy may still complete, so its inbox is then kept. */
 void bw_rail_close(struct bw_rail *rail)
 {
-    if (rail->queue)
-        ibv_destroy_qp(rail->queue);
-    if (rail->completions)
-        ibv_destroy_cq(rail->completions);
-    if (rail->channel)
-        ibv_destroy_comp_channel(rail->channel);
+    if (rail->inbox && (!rail->queue || !ibv_destroy_qp(rail->queue)))
+        bw_inbox_close(rail->inbox);
     rail->live = false;
     rail->queue = NULL;
-    rail->completions = NULL;
-    rail->channel = NULL;
+    rail->inbox = NULL;
 }

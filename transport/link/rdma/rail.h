@@ -1,12 +1,14 @@
-/* One RC queue pair, with its completion queue. One thread at a time uses it. */
+/* One RC queue pair. One thread at a time uses it. */
 #ifndef BW_TRANSPORT_LINK_RDMA_RAIL_H
 #define BW_TRANSPORT_LINK_RDMA_RAIL_H
 
-#include "transport/link/rdma/port.h"
+#include "transport/link/rdma/completions.h"
 
 /* How many writes with an immediate may be on their way, or wait unpolled. Users keep within it, so
  * a receiver that is late never refuses one. */
 #define BW_RAIL_CREDITS 88
+
+#define BW_WRITES 3 /* the most in one post */
 
 /* A rail that has work, and completes none of it for this long, is lost. */
 #define BW_SILENCE BW_SECOND
@@ -29,8 +31,7 @@ struct bw_rail_address {
 
 struct bw_rail {
     const struct bw_port *port;
-    struct ibv_comp_channel *channel;
-    struct ibv_cq *completions;
+    struct bw_inbox *inbox;
     struct ibv_qp *queue;
     bool live; /* it is open, and has not been reset */
     struct bw_rail_address address;
@@ -55,20 +56,14 @@ struct bw_write {
     bool signal;   /* else its completion is seen with a later one's */
 };
 
-/* A write with an immediate that has come. */
-struct bw_arrival {
-    uint32_t immediate;
-    uint32_t bytes;
-};
-
-#define BW_ARRIVALS 16
-
-byway_status bw_rail_open(const struct bw_port *port, struct bw_rail *rail);
+/* See bw_inbox_open() for `alone`. */
+byway_status bw_rail_open(const struct bw_port *port, bool alone, struct bw_rail *rail);
 
 /* The GIDs are positions in each port's facts. */
 byway_status bw_rail_connect(struct bw_rail *rail, unsigned gid, const struct bw_port_facts *peer,
                              unsigned peer_gid, const struct bw_rail_address *address);
 
+/* For one post of any length. */
 bool bw_rail_has_room(const struct bw_rail *rail);
 
 /* The first fault is the one that is kept. */
@@ -76,10 +71,10 @@ void bw_rail_blame(struct bw_rail *rail, unsigned fault);
 
 /* What goes wrong in these two sets `fault`. A post needs room. A poll that gives fewer than
  * BW_ARRIVALS has emptied the queue. */
-void bw_rail_post(struct bw_rail *rail, const struct bw_write *write);
+void bw_rail_post(struct bw_rail *rail, const struct bw_write *writes, unsigned count);
 unsigned bw_rail_poll(struct bw_rail *rail, struct bw_arrival arrivals[BW_ARRIVALS]);
 
-/* Gives a descriptor that is readable after the next completion. */
+/* Gives a descriptor that is readable after its next completion, or another rail's. */
 int bw_rail_arm(struct bw_rail *rail);
 
 /* Ends the rail's traffic; earlier completions can still be polled. */

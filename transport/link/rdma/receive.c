@@ -4,8 +4,8 @@
  */
 #include <string.h>
 
+#include "transport/link/frames.h"
 #include "transport/link/rdma/conn.h"
-#include "transport/link/rdma/gpudirect.h"
 
 static void refuse(struct bw_rdma_conn *conn, const char *what)
 {
@@ -23,62 +23,53 @@ void bw_inflow_land(struct bw_rdma_conn *conn, unsigned rail, struct bw_arrival 
     struct bw_inflow *in = &conn->in;
     uint64_t ahead = ((arrival.immediate >> BW_NUMBER_SHIFT) - in->arrived) & BW_NUMBER_MASK;
     struct bw_landing *landing = &in->landings[(in->arrived + ahead) % BW_SEGMENTS];
-    if (in->arrived + ahead - in->consumed >= BW_SEGMENTS || landing->bytes || !arrival.bytes)
+    uint64_t bytes = arrival.immediate & BW_HAS_TRAILER
+                         ? conn->mail->in.trailers[landing - in->landings].bytes
+                         : arrival.bytes;
+    if (in->arrived + ahead - in->consumed >= BW_SEGMENTS || landing->has_come ||
+        (!bytes && !in->frames_posted))
         return refuse(conn, "that is empty, repeated or out of turn");
-    if (!(arrival.immediate & BW_IS_DIRECT) &&
-        ring_offset(arrival.immediate) + arrival.bytes > conn->ring_bytes)
-        return refuse(conn, "that overruns the ring");
-    *landing = (struct bw_landing){arrival.immediate, arrival.bytes, rail};
+    if (bytes > BW_SEGMENT_MAX || (!(arrival.immediate & BW_IS_DIRECT) &&
+                                   ring_offset(arrival.immediate) + bytes > conn->ring_bytes))
+        return refuse(conn, "that is too long, or overruns the ring");
+    *landing = (struct bw_landing){arrival.immediate, bytes, rail, true};
 
     while (in->arrived - in->consumed < BW_SEGMENTS &&
-           (landing = &in->landings[in->arrived % BW_SEGMENTS])->bytes) {
+           (landing = &in->landings[in->arrived % BW_SEGMENTS])->has_come) {
         in->arrived++;
         in->landed += landing->bytes;
-        in->owes_ack |= !!(landing->immediate & BW_IS_LENT);
+        if (landing->immediate & BW_IS_LENT)
+            in->owes_ack = in->owes_arrival = true;
         conn->out.credits += landing->immediate >> BW_CREDIT_SHIFT & BW_CREDIT_MASK;
     }
     bw_outflow_credit(conn, conn->out.credits, conn->out.credits);
 }
 
-/* The NIC copies on the bytes that came ahead of the CTS for a piece of device memory. */
-static byway_status deliver_by(const struct bw_rdma_conn *conn, const struct bw_port *port,
-                               const struct bw_landing *landing, const struct bw_piece *part)
+/* One flush covers all that the rail has brought so far. */
+static void flush(struct bw_rdma_conn *conn, const struct bw_landing *landing,
+                  const struct bw_piece *part)
 {
-    struct bw_piece from = {conn->in_ring + ring_offset(landing->immediate) + conn->in.partly,
-                            part->bytes, &conn->block->head};
-    if (!(landing->immediate & BW_IS_DIRECT))
-        BW_TRY(bw_loop_write(port, part, &from));
-    return bw_loop_flush(port, part);
+    struct bw_rdma_rail *rail = &conn->rails[landing->rail];
+    if (bw_verbs_region(part->region)->needs_flush && rail->flushed <= conn->in.consumed &&
+        bw_rdma_copy_by_nic(conn, landing->rail, part, NULL))
+        rail->flushed = conn->in.arrived;
 }
 
-/* The port that wrote the bytes flushes them. If it has since been lost, which takes far longer
- * than its writes do to cross the bus, another port's read serves. */
-static byway_status deliver_to_device(const struct bw_rdma_conn *conn,
-                                      const struct bw_landing *landing, const struct bw_piece *part)
-{
-    const char *why = conn->loss;
-    for (unsigned i = 0; i < conn->rail_count; i++) {
-        const struct bw_rail *qp = &conn->rails[(landing->rail + i) % conn->rail_count].qp;
-        if (!qp->live)
-            continue;
-        if (deliver_by(conn, qp->port, landing, part) == BYWAY_OK)
-            return BYWAY_OK;
-        why = byway_last_error();
-    }
-    return bw_fail_gpudirect(why);
-}
-
+/* Bytes that came ahead of their CTS are copied on from the ring. */
 static bool deliver(struct bw_rdma_conn *conn, const struct bw_landing *landing,
-                    const struct bw_piece *part)
+                    const struct bw_piece *part, bool was_offered)
 {
     bool direct = landing->immediate & BW_IS_DIRECT;
-    if (direct && (!part->region || conn->in.position + part->bytes > conn->in.advertised))
+    char *in_ring = conn->in_ring + ring_offset(landing->immediate) + conn->in.partly;
+    if (direct && (!part->region || !was_offered))
         refuse(conn, "to memory that was not on offer");
+    else if (direct && bw_is_on_device(part))
+        flush(conn, landing, part);
     else if (bw_is_on_device(part))
-        bw_rdma_conn_fail(conn, deliver_to_device(conn, landing, part));
+        bw_rdma_copy_by_nic(conn, landing->rail, part,
+                            &(struct bw_piece){in_ring, part->bytes, &conn->block->head});
     else if (!direct)
-        memcpy(part->address, conn->in_ring + ring_offset(landing->immediate) + conn->in.partly,
-               part->bytes);
+        memcpy(part->address, in_ring, part->bytes);
     return conn->failure == BYWAY_OK;
 }
 
@@ -92,17 +83,25 @@ static size_t fill(struct bw_rdma_conn *conn, const struct bw_piece *piece)
         struct bw_piece part = {(char *)piece->address + filled,
                                 bw_min(piece->bytes - filled, landing->bytes - in->partly),
                                 piece->region};
-        if (!deliver(conn, landing, &part))
+        if (!deliver(conn, landing, &part, in->position + part.bytes <= in->advertised))
             break;
         filled += part.bytes;
         in->position += part.bytes;
         in->partly += part.bytes;
         if (in->partly == landing->bytes) {
-            landing->bytes = in->partly = 0;
+            landing->has_come = false;
+            in->partly = 0;
             in->consumed++;
         }
     }
     return filled;
+}
+
+static void fill_keys(const struct bw_rdma_conn *conn, const struct bw_region *region,
+                      struct bw_cts *cts)
+{
+    for (unsigned i = 0; i < conn->rail_count; i++)
+        cts->keys[i] = bw_key_of(region, conn->rails[i].qp.port)->rkey;
 }
 
 /* `start` is the piece's place in the stream. False if no CTS slot is free. */
@@ -121,8 +120,7 @@ static bool advertise(struct bw_rdma_conn *conn, const struct bw_piece *piece, u
     cts->start = from;
     cts->end = in->advertised = start + piece->bytes;
     cts->address = (uintptr_t)piece->address + (from - start);
-    for (unsigned i = 0; i < conn->rail_count; i++)
-        cts->keys[i] = bw_key_of(piece->region, conn->rails[i].qp.port)->rkey;
+    fill_keys(conn, piece->region, cts);
     return true;
 }
 
@@ -139,4 +137,54 @@ size_t bw_inflow_receive(struct bw_rdma_conn *conn, const struct bw_piece *piece
         in->wanted = bw_max(in->wanted, start);
     }
     return in->position - first;
+}
+
+/* A frame's entry is free, since the frame that had it before is done. */
+void bw_inflow_post_frames(struct bw_rdma_conn *conn, struct bw_frame_queue *queue)
+{
+    struct bw_inflow *in = &conn->in;
+    for (; in->frames_posted < queue->posted; in->frames_posted++) {
+        const struct bw_piece *body = &bw_frame_at(queue, in->frames_posted)->body;
+        struct bw_cts *cts = &conn->mail->out.frames[in->frames_posted % BW_FRAMES];
+        *cts = (struct bw_cts){0, body->bytes, body->region ? (uintptr_t)body->address : 0};
+        if (body->region)
+            fill_keys(conn, body->region, cts);
+    }
+}
+
+static bool take_segment(struct bw_rdma_conn *conn, struct bw_frame_queue *queue)
+{
+    struct bw_inflow *in = &conn->in;
+    struct bw_landing *landing = &in->landings[in->consumed % BW_SEGMENTS];
+    struct bw_frame *frame = bw_frame_at(queue, in->frames_done);
+    if (in->frames_done == in->frames_posted || !(landing->immediate & BW_HAS_TRAILER)) {
+        refuse(conn, "that belongs to no posted frame");
+        return false;
+    }
+    frame->header = conn->mail->in.trailers[in->consumed % BW_SEGMENTS].header;
+    bw_rdma_conn_fail(conn, bw_frame_check_room(frame));
+    if (in->frame_done + landing->bytes > frame->header.bytes)
+        refuse(conn, "that overruns its frame");
+    struct bw_piece part = {(void *)((uintptr_t)frame->body.address + in->frame_done),
+                            landing->bytes, frame->body.region};
+    if (conn->failure != BYWAY_OK || (part.bytes && !deliver(conn, landing, &part, true)))
+        return false;
+
+    landing->has_come = false;
+    in->consumed++;
+    in->position += part.bytes;
+    in->frame_done += part.bytes;
+    if (in->frame_done == frame->header.bytes) {
+        in->frames_done++;
+        in->frame_done = 0;
+    }
+    return true;
+}
+
+void bw_inflow_take_frames(struct bw_rdma_conn *conn, struct bw_frame_queue *queue)
+{
+    for (bool going = true; going && conn->in.consumed < conn->in.arrived;)
+        going = take_segment(conn, queue);
+    queue->done = conn->in.frames_done;
+    queue->moved = conn->in.frame_done;
 }

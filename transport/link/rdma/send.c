@@ -1,6 +1,6 @@
 /*
- * The sending side: cuts the caller's pieces into segments, and keeps each segment until it has
- * arrived.
+ * The sending side: cuts the caller's pieces or frames into segments, and keeps each segment until
+ * it has arrived.
  */
 #include <string.h>
 
@@ -8,6 +8,10 @@
 
 /* Smaller segments all take one rail, where they need no sorting and keep its caches warm. */
 #define STRIPE_MIN (16 * BW_KIB)
+
+/* Switches route a write with an immediate by one fixed way. So a larger segment is a plain write,
+ * which they may route adaptively, and its trailer has the immediate. */
+#define ADAPTIVE_ABOVE (8 * BW_KIB)
 
 /* A place in the pieces that a call offers. */
 struct cursor {
@@ -33,23 +37,32 @@ static bool can_post(const struct bw_rdma_conn *conn)
 
 static void post(struct bw_rdma_conn *conn, struct bw_rdma_segment *segment)
 {
-    bool large = segment->bytes >= STRIPE_MIN;
-    bool lent = segment->immediate & BW_IS_LENT;
+    const struct bw_piece *from = &segment->from;
+    bool large = from->bytes >= STRIPE_MIN;
     unsigned index = conn->stripes[large ? conn->out.turn++ % conn->stripe_count : 0];
     struct bw_rdma_rail *rail = &conn->rails[index];
-    bw_rail_post(
-        &rail->qp,
-        &(struct bw_write){
-            .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
-            .immediate = segment->immediate,
-            .local = segment->from,
-            .bytes = segment->bytes,
-            .local_key = lent ? bw_key_of(segment->region, rail->qp.port)->lkey : rail->key,
+    struct bw_write writes[2];
+    unsigned count = 0;
+    if (from->bytes)
+        writes[count++] = (struct bw_write){
+            .opcode = IBV_WR_RDMA_WRITE,
+            .local = from->address,
+            .bytes = from->bytes,
+            .local_key = bw_key_of(from->region, rail->qp.port)->lkey,
             .remote = segment->to,
             .remote_key = segment->immediate & BW_IS_DIRECT ? segment->keys[index] : rail->peer_key,
-            .in_place = lent,
-            .signal = large || lent,
-        });
+            .in_place = from->region->on_device,
+        };
+    if (!count || segment->immediate & BW_HAS_TRAILER)
+        writes[count++] = bw_mail_write(
+            conn, index, &conn->mail->out.trailers[segment - conn->out.segments],
+            segment->of_frame ? sizeof(struct bw_trailer) : offsetof(struct bw_trailer, header));
+
+    struct bw_write *last = &writes[count - 1];
+    last->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+    last->immediate = segment->immediate;
+    last->signal = large || segment->immediate & BW_IS_LENT;
+    bw_rail_post(&rail->qp, writes, count);
     segment->rail = (int)index;
     segment->ticket = rail->qp.posted;
 }
@@ -92,33 +105,55 @@ static size_t ring_room(const struct bw_rdma_conn *conn)
                   conn->ring_bytes / 8);
 }
 
-/* Copies from as many pieces as fit, up to one that goes in place. */
-static size_t gather(struct cursor *at, char *to, size_t limit)
+static struct bw_piece ring_piece(const struct bw_rdma_conn *conn, size_t offset, size_t bytes)
+{
+    return (struct bw_piece){conn->out_ring + (conn->out.ring_head & (conn->ring_bytes - 1)) +
+                                 offset,
+                             bytes, &conn->block->head};
+}
+
+/* The sender of a lent piece waits for the receiver, which has posted if there is a CTS. */
+static bool is_lent(const struct bw_piece *piece, const struct bw_cts *cts)
+{
+    return bw_goes_in_place(piece) && (cts || piece->bytes >= BW_RENDEZVOUS_MIN);
+}
+
+/* Copies to the ring from as many pieces as fit, up to one that is lent. */
+static struct bw_piece gather(struct bw_rdma_conn *conn, struct cursor *at,
+                              const struct bw_cts *cts, size_t limit)
 {
     size_t bytes = 0;
-    while (bytes < limit && at->piece < at->end && !bw_goes_in_place(at->piece)) {
-        size_t part = bw_min(at->piece->bytes - at->offset, limit - bytes);
-        memcpy(to + bytes, (char *)at->piece->address + at->offset, part);
-        bytes += part;
-        advance(at, part);
+    while (bytes < limit && at->piece < at->end && !is_lent(at->piece, cts)) {
+        struct bw_piece from = {(char *)at->piece->address + at->offset,
+                                bw_min(at->piece->bytes - at->offset, limit - bytes),
+                                at->piece->region};
+        struct bw_piece to = ring_piece(conn, bytes, from.bytes);
+        if (bw_is_on_device(&from))
+            bw_rdma_copy_by_nic(conn, conn->stripes[0], &to, &from);
+        else
+            memcpy(to.address, from.address, from.bytes);
+        bytes += from.bytes;
+        advance(at, from.bytes);
     }
-    return bytes;
+    return ring_piece(conn, 0, bytes);
 }
 
 /* Even a piece that fits in one segment is shared among the rails. */
-static size_t lend(const struct bw_rdma_conn *conn, struct cursor *at, size_t limit)
+static struct bw_piece lend(const struct bw_rdma_conn *conn, struct cursor *at, size_t limit)
 {
     size_t stripe = bw_round_up(at->piece->bytes / conn->stripe_count + 1, 4 * STRIPE_MIN);
-    size_t bytes = bw_min(bw_min(at->piece->bytes - at->offset, stripe), limit);
-    advance(at, bytes);
-    return bytes;
+    struct bw_piece part = {(char *)at->piece->address + at->offset,
+                            bw_min(bw_min(at->piece->bytes - at->offset, stripe), limit),
+                            at->piece->region};
+    advance(at, part.bytes);
+    return part;
 }
 
-/* A large piece that can go in place waits to hear whether it can land in place too. */
+/* A piece that is lent waits to hear whether it can land in place too. */
 static bool must_ask(struct bw_rdma_conn *conn, const struct cursor *at)
 {
     struct bw_outflow *out = &conn->out;
-    if (at->piece->bytes < BW_IN_PLACE_MIN || out->position < out->wanted)
+    if (out->position < out->wanted)
         return false;
     if (out->asked <= out->position) {
         out->asked = out->position + at->piece->bytes - at->offset;
@@ -139,37 +174,85 @@ static uint32_t give_credit(struct bw_inflow *in)
     return credit;
 }
 
-static bool send_segment(struct bw_rdma_conn *conn, struct cursor *at)
+/* The segment to make next, or NULL if the window or a rail is full. */
+static struct bw_rdma_segment *next_segment(struct bw_rdma_conn *conn)
 {
     struct bw_outflow *out = &conn->out;
-    size_t limit = conn->segment_max;
-    const struct bw_cts *cts = find_cts(out, &limit);
-    bool lent = bw_goes_in_place(at->piece);
-    bool uses_ring = !lent || !cts;
-    if (lent && !cts && must_ask(conn, at))
-        return false;
-    limit = uses_ring ? bw_min(limit, ring_room(conn)) : limit;
-    if (!limit || out->made - bw_min(out->consumed, out->settled) == BW_SEGMENTS || !can_post(conn))
-        return false;
+    bool has_room = out->made - bw_min(out->consumed, out->settled) < BW_SEGMENTS &&
+                    !out->has_orphans && !conn->peer_gone && can_post(conn);
+    return has_room ? &out->segments[out->made % BW_SEGMENTS] : NULL;
+}
 
+/* Numbers and posts a segment that has its `from`. It goes to `position` under the CTS, or without
+ * one, to the peer's ring. */
+static void send_segment(struct bw_rdma_conn *conn, struct bw_rdma_segment *segment, bool lent,
+                         const struct bw_cts *cts, uint64_t position)
+{
+    struct bw_outflow *out = &conn->out;
+    size_t bytes = segment->from.bytes;
     size_t offset = out->ring_head & (conn->ring_bytes - 1);
-    struct bw_rdma_segment *segment = &out->segments[out->made % BW_SEGMENTS];
-    segment->from = lent ? (char *)at->piece->address + at->offset : conn->out_ring + offset;
-    segment->region = at->piece->region;
-    segment->bytes = lent ? lend(conn, at, limit) : gather(at, conn->out_ring + offset, limit);
+    bool has_trailer = segment->of_frame || bytes > ADAPTIVE_ABOVE;
     segment->to = conn->peer_block + sizeof(struct bw_mailboxes) + offset;
     if (cts) {
-        segment->to = cts->address + (out->position - cts->start);
+        segment->to = cts->address + (position - cts->start);
         memcpy(segment->keys, cts->keys, sizeof segment->keys);
     }
+    if (has_trailer)
+        conn->mail->out.trailers[out->made % BW_SEGMENTS].bytes = bytes;
     segment->immediate = (cts ? BW_IS_DIRECT : 0) | (lent ? BW_IS_LENT : 0) |
+                         (has_trailer ? BW_HAS_TRAILER : 0) |
                          (out->made & BW_NUMBER_MASK) << BW_NUMBER_SHIFT |
                          give_credit(&conn->in) << BW_CREDIT_SHIFT | offset / BW_LINE;
-    out->ring_head += uses_ring ? bw_round_up(segment->bytes, BW_LINE) : 0;
+    if (!cts || segment->from.region == &conn->block->head)
+        out->ring_head += bw_round_up(bytes, BW_LINE);
     segment->ring_end = out->ring_head;
-    out->position += segment->bytes;
     out->made++;
     post(conn, segment);
+}
+
+static bool send_from_pieces(struct bw_rdma_conn *conn, struct cursor *at)
+{
+    struct bw_outflow *out = &conn->out;
+    struct bw_rdma_segment *segment = next_segment(conn);
+    size_t limit = conn->segment_max;
+    const struct bw_cts *cts = find_cts(out, &limit);
+    bool lent = is_lent(at->piece, cts);
+    limit = lent && cts ? limit : bw_min(limit, ring_room(conn));
+    if ((lent && !cts && must_ask(conn, at)) || !segment || !limit)
+        return false;
+
+    segment->from = lent ? lend(conn, at, limit) : gather(conn, at, cts, limit);
+    if (conn->failure != BYWAY_OK)
+        return false;
+    send_segment(conn, segment, lent, cts, out->position);
+    out->position += segment->from.bytes;
+    return true;
+}
+
+/* Frames take turns on the rails whole. Of one that is too large only the header goes, and the
+ * receiver reports that. */
+static bool send_from_frame(struct bw_rdma_conn *conn, const struct bw_frame *frame)
+{
+    struct bw_outflow *out = &conn->out;
+    struct bw_rdma_segment *segment = next_segment(conn);
+    const struct bw_cts *cts = &conn->mail->in.frames[out->frames_made % BW_FRAMES];
+    uint64_t left = frame->header.bytes <= cts->end ? frame->header.bytes - out->frame_made : 0;
+    struct bw_piece from = {(void *)((uintptr_t)frame->body.address + out->frame_made),
+                            bw_min(left, conn->segment_max), frame->body.region};
+    if (!from.region || !cts->address)
+        from.bytes = bw_min(from.bytes, ring_room(conn));
+    if (!segment || (left && !from.bytes))
+        return false;
+
+    segment->from = from.region ? from : ring_piece(conn, 0, from.bytes);
+    if (!from.region && from.bytes)
+        memcpy(segment->from.address, from.address, from.bytes);
+    segment->of_frame = true;
+    segment->ends_frame = from.bytes == left;
+    conn->mail->out.trailers[out->made % BW_SEGMENTS].header = frame->header;
+    send_segment(conn, segment, true, cts->address ? cts : NULL, out->frame_made);
+    out->frame_made = segment->ends_frame ? 0 : out->frame_made + from.bytes;
+    out->frames_made += segment->ends_frame;
     return true;
 }
 
@@ -188,8 +271,14 @@ static bool is_settled(const struct bw_rdma_conn *conn, uint64_t number)
 void bw_outflow_settle(struct bw_rdma_conn *conn)
 {
     struct bw_outflow *out = &conn->out;
-    while (out->settled < out->made && is_settled(conn, out->settled))
-        out->released += out->segments[out->settled++ % BW_SEGMENTS].bytes;
+    while (out->settled < out->made && is_settled(conn, out->settled)) {
+        const struct bw_rdma_segment *segment = &out->segments[out->settled++ % BW_SEGMENTS];
+        if (!segment->of_frame)
+            out->released += segment->from.bytes;
+        else
+            out->frame_settled = segment->ends_frame ? 0 : out->frame_settled + segment->from.bytes;
+        out->frames_settled += segment->ends_frame;
+    }
 }
 
 size_t bw_outflow_take(struct bw_outflow *out, const struct bw_piece *pieces, unsigned count)
@@ -206,11 +295,20 @@ size_t bw_outflow_send(struct bw_rdma_conn *conn, const struct bw_piece *pieces,
 {
     struct cursor at = {pieces, pieces + count, 0};
     advance(&at, conn->out.position - conn->out.taken);
-    bool going = !conn->out.has_orphans && !conn->peer_gone;
-    while (going && at.piece < at.end)
-        going = send_segment(conn, &at);
+    for (bool going = true; going && at.piece < at.end;)
+        going = send_from_pieces(conn, &at);
     bw_outflow_settle(conn);
     return bw_outflow_take(&conn->out, pieces, count);
+}
+
+void bw_outflow_send_frames(struct bw_rdma_conn *conn, struct bw_frame_queue *queue)
+{
+    struct bw_outflow *out = &conn->out;
+    bw_outflow_settle(conn);
+    queue->done = out->frames_settled;
+    queue->moved = out->frame_settled;
+    for (bool going = true; going && out->frames_made < bw_min(queue->posted, out->frames_cleared);)
+        going = send_from_frame(conn, bw_frame_at(queue, out->frames_made));
 }
 
 void bw_outflow_credit(struct bw_rdma_conn *conn, uint64_t arrived, uint64_t consumed)

@@ -6,13 +6,16 @@
 
 #include "base/text.h"
 #include "config/array.h"
+#include "policy/policy.h"
 #include "topology/wiring.h"
 #include "transport/link/pattern.h"
+#include "transport/link/rdma/completions.h"
 #include "transport/link/rdma/gpudirect.h"
 #include "transport/link/rdma/region.h"
 
 #define CLASS "/sys/class/infiniband/"
 #define LEAST_PINNED (8 * BW_RING_MIN) /* the rings of two endpoints over two rails */
+#define COMPLETION_BYTES 64
 #define EVENT_PERIOD (10 * BW_MS)
 
 struct bw_loss {
@@ -30,8 +33,8 @@ static void obstruct(struct bw_rdma_facts *facts, const char *code)
     bw_text_copy(facts->why, sizeof facts->why, byway_last_error());
 }
 
-static void open_port(struct bw_verbs *verbs, struct ibv_device **devices, const char *name,
-                      int number, struct bw_rdma_facts *facts)
+static bool open_port(const struct bw_verbs *verbs, struct ibv_device **devices, const char *name,
+                      int number, struct bw_port *port, struct bw_rdma_facts *facts)
 {
     while (devices && *devices && strcmp((*devices)->name, name) != 0)
         devices++;
@@ -40,17 +43,46 @@ static void open_port(struct bw_verbs *verbs, struct ibv_device **devices, const
                      "and install its provider (ibverbs-providers)",
                      name);
         obstruct(facts, "cannot-open");
-        return;
+        return false;
     }
-    byway_status status =
-        bw_port_open(verbs->config, *devices, number, &verbs->ports[verbs->count]);
+    byway_status status = bw_port_open(verbs->config, *devices, number, port);
     if (status != BYWAY_OK) {
         bw_log(BW_LOG_INFO, "rank %d: %s", verbs->rank, byway_last_error());
         obstruct(facts, status == BYWAY_ERR_NO_DEVICE ? "no-active-port" : "cannot-open");
-        return;
     }
-    verbs->ports[verbs->count].index = verbs->count;
-    verbs->count++;
+    return status == BYWAY_OK;
+}
+
+/* Through a CPU's root complex, GPUDirect is often slower than pinned slots. */
+static void measure_distance(const struct bw_verbs *verbs, struct bw_port *port)
+{
+    /* Not knowing is better than knowing that it is on another NUMA node. */
+    static const uint8_t distances[] = {
+        [BW_PCIE_PIX] = 0,  [BW_PCIE_PXB] = 1,     [BW_PCIE_PHB] = 2,
+        [BW_PCIE_NODE] = 3, [BW_PCIE_UNKNOWN] = 4, [BW_PCIE_SYS] = 5};
+    struct bw_wiring wiring = {.pcie = BW_PCIE_UNKNOWN};
+    if (verbs->gpu && port->bus_id[0])
+        wiring.pcie = bw_wiring_to_nic(verbs->config, &verbs->gpu->id, port->bus_id);
+    port->facts.distance = distances[wiring.pcie];
+    port->is_near = bw_policy_level(&wiring) <= verbs->config->gpudirect_level;
+}
+
+/* If there is no room, it closes the worst of the ports and gives false. */
+static bool keep_port(struct bw_verbs *verbs, struct bw_port *port)
+{
+    bool has_room = verbs->count < BW_PORTS_MAX;
+    struct bw_port *place = has_room ? &verbs->ports[verbs->count++] : port;
+    for (struct bw_port *kept = verbs->ports; !has_room && kept < verbs->ports + verbs->count;
+         kept++)
+        if (bw_port_cost(&kept->facts) > bw_port_cost(&place->facts))
+            place = kept;
+    if (!has_room)
+        bw_port_close(place);
+    if (place != port) {
+        *place = *port;
+        place->index = place - verbs->ports;
+    }
+    return has_room;
 }
 
 /* sysfs lists the ports even where libibverbs has no way to them, as in many containers. */
@@ -60,13 +92,24 @@ static void open_ports(struct bw_verbs *verbs, const glob_t *listed, struct bw_r
     if (ibv_is_fork_initialized() == IBV_FORK_DISABLED)
         ibv_fork_init();
     struct ibv_device **devices = ibv_get_device_list(NULL);
-    for (size_t i = 0; i < listed->gl_pathc && verbs->count < BW_PORTS_MAX; i++) {
+    unsigned dropped = 0;
+    for (size_t i = 0; i < listed->gl_pathc; i++) {
+        struct bw_port port;
         char *name = listed->gl_pathv[i] + strlen(CLASS);
         int number = (int)strtol(strrchr(name, '/') + 1, NULL, 10);
         *strchr(name, '/') = 0;
-        if (bw_nic_list_allows(&verbs->config->nics, name, number))
-            open_port(verbs, devices, name, number, facts);
+        if (!bw_nic_list_allows(&verbs->config->nics, name, number) ||
+            !open_port(verbs, devices, name, number, &port, facts))
+            continue;
+        port.listed = i;
+        measure_distance(verbs, &port);
+        dropped += !keep_port(verbs, &port);
     }
+    if (dropped)
+        bw_log(BW_LOG_WARN,
+               "rank %d: using the nearest and fastest %d of %u RDMA ports. BYWAY_NICS can choose "
+               "others.",
+               verbs->rank, BW_PORTS_MAX, BW_PORTS_MAX + dropped);
     if (devices)
         ibv_free_device_list(devices);
     if (!verbs->count && !facts->code[0]) {
@@ -97,31 +140,32 @@ static byway_status find_pin_limit(struct bw_verbs *verbs)
     return verbs->pin_limit > LEAST_PINNED ? BYWAY_OK : status;
 }
 
-static void measure_distances(struct bw_verbs *verbs)
+/* A queue is made for two endpoints to every peer and a few trials, if the device allows that,
+ * and it takes no more than 2 MiB or a sixteenth of the memlock limit. */
+static byway_status prepare_completions(struct bw_verbs *verbs)
 {
-    /* Not knowing is better than knowing that it is on another NUMA node. */
-    static const uint8_t distances[] = {
-        [BW_PCIE_PIX] = 0,  [BW_PCIE_PXB] = 1,     [BW_PCIE_PHB] = 2,
-        [BW_PCIE_NODE] = 3, [BW_PCIE_UNKNOWN] = 4, [BW_PCIE_SYS] = 5};
+    uint64_t entries = bw_min(2 * BW_MIB, verbs->pin_limit / 16) / COMPLETION_BYTES - 1;
     for (struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++) {
-        if (verbs->gpu && port->bus_id[0])
-            port->pcie = bw_wiring_to_nic(verbs->config, &verbs->gpu->id, port->bus_id);
-        port->facts.distance = distances[port->pcie];
+        uint64_t rails =
+            bw_min(entries, port->completions_max) / (BW_SEND_DEPTH + BW_RECEIVE_DEPTH);
+        port->completions = bw_completions_create(
+            bw_max(bw_min(rails, 2 * (uint64_t)verbs->ranks + BW_PORT_GIDS), 1));
+        if (!port->completions)
+            return bw_fail_memory();
     }
+    return BYWAY_OK;
 }
 
-/* A port's name tells it from the host's others, whichever of those a rank may use. */
 static void describe_nearest(const struct bw_verbs *verbs, struct bw_rdma_facts *facts)
 {
-    const struct bw_port_facts *best = &verbs->ports[0].facts;
+    const struct bw_port *best = verbs->ports;
     for (const struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++)
-        if (bw_port_cost(&port->facts) < bw_port_cost(best))
-            best = &port->facts;
+        if (bw_port_cost(&port->facts) < bw_port_cost(&best->facts))
+            best = port;
     for (const struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++)
-        if (bw_port_cost(&port->facts) == bw_port_cost(best))
+        if (bw_port_cost(&port->facts) == bw_port_cost(&best->facts))
             facts->mb_per_s += port->facts.gbit_per_s * (1000 / 8);
-    for (const char *letter = best->name; *letter; letter++)
-        facts->port = facts->port * 251 + (uint8_t)*letter;
+    facts->port = best->listed;
 }
 
 static bool prepare(struct bw_verbs *verbs, const glob_t *listed, struct bw_rdma_facts *facts)
@@ -131,12 +175,17 @@ static bool prepare(struct bw_verbs *verbs, const glob_t *listed, struct bw_rdma
         return false;
     *facts = (struct bw_rdma_facts){.present = true};
     byway_status status = find_pin_limit(verbs);
+    if (status == BYWAY_OK)
+        status = prepare_completions(verbs);
     if (status != BYWAY_OK) {
         obstruct(facts, status == BYWAY_ERR_NO_MEMORY ? "memlock-limit" : "cannot-register");
         return false;
     }
-    measure_distances(verbs);
     describe_nearest(verbs, facts);
+
+    /* A host's ranks may each be in another group, with the same number, but their GPUs differ. */
+    int place = verbs->gpu ? bw_wiring_place(verbs->config, &verbs->gpu->id, verbs->count) : -1;
+    verbs->first = place < 0 ? verbs->rank : place;
     return true;
 }
 

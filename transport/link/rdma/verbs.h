@@ -26,6 +26,7 @@ struct bw_verbs {
     int ranks;
     uint64_t pin_limit; /* how much this process may pin */
     unsigned count;
+    unsigned first; /* see struct bw_port_list */
     struct bw_port ports[BW_PORTS_MAX];
 
     pthread_mutex_t lock; /* for all below */
