@@ -24,7 +24,7 @@ endif
 gpudirect = executable('test_gpudirect', 'test_gpudirect.c', 'spy.c', 'gpudirect_driver.c',
   dependencies: rails_dep)
 test('rdma GPUDirect, simulated', with_verbs, suite: in_guest_suites, timeout: 900,
-  args: ['--guest', with_a_gpu, gpudirect], depends: sim_targets)
+  args: ['--guest', simulate.full_path(), simulate_build, '--gpus', 'nvidia:2', '--', gpudirect], depends: sim_targets)
 test('rdma GPUDirect, a simulated host data path', with_verbs, suite: in_guest_suites, timeout: 900,
   args: ['--guest', simulate.full_path(), simulate_build, '--gpus', 'amd:1', '--fault', 'hdp:0-0',
     '--', gpudirect, 'hdp'], depends: sim_targets)

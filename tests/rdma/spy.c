@@ -81,6 +81,7 @@ static int post_send(struct ibv_qp *queue, struct ibv_send_wr *requests,
 {
     pthread_mutex_lock(&lock);
     for (const struct ibv_send_wr *request = requests; request; request = request->next) {
+        spy.immediates += request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
         spy.reads += request->opcode == IBV_WR_RDMA_READ;
         if (queue->send_cq->channel)
             note_write(watch(queue, request), request);

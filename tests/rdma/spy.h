@@ -10,6 +10,7 @@ struct spy {
     _Atomic uint64_t from_device; /* those of them that the CPU could not have read */
     _Atomic uint64_t by_rings;    /* the bytes of the other payloads */
     _Atomic uint64_t most_in_flight; /* payloads, posted with no completion seen */
+    _Atomic uint64_t immediates;     /* writes that had one */
     _Atomic uint64_t largest_with_immediate;
     _Atomic uint64_t reads;  /* of which a flush has two */
     _Atomic uint64_t queues; /* for completions, with a channel */

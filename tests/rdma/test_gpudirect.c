@@ -4,9 +4,10 @@
 
 #include "tests/rdma/flow.h"
 #include "tests/rdma/group.h"
+#include "tests/rdma/spy.h"
 #include "transport/group/group.h"
 
-#define FALLBACK "using the bounce ring, not GPUDirect"
+#define FALLBACK "using pinned slots, not GPUDirect"
 
 static void expect_direct(struct rank *rank)
 {
@@ -51,6 +52,37 @@ static void dmabuf_comes_first_and_survives_all_but_the_last_nic(void **state)
     assert_int_equal(job_said(job, "the flow failed"), 0);
     rail_cut(1, NO_CARRIER);
     job_await(job, "tcp cannot take over from GPUDirect", 1);
+}
+
+static void expect_one_flush(struct rank *rank)
+{
+    static struct bw_frame_queue frames;
+    const struct bw_endpoint_ops *ops = here.endpoint->ops;
+    struct bw_piece memory = pair_memory(!rank->rank);
+    bool flushed;
+    for (; frames.posted < 8; frames.posted++)
+        *bw_frame_at(&frames, frames.posted) = (struct bw_frame){
+            {256}, {(char *)memory.address + 256 * frames.posted, 256, memory.region}};
+    spy_reset();
+    if (rank->rank)
+        CHECK_OK(ops->receive_frames(here.endpoint, &frames));
+    rank_barrier(rank);
+    while (!rank->rank && frames.done < frames.posted)
+        CHECK_OK(ops->send_frames(here.endpoint, &frames));
+    if (!rank->rank)
+        plan->stopping = true;
+    while (!plan->stopping)
+        CHECK_OK(ops->poll(here.endpoint, bw_now(), &flushed));
+    if (rank->rank)
+        CHECK(ops->receive_frames(here.endpoint, &frames) == BYWAY_OK && frames.done == 8 &&
+              spy.reads == 2);
+}
+
+static void one_flush_covers_all_that_has_arrived(void **state)
+{
+    (void)state;
+    struct job *job = start("dmabuf", "SYS", expect_one_flush);
+    pair_end(job);
 }
 
 /* The NICs still reach the GPU, so they copy its memory to and from the socket's side. */
@@ -180,6 +212,102 @@ static void a_groups_device_buffers_bypass_host_memory(void **state)
     assert_int_equal(job_said(job, "byway:"), 0);
 }
 
+#define BATCH 4
+
+static void post_batch(struct rank *rank, const struct buffer *buffer, size_t bytes)
+{
+    byway_op_options options = in_batch(rank);
+    for (size_t i = 0; i < BATCH; i++)
+        CHECK_OK(rank->rank
+                     ? byway_recv(rank->group, buffer->data + i * bytes, bytes, 0, &options, NULL)
+                     : byway_send(rank->group, buffer->data + i * bytes, bytes, 1, &options, NULL));
+    CHECK_OK(byway_batch_post(rank->batch));
+}
+
+static bool has_advertised(void *unused)
+{
+    (void)unused;
+    return spy.immediates >= BATCH;
+}
+
+static bool expects_gpudirect;
+
+/* Rank 0 sends only once rank 1 has told it of the room for all. */
+static void send_to_posted_receives(struct rank *rank, size_t bytes, bool captured)
+{
+    struct buffer buffer = buffer_make(rank, DEVICE, BATCH * bytes, 0);
+    void *graph = NULL;
+    buffer_fill(&buffer, bytes + rank->rank);
+    if (captured) {
+        capture_begin(rank);
+        post_batch(rank, &buffer, bytes);
+        graph = capture_end(rank);
+    }
+    spy_reset();
+    if (!rank->rank)
+        rank_barrier(rank);
+    if (captured)
+        graph_replay(rank, graph);
+    else
+        post_batch(rank, &buffer, bytes);
+    if (rank->rank) {
+        CHECK(captured || bw_wait_until(has_advertised, NULL, bw_after(60 * BW_SECOND)));
+        rank_barrier(rank);
+    }
+    if (!captured)
+        CHECK_OK(byway_batch_wait(rank->batch));
+    stream_drain(rank, rank->stream);
+    buffer_check(&buffer, bytes);
+    rank_barrier(rank);
+    CHECK(rank->rank || (spy.in_place == buffer.bytes &&
+                         spy.from_device == (expects_gpudirect ? buffer.bytes : 0)));
+    if (captured)
+        graph_destroy(rank, graph);
+    buffer_free(&buffer);
+}
+
+/* The sender has finished before the receiver posts. */
+static void send_ahead(struct rank *rank, size_t bytes)
+{
+    struct buffer buffer = buffer_make(rank, DEVICE, BATCH * bytes, 0);
+    buffer_fill(&buffer, bytes + rank->rank);
+    if (rank->rank)
+        rank_barrier(rank);
+    post_batch(rank, &buffer, bytes);
+    CHECK_OK(byway_batch_wait(rank->batch));
+    if (!rank->rank)
+        rank_barrier(rank);
+    stream_drain(rank, rank->stream);
+    buffer_check(&buffer, bytes);
+    buffer_free(&buffer);
+}
+
+static void send_in_every_way(struct rank *rank)
+{
+    send_ahead(rank, 8); /* which connects */
+    send_ahead(rank, 32 * BW_KIB - 1);
+    send_to_posted_receives(rank, 129, false);
+    send_to_posted_receives(rank, 32 * BW_KIB, true);
+}
+
+/* Ranks that share a GPU use the stream executor. */
+static void a_gpus_sends_go_in_place_when_small_or_captured(void **state)
+{
+    (void)state;
+    static const char *const settings[] = {"BWSIM_GPUDIRECT=dmabuf",
+                                           "BWSIM_GPUDIRECT=dmabuf " ONE_GPU, ""};
+    for (size_t i = 0; i < BW_COUNT(settings); i++) {
+        char environment[256];
+        snprintf(environment, sizeof environment, OVER_THE_NETWORK " NCCL_NET_GDR_LEVEL=SYS %s",
+                 settings[i]);
+        expects_gpudirect = *settings[i];
+        struct job *job = job_join(&(struct job_options){2, .gpu = true, .before = take_rail_ends,
+                                                         .environment = environment});
+        job_run(job, EVERY_RANK, send_in_every_way);
+        job_end(job);
+    }
+}
+
 /* With `hdp`, the simulated GPU has that fault. */
 int main(int argc, char **argv)
 {
@@ -189,11 +317,13 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         RAILS_TEST(the_peer_memory_module_comes_second),
         RAILS_TEST(a_flush_waits_for_writes_with_relaxed_ordering),
+        RAILS_TEST(one_flush_covers_all_that_has_arrived),
         RAILS_TEST(relaxed_ordering_can_be_turned_off),
         RAILS_TEST(a_way_that_loses_writes_warns_once_on_each_rank),
         RAILS_TEST(having_neither_way_is_no_warning),
         RAILS_TEST(a_nic_that_is_not_known_to_be_near_is_not_tried),
         RAILS_TEST(a_groups_device_buffers_bypass_host_memory),
+        RAILS_TEST(a_gpus_sends_go_in_place_when_small_or_captured),
         RAILS_TEST(device_frames_outlive_the_last_rail),
         RAILS_TEST(dmabuf_comes_first_and_survives_all_but_the_last_nic),
     };

@@ -10,6 +10,7 @@
 #include "transport/exec/work_fifo.h"
 #include "transport/group/failure.h"
 #include "transport/group/graph_resources.h"
+#include "transport/path/net/direct.h"
 #include "transport/progress/captured_ops.h"
 #include "transport/progress/progress.h"
 #include "transport/progress/wait.h"
@@ -89,6 +90,11 @@ static void sort_calls(struct share *share)
             add_captured_op(share->captured_ops, call, 0);
             continue;
         }
+
+        byway_group *group = share->coll->source.group;
+        bw_lock(&group->lock);
+        call->by_gpudirect = bw_direct_uses_slots(call);
+        bw_unlock(&group->lock);
 
         struct bw_call *before = NULL;
         for (struct bw_call *other = call; !before && other > share->first;)

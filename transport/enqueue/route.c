@@ -30,7 +30,6 @@ void bw_route_sign(struct bw_end *end, struct bw_call *calls)
 {
     const struct bw_call *before = NULL;
     for (struct bw_call *call = calls; call; before = call, call = call->next) {
-        call->signature |= call->by_gpudirect ? BW_SIGN_GPUDIRECT : 0;
         if (!end->mapped || !call->registration || !(call->lent = bw_registry_lend(end, call)))
             continue;
         if (!end->peer->lends) {

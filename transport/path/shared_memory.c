@@ -42,13 +42,23 @@ static void choose_executors(struct bw_peer *peer)
     peer->executors[BW_MESSAGES] = gpu->serial ? BW_EXECUTOR_STREAM : executor;
 }
 
+/* Most ranks of a large group send to a few remote peers. So the first get large FIFOs, and the
+ * many of an all-to-all get less. */
+static int ranks_to_make_room_for(const byway_group *group)
+{
+    int ranks = 4;
+    BW_EACH_ATTACHED (peer, group)
+        ranks += peer->remote;
+    return (int)bw_min(ranks, group->ranks);
+}
+
 static void init_conns(struct bw_peer *peer, enum bw_traffic traffic)
 {
     byway_group *group = peer->group;
     struct bw_conn_facts facts = {traffic,
                                   {bw_own_executor(group, traffic),
                                    peer->remote ? BW_EXECUTOR_CPU : peer->executors[traffic]},
-                                  peer->remote ? group->ranks : group->node_size,
+                                  peer->remote ? ranks_to_make_room_for(group) : group->node_size,
                                   peer->remote,
                                   bw_is_self(peer)};
     size_t first = 2 * ((traffic == BW_MESSAGES ? (size_t)group->ranks : 0) + peer->rank);

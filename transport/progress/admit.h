@@ -39,8 +39,9 @@ static inline void bw_take_places(struct bw_end *end, struct bw_call *call)
 static inline void bw_number_call(struct bw_end *end, struct bw_call *call)
 {
     call->number = end->posted++;
-    call->signature =
-        call->bytes | BW_SIGN_LAP(call->number) | (call->on_device ? BW_SIGN_DEVICE : 0);
+    call->signature = call->bytes | BW_SIGN_LAP(call->number) |
+                      (call->on_device ? BW_SIGN_DEVICE : 0) |
+                      (call->by_gpudirect ? BW_SIGN_GPUDIRECT : 0);
     call->posted = true;
     bw_take_places(end, call);
     end->bytes += call->bytes;

@@ -4,6 +4,7 @@
 #include "transport/group/coll_state.h"
 #include "transport/group/failure.h"
 #include "transport/path/mapped/registry.h"
+#include "transport/path/net/direct.h"
 #include "transport/progress/admit.h"
 
 static struct bw_fifo *fifo_of(const struct bw_call *call)
@@ -65,7 +66,7 @@ static uint64_t slot_for(const struct bw_call *call, uint64_t number, uint64_t b
     const struct bw_end *end = call->end;
     bool on_device = call->on_device && bw_may_use_device_fifo(end, call->bytes) &&
                      bw_peer_signature(end, call->number) & BW_SIGN_DEVICE;
-    return bw_fifo_data(fifo_of(call) + on_device, number, bytes, true);
+    return bw_fifo_data(fifo_of(call) + (on_device || call->by_gpudirect), number, bytes, true);
 }
 
 static bool push_task(struct bw_captured_ops *captured_ops, struct bw_captured_op *op,
@@ -143,6 +144,7 @@ static bool post_replayed(struct bw_call *call)
     if (!bw_end_has_room(end, 1))
         return false;
 
+    call->by_gpudirect = bw_direct_uses_slots(call);
     bw_number_call(end, call);
     bw_publish_calls(end, call);
     call->remote = bw_lending_borrow(end, call);

@@ -86,25 +86,41 @@ static bool slot_is_ready(struct bw_end *end, uint64_t number)
                                   : bw_fifo_has_room(fifo, number);
 }
 
-static void offer_slots(struct bw_end *end, struct bw_proxy_flow *flow,
-                        const struct message *message, struct bw_offer *offer)
+/* Adds the message's chunks from `chunk` on. True if that was all of them. */
+static bool offer_chunks(struct bw_end *end, struct bw_proxy_flow *flow,
+                         const struct message *message, uint64_t position, uint64_t chunk,
+                         struct bw_offer *offer)
 {
     const struct bw_fifo *fifo = message->slots;
     uint64_t size = bw_message_chunk(fifo, message->bytes);
-    uint64_t chunk = flow->chunks;
-    if (!slot_is_ready(end, flow->position + chunk))
-        return;
+    if (!slot_is_ready(end, position + chunk))
+        return false;
 
-    for (uint64_t at = offer_header(end, flow, message, offer);
-         at < message->bytes && offer->count < BW_ENDPOINT_PIECES &&
-         slot_is_ready(end, flow->position + chunk);
+    for (uint64_t at = offer_header(end, flow, message, offer); at < message->bytes;
          at = ++chunk * size) {
+        if (offer->count == BW_ENDPOINT_PIECES || !slot_is_ready(end, position + chunk))
+            return false;
         uint64_t bytes = bw_min(message->bytes - chunk * size, size);
         uint64_t moved = at - chunk * size;
-        uint64_t slot = bw_fifo_data(fifo, flow->position + chunk, bytes, !fifo->slots);
+        uint64_t slot = bw_fifo_data(fifo, position + chunk, bytes, !fifo->slots);
         struct bw_region *region = fifo->slots ? flow->host_region : flow->device_region;
         bw_offer_add(offer, (void *)(slot + moved), bytes - moved,
                      fifo->inlines && bytes <= BW_INLINE ? NULL : region);
+    }
+    return true;
+}
+
+/* A chunk that goes in place is taken only a round trip later, so the next messages go with it. */
+static void offer_slots(struct bw_end *end, struct bw_proxy_flow *flow, struct message *message,
+                        struct bw_offer *offer)
+{
+    uint64_t position = flow->position;
+    for (uint64_t chunk = flow->chunks; offer_chunks(end, flow, message, position, chunk, offer);
+         chunk = 0) {
+        position += bw_message_chunks(message->slots, message->bytes);
+        if (message->number + 1 == flow->number + BW_PROXY_DEPTH ||
+            !find_message(end, message->number + 1, message) || message->op)
+            return;
     }
 }
 

@@ -294,7 +294,7 @@ bool bw_verbs_try_gpu(struct bw_nics *nics, void *stream, uint64_t address)
     }
     if (*failure)
         bw_log(BW_LOG_WARN,
-               "rank %d: using the bounce ring, not GPUDirect: %s. `topo-show --check` shows ACS "
+               "rank %d: using pinned slots, not GPUDirect: %s. `topo-show --check` shows ACS "
                "and IOMMU settings that can break it.",
                verbs->rank, failure);
     return any;

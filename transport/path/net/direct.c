@@ -3,7 +3,8 @@
  * other crosses slots in device memory, which have the shape and the flags of the pinned ones.
  *
  * Each end chooses alone, as it posts, since the endpoint carries the same bytes either way. Until
- * the endpoint is there it is not known to reach the GPU, so a pair's first calls are bounced.
+ * the endpoint is there it is not known to reach the GPU, so a pair's first calls use the pinned
+ * slots.
  */
 #include "transport/path/net/direct.h"
 
@@ -42,7 +43,7 @@ void bw_direct_make_slots(struct bw_end *end)
                                   bytes, &flow->device_region);
     }
     if (status != BYWAY_OK)
-        bw_log(BW_LOG_WARN, "rank %d <-> rank %d: using the bounce ring, not GPUDirect: %s",
+        bw_log(BW_LOG_WARN, "rank %d <-> rank %d: using pinned slots, not GPUDirect: %s",
                group->rank, end->peer->rank, byway_last_error());
 }
 
@@ -64,29 +65,35 @@ void bw_direct_release(byway_group *group)
     device->ops->release(device, net->trial_memory);
 }
 
-static bool is_worth_it(const struct bw_call *call)
-{
-    return call->on_device && call->bytes >= BW_IN_PLACE_FROM;
-}
-
 void bw_direct_prepare(struct bw_end *end, struct bw_call *calls)
 {
     byway_group *group = end->source.group;
     for (struct bw_call *call = calls; call && group->net->gpudirect; call = call->next)
-        if (is_worth_it(call))
+        if (call->on_device && call->bytes >= BW_IN_PLACE_FROM)
             call->registration = bw_registry_holder(group, call->buffer, call->bytes);
+}
+
+static bool may_go_direct(const struct bw_call *call)
+{
+    struct bw_peer *peer = call->end->peer;
+    if (!call->on_device || call->bytes <= BW_COPY_MAX || !peer->remote ||
+        !peer->group->net->gpudirect)
+        return false;
+    const struct bw_endpoint *endpoint = bw_net_endpoint(peer, false);
+    return endpoint && endpoint->gpudirect;
+}
+
+bool bw_direct_uses_slots(const struct bw_call *call)
+{
+    return may_go_direct(call) &&
+           bw_remote_of(call->end->peer)->flows[call->end->role].device_region;
 }
 
 void bw_direct_route(struct bw_end *end, struct bw_call *calls)
 {
-    struct bw_net *net = end->source.group->net;
-    const struct bw_proxy_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
-    const struct bw_endpoint *endpoint = net->gpudirect ? bw_net_endpoint(end->peer, false) : NULL;
-    for (struct bw_call *call = calls; call && endpoint && endpoint->gpudirect; call = call->next) {
-        if (!is_worth_it(call))
-            continue;
-        call->region_ref =
-            call->registration ? bw_region_ref_take_from(net, call->registration) : NULL;
-        call->by_gpudirect = !call->region_ref && flow->device_region;
+    for (struct bw_call *call = calls; call; call = call->next) {
+        if (call->registration && may_go_direct(call))
+            call->region_ref = bw_region_ref_take_from(end->source.group->net, call->registration);
+        call->by_gpudirect = !call->region_ref && bw_direct_uses_slots(call);
     }
 }

@@ -15,4 +15,8 @@ void bw_direct_release(byway_group *group);
 void bw_direct_prepare(struct bw_end *end, struct bw_call *calls);
 void bw_direct_route(struct bw_end *end, struct bw_call *calls);
 
+/* Under the group's `lock`: whether any call, a graph's too, would now cross slots in device
+ * memory. */
+bool bw_direct_uses_slots(const struct bw_call *call);
+
 #endif
