@@ -158,15 +158,19 @@ unsigned bw_inbox_poll(struct bw_inbox *inbox, struct bw_arrival arrivals[BW_ARR
     return count;
 }
 
-/* An event that is not acknowledged would make destroying its queue wait for ever. */
+/* An event that is not acknowledged would make destroying its queue wait for ever. An event that
+ * this takes from another queue may have used up the arming of that queue for the same sleep. */
 int bw_inbox_arm(struct bw_inbox *inbox)
 {
     struct bw_completions *completions = inbox->completions;
     struct ibv_cq *queue;
     void *unused;
     pthread_mutex_lock(&completions->lock);
-    while (ibv_get_cq_event(completions->channel, &queue, &unused) == 0)
+    while (ibv_get_cq_event(completions->channel, &queue, &unused) == 0) {
         ibv_ack_cq_events(queue, 1);
+        if (queue != inbox->shared->queue)
+            ibv_req_notify_cq(queue, 0);
+    }
     inbox->shared->broken |= ibv_req_notify_cq(inbox->shared->queue, 0) != 0;
     pthread_mutex_unlock(&completions->lock);
     return completions->channel->fd;
