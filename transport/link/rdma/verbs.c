@@ -64,6 +64,10 @@ static void measure_distance(const struct bw_verbs *verbs, struct bw_port *port)
     if (verbs->gpu && port->bus_id[0])
         wiring.pcie = bw_wiring_to_nic(verbs->config, &verbs->gpu->id, port->bus_id);
     port->facts.distance = distances[wiring.pcie];
+
+    /* Such a GPU has no PCIe switch to share, and its CPU's NICs reach it at full speed. */
+    if (verbs->gpu && verbs->gpu->id.has_cpu_link && bw_policy_level(&wiring) == BW_LEVEL_PHB)
+        wiring.pcie = BW_PCIE_PXB;
     port->is_near = bw_policy_level(&wiring) <= verbs->config->gpudirect_level;
 }
 
