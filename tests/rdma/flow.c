@@ -91,7 +91,7 @@ static void open_nics(struct rank *rank)
         memcpy(out.memory + at, out.memory, bw_min(PERIOD, PERIOD + LARGEST - at));
 }
 
-struct job *pair_start(const struct job_options *options)
+struct job *pair_start_after(const struct job_options *options, step_fn *step)
 {
     if (!plan) {
         plan = mmap(NULL, sizeof *plan, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -105,8 +105,15 @@ struct job *pair_start(const struct job_options *options)
     }
     *plan = (struct plan){.in_regions = {4, 4}, .largest = LARGEST};
     struct job *job = job_start(options);
+    if (step)
+        job_run(job, EVERY_RANK, step);
     job_run(job, EVERY_RANK, open_nics);
     return job;
+}
+
+struct job *pair_start(const struct job_options *options)
+{
+    return pair_start_after(options, NULL);
 }
 
 static void close_endpoint(void)

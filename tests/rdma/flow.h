@@ -40,6 +40,9 @@ extern struct pair_end here;
 /* Starts two ranks with their NICs open, and a fresh plan. */
 struct job *pair_start(const struct job_options *options);
 
+/* The same, with a step before the NICs are opened. */
+struct job *pair_start_after(const struct job_options *options, step_fn *step);
+
 /* Steps. `connect` closes any endpoint that the rank has, and leaves the outcome in plan->trials.
  */
 void pair_connect(struct rank *rank);

@@ -3,6 +3,7 @@ in_turn = find_program('in-turn').full_path()
 rails_dep = declare_dependency(dependencies: job_dep,
   link_with: static_library('rails', 'flow.c', 'group.c', 'rails.c', dependencies: job_dep))
 with_a_gpu = [simulate.full_path(), simulate_build, '--gpus', 'nvidia:1', '--']
+with_two_gpus = [simulate.full_path(), simulate_build, '--gpus', 'nvidia:2', '--']
 
 # A sanitizer makes the emulated guest four times slower, so most of its tests are then `large`.
 sanitized = get_option('b_sanitize') != 'none'
@@ -23,12 +24,26 @@ endif
 
 gpudirect = executable('test_gpudirect', 'test_gpudirect.c', 'spy.c', 'gpudirect_driver.c',
   dependencies: rails_dep)
+no_copy = executable('test_collectives', 'test_collectives.c', 'spy.c', 'gpudirect_driver.c',
+  dependencies: rails_dep, link_args: '-Wl,--wrap=memcpy')
+foreach name, run : {'GPUDirect, simulated, the long cases': [gpudirect, 'long'],
+                     'collectives copy nothing': [no_copy, '*']}
+  test('rdma ' + name, with_verbs, args: ['--guest', with_two_gpus, run], suite: ['rdma', 'large'],
+    depends: sim_targets, timeout: 900)
+endforeach
 test('rdma GPUDirect, simulated', with_verbs, suite: in_guest_suites, timeout: 900,
-  args: ['--guest', simulate.full_path(), simulate_build, '--gpus', 'nvidia:2', '--', gpudirect], depends: sim_targets)
+  args: ['--guest', with_two_gpus, in_turn, gpudirect, no_copy], depends: sim_targets)
 test('rdma GPUDirect, a simulated host data path', with_verbs, suite: in_guest_suites, timeout: 900,
   args: ['--guest', simulate.full_path(), simulate_build, '--gpus', 'amd:1', '--fault', 'hdp:0-0',
     '--', gpudirect, 'hdp'], depends: sim_targets)
 
+ports = executable('test_ports', 'test_ports.c', 'gpudirect_driver.c', dependencies: rails_dep,
+  link_args: '-Wl,--wrap=realpath,--wrap=bw_wiring_to_nic')
+test('rdma, many NICs', with_verbs, args: ['--guest', with_a_gpu, ports], suite: ['rdma', 'large'],
+  env: ['SOFTROCE_VM_RAILS=17'], depends: sim_targets, timeout: 900)
+
+direct_collectives = executable('collectives-direct', 'gpudirect_driver.c',
+  objects: collectives.extract_all_objects(recursive: false), dependencies: act_dep)
 direct_conformance = executable('conformance-direct', 'gpudirect_driver.c',
   objects: conformance.extract_all_objects(recursive: false), dependencies: job_dep)
 test('conformance, simulated GPUDirect', with_verbs, suite: ['conformance', 'rdma', 'large'],
@@ -48,9 +63,33 @@ over_rdma = {
     [[with_a_gpu, collectives, 'gpu', 'processes', '3', 'rdma'], false],
   'collectives, simulated nvidia and host, rdma, the short cases':
     [[with_a_gpu, collectives, 'mixed', 'processes', '2', 'rdma', '@(every_collective|a_batch*)'],
-     true],
+     false],
 }
 foreach name, run : over_rdma
   test(name, with_verbs, args: run[0], env: ['BYWAY_PATHS=rdma'], depends: sim_targets,
     suite: [name.split(',')[0]] + (run[1] ? in_guest_suites : ['rdma', 'large']), timeout: 1800)
+endforeach
+
+# Name: the ranks, those on each host, how the NICs reach the GPUs, and the collectives' cases in
+# the default tests. The guest's timing is so uneven that a probe may find `p2p` slower than `staged`.
+over_hosts = {
+  '2 x 4': ['8', '4', 'dmabuf', ''],
+  '4 x 2': ['8', '2', 'dmabuf', ''],
+  'hosts of 3 and 2, without GPUDirect': ['5', '3', 'none', ''],
+  'hosts of 2 and 1': ['3', '2', 'dmabuf', 'every_collective'],
+}
+foreach shape, run : over_hosts
+  settings = ['TEST_HOST_SIZE=' + run[1], 'BWSIM_GPUDIRECT=' + run[2], 'NCCL_NET_GDR_LEVEL=SYS',
+    'BYWAY_NICS=rxe0', 'BYWAY_PROBE=never']
+  foreach suite, program : {'collectives': direct_collectives, 'conformance': direct_conformance}
+    name = '@0@, simulated nvidia, rdma, @1@'.format(suite, shape)
+    arguments = ['--guest', simulate.full_path(), simulate_build, '--gpus', 'nvidia:' + run[0], '--',
+      program, 'gpu', 'processes', run[0], 'p2p,rdma']
+    test(name, with_verbs, args: arguments, depends: sim_targets, suite: [suite, 'rdma', 'large'],
+      env: settings + ['SOFTROCE_VM_MEMORY=6144', 'SOFTROCE_VM_TIMEOUT=3500'], timeout: 3600)
+    if suite == 'collectives' and run[3] != ''
+      test(name + ', the short cases', with_verbs, args: [arguments, run[3]], env: settings,
+        depends: sim_targets, suite: [suite] + in_guest_suites, timeout: 900)
+    endif
+  endforeach
 endforeach

@@ -308,12 +308,18 @@ static void a_gpus_sends_go_in_place_when_small_or_captured(void **state)
     }
 }
 
-/* With `hdp`, the simulated GPU has that fault. */
+/* With `hdp`, the simulated GPU has that fault. `long` runs the slow cases, on two GPUs. */
 int main(int argc, char **argv)
 {
     const struct CMUnitTest hdp[] = {RAILS_TEST(a_gpu_with_a_host_data_path_is_not_tried)};
     if (argc > 1 && !strcmp(argv[1], "hdp"))
         return cmocka_run_group_tests(hdp, NULL, NULL) != 0;
+    const struct CMUnitTest slow[] = {
+        RAILS_TEST(a_gpus_sends_go_in_place_when_small_or_captured),
+        RAILS_TEST(device_frames_outlive_the_last_rail),
+    };
+    if (argc > 1 && !strcmp(argv[1], "long"))
+        return cmocka_run_group_tests(slow, NULL, NULL) != 0;
     const struct CMUnitTest tests[] = {
         RAILS_TEST(the_peer_memory_module_comes_second),
         RAILS_TEST(a_flush_waits_for_writes_with_relaxed_ordering),
@@ -323,11 +329,7 @@ int main(int argc, char **argv)
         RAILS_TEST(having_neither_way_is_no_warning),
         RAILS_TEST(a_nic_that_is_not_known_to_be_near_is_not_tried),
         RAILS_TEST(a_groups_device_buffers_bypass_host_memory),
-        RAILS_TEST(a_gpus_sends_go_in_place_when_small_or_captured),
-        RAILS_TEST(device_frames_outlive_the_last_rail),
         RAILS_TEST(dmabuf_comes_first_and_survives_all_but_the_last_nic),
     };
-    if (argc > 1)
-        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }
