@@ -229,7 +229,8 @@ static void free_peer(struct bw_peer *peer)
     EACH_CONN (conn, peer) {
         if (conn->mapping)
             munmap(conn->mapping, conn->mapping_bytes);
-        *conn = (struct bw_conn){0};
+        if (conn->peer) /* an unused one stays on untouched pages */
+            *conn = (struct bw_conn){0};
     }
     for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++) {
         free(end->ops);
