@@ -270,10 +270,6 @@ static void pass(struct bw_endpoint *const ends[2], size_t bytes)
 static void a_pair_with_little_of_the_traffic_stays_on_one_socket(void **state)
 {
     (void)state;
-#ifdef __SANITIZE_THREAD__
-    print_message("it has one thread, and ThreadSanitizer makes its copies slow\n");
-    skip();
-#endif
     open_pair(0, 0, 0);
     struct bw_endpoint *others[2] = {pair.ends[0], pair.ends[1]};
     open_pair(0, 4, 4);
