@@ -103,9 +103,14 @@ static bool peers_have_unmapped(const byway_group *group)
     return true;
 }
 
+static bool plugin_has_let_go(void *group)
+{
+    return !bw_plugin_holds_memory(((byway_group *)group)->progress.plugin);
+}
+
 static bool is_finished_with(byway_group *group)
 {
-    return bw_is_quiesced(group) && !bw_coll_has_graphs(group);
+    return bw_is_quiesced(group) && !bw_coll_has_graphs(group) && plugin_has_let_go(group);
 }
 
 /* After a failure the counters are forced, so they do not prove that the arena is out of use. */
@@ -219,7 +224,8 @@ void bw_group_dispose(byway_group *group)
         stop_threads(group);
     bw_wait_until(links_are_flushed, group, bw_after(LAST_WORDS));
     if (!group->teardown.listed) {
-        if (!bw_plugin_holds_memory(group->progress.plugin)) /* or its slots are left to that */
+        /* A stuck plug-in keeps the group's slots, and so the group. */
+        if (bw_wait_until(plugin_has_let_go, group, bw_after(LAST_WORDS)))
             free_group(group);
         return;
     }
@@ -233,7 +239,7 @@ void bw_group_dispose(byway_group *group)
 static bool has_quiesced(void *argument)
 {
     byway_group *group = argument;
-    if (bw_failed(group) && bw_plugin_holds_memory(group->progress.plugin))
+    if (bw_failed(group) && !plugin_has_let_go(group))
         atomic_store(&group->poll_due, true); /* which closes every endpoint */
     bw_lock(&group->lock);
     bw_progress(group);
@@ -252,12 +258,11 @@ static byway_status await_quiescence(byway_group *group)
         waited += turn;
         status = bw_hold_check_process(waited, true);
         if (status == BYWAY_OK && waited == timeout)
-            status = bw_fail(
-                BYWAY_ERR_TIMEOUT,
-                "rank %d has aborted, but %s on its buffers had not ended by the `stall` "
-                "deadline: they must not be used again",
-                group->rank,
-                bw_plugin_holds_memory(group->progress.plugin) ? "a plug-in's work" : "GPU work");
+            status =
+                bw_fail(BYWAY_ERR_TIMEOUT,
+                        "rank %d has aborted, but %s on its buffers had not ended by the `stall` "
+                        "deadline: they must not be used again",
+                        group->rank, plugin_has_let_go(group) ? "GPU work" : "a plug-in's work");
     }
     atomic_store(&group->teardown.gave_up, status != BYWAY_OK);
     return status;

@@ -3,7 +3,7 @@
 
 #include "tests/conformance/cases.h"
 
-/* Only the simulated driver of tests/rdma/ is known to give GPUDirect. */
+/* Only the stand-ins of tests/rdma/ and tests/plugin/ are known to give GPUDirect. */
 static bool is_mapped(const struct rank *rank)
 {
     return path_to(rank, rank->peer) < BYWAY_PATH_STAGED || getenv("BWSIM_GPUDIRECT");

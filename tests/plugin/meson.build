@@ -16,12 +16,17 @@ foreach name : ['choice', 'endpoint', 'faults', 'gpudirect']
   if name in ['faults', 'gpudirect']
     test('plug-in @0@, whole'.format(name), simulate, args: [arguments, 'whole'], env: plugin_path,
       depends: plugin_needs, suite: ['plugin', 'large'], timeout: 900)
+  elif name == 'choice'
+    test('plug-in choice, with verbs', with_verbs, args: [program, 'verbs'], depends: test_plugin,
+      suite: ['plugin', 'rdma', 'large'], timeout: 900)
   endif
 endforeach
 
 # The library looks for its probe helper beside the suites' programs.
 plugin_needs += [collectives_needs, conformance_needs]
-over_plugin = ['NCCL_NET_PLUGIN=' + test_plugin.full_path(), 'NCCL_NET=test', 'NCCL_NET_GDR_LEVEL=SYS']
+over_plugin = ['NCCL_NET_PLUGIN=' + test_plugin.full_path(), 'NCCL_NET=test',
+               'NCCL_NET_GDR_LEVEL=SYS']
+expects_gpudirect = ['BWSIM_GPUDIRECT=plugin']
 
 test('plug-in connecting', executable('test_connecting', '../transport/test_connecting.c',
   dependencies: job_dep), env: over_plugin + 'BYWAY_PATHS=rdma', depends: test_plugin,
@@ -41,7 +46,7 @@ foreach shape, run : {
     name = '@0@, simulated nvidia, plug-in, @1@'.format(suite, shape)
     arguments = [simulate_build, '--gpus', 'nvidia:' + run[0], '--', rest[0], 'gpu', 'processes',
                  run[0], 'p2p,rdma']
-    settings = over_plugin + ['TEST_HOST_SIZE=' + run[1]]
+    settings = over_plugin + expects_gpudirect + ['TEST_HOST_SIZE=' + run[1]]
     test(name, simulate, args: arguments, env: settings, depends: plugin_needs,
       suite: [suite, 'plugin', 'large'], timeout: 1800)
     if suite == run[2]
@@ -54,7 +59,8 @@ endforeach
 # Every pair is remote. Name: the GPUs, the plug-in's settings, and the suite with its arguments.
 foreach name, run : {
   'conformance, host': ['nvidia:1', [], [conformance, 'host', 'processes', '2']],
-  'conformance, simulated nvidia': ['nvidia:2', [], [conformance, 'gpu', 'processes', '2']],
+  'conformance, simulated nvidia': ['nvidia:2', expects_gpudirect,
+    [conformance, 'gpu', 'processes', '2']],
   'conformance, simulated nvidia, version 6 without GPUDirect': ['nvidia:2',
     ['TEST_PLUGIN_VERSION=6', 'TEST_PLUGIN_FAULT=host-only'], [conformance, 'gpu', 'threads', '2']],
   'collectives, simulated amd and host': ['amd:2', [], [collectives, 'mixed', 'processes', '3']],

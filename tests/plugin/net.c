@@ -126,7 +126,9 @@ static int enter(const char *call)
         usleep(10000);
     if (!has_fault("fail:", call))
         return 0;
+    logger(BW_NCCL_LOG_WARN, 0, __FILE__, __LINE__, "trying");
     logger(BW_NCCL_LOG_WARN, 0, __FILE__, __LINE__, "told to fail in %s", call);
+    logger(BW_NCCL_LOG_WARN, 0, __FILE__, __LINE__, "giving up");
     return ERROR;
 }
 

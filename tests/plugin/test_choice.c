@@ -16,7 +16,7 @@ static const char *expected_text;
 static void set_on_rank_1(int rank)
 {
     if (rank == 1 && for_rank_1)
-        putenv(strdup(for_rank_1));
+        putenv((char *)for_rank_1);
 }
 
 static void exchange_and_check(struct rank *rank)
@@ -25,8 +25,8 @@ static void exchange_and_check(struct rank *rank)
     exchange_some(rank);
     CHECK(path_to(rank, rank->peer) == expected_path);
     CHECK_OK(byway_group_reason(rank->group, rank->peer, BYWAY_PATH_RDMA, &reason));
-    fprintf(stderr, "%s\n", strstr(reason.why, expected_text) ? "as expected" : reason.why);
-    CHECK(strstr(reason.why, expected_text));
+    if (!strstr(reason.why, expected_text))
+        rank_fail(__FILE__, __LINE__, reason.why);
 }
 
 static struct job *start(const char *settings, const char *only_for_rank_1)
@@ -71,6 +71,7 @@ static void expect_failure(const char *settings, const char *cause)
     struct job *job = start(settings, NULL);
     job_run(job, EVERY_RANK, fail_to_join);
     job_end(job);
+    assert_int_equal(job_said(job, "using tcp"), 0);
     job_forget(job);
 }
 
@@ -108,6 +109,7 @@ static void a_rule_is_obeyed_or_the_group_fails(void **state)
     expect_failure(PLUGIN "NCCL_NET=IB", "denied by NCCL_NET=IB");
     expect_failure(REMOTE "NCCL_NET=test NCCL_NET_PLUGIN=none", "NCCL_NET_PLUGIN is none");
     expect_failure(PLUGIN "NCCL_NET=test TEST_PLUGIN_FAULT=fail:init", "told to fail in init");
+    expect_failure(PLUGIN "BYWAY_PATHS=rdma TEST_PLUGIN_FAULT=fail:init", "told to fail in init");
     expect_failure(PLUGIN "BYWAY_ON_FALLBACK=fail TEST_PLUGIN_FAULT=corrupt", "wrong bytes");
 }
 
@@ -115,7 +117,8 @@ static void one_that_cannot_start_is_told_of_once(void **state)
 {
     (void)state;
     expect_fallback(REMOTE "NCCL_NET_PLUGIN=absent", NULL, "libnccl-net-absent.so: cannot open");
-    expect_fallback(REMOTE "NCCL_NET_PLUGIN=" __FILE__, NULL, "the plug-in cannot be loaded");
+    expect_fallback(REMOTE "NCCL_NET_PLUGIN=/proc/version", NULL,
+                    "cannot be loaded: /proc/version");
     expect_fallback(PLUGIN "TEST_PLUGIN_VERSION=5", NULL, "has none of versions 6 to 12");
     expect_fallback(REMOTE "TEST_PLUGIN_FAULT=fail:init", NULL,
                     "on rank 0, init() of the plug-in test failed with error 2: told to fail");
@@ -192,8 +195,26 @@ static void an_idle_group_does_not_poll_and_ends_cleanly(void **state)
     assert_int_equal(job_said(job, "the plug-in test, version 12, works on test0"), 2);
 }
 
-int main(void)
+static void verbs_come_next(void **state)
 {
+    (void)state;
+    expected_text = "test data arrived intact";
+    expected_path = BYWAY_PATH_RDMA;
+    struct job *job =
+        start("BYWAY_PATHS=rdma NCCL_NET_PLUGIN=" TEST_PLUGIN_FILE, "TEST_PLUGIN_FAULT=corrupt");
+    job_run(job, EVERY_RANK, rank_join);
+    job_run(job, EVERY_RANK, exchange_and_check);
+    job_end(job);
+    assert_int_equal(job_said(job, "byway:"), 1);
+    assert_int_equal(job_said(job, "using verbs, not a network plug-in: on rank 1"), 1);
+}
+
+/* With `verbs`, the machine has an RDMA device. */
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest verbs[] = {JOB_TEST(verbs_come_next)};
+    if (argc > 1 && !strcmp(argv[1], "verbs"))
+        return cmocka_run_group_tests(verbs, NULL, NULL) != 0;
     const struct CMUnitTest tests[] = {
         JOB_TEST(it_is_found_as_nccl_finds_it),
         JOB_TEST(every_version_works_and_two_may_meet),

@@ -175,6 +175,41 @@ static bool is_blocked(void *unused)
     return net()->blocked;
 }
 
+static void reduce_a_buffer(struct rank *rank)
+{
+    byway_request request;
+    byway_status status = byway_all_reduce(rank->group, buffers[0].data, buffers[1].data, BYTES,
+                                           BYWAY_UINT8, BYWAY_MAX, &rank->on_stream, &request);
+    status = status == BYWAY_OK ? byway_wait(request) : status;
+    CHECK(cause ? status != BYWAY_OK && error_says(cause) : status == BYWAY_OK);
+}
+
+static void expect_stuck_test(struct rank *rank)
+{
+    cause = "has not returned from test()";
+    reduce_a_buffer(rank);
+}
+
+/* Without a GPU the slots are unmapped at once, unless the plug-in has them. */
+static void a_collective_ends_and_its_slots_are_kept(void **state)
+{
+    (void)state;
+    fault = "block:test";
+    cause = NULL;
+    for (int gpu = 0; gpu < 2; gpu++) {
+        struct job *job = job_join(&(struct job_options){2, .gpu = gpu, .environment = PLUGIN,
+                                                         .before = shorten_stall_of_rank_1});
+        job_run(job, EVERY_RANK, connect_with_registered_buffers);
+        job_run(job, EVERY_RANK, reduce_a_buffer);
+        job_run(job, 1, inject);
+        job_run(job, EVERY_RANK, expect_stuck_test);
+        job_run(job, 0, take_buffers_back);
+        job_run(job, 1, destroy_and_resume);
+        job_end(job);
+        job_forget(job);
+    }
+}
+
 static void destroy_well(struct rank *rank)
 {
     CHECK_OK(byway_group_destroy(rank->group));
@@ -237,12 +272,14 @@ int main(int argc, char **argv)
         JOB_TEST(a_pair_falls_back_if_its_trial_fails),
         JOB_TEST(a_failed_call_fails_the_group),
         JOB_TEST(a_stuck_call_fails_the_group_and_keeps_its_memory),
-        JOB_TEST(a_process_exits_while_a_call_is_stuck),
         JOB_TEST(a_stuck_close_does_not_hold_up_destroy),
         JOB_TEST(a_rank_that_exits_delivers_first),
     };
+    const struct CMUnitTest more[] = {
+        JOB_TEST(a_process_exits_while_a_call_is_stuck),
+        JOB_TEST(a_collective_ends_and_its_slots_are_kept),
+    };
     whole = argc > 1 && !strcmp(argv[1], "whole");
-    if (!whole)
-        cmocka_set_skip_filter("a_process_exits_*");
-    return cmocka_run_group_tests(tests, NULL, NULL) != 0;
+    return cmocka_run_group_tests(tests, NULL, NULL) ||
+           (whole && cmocka_run_group_tests(more, NULL, NULL));
 }

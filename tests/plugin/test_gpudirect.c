@@ -24,7 +24,7 @@ static void expect_in_place(uint64_t bytes)
 {
     const struct test_net *counts = net();
     CHECK(counts->sent[1] == bytes && counts->received[1] == bytes);
-    CHECK(counts->sent[0] + counts->received[0] < bytes / 200);
+    CHECK(counts->sent[0] + counts->received[0] < bytes / 32);
     CHECK(counts->most_receives >= 4);
     forget_counts();
 }

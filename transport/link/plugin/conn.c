@@ -4,8 +4,9 @@
 
 #include "base/text.h"
 
-#define EACH_DUPLEX(duplex, conn) \
-    for (__auto_type duplex = (conn)->duplexes; duplex < (conn)->duplexes + BW_DUPLEXES; duplex++)
+#define EACH_DUPLEX(duplex, conn)                                                           \
+    for (__auto_type(duplex) = (conn)->duplexes; (duplex) < (conn)->duplexes + BW_DUPLEXES; \
+         (duplex)++)
 
 static bool is_borrowed(const struct bw_piece *piece)
 {

@@ -21,7 +21,8 @@ static pthread_mutex_t libraries_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct bw_library *libraries;
 static atomic_uint library_count; /* orders nothing */
 
-/* The first warning that the plug-in gave during this thread's latest call. */
+/* The longest warning of this thread's latest call. The first may be about something that was
+ * merely tried, and the last often says only that the call has failed. */
 static _Thread_local char warning[160];
 
 static void start_afresh(void)
@@ -50,7 +51,7 @@ static BW_PRINTF(5, 6) void take_log(int level, unsigned long subsystems, const 
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     text[strcspn(text, "\n")] = 0;
-    if (level == BW_NCCL_LOG_WARN && !*warning)
+    if (level == BW_NCCL_LOG_WARN && strlen(text) > strlen(warning))
         bw_text_copy_printable(warning, sizeof warning, text);
     bw_log(level == BW_NCCL_LOG_WARN ? BW_LOG_INFO : BW_LOG_DEBUG, "plug-in: %s", text);
 }

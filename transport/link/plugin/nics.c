@@ -1,5 +1,4 @@
 /* Opens a rank's plug-in, and chooses its device. */
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -93,8 +92,8 @@ static int distance_to(const struct bw_plugin_terms *terms, const struct bw_plug
  * them apart by their ordinals, and processes that each see only their own GPU by their ranks. */
 static int choose_device(const struct bw_plugin_terms *terms, const struct bw_library *library)
 {
-    int nearest = INT_MAX, ties = 0;
-    for (int i = 0; i < library->device_count; i++) {
+    int nearest = distance_to(terms, library->devices), ties = 1;
+    for (int i = 1; i < library->device_count; i++) {
         int distance = distance_to(terms, &library->devices[i]);
         ties = distance < nearest ? 1 : ties + (distance == nearest);
         nearest = distance < nearest ? distance : nearest;

@@ -95,8 +95,10 @@ static bool try_region(struct bw_job *job)
 static void free_region(struct bw_job *job)
 {
     struct bw_plugin_region *region = region_of(job);
-    while (region->keys)
-        drop(worker_of(region), region->keys);
+    for (struct bw_key *key = region->keys, *next; key; key = next) {
+        next = key->next_of_region;
+        drop(worker_of(region), key);
+    }
     if (region->dmabuf.fd >= 0)
         close(region->dmabuf.fd);
     if (region->is_block && !region->is_abandoned)

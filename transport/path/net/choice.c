@@ -45,19 +45,19 @@ static bool deny_if_disabled(struct bw_ruling *ruling, const struct bw_rdma_fact
 
 /* Gives the rank that keeps the pair from `rdma`, where that is a fallback; or -1. */
 static int judge_nics(const struct bw_peer *peer, struct bw_pair *pair,
-                      const struct bw_provider_row *all, const struct bw_trial *refusal)
+                      const struct bw_provider_row *all, const struct bw_refusal *refusal)
 {
     const struct bw_end_facts *ends = pair->facts.ends;
     const struct bw_rdma_facts *facts[2] = {&all[ends[0].rank].facts, &all[ends[1].rank].facts};
     if (!plans_rdma(peer) || (facts[0]->usable && facts[1]->usable))
         return -1;
     int culprit = facts[0]->usable != 0;
-    bool for_plugin = refusal->result != BW_TRIAL_NONE && !facts[culprit]->present;
+    bool for_plugin = refusal->culprit >= 0 && !facts[culprit]->present;
     bool denied = false;
     for (int end = 0; end < 2 && !for_plugin; end++)
         denied |= deny_if_disabled(&pair->rulings[end], facts[end]);
     if (for_plugin)
-        pair->trials[BYWAY_PATH_RDMA] = *refusal;
+        pair->trials[BYWAY_PATH_RDMA] = refusal->trial;
     if (for_plugin || denied) {
         bw_pair_decide(pair);
         return -1;
@@ -108,7 +108,7 @@ static bool is_first_on_its_machine(const byway_group *group)
 }
 
 static byway_status choose(byway_group *group, const struct bw_provider_row *all,
-                           const struct bw_trial *refusal)
+                           const struct bw_refusal *refusal)
 {
     struct chorus fallbacks = {0};
     struct chorus walls = {0};
@@ -135,6 +135,7 @@ static byway_status choose(byway_group *group, const struct bw_provider_row *all
         else if (group->rank < peer->rank && pair->plan.fell_back_from != BYWAY_PATH_RDMA)
             bw_pair_tell_path(pair, 0);
     }
+    bw_provider_warn(group, all, refusal);
     if (differences.count)
         bw_pair_tell_difference(&differences.first, differences.count - 1);
     if (fallbacks.count)
@@ -146,7 +147,7 @@ static byway_status choose(byway_group *group, const struct bw_provider_row *all
 
 byway_status bw_net_plan(byway_group *group)
 {
-    struct bw_trial refusal;
+    struct bw_refusal refusal;
     bool wants_nics = false;
     BW_EACH_PEER (peer, group)
         wants_nics |= plans_rdma(peer);

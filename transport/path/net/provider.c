@@ -112,23 +112,22 @@ static int find_culprit(const byway_group *group, const struct bw_provider_row *
     return -1;
 }
 
-static void warn(const byway_group *group, const struct bw_provider_row *rows,
-                 const struct bw_trial *refusal)
+void bw_provider_warn(const byway_group *group, const struct bw_provider_row *rows,
+                      const struct bw_refusal *refusal)
 {
     bool verbs = true;
     for (int rank = 0; rank < group->ranks; rank++)
         verbs &= !rows[rank].needs_nics || rows[rank].facts.usable;
-    /* Else the group fails, with this cause. */
-    if (verbs || (!group->config->net_name && group->config->on_fallback == BW_ON_FALLBACK_WARN))
+    if (refusal->culprit == group->rank)
         bw_log(BW_LOG_WARN, "using %s, not a network plug-in: %s", verbs ? "verbs" : "tcp",
-               refusal->why);
+               refusal->trial.why);
 }
 
 byway_status bw_provider_choose(byway_group *group, bool needs_nics, struct bw_provider_row *rows,
-                                struct bw_trial *refusal)
+                                struct bw_refusal *refusal)
 {
     struct bw_provider_row own = {.needs_nics = needs_nics};
-    *refusal = (struct bw_trial){BW_TRIAL_NONE};
+    *refusal = (struct bw_refusal){-1};
     if (needs_nics && !open_plugin(group, &own))
         open_verbs(group, &own);
     BW_TRY(gather(group, &own, rows));
@@ -136,23 +135,20 @@ byway_status bw_provider_choose(byway_group *group, bool needs_nics, struct bw_p
     if (first < 0)
         return BYWAY_OK;
 
-    int culprit = find_culprit(group, rows, first, refusal);
-    if (culprit < 0) {
+    refusal->culprit = find_culprit(group, rows, first, &refusal->trial);
+    if (refusal->culprit < 0) {
         bw_direct_prove(group);
         if (own.by_plugin)
             bw_plugin_review(group->net->nics, &own.facts);
         BW_TRY(gather(group, &own, rows));
-        culprit = find_culprit(group, rows, first, refusal);
+        refusal->culprit = find_culprit(group, rows, first, &refusal->trial);
     }
-    if (culprit < 0)
+    if (refusal->culprit < 0)
         return BYWAY_OK;
 
     if (own.by_plugin) {
         close_plugin(group);
         open_verbs(group, &own);
     }
-    BW_TRY(gather(group, &own, rows));
-    if (culprit == group->rank)
-        warn(group, rows, refusal);
-    return BYWAY_OK;
+    return gather(group, &own, rows);
 }

@@ -19,9 +19,18 @@ struct bw_provider_row {
     char plugin[BW_PLUGIN_NAME_MAX]; /* its name, if it is usable */
 };
 
-/* Every rank calls it. It opens the group's NICs, tries GPUDirect, and fills in each rank's row. If
- * some rank has a plug-in that the group cannot use, *refusal says why, and one rank has warned. */
+/* Why the group cannot use a plug-in that some rank has. */
+struct bw_refusal {
+    int culprit; /* -1 if nothing was refused */
+    struct bw_trial trial;
+};
+
+/* Every rank calls it. It opens the group's NICs, tries GPUDirect, and fills in each rank's row. */
 byway_status bw_provider_choose(byway_group *group, bool needs_nics, struct bw_provider_row *rows,
-                                struct bw_trial *refusal);
+                                struct bw_refusal *refusal);
+
+/* Once it is known that the group can do without the plug-in: one rank warns of any refusal. */
+void bw_provider_warn(const byway_group *group, const struct bw_provider_row *rows,
+                      const struct bw_refusal *refusal);
 
 #endif
