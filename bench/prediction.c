@@ -36,11 +36,11 @@ struct setting {
     }
 
 static const struct setting settings[] = {
-    {2, 4, false, 8, 100, {SMALL, {BYWAY_ALL_REDUCE, 256 * BW_KIB}, LARGE}},
-    {4, 2, false, 16, 50, {SMALL, {BYWAY_ALL_REDUCE, 256 * BW_KIB}, LARGE}},
-    {10, 1, false, 32, 50, {SMALL, {BYWAY_ALL_REDUCE, 256 * BW_KIB}, LARGE}},
-    {2, 2, true, 24, 0, {LARGE}},
-    {3, 1, true, 24, 0, {LARGE}},
+    {2, 4, false, 8, 250, {SMALL, {BYWAY_ALL_REDUCE, 256 * BW_KIB}, LARGE}},
+    {4, 2, false, 8, 250, {SMALL, {BYWAY_ALL_REDUCE, 256 * BW_KIB}, LARGE}},
+    {10, 1, false, 8, 150, {SMALL, {BYWAY_ALL_REDUCE, 256 * BW_KIB}, LARGE}},
+    {2, 2, true, 8, 0, {LARGE}},
+    {3, 1, true, 8, 0, {LARGE}},
 };
 
 static const struct setting *setting;
