@@ -95,11 +95,10 @@ static double compare(struct job *job, const struct made_cluster *made,
     return ratio;
 }
 
-int main(void)
+static void times_are_as_predicted(void **state)
 {
+    (void)state;
     int misses = 0;
-    if (!run_prepare())
-        return 1;
     for (setting = settings; setting < settings + BW_COUNT(settings); setting++) {
         struct made_cluster made;
         struct job *job = start();
@@ -117,5 +116,12 @@ int main(void)
         cluster_free(&made);
     }
     printf("\n%d of the predictions are off by more than %.0f%%\n", misses, 100 * TOLERANCE);
-    return misses != 0;
+    assert_int_equal(misses, 0);
+}
+
+/* As a cmocka test, so that a rank that fails is explained. */
+int main(void)
+{
+    const struct CMUnitTest tests[] = {JOB_TEST(times_are_as_predicted)};
+    return run_prepare() ? cmocka_run_group_tests(tests, NULL, NULL) : 1;
 }

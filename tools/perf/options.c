@@ -22,17 +22,27 @@
 #define FIRST_FIGURE 256
 #define FIGURE(kind, name) [kind] = {name, required_argument, NULL, FIRST_FIGURE + (kind)}
 
-static const struct option long_options[] = {
-    FIGURE(BW_NIC_GBIT, "nic-gbit-per-s"),     FIGURE(BW_SWITCH_GB, "switch-gb-per-s"),
-    FIGURE(BW_LINK_GB, "link-gb-per-s"),       FIGURE(BW_PCIE_GB, "pcie-gb-per-s"),
-    FIGURE(BW_COPY_GB, "copy-gb-per-s"),       FIGURE(BW_NETWORK_US, "network-us"),
-    FIGURE(BW_MESSAGE_US, "per-message-us"),   FIGURE(BW_LOCAL_US, "local-us"),
-    FIGURE(BW_CHUNK_US, "chunk-us"),           FIGURE(BW_LAUNCH_US, "launch-us"),
-    {"predict", required_argument, NULL, 'p'}, {"hosts", required_argument, NULL, 'o'},
-    {"memory", required_argument, NULL, 'm'},  {"sizes", required_argument, NULL, 'z'},
-    {"iters", required_argument, NULL, 'i'},   {"seconds", required_argument, NULL, 's'},
-    {"threads", required_argument, NULL, 't'}, {"registered", no_argument, NULL, 'r'},
-    {"json", no_argument, NULL, 'j'},          BW_CLI_OPTIONS};
+static const struct option long_options[] = {FIGURE(BW_NIC_GBIT, "nic-gbit-per-s"),
+                                             FIGURE(BW_SWITCH_GB, "switch-gb-per-s"),
+                                             FIGURE(BW_LINK_GB, "link-gb-per-s"),
+                                             FIGURE(BW_PCIE_GB, "pcie-gb-per-s"),
+                                             FIGURE(BW_COPY_GB, "copy-gb-per-s"),
+                                             FIGURE(BW_NETWORK_US, "network-us"),
+                                             FIGURE(BW_MESSAGE_US, "per-message-us"),
+                                             FIGURE(BW_LOCAL_US, "local-us"),
+                                             FIGURE(BW_CHUNK_US, "chunk-us"),
+                                             FIGURE(BW_FETCH_US, "fetch-us"),
+                                             FIGURE(BW_LAUNCH_US, "launch-us"),
+                                             {"predict", required_argument, NULL, 'p'},
+                                             {"hosts", required_argument, NULL, 'o'},
+                                             {"memory", required_argument, NULL, 'm'},
+                                             {"sizes", required_argument, NULL, 'z'},
+                                             {"iters", required_argument, NULL, 'i'},
+                                             {"seconds", required_argument, NULL, 's'},
+                                             {"threads", required_argument, NULL, 't'},
+                                             {"registered", no_argument, NULL, 'r'},
+                                             {"json", no_argument, NULL, 'j'},
+                                             BW_CLI_OPTIONS};
 
 const struct bw_cli bw_perf_cli = {
     .name = "byway-perf",
@@ -80,6 +90,7 @@ const struct bw_cli bw_perf_cli = {
             "  --per-message-us X   the least time for which a chunk occupies a NIC\n"
             "  --local-us X         latency within a host\n"
             "  --chunk-us X         the time that a block or a CPU spends at a chunk's flags\n"
+            "  --fetch-us X         the time in which a block reads 8 KB of a long plan\n"
             "  --launch-us X        the time to start and end a call\n"
             "\n"
             "Exit status: 0 on success, 1 if a transfer failed or a byte was wrong, 2 for bad\n"

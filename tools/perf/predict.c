@@ -21,6 +21,7 @@ static const char *const meanings[BW_FIGURE_KINDS] = {
     [BW_MESSAGE_US] = "the least for which a chunk occupies a NIC",
     [BW_LOCAL_US] = "latency within a host",
     [BW_CHUNK_US] = "a worker's time at a chunk's flags",
+    [BW_FETCH_US] = "reading a further 8 KB of a long plan",
     [BW_LAUNCH_US] = "starting and ending a call",
 };
 

@@ -12,6 +12,7 @@ enum bw_figure_kind {
     BW_MESSAGE_US,
     BW_LOCAL_US,
     BW_CHUNK_US,
+    BW_FETCH_US,
     BW_LAUNCH_US,
     BW_FIGURE_KINDS,
 };

@@ -24,8 +24,11 @@
 static const double executor_figures[][BW_FIGURE_KINDS] = {
     [BW_EXECUTOR_CPU] =
         {[BW_COPY_GB] = 25, [BW_LOCAL_US] = 0.15, [BW_CHUNK_US] = 0.05, [BW_LAUNCH_US] = 0.2},
-    [BW_EXECUTOR_KERNEL] =
-        {[BW_COPY_GB] = 70, [BW_LOCAL_US] = 1.5, [BW_CHUNK_US] = 1.5, [BW_LAUNCH_US] = 4.5},
+    [BW_EXECUTOR_KERNEL] = {[BW_COPY_GB] = 70,
+                            [BW_LOCAL_US] = 1.5,
+                            [BW_CHUNK_US] = 1.5,
+                            [BW_FETCH_US] = 3,
+                            [BW_LAUNCH_US] = 4.5},
     [BW_EXECUTOR_STREAM] =
         {[BW_COPY_GB] = 1000, [BW_LOCAL_US] = 25, [BW_CHUNK_US] = 5, [BW_LAUNCH_US] = 5},
 };

@@ -54,6 +54,11 @@ static inline const struct bw_host_pair *bw_host_pair(const struct bw_host *host
     return &host->pairs[from * host->gpu_count + to];
 }
 
+static inline bool bw_host_has_kernels(const struct bw_host *host)
+{
+    return host->on_device && host->executor == BW_EXECUTOR_KERNEL;
+}
+
 static inline double bw_host_figure(const struct bw_host *host, enum bw_figure_kind kind)
 {
     return host->figures[kind].value;

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "transport/plan/remote_fifo.h"
+
 /* The FIFOs that a rank can have with one peer. */
 enum {
     MULTICAST = 2, /* added to the role */
@@ -17,6 +19,7 @@ struct end {
     uint32_t number;
     uint32_t stride;
     uint32_t slots;
+    uint32_t segment; /* the latest that has a connector for it */
 };
 
 #define FIRST_REMOTE 2
@@ -34,6 +37,8 @@ struct builder {
     int rank;
     const struct bw_stage *stage;
     size_t first_end;
+    uint32_t segment;                          /* of a kernel's work, counted from 1 */
+    unsigned words;                            /* that it has so far */
     uint32_t remotes[BW_PREDICT_HOST_GPUS][2]; /* how many it has met, by their GPU and its role */
 };
 
@@ -79,50 +84,65 @@ static void add_edge(struct builder *builder, int peer, unsigned kind)
         builder->ends[builder->end_count] = make_end(builder, peer, kind);
         *number = ++builder->end_count;
     }
+
+    struct end *end = &builder->ends[*number - 1];
     builder->program->edges[builder->edge_count++] =
-        (struct bw_program_edge){*number - 1, builder->ends[*number - 1].stride++};
+        (struct bw_program_edge){*number - 1, end->stride++};
+    builder->words += BW_WORDS(struct bw_work_edge) +
+                      (end->segment == builder->segment ? 0 : BW_WORDS(struct bw_connector));
+    end->segment = builder->segment;
 }
 
-static bool add_move(struct builder *builder, const struct bw_move *move)
+static void add_edges(struct builder *builder, const struct bw_move *move, enum bw_role role)
+{
+    const struct bw_stage *stage = builder->stage;
+    bool sends = role == BW_SENDER;
+    bool multicasts = stage->multicasts && move->flags & (sends ? BW_MOVE_PUSH : BW_MOVE_PUSHED);
+    for (unsigned i = 0; i < (sends ? move->to_count : move->from_count); i++)
+        add_edge(builder, stage->peers[(sends ? move->to : move->from) + i],
+                 role + multicasts * MULTICAST);
+}
+
+static void begin_segment(struct builder *builder)
+{
+    builder->segment++;
+    builder->words = BW_WORDS(struct bw_segment);
+}
+
+/* A batch of `count` moves becomes one, of their mean size. */
+static bool add_move(struct builder *builder, const struct bw_move *first, unsigned count)
 {
     struct bw_program *program = builder->program;
-    const struct bw_stage *stage = builder->stage;
-    unsigned peers = move->from_count + move->to_count;
     if (!make_room(&program->moves, &builder->move_room, builder->move_count + 1,
                    sizeof *program->moves) ||
-        !make_room(&program->edges, &builder->edge_room, builder->edge_count + peers,
+        !make_room(&program->edges, &builder->edge_room, builder->edge_count + 2 * BW_FAN,
                    sizeof *program->edges) ||
-        !make_room(&builder->ends, &builder->end_room, builder->end_count + peers,
+        !make_room(&builder->ends, &builder->end_room, builder->end_count + 2 * BW_FAN,
                    sizeof *builder->ends))
         return false;
 
-    bool pushes = stage->multicasts && move->flags & BW_MOVE_PUSH;
-    bool pushed = stage->multicasts && move->flags & BW_MOVE_PUSHED;
-    unsigned own = !!(move->flags & BW_MOVE_OWN) + !!(move->flags & BW_MOVE_KEEP);
-    program->moves[builder->move_count++] =
-        (struct bw_program_move){move->bytes,
-                                 builder->edge_count,
-                                 {[BW_SENDER] = move->to_count, [BW_RECEIVER] = move->from_count},
-                                 own + (pushes ? move->from_count + 1U : peers),
-                                 pushes};
-    for (unsigned i = 0; i < move->from_count; i++)
-        add_edge(builder, stage->peers[move->from + i], BW_RECEIVER + pushed * MULTICAST);
-    for (unsigned i = 0; i < move->to_count; i++)
-        add_edge(builder, stage->peers[move->to + i], BW_SENDER + pushes * MULTICAST);
-    return true;
-}
+    struct bw_program_move made = {.edge = builder->edge_count,
+                                   .multicasts =
+                                       builder->stage->multicasts && first->flags & BW_MOVE_PUSH};
+    if (bw_host_has_kernels(program->host) && builder->words >= BW_SEGMENT_WORDS) {
+        made.fetches = program->moves[program->ranks[builder->rank].move].fetches = true;
+        begin_segment(builder);
+    }
 
-/* As transport/path/net/pool.c gives them: two waves, or up to 16 if the pool has room. */
-static uint32_t count_slots(const struct bw_stage *stage, uint64_t fifos, uint64_t chunks)
-{
-    uint64_t slot = 4 * BW_KIB;
-    uint32_t count = 1;
-    while (slot < bw_min(stage->chunk, stage->longest))
-        slot *= 2;
-    while (count < chunks &&
-           (count < 2 * stage->lanes || (count < 16 && 2 * count * fifos * slot <= BW_POOL_BYTES)))
-        count *= 2;
-    return count;
+    builder->words += count * BW_WORDS(struct bw_move);
+    for (const struct bw_move *move = first; move < first + count; move++) {
+        made.bytes += move->bytes;
+        made.counts[BW_RECEIVER] += move->from_count;
+        made.counts[BW_SENDER] += move->to_count;
+        made.touched += !!(move->flags & BW_MOVE_OWN) + !!(move->flags & BW_MOVE_KEEP) +
+                        move->from_count + (made.multicasts ? 1 : move->to_count);
+        add_edges(builder, move, BW_RECEIVER);
+    }
+    for (const struct bw_move *move = first; move < first + count; move++)
+        add_edges(builder, move, BW_SENDER);
+    made.bytes = (made.bytes + count - 1) / count;
+    program->moves[builder->move_count++] = made;
+    return true;
 }
 
 /* A rank's remote FIFOs share its pool. */
@@ -138,7 +158,7 @@ static void divide_pool(const struct builder *builder, uint64_t chunks)
     }
     for (size_t i = builder->first_end; i < builder->end_count; i++)
         if (builder->ends[i].which >= FIRST_REMOTE)
-            builder->ends[i].slots = count_slots(builder->stage, fifos, most);
+            builder->ends[i].slots = bw_remote_fifo_shape(builder->stage, fifos, most).slot_count;
 }
 
 static bool add_rank(struct builder *builder, struct bw_stage *stage)
@@ -148,15 +168,20 @@ static bool add_rank(struct builder *builder, struct bw_stage *stage)
     stage->longest = stage->span;
     builder->stage = stage;
     builder->first_end = builder->end_count;
+    begin_segment(builder);
     memset(builder->remotes, 0, sizeof builder->remotes);
     program->ranks[builder->rank] = (struct bw_program_rank){
-        builder->move_count, stage->move_count, chunks, stage->chunk, stage->lanes, stage->ll};
+        builder->move_count, 0, chunks, stage->chunk, stage->lanes, stage->ll};
     program->waves = bw_max(program->waves, bw_chunk_count(chunks, stage->lanes));
-    program->wave_chunks += stage->move_count * bw_min(chunks, stage->lanes);
 
-    for (unsigned i = 0; i < stage->move_count; i++)
-        if (!add_move(builder, &stage->moves[i]))
+    bool batches = bw_host_has_kernels(program->host) && !stage->ll;
+    for (unsigned i = 0, count; i < stage->move_count; i += count) {
+        count = batches ? bw_max(stage->moves[i].batch, 1) : 1;
+        if (!add_move(builder, &stage->moves[i], count))
             return false;
+        program->ranks[builder->rank].move_count++;
+        program->wave_chunks += bw_min(chunks, stage->lanes);
+    }
     divide_pool(builder, chunks);
     return true;
 }

@@ -15,7 +15,8 @@ struct bw_program_move {
     uint32_t edge;           /* its first: the senders, then the receivers */
     unsigned char counts[2]; /* by this rank's role */
     unsigned char touched;   /* how many operands it reads and results it writes */
-    bool multicasts;
+    bool multicasts : 1;
+    bool fetches : 1; /* it begins one of several segments, which a kernel reads in every wave */
 };
 
 struct bw_program_edge {

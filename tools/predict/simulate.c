@@ -299,6 +299,8 @@ static void run_worker(struct simulation *sim, struct agent *worker)
             worker->move = 0;
             worker->done += rank->lanes;
         }
+        if (sim->program->moves[rank->move + worker->move].fetches)
+            worker->us += bw_host_figure(sim->host, BW_FETCH_US);
     }
     finish_worker(sim, worker);
 }
@@ -373,8 +375,8 @@ byway_status bw_simulate(const struct bw_program *program, uint64_t waves,
                          struct bw_timeline *timeline)
 {
     const struct bw_host *host = program->host;
-    bool kernels = host->on_device && host->executor == BW_EXECUTOR_KERNEL;
-    struct simulation sim = {program, host, timeline, waves, kernels ? BW_BLOCKS : 1};
+    struct simulation sim = {program, host, timeline, waves,
+                             bw_host_has_kernels(host) ? BW_BLOCKS : 1};
     byway_status status = allocate(&sim) ? run(&sim) : bw_fail_memory();
     free(sim.slots);
     free(sim.first_slots);

@@ -6,12 +6,8 @@
 #include "transport/group/failure.h"
 #include "transport/path/net/state.h"
 #include "transport/path/segment.h"
+#include "transport/plan/remote_fifo.h"
 #include "transport/plan/steps.h"
-
-#define SMALLEST_SLOT (4 * BW_KIB)
-
-/* A FIFO needs slots for its stage's backlog. These many keep a network's sockets busy. */
-#define AMPLE_SLOTS 32
 
 /* The fields of a window, from the top: its pool, two shifts, and its offset in slots. */
 #define POOL_AT 28
@@ -105,11 +101,6 @@ static byway_status open_pool(byway_group *group, unsigned index)
     return status;
 }
 
-static uint64_t power_of_two_from(uint64_t value)
-{
-    return value <= 1 ? 1 : UINT64_C(1) << (64 - __builtin_clzll(value - 1));
-}
-
 #define EACH_REMOTE_BINDING(binding, stage)                                   \
     for (struct bw_fifo_binding * (binding) = (stage)->bindings;              \
          (binding) < (stage)->bindings + (stage)->binding_count; (binding)++) \
@@ -126,16 +117,9 @@ static unsigned divide(const struct bw_stage *stage, struct bw_fifo_shape *shape
         chunks = bw_max(chunks, binding->advance);
     }
 
-    uint64_t largest = bw_min(stage->chunk, stage->longest) * stage->widening;
-    uint64_t needed = power_of_two_from(bw_min((uint64_t)stage->backlog * stage->lanes, chunks));
-    uint64_t count = bw_max(needed, power_of_two_from(bw_min(AMPLE_SLOTS, chunks)));
-    uint64_t slot = power_of_two_from(bw_max(largest, SMALLEST_SLOT));
-    while (count > needed && fifos * count * slot > BW_POOL_BYTES)
-        count /= 2;
-    *shape = (struct bw_fifo_shape){slot, count};
-
+    *shape = bw_remote_fifo_shape(stage, fifos, chunks);
     unsigned index = 0;
-    while (bytes_of(index) < fifos * count * slot)
+    while (bytes_of(index) < fifos * bw_shape_bytes(shape))
         index += 2;
     return index;
 }
