@@ -106,10 +106,9 @@ static const struct algorithm team_all_reduces[] = {{"one shot", in_one_shot},
 
 /* The middle stages, in which the nodes' partial results meet. All columns choose by the size of
  * the first one's part, so that their plans have as many stages. */
-static void meet_across(const struct bw_job *job, uint64_t at, uint64_t bytes, uint64_t largest,
-                        bool takes_part)
+static void meet_across(const struct bw_job *job, struct bw_team across, uint64_t at,
+                        uint64_t bytes, uint64_t largest, bool takes_part)
 {
-    struct bw_team across = job->layout->across;
     struct bw_job part = *job;
     part.team = &across;
     part.flow = (struct bw_flow){job->flow.to + at, job->flow.to + at, largest};
@@ -126,7 +125,8 @@ static bool by_leaders(const struct bw_job *job)
 {
     struct bw_flow out = way_out(job->flow);
     bw_write_team_tree(job->writer, near_of(job), &job->flow, 0, BW_WIDEST, BW_REDUCE_UP);
-    meet_across(job, 0, job->flow.bytes, job->flow.bytes, job->layout->near.self == 0);
+    meet_across(job, job->layout->across, 0, job->flow.bytes, job->flow.bytes,
+                job->layout->near.self == 0);
     bw_write_team_tree(job->writer, near_of(job), &out, 0, BW_WIDEST, BW_SPREAD_DOWN);
     return true;
 }
@@ -144,7 +144,7 @@ static bool by_columns(const struct bw_job *job)
 
     in.to = out.from = flow->to + at;
     bw_write_blocks(job->writer, near_of(job), &in, cut, BW_REDUCE_BLOCKS);
-    meet_across(job, at, bytes, bw_min(cut.block, flow->bytes), bytes);
+    meet_across(job, job->layout->across, at, bytes, bw_min(cut.block, flow->bytes), bytes);
     bw_write_blocks(job->writer, near_of(job), &out, cut, BW_SPREAD_BLOCKS);
     return true;
 }
@@ -156,15 +156,63 @@ static unsigned halves_of(const struct bw_job *job)
 
 static bool all_reduce_by_stripes(const struct bw_job *job)
 {
+    const struct bw_layout *layout = job->layout;
     if (!can_stripe(job))
         return false;
-    bw_write_striped_ring(job->writer, job->layout, &job->flow, BOTH_BLOCKS);
+    bw_write_striped_ring(job->writer, layout, &job->flow,
+                          bw_cut_evenly(job->flow.bytes, layout->nodes * layout->columns),
+                          BOTH_BLOCKS);
+    return true;
+}
+
+/* The layout of a group that had only the nodes of this rank's section. */
+static struct bw_layout own_section(const struct bw_layout *layout)
+{
+    struct bw_layout section = *layout;
+    int first = layout->node - layout->node % layout->section_size;
+    section.nodes = section.across.size = layout->section_size;
+    section.node -= first;
+    section.across.self -= section.across.self < 0 ? 0 : first;
+    section.across.ranks += first;
+    section.across.starts = section.starts += first;
+    return section;
+}
+
+/* The ranks that have this one's place in each section. */
+static struct bw_team counterparts(const struct bw_layout *layout)
+{
+    struct bw_team team = layout->across;
+    team.size = layout->nodes / layout->section_size;
+    team.ranks = layout->counterparts + layout->node % layout->section_size * team.size;
+    team.self = layout->node / layout->section_size;
+    team.starts = layout->section_starts;
+    return team;
+}
+
+/* As by_columns(), with a section in place of a node. Most of the data then goes round short rings,
+ * in large blocks, and overlaps the work within the nodes. */
+static bool by_sections(const struct bw_job *job)
+{
+    const struct bw_layout *layout = job->layout;
+    const struct bw_flow *flow = &job->flow;
+    if (layout->section_size == 1 || !can_stripe(job))
+        return false;
+
+    struct bw_layout section = own_section(layout);
+    struct bw_flow out = way_out(*flow);
+    struct bw_cut cut = bw_cut_evenly(flow->bytes, section.nodes * layout->columns);
+    uint64_t at = cut.block * (section.node * layout->columns + layout->near.self);
+    uint64_t bytes = layout->across.self < 0 ? 0 : bw_block_bytes(flow, cut, at);
+    bw_write_striped_ring(job->writer, &section, flow, cut, BW_REDUCE_BLOCKS);
+    meet_across(job, counterparts(layout), at, bytes, bw_min(cut.block, flow->bytes), bytes);
+    bw_write_striped_ring(job->writer, &section, &out, cut, BW_SPREAD_BLOCKS);
     return true;
 }
 
 static const struct algorithm node_all_reduces[] = {{"leaders", by_leaders},
                                                     {"columns", by_columns},
                                                     {"striped ring", all_reduce_by_stripes},
+                                                    {"striped sections", by_sections},
                                                     {NULL}};
 
 static const struct algorithm *all_reduces(const struct bw_layout *layout)
@@ -189,7 +237,8 @@ static bool blocks_by_stripes(const struct bw_job *job)
 {
     if (!can_stripe(job))
         return false;
-    bw_write_striped_ring(job->writer, job->layout, &job->flow, halves_of(job));
+    bw_write_striped_ring(job->writer, job->layout, &job->flow, (struct bw_cut){job->block, true},
+                          halves_of(job));
     return true;
 }
 

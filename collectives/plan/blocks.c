@@ -206,37 +206,70 @@ void bw_write_broadcast(struct bw_writer *writer, const struct bw_team *team,
  * block's owner sends its part to the one twice as far, which adds its own. The detour changes from
  * round to round, so that all links carry as much.
  */
-static void reduce_round_directly(struct pattern *pattern, int detour)
+static int detour_of(const struct bw_team *team, unsigned number)
+{
+    static const int detours[] = {1, 2, 3, 5, 6, 7};
+    return team->size == BW_FAN ? detours[number % BW_COUNT(detours)] : 0;
+}
+
+static void send_part(struct pattern *pattern, int owner, int receiver)
 {
     const struct bw_flow *flow = pattern->flow;
-    int size = pattern->team->size;
-    int first = size - detour;
-    int second = 2 * first % size;
-    struct bw_move *sends = pattern->writer->move;
-    struct bw_move *move;
-    if (detour && (move = next_move(pattern, first)))
-        bw_sends(bw_reads(move, flow->from + pattern->at, flow->scale), detour - 1, 1, 0);
-    for (int ahead = 1; ahead < size; ahead++)
-        if (ahead != first && ahead != second && (move = next_move(pattern, ahead)))
-            bw_sends(bw_reads(move, flow->from + pattern->at, flow->scale), ahead - 1, 1, 0);
-    bw_write_batch(pattern->writer, sends);
-    if (detour && (move = next_move(pattern, second))) {
+    struct bw_move *move = next_move(pattern, owner);
+    if (move)
+        bw_sends(bw_reads(move, flow->from + pattern->at, flow->scale), receiver - 1, 1, 0);
+}
+
+static void begin_detour(struct pattern pattern, struct bw_round round, int detour)
+{
+    pattern.round = round;
+    if (detour)
+        send_part(&pattern, pattern.team->size - detour, detour);
+}
+
+static void end_detour(struct pattern *pattern, int first, int second)
+{
+    const struct bw_flow *flow = pattern->flow;
+    struct bw_move *move = first < pattern->team->size ? next_move(pattern, second) : NULL;
+    if (move) {
         bw_receives(bw_reads(move, flow->from + pattern->at, flow->scale), first - 1, 1, 0);
         bw_sends(move, second - 1, 1, 0);
     }
 }
 
+/* A detour begins in the round before, if there is one, so that no rank waits for its first leg. */
+static void reduce_round_directly(struct pattern *pattern, int detour, struct bw_turn turn)
+{
+    int size = pattern->team->size;
+    int first = size - detour;
+    int second = 2 * first % size;
+    if (turn.number)
+        end_detour(pattern, first, second);
+
+    struct bw_move *sends = pattern->writer->move;
+    if (!turn.number)
+        begin_detour(*pattern, pattern->round, detour);
+    for (int ahead = 1; ahead < size; ahead++)
+        if (ahead != first && ahead != second)
+            send_part(pattern, ahead, ahead);
+    if (turn.next)
+        begin_detour(*pattern, *turn.next, detour_of(pattern->team, turn.number + 1));
+    bw_write_batch(pattern->writer, sends);
+
+    if (!turn.number)
+        end_detour(pattern, first, second);
+}
+
 struct bw_move *bw_write_reducing_round(struct bw_writer *writer, const struct bw_team *team,
                                         const struct bw_flow *flow, struct bw_round round,
-                                        struct bw_feeder feeder, unsigned number)
+                                        struct bw_feeder feeder, struct bw_turn turn)
 {
-    static const int detours[] = {1, 2, 3, 5, 6, 7};
     struct bw_flow copied = {flow->from, flow->to, flow->bytes, flow->scale};
     struct pattern pattern = {writer, team, &copied, round, BW_REDUCE_BLOCKS};
     bool direct = bw_goes_direct(team);
-    int detour = team->size == BW_FAN && feeder.rank >= 0 ? detours[number % BW_COUNT(detours)] : 0;
+    int detour = feeder.rank >= 0 ? detour_of(team, turn.number) : 0;
     if (direct)
-        reduce_round_directly(&pattern, detour);
+        reduce_round_directly(&pattern, detour, turn);
     else
         reduce_round_ring(&pattern);
 

@@ -66,11 +66,17 @@ struct bw_feeder {
     unsigned weight;
 };
 
-/* Gives the move that reduces this member's block, for the caller to keep or send; or NULL. A stage
- * counts its rounds in `number`. */
+/* A round's place among those that follow one another. All but the first have a feeder, and the
+ * first has one only if it is also the last. */
+struct bw_turn {
+    unsigned number;             /* from 0 */
+    const struct bw_round *next; /* NULL for the last */
+};
+
+/* Gives the move that reduces this member's block, for the caller to keep or send; or NULL. */
 struct bw_move *bw_write_reducing_round(struct bw_writer *writer, const struct bw_team *team,
                                         const struct bw_flow *flow, struct bw_round round,
-                                        struct bw_feeder feeder, unsigned number);
+                                        struct bw_feeder feeder, struct bw_turn turn);
 
 /* The flow's `from` is this member's block alone. */
 void bw_write_spreading_round(struct bw_writer *writer, const struct bw_team *team,

@@ -23,6 +23,7 @@ struct bw_demand {
     unsigned remote;   /* the FIFOs that share the rank's pool, if the stage is networked */
     unsigned batched;  /* how many of the moves follow the first of a batch */
     unsigned backlog;  /* as in struct bw_stage, if that is above 2 */
+    uint64_t waits;    /* how long a lane waits for ranks of its own node in each wave */
     uint64_t overlaps; /* how long other links are busy at the same time */
 };
 

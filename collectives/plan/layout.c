@@ -15,6 +15,9 @@ static const struct bw_geometry unlimited = {
 /* Few blocks fill a NIC, and the others are left to the application. */
 #define NETWORK_LANES 16
 
+/* With larger sections the blocks of middle sizes get too small to fill the lanes. */
+#define LARGEST_SECTION 16
+
 /* Doubling adds a few moves at each of its steps. */
 #define SPARE_ROOM 80
 
@@ -149,6 +152,19 @@ static bool survey_nodes(const struct survey *survey, struct bw_layout *layout, 
     return true;
 }
 
+static void cut_sections(struct bw_layout *layout, const int *across)
+{
+    int size = LARGEST_SECTION;
+    while (size > 1 && (layout->nodes % size || size * size > 2 * layout->nodes))
+        size--;
+    int count = layout->nodes / size;
+    layout->section_size = count > 1 ? size : 1;
+    for (int node = 0; node < layout->nodes; node++)
+        layout->counterparts[node % size * count + node / size] = across[node];
+    for (int section = 0; section <= count; section++)
+        layout->section_starts[section] = layout->starts[section * size];
+}
+
 static void join_nodes(const struct survey *survey, struct bw_layout *layout, int *across)
 {
     const int *order = layout->all.ranks;
@@ -157,6 +173,8 @@ static void join_nodes(const struct survey *survey, struct bw_layout *layout, in
     bool in_column = layout->near.self < layout->columns;
     for (int node = 0; in_column && node < layout->nodes; node++)
         across[node] = order[layout->starts[node] + layout->near.self];
+    cut_sections(layout, across);
+
     struct bw_geometry alone = far;
     alone.shape.lanes = bw_min(far.shape.lanes, NETWORK_LANES);
     layout->across = (struct bw_team){.ranks = across,
@@ -182,14 +200,16 @@ struct bw_layout *bw_layout_make(const struct bw_link_table *table, int rank, bo
 {
     int ranks = table->ranks;
     struct bw_layout *layout = calloc(1, sizeof *layout + OPERATIONS * sizeof *layout->choices +
-                                             (4 * (size_t)ranks + 1) * sizeof(int));
+                                             (6 * (size_t)ranks + 2) * sizeof(int));
     if (!layout)
         return NULL;
     layout->choices = (_Atomic uint64_t *)(layout + 1);
     int *order = (int *)(layout->choices + OPERATIONS);
     int *across = order + ranks;
     layout->positions = across + ranks;
-    layout->starts = layout->positions + ranks;
+    layout->counterparts = layout->positions + ranks;
+    layout->starts = layout->counterparts + ranks;
+    layout->section_starts = layout->starts + ranks + 1;
 
     layout->rank = rank;
     layout->columns = ranks;

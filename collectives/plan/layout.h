@@ -37,7 +37,7 @@ static inline unsigned bw_team_weight(const struct bw_team *team, int first, int
         return count;
     int end = first + count;
     int wrapped = end > team->size ? end - team->size : 0;
-    return starts[end - wrapped] - starts[first] + starts[wrapped];
+    return starts[end - wrapped] - starts[first] + starts[wrapped] - starts[0];
 }
 
 struct bw_layout {
@@ -48,10 +48,15 @@ struct bw_layout {
     struct bw_team slowest;
     struct bw_team across; /* the ranks that have this one's position in each node */
     int nodes;
-    int node;           /* this rank's, counted from 0 */
-    int columns;        /* the size of the smallest node; later positions have no `across` */
-    int *starts;        /* where each node begins in `all`, and where the last ends */
-    int *positions;     /* of each rank in `all` */
+    int node;       /* this rank's, counted from 0 */
+    int columns;    /* the size of the smallest node; later positions have no `across` */
+    int *starts;    /* where each node begins in `all`, and where the last ends */
+    int *positions; /* of each rank in `all` */
+    /* A ring of many nodes takes many steps. So the nodes are also cut into sections of this many,
+     * or 1 if their number has no fitting divisor. */
+    int section_size;
+    int *section_starts; /* like `starts` */
+    int *counterparts;  /* `across`, ordered by a node's place in its section and then by section */
     bool lacks_scratch; /* some rank has none, so no plan uses it, for either kind of memory */
     bool has_rails; /* as in struct bw_network, and each node's links are all mapped and alike */
     size_t room;    /* no plan has more moves or entries of `peers`, nor twice as many edges */

@@ -31,8 +31,8 @@ static bool begin_stage(struct bw_writer *writer, const struct bw_layout *layout
     demand.batched = bw_goes_direct(slowest) ? rounds * (bw_max(layout->columns, 2) - 2) : 0;
     demand.touched = 3 * rounds * layout->columns;
     demand.overlaps = bw_time_for(spans * demand.span, near->link);
-    if (!bw_goes_direct(slowest)) /* each round goes round the node's ring */
-        demand.overlaps += (uint64_t)rounds * slowest->size * near->step;
+    demand.waits =
+        (uint64_t)rounds * (bw_goes_direct(slowest) ? 1 : slowest->size - 1) * near->step;
     if (!bw_write_stage(writer, &geometry, &demand))
         return false;
     bw_write_neighbours(writer, &layout->near);
@@ -91,10 +91,11 @@ static struct bw_move *reduce_round_ring(const struct stripes *stripes)
 {
     const struct bw_layout *layout = stripes->layout;
     for (int back = 1;; back++) {
+        struct bw_round next = round_of(stripes, (back + 1) % layout->nodes);
         struct bw_move *move = bw_write_reducing_round(
             stripes->writer, &layout->near, stripes->flow, round_of(stripes, back),
             feeder_in(layout, node_ahead(layout, -1), node_ahead(layout, 1 - back), back - 1),
-            back);
+            (struct bw_turn){back - 1, back < layout->nodes ? &next : NULL});
         if (back == layout->nodes)
             return move;
         if (move)
@@ -126,6 +127,26 @@ static void all_reduce(const struct stripes *stripes)
         bw_sends(
             bw_keeps(move, stripes->flow->to + bw_round_at(&own, stripes->layout->near.self), 0),
             stripes->next, 1, 0);
+    spread_in_node(stripes, own);
+    spread_round_ring(stripes);
+}
+
+/* The two halves of that. In between, each column's block rests in its place in `to`. */
+static void reduce_to_owners(const struct stripes *stripes)
+{
+    struct bw_round own = round_of(stripes, 0);
+    struct bw_move *move = reduce_round_ring(stripes);
+    if (move)
+        bw_keeps(move, stripes->flow->to + bw_round_at(&own, stripes->layout->near.self), 0);
+}
+
+static void spread_from_owners(const struct stripes *stripes)
+{
+    uint64_t at;
+    struct bw_round own = round_of(stripes, 0);
+    struct bw_move *move = move_for(stripes, &own, stripes->layout->near.self, &at);
+    if (move)
+        bw_sends(bw_reads(move, stripes->flow->to + at, 0), stripes->next, 1, 0);
     spread_in_node(stripes, own);
     spread_round_ring(stripes);
 }
@@ -165,13 +186,10 @@ static void all_gather(const struct stripes *stripes)
 }
 
 void bw_write_striped_ring(struct bw_writer *writer, const struct bw_layout *layout,
-                           const struct bw_flow *flow, unsigned halves)
+                           const struct bw_flow *flow, struct bw_cut cut, unsigned halves)
 {
-    struct stripes stripes = {writer, layout, flow, .by_rank = __builtin_popcount(halves) == 1};
-    stripes.block = stripes.by_rank
-                        ? flow->bytes / layout->all.size
-                        : bw_cut_evenly(flow->bytes, layout->nodes * layout->columns).block;
-    int laps = stripes.by_rank ? bw_layout_passes(layout) : 2;
+    struct stripes stripes = {writer, layout, flow, cut.block, cut.by_rank};
+    int laps = stripes.by_rank ? bw_layout_passes(layout) : __builtin_popcount(halves);
     unsigned steps = laps * (layout->nodes - 1);
     struct bw_demand demand = {bw_min(stripes.block, flow->bytes),
                                .steps = steps,
@@ -186,8 +204,10 @@ void bw_write_striped_ring(struct bw_writer *writer, const struct bw_layout *lay
         stripes.previous = bw_write_peer(writer, layout->across.ranks[node_ahead(layout, -1)]);
         stripes.next = bw_write_peer(writer, layout->across.ranks[node_ahead(layout, 1)]);
     }
-    if (!stripes.by_rank)
+    if (!stripes.by_rank && laps == 2)
         all_reduce(&stripes);
+    else if (!stripes.by_rank)
+        (halves == BW_REDUCE_BLOCKS ? reduce_to_owners : spread_from_owners)(&stripes);
     for (; stripes.by_rank && stripes.pass < laps; stripes.pass++)
         (halves == BW_REDUCE_BLOCKS ? reduce_scatter : all_gather)(&stripes);
 }
@@ -259,9 +279,9 @@ void bw_write_striped_reduce(struct bw_writer *writer, const struct bw_layout *l
 
     int level = node_ahead(layout, -bw_node_of(layout, root));
     int below = node_ahead(layout, 1);
-    struct bw_move *move =
-        bw_write_reducing_round(writer, &layout->near, flow, round,
-                                feeder_in(layout, below, below, layout->nodes - 1 - level), 0);
+    struct bw_move *move = bw_write_reducing_round(
+        writer, &layout->near, flow, round,
+        feeder_in(layout, below, below, layout->nodes - 1 - level), (struct bw_turn){0});
     if (move && layout->rank == root)
         bw_keeps(move, flow->to + bw_round_at(&round, layout->near.self), 0);
     else if (move)

@@ -11,10 +11,10 @@
 
 #include "collectives/plan/blocks.h"
 
-/* Round a ring of the nodes. With one of the `halves`, the blocks are by rank, and the other end of
- * the flow is this rank's block alone. */
+/* Round a ring of the nodes. Blocks by rank take one of the `halves`, and the other end of the flow
+ * is this rank's block alone. Else each node has a block for each column. */
 void bw_write_striped_ring(struct bw_writer *writer, const struct bw_layout *layout,
-                           const struct bw_flow *flow, unsigned halves);
+                           const struct bw_flow *flow, struct bw_cut cut, unsigned halves);
 
 /* Down a tree of the nodes, in which each has up to `fan` children. */
 void bw_write_striped_broadcast(struct bw_writer *writer, const struct bw_layout *layout,

@@ -262,8 +262,11 @@ static void striped_patterns_are_right_on_any_nodes(void **state)
                                                  BYWAY_ALL_GATHER, BYWAY_REDUCE_SCATTER};
     for (size_t s = 0; s < BW_COUNT(shapes); s++) {
         byway_group *group = make_nodes(shapes[s]);
-        if (s == 5)
+        if (s == 5) {
             model_set_link(group, 0, 1, 30, true);
+            group->links[0][1].geometries[1].delays.step = 0;
+            group->links[1][0] = group->links[0][1];
+        }
         for (size_t k = 0; k < 2 * BW_COUNT(operations); k++) {
             struct trial trial = trial_drawn(operations[k / 2], group->ranks, 1000, ++seed);
             trial.count = (k < 6 ? 70001 : 70001 / group->ranks) + seed % 100;
@@ -271,6 +274,28 @@ static void striped_patterns_are_right_on_any_nodes(void **state)
             trial.how = k % 2 ? BYWAY_AVERAGE : BYWAY_PREMULTIPLIED_SUM;
             assert_non_null(strstr(model_run(group, &trial).algorithm, "striped"));
         }
+        model_free(group);
+    }
+}
+
+/* Nodes of unequal sizes, so that the sections' sums have unequal weights. */
+static void middle_sizes_go_round_short_rings_of_many_nodes(void **state)
+{
+    (void)state;
+    static const int shapes[][19] = {{2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2},
+                                     {4, 2, 3, 2, 2, 8, 2, 3, 2, 2, 5, 2, 2, 2, 9, 2}};
+    for (size_t s = 0; s < BW_COUNT(shapes); s++) {
+        byway_group *group = make_nodes(shapes[s]);
+        int chosen = 0;
+        group->far.geometries[1].delays.step = 300000;
+        for (size_t count = 301; count < 30000; count *= 2) {
+            struct trial trial = trial_drawn(BYWAY_ALL_REDUCE, group->ranks, 1000, ++seed);
+            trial.count = count;
+            trial.type = BYWAY_FLOAT32;
+            trial.how = chosen % 2 ? BYWAY_PREMULTIPLIED_SUM : BYWAY_AVERAGE;
+            chosen += !strcmp(model_run(group, &trial).algorithm, "striped sections");
+        }
+        assert_true(chosen >= 2);
         model_free(group);
     }
 }
@@ -319,8 +344,8 @@ static void middle_sizes_cross_many_nodes_in_few_steps(void **state)
     set_nodes(group, 2, false);
     group->near.geometries[1].delays = model_delays(100);
     struct tally tally = run(group, BYWAY_ALL_REDUCE, 8000, 0);
-    assert_string_equal(tally.algorithm, "columns");
-    assert_string_equal(tally.across, "pipelined tree");
+    assert_string_equal(tally.algorithm, "striped sections");
+    assert_in_range(tally.steps, 16, 64);
     tally = run(group, BYWAY_ALL_GATHER, 31, 0);
     assert_string_equal(tally.algorithm, "doubling");
     assert_in_range(tally.steps, 7, 16);
@@ -377,6 +402,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(only_partial_results_cross_between_nodes),
         cmocka_unit_test(blocks_cross_between_equal_nodes_once_and_on_every_lane),
         cmocka_unit_test(striped_patterns_are_right_on_any_nodes),
+        cmocka_unit_test(middle_sizes_go_round_short_rings_of_many_nodes),
         cmocka_unit_test(a_large_collective_loads_every_nic_alike_and_no_more_than_it_must),
         cmocka_unit_test(an_all_to_all_keeps_to_the_rails),
         cmocka_unit_test(middle_sizes_cross_many_nodes_in_few_steps),

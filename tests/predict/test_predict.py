@@ -58,7 +58,7 @@ class Predict(ToolTest):
                     self.assertEqual(found["nic_bytes"], least)
                     self.assertEqual(found["network_bytes"], least * ranks)
                     self.assert_near(found["link_bound_us"], least / 50e3)
-                    self.assertGreaterEqual(found["of_link_bound"], 0.9 if hosts == 8 else 0.75)
+                    self.assertGreaterEqual(found["of_link_bound"], 0.9)
                     self.assertLessEqual(found["of_link_bound"], 1)
                     bus_bytes = laps * 4 * GIB * (ranks - 1) / ranks
                     self.assert_near(found["bus_gb_per_s"], bus_bytes / found["time_us"] / 1e3)
