@@ -29,6 +29,7 @@ static void fall_back(struct rank *rank)
 {
     exchange_some(rank);
     CHECK(path_to(rank, rank->peer) == BYWAY_PATH_TCP);
+    CHECK(!net()->closed_busy); /* which could end the other pairs' comms */
 }
 
 static void a_pair_falls_back_if_its_trial_fails(void **state)

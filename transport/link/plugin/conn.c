@@ -52,7 +52,7 @@ bool bw_plugin_conn_is_busy(const struct bw_plugin_conn *conn)
         busy |= state == BW_WANTED || state == BW_ADDRESSED ||
                 !bw_comm_is_idle(&duplex->comms[0]) || !bw_comm_is_idle(&duplex->comms[1]);
     }
-    return busy && !atomic_load(&conn->failed);
+    return busy && !atomic_load(&conn->failed) && !atomic_load(&conn->shelved);
 }
 
 /* The rest runs on the worker. */
@@ -197,23 +197,6 @@ static bool is_busy(struct bw_job *job)
     return bw_plugin_conn_is_busy((struct bw_plugin_conn *)job);
 }
 
-static bool has_request(const struct bw_plugin_conn *conn)
-{
-    bool any = false;
-    EACH_DUPLEX(duplex, conn)
-    for (const struct bw_comm *comm = duplex->comms; comm < duplex->comms + 2; comm++)
-        any |= comm->started > comm->finished;
-    return any;
-}
-
-/* A connection that is left open keeps its blocks too, since a late message may land in them. */
-static void spare(struct bw_plugin_conn *conn)
-{
-    EACH_DUPLEX(duplex, conn)
-    for (struct bw_comm *comm = duplex->comms; comm < duplex->comms + 2; comm++)
-        bw_keys_abandon(&comm->keys);
-}
-
 static void close_duplex(struct bw_worker *worker, struct bw_duplex *duplex)
 {
     for (int direction = 0; direction < 2; direction++) {
@@ -231,10 +214,7 @@ static void close_duplex(struct bw_worker *worker, struct bw_duplex *duplex)
 static void free_conn(struct bw_job *job)
 {
     struct bw_plugin_conn *conn = (struct bw_plugin_conn *)job;
-    if (conn->spares_others && has_request(conn))
-        spare(conn);
-    else
-        EACH_DUPLEX(duplex, conn)
+    EACH_DUPLEX(duplex, conn)
     close_duplex(conn->worker, duplex);
     free(conn);
 }
@@ -253,4 +233,22 @@ void bw_plugin_conn_close(struct bw_plugin_conn *conn)
 {
     if (conn)
         bw_worker_end(conn->worker, &conn->job);
+}
+
+void bw_plugin_conn_shelve(struct bw_plugin_conn *conn, struct bw_region *trial_block)
+{
+    conn->trial_block = trial_block;
+    atomic_store(&conn->shelved, true);
+    conn->next_shelved = atomic_exchange(&conn->worker->shelved, conn);
+}
+
+void bw_plugin_close_shelved(struct bw_worker *worker)
+{
+    for (struct bw_plugin_conn *conn = atomic_exchange(&worker->shelved, NULL), *next; conn;
+         conn = next) {
+        struct bw_region *block = conn->trial_block;
+        next = conn->next_shelved;
+        bw_plugin_conn_close(conn);
+        bw_plugin_region_destroy(block);
+    }
 }

@@ -70,7 +70,9 @@ struct bw_plugin_conn {
     struct bw_worker *worker;
     atomic_bool failed; /* releases the error */
     char error[BW_WHY_MAX];
-    bool spares_others; /* closing leaks it if it has a request pending */
+    atomic_bool shelved; /* orders nothing */
+    struct bw_plugin_conn *next_shelved;
+    struct bw_region *trial_block; /* of one that is shelved */
     struct bw_duplex duplexes[BW_DUPLEXES];
 };
 
@@ -78,6 +80,11 @@ byway_status bw_plugin_conn_create(struct bw_worker *worker, struct bw_plugin_co
 
 /* Never waits. The regions of pending transfers are destroyed afterwards. NULL is ignored. */
 void bw_plugin_conn_close(struct bw_plugin_conn *conn);
+
+/* For a connection whose trial has failed. Closing it could shut the other pairs down, so it only
+ * stops. The second call closes all such, and destroys their blocks. */
+void bw_plugin_conn_shelve(struct bw_plugin_conn *conn, struct bw_region *trial_block);
+void bw_plugin_close_shelved(struct bw_worker *worker);
 
 byway_status bw_plugin_conn_check(const struct bw_plugin_conn *conn);
 

@@ -148,6 +148,7 @@ static void close_nics(struct bw_nics *nics)
 {
     struct bw_worker *worker = (struct bw_worker *)nics;
     bw_plugin_conn_close(worker->self);
+    bw_plugin_close_shelved(worker);
     bw_worker_close(worker);
 }
 

@@ -45,7 +45,7 @@ byway_status bw_keys_find(struct bw_keys *keys, struct bw_region *memory, void *
     return BYWAY_OK;
 }
 
-static void forget(struct bw_key *key)
+static void drop(struct bw_worker *worker, struct bw_key *key)
 {
     struct bw_key **link = &key->region->keys;
     while (*link != key)
@@ -54,27 +54,16 @@ static void forget(struct bw_key *key)
     for (link = &key->keys->first; *link != key;)
         link = &(*link)->next_of_comm;
     *link = key->next_of_comm;
-    free(key);
-}
-
-static void drop(struct bw_worker *worker, struct bw_key *key)
-{
     bw_session_deregister(&worker->session, key->keys->comm, key->key);
-    forget(key);
-}
-
-void bw_keys_abandon(struct bw_keys *keys)
-{
-    while (keys->first) {
-        keys->first->region->is_abandoned = true;
-        forget(keys->first);
-    }
+    free(key);
 }
 
 void bw_keys_drop(struct bw_worker *worker, struct bw_keys *keys)
 {
-    while (keys->first)
-        drop(worker, keys->first);
+    for (struct bw_key *key = keys->first, *next; key; key = next) {
+        next = key->next_of_comm;
+        drop(worker, key);
+    }
 }
 
 static struct bw_plugin_region *region_of(struct bw_job *job)
@@ -101,7 +90,7 @@ static void free_region(struct bw_job *job)
     }
     if (region->dmabuf.fd >= 0)
         close(region->dmabuf.fd);
-    if (region->is_block && !region->is_abandoned)
+    if (region->is_block)
         munmap(region->region.address, region->region.bytes);
     free(region);
 }

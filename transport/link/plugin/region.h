@@ -15,8 +15,7 @@ struct bw_plugin_region {
     struct bw_job job;
     struct bw_dmabuf dmabuf; /* its descriptor may be -1 */
     bool is_block;
-    struct bw_key *keys; /* these two are the worker's */
-    bool is_abandoned;
+    struct bw_key *keys; /* the worker's */
     struct bw_keys *tried_on;
     atomic_bool tried; /* releases the next */
     char refusal[BW_WHY_MAX / 2];
@@ -39,7 +38,5 @@ void bw_plugin_region_destroy(struct bw_region *region);
 /* For the worker. */
 byway_status bw_keys_find(struct bw_keys *keys, struct bw_region *region, void **key);
 void bw_keys_drop(struct bw_worker *worker, struct bw_keys *keys);
-/* Leaves the comm's blocks registered, and so mapped for good. */
-void bw_keys_abandon(struct bw_keys *keys);
 
 #endif

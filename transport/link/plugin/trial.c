@@ -246,8 +246,8 @@ byway_status bw_plugin_connect(struct bw_nics *nics, const struct bw_rdma_terms 
     if (passed && status == BYWAY_OK) {
         bw_socket_close(socket);
     } else if (pair.conn) {
-        pair.conn->spares_others = true;
-        bw_plugin_conn_close(pair.conn);
+        bw_plugin_conn_shelve(pair.conn, pair.block);
+        pair.block = NULL;
     }
     bw_plugin_region_destroy(pair.block);
     pair.sock.fd = -1;

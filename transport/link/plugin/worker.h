@@ -30,6 +30,7 @@ struct bw_worker {
     bool by_dmabuf;
     char failure[BW_WHY_MAX / 2]; /* why `self` is NULL */
 
+    struct bw_plugin_conn *_Atomic shelved; /* read only once nobody connects */
     atomic_uint borrowed;   /* unfinished transfers in regions that are not the link's own */
     atomic_uint unfinished; /* jobs that have been ended */
     atomic_uint holders;    /* the thread and the owner */
