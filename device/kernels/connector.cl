@@ -24,6 +24,7 @@ struct block {
         bw_u64 value;
     } signals[2 * BW_FAN]; /* what the chunk ends by storing */
     unsigned signal_count;
+    int fences; /* before them */
     struct spin_limit spin_limit;
     bw_u64 work;    /* in pinned memory, or 0 if it came in the arguments */
     bw_u64 number;  /* as in struct bw_run, once that is known */

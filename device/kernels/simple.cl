@@ -228,18 +228,21 @@ INLINE int open_chunk(SHARED struct block *block, unsigned index, bw_u64 wave, u
             continue;
         block->task_count = count;
         block->signal_count = count * peers;
+        const int offers = count == 1 &&
+                           (move->flags & (BW_MOVE_OFFER | BW_MOVE_PUSH)) == BW_MOVE_OFFER &&
+                           lends(&connectors_of(segment)[edge_of(segment, move, 0)->connector]);
+        block->fences = move->to_count && !offers;
     }
     return !block_any(failed);
 }
 
-/* The last threads signal, so that the first can be waiting for the next chunk meanwhile. A chunk
- * that was only offered needs no fence. */
+/* The last threads signal, so that the first can be waiting for the next chunk meanwhile. Only a
+ * chunk that has been written for a peer needs a fence: what was read has arrived by the barrier.
+ */
 OUTLINE void close_chunk(SHARED struct block *block)
 {
     const unsigned count = block->signal_count;
-    const SHARED struct bw_task *task = block->tasks;
-    const int touched =
-        block->task_count > 1 || task->result_count > 1 || (task->result_count && task->results[0]);
+    const int fences = block->fences;
     const unsigned i = thread_count() - 1 - thread_index();
     const bw_u64 flag = block->signals[i % (2 * BW_FAN)].flag;
     const bw_u64 value = block->signals[i % (2 * BW_FAN)].value;
@@ -247,7 +250,7 @@ OUTLINE void close_chunk(SHARED struct block *block)
     if (i >= count)
         return;
 
-    if (touched)
+    if (fences)
         fence_system();
     store_flag(flag, value);
     for (unsigned more = i + thread_count(); more < count; more += thread_count())
