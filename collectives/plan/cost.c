@@ -10,6 +10,8 @@
  */
 #define UNHIDDEN 16
 
+#define CLEAR_GAIN 32
+
 /* A stage that has many remote peers makes do with these before it asks for a larger pool. */
 #define FEW_LANES 8
 #define SMALL_SLOT (32 * BW_KIB)
@@ -91,10 +93,11 @@ struct bw_stage_cost bw_cost_stage(const struct bw_geometry *geometry,
         cost.chunk = bw_min(cost.chunk, shape.slot_bytes / widening / 128 * 128);
     cost.time = time_by_simple(geometry, demand, cost.chunk, cost.lanes);
 
-    /* Smaller chunks fill a long pipeline sooner. */
+    /* Smaller chunks fill a long pipeline sooner. But they keep less in flight, which costs dearly
+     * if a step takes longer than is assumed, so they must gain clearly. */
     for (uint64_t chunk = cost.chunk; (chunk = chunk / 256 * 128) >= shape.smallest_chunk;) {
         uint64_t time = time_by_simple(geometry, demand, chunk, cost.lanes);
-        if (time < cost.time)
+        if (time < cost.time - cost.time / CLEAR_GAIN)
             cost = (struct bw_stage_cost){time, chunk, cost.lanes};
     }
 

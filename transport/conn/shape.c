@@ -87,6 +87,8 @@ struct bw_fifo_shape bw_network_shape(enum bw_executor executor, bool bypasses_k
     if (executor == BW_EXECUTOR_KERNEL)
         return (struct bw_fifo_shape){256 * BW_KIB, 0, BW_BLOCKS,
                                       bypasses_kernel ? SMALLEST_DEVICE_CHUNK : 64 * BW_KIB};
+    if (executor == BW_EXECUTOR_STREAM) /* each chunk is a launch, and a turn at a shared GPU */
+        return (struct bw_fifo_shape){2 * BW_MIB, 0, 2, BW_MIB};
     return (struct bw_fifo_shape){256 * BW_KIB, 0, NETWORK_LANES, 128 * BW_KIB};
 }
 
