@@ -1,5 +1,7 @@
 #include "collectives/plan/algorithms.h"
 
+#include <limits.h>
+
 #include "collectives/plan/exchange.h"
 #include "collectives/plan/striped.h"
 #include "collectives/plan/tree.h"
@@ -53,7 +55,7 @@ static bool is_one_team(const struct bw_layout *layout)
 static bool can_stripe(const struct bw_job *job)
 {
     const struct bw_layout *layout = job->layout;
-    return !is_one_team(layout) && job->flow.bytes && bw_striped_room(layout) <= layout->room;
+    return !is_one_team(layout) && job->flow.bytes && bw_striped_room(layout) <= USHRT_MAX;
 }
 
 /* All-reduce in a team. */
@@ -89,7 +91,7 @@ static bool up_then_down(const struct bw_job *job)
 
 static bool in_blocks(const struct bw_job *job)
 {
-    if (job->team->open || !job->block)
+    if (job->team->open || !job->block || 2 * job->team->size > USHRT_MAX)
         return false;
     bw_write_blocks(job->writer, job->team, &job->flow,
                     bw_cut_evenly(job->flow.bytes, job->team->size), BOTH_BLOCKS);

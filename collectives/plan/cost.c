@@ -1,5 +1,6 @@
 #include "collectives/plan/cost.h"
 #include "device/kernels/work.h"
+#include "transport/plan/remote_fifo.h"
 
 /* LL needs no fence and no flags, and doubles the bytes. */
 #define LL_STEP UINT64_C(1500000)
@@ -35,6 +36,8 @@ static struct bw_fifo_shape fit_pool(struct bw_fifo_shape shape, const struct bw
         shape.slot_bytes /= 2;
     while (overflows(&shape, waves, LARGE_POOL) && shape.lanes > 1)
         shape.lanes /= 2;
+    while (overflows(&shape, waves, LARGE_POOL) && shape.slot_bytes > BW_SMALLEST_POOL_SLOT)
+        shape.slot_bytes /= 2;
     shape.smallest_chunk = bw_min(shape.smallest_chunk, shape.slot_bytes);
     return shape;
 }

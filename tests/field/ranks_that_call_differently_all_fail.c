@@ -50,6 +50,10 @@ static const struct difference {
     {CALL(ALL_TO_ALL_UNEVEN, 1000, BYWAY_INT8, .seed = 1),
      CALL(ALL_TO_ALL_UNEVEN, 1000, BYWAY_INT8, .seed = 2),
      {"uneven all-to-all", "which expects"}},
+    /* One rank's chunks are larger than any of another's own. */
+    {CALL(ALL_TO_ALL_UNEVEN, 100, BYWAY_INT8, .seed = 1),
+     CALL(ALL_TO_ALL_UNEVEN, 100000, BYWAY_INT8, .seed = 1),
+     {"uneven all-to-all", "which expects"}},
     {CALL(ALL_REDUCE, LARGE, BYWAY_INT32),
      CALL(ALL_REDUCE, LARGE, BYWAY_INT32),
      {"in device memory", "in host memory"},

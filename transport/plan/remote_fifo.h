@@ -18,7 +18,10 @@ static inline uint64_t bw_power_of_two_from(uint64_t value)
 static inline struct bw_fifo_shape bw_remote_fifo_shape(const struct bw_stage *stage,
                                                         uint64_t fifos, uint64_t chunks)
 {
-    uint64_t largest = bw_min(stage->chunk, stage->longest) * stage->widening;
+    /* With no span, a chunk of a size that this rank does not expect must still arrive, to be
+     * named. */
+    uint64_t largest =
+        (stage->span ? bw_min(stage->chunk, stage->span) : stage->chunk) * stage->widening;
     uint64_t needed = bw_power_of_two_from(bw_min((uint64_t)stage->backlog * stage->lanes, chunks));
     uint64_t count = bw_max(needed, bw_power_of_two_from(bw_min(BW_AMPLE_SLOTS, chunks)));
     uint64_t slot = bw_power_of_two_from(bw_max(largest, BW_SMALLEST_POOL_SLOT));

@@ -106,13 +106,14 @@ static byway_status open_pool(byway_group *group, unsigned index)
          (binding) < (stage)->bindings + (stage)->binding_count; (binding)++) \
         if ((binding)->conn->peer->remote)
 
-/* The shape of each of the stage's FIFOs. Gives the pinned pool that has room for them all. */
-static unsigned divide(const struct bw_stage *stage, struct bw_fifo_shape *shape)
+/* The shape of each of the stage's FIFOs. Gives a pinned pool that has room for them all: the
+ * smallest, unless that would be new and a larger one is in use. */
+static unsigned divide(const struct bw_net *net, const struct bw_stage *stage,
+                       struct bw_fifo_shape *shape)
 {
     uint64_t fifos = 0;
     uint64_t chunks = 0;
-    EACH_REMOTE_BINDING(binding, stage)
-    {
+    EACH_REMOTE_BINDING (binding, stage) {
         fifos++;
         chunks = bw_max(chunks, binding->advance);
     }
@@ -121,6 +122,9 @@ static unsigned divide(const struct bw_stage *stage, struct bw_fifo_shape *shape
     unsigned index = 0;
     while (bytes_of(index) < fifos * bw_shape_bytes(shape))
         index += 2;
+    for (unsigned made = index; made < BW_POOLS; made++)
+        if (atomic_load(&net->pools[made].made))
+            return made - is_on_device(made);
     return index;
 }
 
@@ -143,8 +147,7 @@ static void give_window(struct bw_fifo_binding *binding, const struct bw_fifo_sh
 static void find_gpudirect(byway_group *group, const struct bw_stage *stage)
 {
     bw_lock(&group->lock);
-    EACH_REMOTE_BINDING(binding, stage)
-    {
+    EACH_REMOTE_BINDING (binding, stage) {
         const struct bw_endpoint *endpoint = bw_net_endpoint(binding->conn->peer, BW_COLLECTIVES);
         binding->window = endpoint && endpoint->gpudirect;
     }
@@ -157,12 +160,11 @@ byway_status bw_pools_give_slots(struct bw_coll_plan *plan)
     bool by_gpu = bw_on_device(plan) && !group->device->id.no_kernels && group->net->gpudirect;
     for (struct bw_stage *stage = plan->stages; stage < plan->stages + plan->stage_count; stage++) {
         struct bw_fifo_shape shape;
-        unsigned pinned = divide(stage, &shape);
+        unsigned pinned = divide(group->net, stage, &shape);
         uint64_t first_slot = 0;
         if (by_gpu && stage->networked)
             find_gpudirect(group, stage);
-        EACH_REMOTE_BINDING(binding, stage)
-        {
+        EACH_REMOTE_BINDING (binding, stage) {
             bool direct = binding->window;
             if (direct)
                 BW_TRY(open_pool(group, pinned + 1));
