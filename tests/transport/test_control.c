@@ -309,6 +309,22 @@ static void a_late_peer_is_asked_what_it_has_posted(void **state)
     job_end(job);
 }
 
+static void receive_from_itself(struct rank *rank)
+{
+    if (rank->rank == 1)
+        CHECK_OK(byway_recv(rank->group, NULL, 0, 1, NULL, NULL));
+    CHECK_FAILS(await_failure(rank->group), BYWAY_ERR_TIMEOUT, "it has posted no send");
+}
+
+static void a_rank_knows_what_it_has_posted_itself(void **state)
+{
+    (void)state;
+    struct job *job = job_join(
+        &(struct job_options){.ranks = 2, .environment = PATIENT " BYWAY_TIMEOUT_OPERATION=0.2"});
+    job_run(job, EVERY_RANK, receive_from_itself);
+    job_end(job);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -320,6 +336,7 @@ int main(void)
         JOB_TEST(the_last_two_watch_each_other),
         JOB_TEST(a_cut_between_two_ranks_is_found),
         JOB_TEST(a_late_peer_is_asked_what_it_has_posted),
+        JOB_TEST(a_rank_knows_what_it_has_posted_itself),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,7 +20,7 @@ static uint64_t posted_by_peer(const struct bw_end *end)
 static bool has_old_counts(const struct bw_end *end)
 {
     const struct bw_peer *peer = end->peer;
-    return !bw_is_watched(peer) && !atomic_load(&peer->left) &&
+    return peer->remote && !bw_is_watched(peer) && !atomic_load(&peer->left) &&
            bw_now() - peer->control.counted_at > end->watch.waited + 2 * peer->group->monitor.beat;
 }
 
