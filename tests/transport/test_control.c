@@ -242,6 +242,31 @@ static void the_true_cause_outruns_the_exits(void **state)
         assert_int_equal(job_await_exit(job, rank), 0);
 }
 
+static void await_one(struct rank *rank)
+{
+    CHECK_OK(byway_recv(rank->group, NULL, 0, ONE, NULL, NULL));
+}
+
+static void abort_or_be_told(struct rank *rank)
+{
+    if (rank->rank == ONE)
+        CHECK_OK(byway_group_abort(rank->group));
+    else
+        CHECK_FAILS(await_failure(rank->group), BYWAY_ERR_PEER, "rank 5 aborted the group");
+}
+
+/* With beats this long, only the broken endpoint makes a rank ask. */
+static void the_true_cause_gets_past_stopped_neighbours(void **state)
+{
+    (void)state;
+    struct job *job = join(TCP PATIENT " BYWAY_TIMEOUT_STALL=1000", link_every_pair);
+    job_signal(job, ONE - 1, SIGSTOP);
+    job_signal(job, ONE + 1, SIGSTOP);
+    job_run(job, OTHER, await_one);
+    job_run(job, EVERY_RANK, abort_or_be_told);
+    job_end(job);
+}
+
 static void leave_but_for_two(struct rank *rank)
 {
     if (rank->rank == ONE || rank->rank == OTHER)
@@ -333,6 +358,7 @@ int main(void)
         JOB_TEST(a_roll_call_that_many_answer_gives_a_lower_bound),
         JOB_TEST(a_lost_rank_is_named_by_way_of_the_neighbours),
         JOB_TEST(the_true_cause_outruns_the_exits),
+        JOB_TEST(the_true_cause_gets_past_stopped_neighbours),
         JOB_TEST(the_last_two_watch_each_other),
         JOB_TEST(a_cut_between_two_ranks_is_found),
         JOB_TEST(a_late_peer_is_asked_what_it_has_posted),

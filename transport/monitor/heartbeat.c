@@ -5,14 +5,19 @@
 #include "transport/monitor/hang_detector.h"
 #include "transport/monitor/receive.h"
 #include "transport/path/control_links.h"
+#include "transport/path/net/net.h"
 
 /* The most that a rank asks, in one beat, of the peers that it is waiting for. */
 #define QUESTIONS 16
 
-static bool may_ask(const struct bw_peer *peer, bw_time now)
+/* False if the peer cannot be asked, or need not be. */
+static bool ask_one(struct bw_peer *peer)
 {
-    return atomic_load(&peer->control.linked) && bw_is_present(peer) && !bw_is_watched(peer) &&
-           !peer->control.asked && now - peer->control.counted_at >= peer->group->monitor.beat;
+    if (!atomic_load(&peer->control.linked) || !bw_is_present(peer) || bw_is_watched(peer) ||
+        peer->control.asked)
+        return false;
+    peer->control.asked = peer->control.heartbeat_due = true;
+    return true;
 }
 
 /* Asks the next peer after *turn, of all or of those that a send or a receive waits for. Turns
@@ -22,9 +27,8 @@ static bool ask_next(byway_group *group, int *turn, bool any)
     bw_time now = bw_now();
     for (int step = 1; step <= group->ranks; step++) {
         struct bw_peer *peer = &group->peers[(group->rank + *turn + step) % group->ranks];
-        if (may_ask(peer, now) &&
-            (any || peer->ends[BW_SENDER].watch.waited || peer->ends[BW_RECEIVER].watch.waited)) {
-            peer->control.asked = peer->control.heartbeat_due = true;
+        if ((any || peer->ends[BW_SENDER].watch.waited || peer->ends[BW_RECEIVER].watch.waited) &&
+            now - peer->control.counted_at >= group->monitor.beat && ask_one(peer)) {
             *turn = (*turn + step) % group->ranks;
             return true;
         }
@@ -35,6 +39,10 @@ static bool ask_next(byway_group *group, int *turn, bool any)
 static void ask(byway_group *group, bool beats)
 {
     struct bw_monitor *state = &group->monitor;
+    /* If it has failed, it answers with the cause, which its neighbours may be too late with. */
+    struct bw_peer *broken = group->any_remote ? bw_net_broken_peer(group) : NULL;
+    if (broken)
+        ask_one(broken);
     if (beats) {
         state->questions = 0;
         /* Firewalls forget a connection that is idle for long. */

@@ -157,6 +157,15 @@ static void report_breakage(byway_group *group)
     bw_group_fail_with(group, &notice);
 }
 
+struct bw_peer *bw_net_broken_peer(byway_group *group)
+{
+    struct bw_net *net = group->net;
+    pthread_mutex_lock(&net->lock);
+    struct bw_peer *peer = net->broke_at ? &group->peers[net->broke_with->rank] : NULL;
+    pthread_mutex_unlock(&net->lock);
+    return peer;
+}
+
 static bw_time grace_for(const struct bw_peer *peer)
 {
     return bw_tells_at_once(peer) || atomic_load(&peer->left) ? GRACE : BW_NOTICE_TIME;

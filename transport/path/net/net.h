@@ -37,6 +37,9 @@ void bw_net_arm(byway_group *group);
 /* For the monitor, at each tick: polls idle endpoints, and reports a broken one. */
 void bw_net_watch(byway_group *group);
 
+/* The peer whose connection has broken, while the group waits for the true cause; or NULL. */
+struct bw_peer *bw_net_broken_peer(byway_group *group);
+
 /* Does the endpoints' housekeeping, under the `lock`, if `poll_due` is set. */
 void bw_net_poll(byway_group *group);
 
