@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "tests/support/regroup.h"
-#include "transport/group/group.h"
+#include "transport/monitor/receive.h"
 
 #define RANKS JOB_RANKS
 #define TCP "BYWAY_PATHS=tcp "
@@ -26,6 +26,7 @@ static struct shared {
 
 static int own_rank = -1;
 static atomic_uint heartbeats[1024]; /* by descriptor */
+static atomic_uint questions;
 static atomic_int cut_link = -1;
 static atomic_int last_link;
 
@@ -49,6 +50,7 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *packet, int flags)
         bw_wait_fds(NULL, 0, bw_after(800 * BW_MS));
     shared->sent[own_rank][header->step]++;
     if (header->step == BW_STEP_HEARTBEAT) {
+        questions += ((const struct bw_peer_counts *)parts[1].iov_base)->asks;
         unsigned count = ++heartbeats[fd % BW_COUNT(heartbeats)];
         shared->most_on_a_link[own_rank] = bw_max(shared->most_on_a_link[own_rank], count);
     }
@@ -138,6 +140,33 @@ static void heartbeats_keep_to_the_neighbours(void **state)
         sent += shared->sent[rank][BW_STEP_HEARTBEAT];
     }
     assert_in_range(sent, 2 * beats, 7 * beats);
+}
+
+static void wait_for_a_late_root(struct rank *rank)
+{
+    byway_request request;
+    uint8_t byte = 0;
+    if (rank->rank == OTHER)
+        rank_barrier(rank);
+    CHECK_OK(byway_broadcast(rank->group, &byte, &byte, 1, BYWAY_UINT8, OTHER, NULL, &request));
+    if (rank->rank == ONE) {
+        forget_heartbeats(rank);
+        questions = 0;
+        idle(rank);
+        CHECK(questions <= 3 * shared->most_on_a_link[ONE]);
+    }
+    if (rank->rank != OTHER)
+        rank_barrier(rank);
+    CHECK_OK(byway_wait(request));
+}
+
+/* Of its 15 links a rank asks, in a beat, the one that it awaits and one more. */
+static void a_collective_asks_only_those_that_hold_it_up(void **state)
+{
+    (void)state;
+    struct job *job = join(TCP PATIENT " " BEATS_OF_50_MS, link_every_pair);
+    job_run(job, EVERY_RANK, wait_for_a_late_root);
+    job_end(job);
 }
 
 static void enter_a_barrier(struct rank *rank)
@@ -354,6 +383,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         JOB_TEST(heartbeats_keep_to_the_neighbours),
+        JOB_TEST(a_collective_asks_only_those_that_hold_it_up),
         JOB_TEST(a_call_crosses_each_link_to_a_neighbour_once),
         JOB_TEST(a_roll_call_that_many_answer_gives_a_lower_bound),
         JOB_TEST(a_lost_rank_is_named_by_way_of_the_neighbours),

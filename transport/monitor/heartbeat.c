@@ -7,8 +7,10 @@
 #include "transport/path/control_links.h"
 #include "transport/path/net/net.h"
 
-/* The most that a rank asks, in one beat, of the peers that it is waiting for. */
+/* In one beat a rank asks so many of the peers that it is waiting for, or in a large group, enough
+ * to have asked them all within so many beats. */
 #define QUESTIONS 16
+#define BEATS_PER_ROUND 8
 
 /* False if the peer cannot be asked, or need not be. */
 static bool ask_one(struct bw_peer *peer)
@@ -20,15 +22,22 @@ static bool ask_one(struct bw_peer *peer)
     return true;
 }
 
-/* Asks the next peer after *turn, of all or of those that a send or a receive waits for. Turns
- * count from this rank, so that the ranks do not all ask the same one. */
+static bool is_awaited(const struct bw_peer *peer)
+{
+    return peer->ends[BW_SENDER].watch.waited || peer->ends[BW_RECEIVER].watch.waited ||
+           (bw_net_holds_up_collective(peer) &&
+            bw_coll_waited(peer->group) >= peer->group->monitor.beat);
+}
+
+/* Asks the next peer after *turn, of all or of those that this rank is waiting for. Turns count
+ * from this rank, so that the ranks do not all ask the same one. */
 static bool ask_next(byway_group *group, int *turn, bool any)
 {
     bw_time now = bw_now();
     for (int step = 1; step <= group->ranks; step++) {
         struct bw_peer *peer = &group->peers[(group->rank + *turn + step) % group->ranks];
-        if ((any || peer->ends[BW_SENDER].watch.waited || peer->ends[BW_RECEIVER].watch.waited) &&
-            now - peer->control.counted_at >= group->monitor.beat && ask_one(peer)) {
+        if (now - peer->control.counted_at >= group->monitor.beat && (any || is_awaited(peer)) &&
+            ask_one(peer)) {
             *turn = (*turn + step) % group->ranks;
             return true;
         }
@@ -48,9 +57,8 @@ static void ask(byway_group *group, bool beats)
         /* Firewalls forget a connection that is idle for long. */
         ask_next(group, &state->idle_turn, true);
     }
-    /* A collective may be waiting for any peer. */
-    bool any = bw_coll_waited(group) >= state->beat;
-    while (state->questions < QUESTIONS && ask_next(group, &state->waiting_turn, any))
+    unsigned most = bw_max(QUESTIONS, group->ranks / BEATS_PER_ROUND);
+    while (state->questions < most && ask_next(group, &state->waiting_turn, false))
         state->questions++;
 }
 

@@ -81,10 +81,16 @@ void bw_net_broke(struct bw_peer *peer, bool collectives, byway_status status)
 
 void bw_net_await(struct bw_peer *peer, bool collectives, enum bw_role role, bool held_up)
 {
-    bool *noted = &bw_remote_of(peer)->lines[collectives].held_up[role];
+    atomic_bool *noted = &bw_remote_of(peer)->lines[collectives].held_up[role];
     if (held_up && !*noted) /* whoever is about to sleep has not armed this endpoint */
         bw_ring_doorbell(peer->group->shared_block);
-    *noted = held_up;
+    atomic_store_explicit(noted, held_up, memory_order_relaxed);
+}
+
+bool bw_net_holds_up_collective(const struct bw_peer *peer)
+{
+    const struct bw_net_line *line = &bw_remote_of(peer)->lines[BW_FOR_COLLECTIVES];
+    return line->held_up[BW_SENDER] || line->held_up[BW_RECEIVER];
 }
 
 static void arm_line(const byway_group *group, const struct bw_net_line *line)

@@ -25,6 +25,9 @@ void bw_net_await(struct bw_peer *peer, bool collectives, enum bw_role role, boo
 
 /* The rest is for the transport itself. */
 
+/* What bw_net_await() was last told. No lock is needed. */
+bool bw_net_holds_up_collective(const struct bw_peer *peer);
+
 byway_status bw_net_create(byway_group *group);
 
 /* Plans the remote pairs, once it is known which those are. Every rank calls it. */
