@@ -176,7 +176,7 @@ static void bytes_arrive_in_order_over_the_sockets_that_came(void **state)
         open_pair(ways[i][0], ways[i][1], ways[i][2]);
         stream(cursors, STREAM - 1, true);
         assert_int_equal(pair.asked, pair.sockets);
-        assert_int_equal(atomic_load(&pair.wakes) > 0, pair.threads && pair.dials);
+        assert_int_equal(atomic_load(&pair.wakes) > 0, pair.dials > 0);
         assert_int_equal(holdings_now().threads - before.threads, pair.dials ? pair.threads : 0);
         assert_int_equal(step_until_it_fails(1, &cursors[1]), BYWAY_ERR_PEER);
         assert_int_equal(cursors[1].moved, STREAM - 1);
@@ -225,6 +225,25 @@ static void nothing_is_written_after_a_close(void **state)
     close_end(0);
     assert_true(!room[0] && !memcmp(room, room + 1, 4 * BW_MIB - 1));
     free(room);
+}
+
+/* The last call before the sleep takes the record, so the armed socket has nothing to tell. */
+static void stripes_that_follow_their_record_end_a_sleep(void **state)
+{
+    (void)state;
+    struct cursor cursors[2] = {0};
+    size_t moved;
+    open_pair(0, 1, 1);
+    stream(cursors, STREAM, false);
+    struct news news = {atomic_load(&pair.wakes)};
+    news.count = pair.ends[1]->ops->arm(pair.ends[1], false, true, news.fds);
+    assert_int_equal(send(pair.first, (uint32_t[]){0, 1, 0}, 12, 0), 12);
+    pair.ends[1]->ops->receive(pair.ends[1], &(struct bw_piece){target, 1}, 1, &moved);
+    assert_int_equal(moved, 0);
+    assert_int_equal(send(pair.extra, source, 1, 0), 1);
+    assert_true(has_come(&news));
+    close_end(0);
+    close_end(1);
 }
 
 static bool is_flushed(void)
@@ -295,7 +314,7 @@ static void extra_sockets_take_an_eighth_of_the_descriptors(void **state)
     struct rlimit before;
     assert_false(getrlimit(RLIMIT_NOFILE, &before));
     open_pair(0, 64, 64);
-    bw_tcp_allow_stripes(pair.ends[0], &(struct bw_tcp_terms){.sockets = 24});
+    bw_tcp_allow_stripes(pair.ends[0], &(struct bw_tcp_terms){.sockets = 24, .wake = wake});
     assert_false(setrlimit(RLIMIT_NOFILE, &(struct rlimit){256, before.rlim_max}));
     pass(pair.ends, STREAM);
     assert_false(setrlimit(RLIMIT_NOFILE, &before));
@@ -353,7 +372,7 @@ static void frames_keep_their_bounds(void **state)
             }
         }
         assert_int_equal(pair.asked, 5);
-        assert_int_equal(atomic_load(&pair.wakes) > 0, threads > 0);
+        assert_true(atomic_load(&pair.wakes) > 0);
         close_end(0);
         close_end(1);
     }
@@ -591,6 +610,7 @@ int main(void)
         cmocka_unit_test(bytes_arrive_in_order_over_the_sockets_that_came),
         cmocka_unit_test(a_small_message_needs_no_worker),
         cmocka_unit_test(nothing_is_written_after_a_close),
+        cmocka_unit_test(stripes_that_follow_their_record_end_a_sleep),
         cmocka_unit_test(a_flush_waits_for_the_extra_sockets),
         cmocka_unit_test(a_pair_with_little_of_the_traffic_stays_on_one_socket),
         cmocka_unit_test(extra_sockets_take_an_eighth_of_the_descriptors),

@@ -213,6 +213,9 @@ bool bw_stripes_post(struct bw_stripes *stripes, struct iovec piece, uint64_t pl
         (struct piece){piece.iov_base, start, stripes->end, place};
     pthread_mutex_unlock(&stripes->lock);
 
+    /* A user that is about to sleep has armed the first socket, and must now wait for another. */
+    if (!stripes->has_workers && stripes->posted - stripes->retired == 1)
+        stripes->terms->wake(stripes->terms->owner);
     uint64_t first = start / STRIPE;
     uint64_t end = bw_min((stripes->end - 1) / STRIPE + 1, first + stripes->count);
     for (uint64_t stripe = first; stripe < end && stripes->has_workers; stripe++)

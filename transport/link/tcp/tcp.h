@@ -18,8 +18,8 @@ struct bw_tcp_terms {
     unsigned threads; /* with none, the endpoint's user serves them */
     const cpu_set_t *cpus;
     /* Neither callback may block, and neither is called after the endpoint's close. The first asks
-     * the owner to dial so many sockets. The second comes from a worker that has moved bytes, in
-     * place of news on a descriptor from `arm`. */
+     * the owner to dial so many sockets. The second takes the place of news on a descriptor from
+     * `arm`: a worker has moved bytes, or there is another socket to wait for. */
     void (*dial)(void *owner, const struct bw_endpoint *endpoint, unsigned sockets);
     void (*wake)(void *owner);
     void *owner;
