@@ -71,7 +71,8 @@ foreach name, run : over_rdma
 endforeach
 
 # Name: the ranks, those on each host, how the NICs reach the GPUs, and the collectives' cases in
-# the default tests. The guest's timing is so uneven that a probe may find `p2p` slower than `staged`.
+# the default tests. The guest's timing is so uneven that a probe may find `p2p` slower than
+# `staged`, and a simulated GPU may not run for many seconds.
 over_hosts = {
   '2 x 4': ['8', '4', 'dmabuf', ''],
   '4 x 2': ['8', '2', 'dmabuf', ''],
@@ -80,7 +81,7 @@ over_hosts = {
 }
 foreach shape, run : over_hosts
   settings = ['TEST_HOST_SIZE=' + run[1], 'BWSIM_GPUDIRECT=' + run[2], 'NCCL_NET_GDR_LEVEL=SYS',
-    'BYWAY_NICS=rxe0', 'BYWAY_PROBE=never']
+    'BYWAY_NICS=rxe0', 'BYWAY_PROBE=never', 'BYWAY_TIMEOUT_STALL=300s']
   foreach suite, program : {'collectives': direct_collectives, 'conformance': direct_conformance}
     name = '@0@, simulated nvidia, rdma, @1@'.format(suite, shape)
     arguments = ['--guest', simulate.full_path(), simulate_build, '--gpus', 'nvidia:' + run[0], '--',
