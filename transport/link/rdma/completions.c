@@ -100,7 +100,7 @@ byway_status bw_inbox_open(const struct bw_port *port, bool alone, struct bw_inb
     while (shared && shared->rails == shared->room)
         shared = shared->next;
     byway_status status = shared ? BYWAY_OK : add_queue(port, alone, &shared);
-    if (status == BYWAY_OK) {
+    if (shared) {
         shared->rails++;
         *made = (struct bw_inbox){completions, shared};
         *inbox = made;

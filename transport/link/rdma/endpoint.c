@@ -37,10 +37,12 @@ static bool copy_by_port(const struct bw_port *port, const struct bw_piece *to,
 bool bw_rdma_copy_by_nic(struct bw_rdma_conn *conn, unsigned first, const struct bw_piece *to,
                          const struct bw_piece *from)
 {
-    for (unsigned i = 0; i < 2 * conn->rail_count; i++) {
-        const struct bw_rail *qp = &conn->rails[(first + i) % conn->rail_count].qp;
-        if (qp->live == (i < conn->rail_count) && copy_by_port(qp->port, to, from))
-            return true;
+    for (int live = 1; live >= 0; live--) {
+        for (unsigned i = 0; i < conn->rail_count; i++) {
+            const struct bw_rail *qp = &conn->rails[(first + i) % conn->rail_count].qp;
+            if (qp->live == live && copy_by_port(qp->port, to, from))
+                return true;
+        }
     }
     bw_rdma_conn_fail(conn, bw_fail_gpudirect(byway_last_error()));
     return false;
