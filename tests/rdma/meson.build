@@ -87,7 +87,7 @@ foreach shape, run : over_hosts
     arguments = ['--guest', simulate.full_path(), simulate_build, '--gpus', 'nvidia:' + run[0], '--',
       program, 'gpu', 'processes', run[0], 'p2p,rdma']
     test(name, with_verbs, args: arguments, depends: sim_targets, suite: [suite, 'rdma', 'large'],
-      env: settings + ['SOFTROCE_VM_MEMORY=6144', 'SOFTROCE_VM_TIMEOUT=3500'], timeout: 3600)
+      env: settings + ['SOFTROCE_VM_MEMORY=6144', 'SOFTROCE_VM_TIMEOUT=7000'], timeout: 7200)
     if suite == 'collectives' and run[3] != ''
       test(name + ', the short cases', with_verbs, args: [arguments, run[3]], env: settings,
         depends: sim_targets, suite: [suite] + in_guest_suites, timeout: 900)

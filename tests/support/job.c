@@ -14,7 +14,8 @@
 #include "tests/application/application.h"
 
 /* Only so that a broken build fails and does not hang. No passing test comes near it. */
-#define PATIENCE (240 * BW_SECOND)
+/* Many ranks in the emulated guest of scripts/softroce-vm can take minutes over one step. */
+#define PATIENCE ((getenv("SOFTROCE_VM_RESET") ? 1200 : 240) * BW_SECOND)
 
 struct slot {
     step_fn *step; /* NULL to leave */
