@@ -6,7 +6,7 @@
 #define LL_STEP UINT64_C(1500000)
 #define LL_CHUNK UINT64_C(300000)
 
-/* Of the lesser of two loads that overlap, one part in this many is taken to show. So a stage keeps
+/* Of the lesser loads that overlap, one part in this many is taken to show. So a stage keeps
  * the executor well below the links' load where that is cheap, and a wrong estimate does no harm.
  */
 #define UNHIDDEN 16
@@ -65,9 +65,9 @@ static uint64_t time_by_simple(const struct bw_geometry *geometry, const struct 
 
     uint64_t step = delays->step + delays->chunk + passing +
                     bw_time_for(2 * bw_min(chunk, span), delays->memory);
-    uint64_t links = bw_max(wire, demand->overlaps);
     own += waves * demand->waits;
-    uint64_t busiest = bw_max(links, own) + bw_min(links, own) / UNHIDDEN;
+    uint64_t busiest = bw_max(bw_max(wire, own), demand->overlaps);
+    busiest += (wire + own + demand->overlaps - busiest) / UNHIDDEN;
     return bw_max(chain * step, busiest +
                                     (demand->steps - bw_min(demand->steps, demand->cycle)) * step +
                                     step - passing);

@@ -26,7 +26,6 @@ static bool begin_stage(struct bw_writer *writer, const struct bw_layout *layout
     demand.depth = 2;
     if (slowest->geometries[BW_MESH].networked)
         demand.remote += 2 * (slowest->size - 1);
-    demand.steps += 2;
     demand.moves = rounds * (layout->columns + 1);
     demand.batched = bw_goes_direct(slowest) ? rounds * (bw_max(layout->columns, 2) - 2) : 0;
     demand.touched = 3 * rounds * layout->columns;
