@@ -79,6 +79,7 @@ static void one_host_and_a_few_waves_stand_for_all(void **state)
     (void)state;
     expect_short_cut(5, 4, BYWAY_ALL_REDUCE, 3 * BW_GIB, 0.02);
     expect_short_cut(12, 8, BYWAY_ALL_REDUCE, 500000004, 0.02);
+    expect_short_cut(80, 2, BYWAY_ALL_REDUCE, 16 * BW_MIB + 4, 0.02);
     expect_short_cut(5, 4, BYWAY_ALL_GATHER, 100 * BW_MIB, 0.02);
     expect_short_cut(5, 4, BYWAY_REDUCE_SCATTER, 100 * BW_MIB, 0.02);
     expect_short_cut(12, 4, BYWAY_BROADCAST, BW_GIB, 0.02);

@@ -63,6 +63,9 @@ class Predict(ToolTest):
                     bus_bytes = laps * 4 * GIB * (ranks - 1) / ranks
                     self.assert_near(found["bus_gb_per_s"], bus_bytes / found["time_us"] / 1e3)
 
+    def test_middle_sizes_fill_the_nics_of_many_hosts(self):
+        self.assertGreater(self.predict("allreduce", server(), 512, "1G")["of_link_bound"], 0.85)
+
     def test_a_small_all_reduce_takes_few_steps(self):
         self.assertLessEqual(self.predict("allreduce", server(), 512, "1K")["dependent_steps"], 24)
 
@@ -75,7 +78,7 @@ class Predict(ToolTest):
         self.assert_near(found["link_bound_us"], 1000)
 
     def test_the_bound_counts_the_best_tree(self):
-        """Where a message costs its sender all its time, the hosts that know double at each step."""
+        """Where a message takes only its sender's time, the hosts that know double each step."""
         delays = ("--network-us", "0", "--per-message-us", "100")
         self.assert_near(self.predict("barrier", server(1), 64, 0, *delays)["link_bound_us"], 600)
 
@@ -95,6 +98,12 @@ class Predict(ToolTest):
         found = self.predict("broadcast", server(1), 2, GIB, "--pcie-gb-per-s", "10")
         self.assert_near(found["time_us"], GIB / 10e3)
         self.assert_near(found["of_link_bound"], 1)
+
+    def test_an_assumed_nic_fits_its_slot(self):
+        slot = 'class="0x020700" link_speed="8.0 GT/s PCIe" link_width="16"'
+        host = nccl(nccl_gpu(0) + f'<pci busid="{bus(100)}" {slot}/>')
+        figures = self.ask("barrier", host, 2, 0)["prediction"]["assumptions"]
+        self.assertEqual(figures["nic-gbit-per-s"], {"value": 100, "source": "assumed"})
 
     def test_the_policy_decides_which_links_are_crossed(self):
         """Staged chunks cross the slow link between the PCIe switch and the CPU."""
@@ -121,7 +130,8 @@ class Predict(ToolTest):
         self.assertFalse(report["assumes_switch"] or report["assumes_nics"])
 
     def test_the_table_says_what_it_is_and_what_it_assumes(self):
-        silent = self.write(nccl("".join(f'<pci busid="{bus(n)}" class="0x030200"/>' for n in (0, 1))))
+        gpus = (f'<pci busid="{bus(number)}" class="0x030200"/>' for number in (0, 1))
+        silent = self.write(nccl("".join(gpus)))
         command = ("byway-perf", "allreduce", "--predict", silent, "--hosts", "2")
         text = self.expect(0, *command, "--switch-gb-per-s", "300").stdout
         self.assertIn("allreduce: a prediction; nothing was run\n2 hosts of 2 GPUs", text)

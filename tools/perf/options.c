@@ -16,8 +16,6 @@
 #define DEFAULT_DURATION (100 * BW_MS)
 #define ITERATIONS_MAX UINT64_C(1000000000000)
 #define BYTES_MAX (1024 * BW_GIB)
-#define SLOWEST 1e-6
-#define FIGURE_MAX 1e6
 
 #define FIRST_FIGURE 256
 #define FIGURE(kind, name) [kind] = {name, required_argument, NULL, FIRST_FIGURE + (kind)}
@@ -152,11 +150,11 @@ static struct bw_figure parse_figure(enum bw_figure_kind kind, const char *text)
 {
     char *end;
     double value = strtod(text, &end);
-    double least = kind < BW_NETWORK_US ? SLOWEST : 0;
-    bool fits = (value >= least && value <= FIGURE_MAX) || (kind == BW_SWITCH_GB && value == 0);
+    double least = kind < BW_NETWORK_US ? BW_SLOWEST : 0;
+    bool fits = (value >= least && value <= BW_FIGURE_MAX) || (kind == BW_SWITCH_GB && value == 0);
     if (end == text || *end || !fits)
         bw_cli_refuse(cli, "--%s takes a number from %g to %.0f, not '%s'", long_options[kind].name,
-                      least, FIGURE_MAX, text);
+                      least, BW_FIGURE_MAX, text);
     return (struct bw_figure){value, BW_FROM_OPTION};
 }
 

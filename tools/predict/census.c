@@ -7,7 +7,7 @@
 struct tally {
     int first; /* its ranks */
     int end;
-    uint64_t digest; /* of its moves, in any order */
+    uint64_t digests[BW_STAGES]; /* of its moves, in any order */
     uint64_t nic_bytes[BW_PREDICT_HOST_GPUS][2];
 };
 
@@ -31,9 +31,11 @@ static unsigned count_peers(const struct tally *tally, const int *peers, unsigne
     return remote;
 }
 
-static void count_stage(struct tally *tally, const struct bw_stage *stage, uint64_t seed,
-                        uint64_t bytes[2])
+/* Gives the stage's digest. */
+static uint64_t count_stage(const struct tally *tally, const struct bw_stage *stage, uint64_t seed,
+                            uint64_t bytes[2])
 {
+    uint64_t sum = 0;
     for (const struct bw_move *move = stage->moves; move < stage->moves + stage->move_count;
          move++) {
         uint64_t digest = seed;
@@ -41,8 +43,9 @@ static void count_stage(struct tally *tally, const struct bw_stage *stage, uint6
             move->bytes * count_peers(tally, stage->peers + move->from, move->from_count, &digest);
         bytes[BW_SENDER] +=
             move->bytes * count_peers(tally, stage->peers + move->to, move->to_count, &digest);
-        tally->digest += mix(mix(0, digest), move->bytes);
+        sum += mix(mix(0, digest), move->bytes);
     }
+    return sum;
 }
 
 static byway_status count_rank(const struct bw_cluster *cluster, struct bw_predicted_call call,
@@ -58,10 +61,10 @@ static byway_status count_rank(const struct bw_cluster *cluster, struct bw_predi
 
     for (unsigned index = 0; index < plan->stage_count; index++) {
         const struct bw_stage *stage = &plan->stages[index];
-        count_stage(tally, stage, mix(mix(gpu + 1, index), stage->span),
-                    tally->nic_bytes[cluster->host->gpus[gpu].nic]);
-        census->moves += stage->move_count;
-        census->wave_chunks +=
+        tally->digests[index] += count_stage(tally, stage, mix(mix(0, gpu + 1), stage->span),
+                                             tally->nic_bytes[cluster->host->gpus[gpu].nic]);
+        census->stages[index].moves += stage->move_count;
+        census->stages[index].wave_chunks +=
             stage->move_count * bw_min(stage->lanes, bw_chunk_count(stage->span, stage->chunk));
     }
     free(plan);
@@ -72,14 +75,16 @@ byway_status bw_census_take(const struct bw_cluster *cluster, struct bw_predicte
                             struct bw_census *census)
 {
     const struct bw_host *host = cluster->host;
-    uint64_t first_digest = 0;
-    *census = (struct bw_census){.hosts_alike = true};
+    uint64_t digests[BW_STAGES] = {0};
+    *census = (struct bw_census){0};
     for (int first = 0; first < cluster->ranks; first += host->gpu_count) {
         struct tally tally = {first, first + host->gpu_count};
         for (int rank = first; rank < tally.end; rank++)
             BW_TRY(count_rank(cluster, call, rank, &tally, census));
-        first_digest = first ? first_digest : tally.digest;
-        census->hosts_alike &= tally.digest == first_digest;
+        for (unsigned stage = 0; stage < BW_STAGES; stage++) {
+            census->stages[stage].hosts_differ |= first && tally.digests[stage] != digests[stage];
+            digests[stage] = tally.digests[stage];
+        }
 
         for (int gpu = 0; cluster->hosts > 1 && gpu < host->gpu_count; gpu++) {
             const uint64_t *bytes = tally.nic_bytes[gpu];

@@ -2,6 +2,10 @@
 #ifndef BW_TOOLS_PREDICT_FIGURES_H
 #define BW_TOOLS_PREDICT_FIGURES_H
 
+/* Within these every time stays finite. */
+#define BW_SLOWEST 1e-6
+#define BW_FIGURE_MAX 1e6
+
 enum bw_figure_kind {
     BW_NIC_GBIT,
     BW_SWITCH_GB,

@@ -10,6 +10,7 @@
 
 /* What is assumed where the file is silent: the links of a server of H100s. */
 #define NIC_GBIT 400
+#define SLOWEST_NIC_GBIT 25
 #define PCIE_GB 63
 #define NVLINK_GB 25
 #define NVLINKS 18
@@ -64,6 +65,7 @@ static const struct bw_edge *edge_of(const struct builder *builder, int a, int b
 static double take(const struct builder *builder, enum bw_figure_kind kind, double in_file,
                    double assumed)
 {
+    in_file = in_file > 0 ? fmin(fmax(in_file, BW_SLOWEST), BW_FIGURE_MAX) : 0;
     return bw_figure_take(&builder->host->figures[kind], in_file, assumed);
 }
 
@@ -226,6 +228,15 @@ static byway_status choose_network(const struct builder *builder)
     return BYWAY_OK;
 }
 
+/* Nobody fits a NIC that is faster than its slot. */
+static double gbit_within(double pcie)
+{
+    double gbit = NIC_GBIT;
+    while (gbit > SLOWEST_NIC_GBIT && gbit * GBIT_PER_S > pcie)
+        gbit /= 2;
+    return gbit;
+}
+
 /* Gives the first of the NICs that a GPU uses, or NULL if it is assumed, and what they carry. */
 static const struct bw_nic *find_nics(const struct builder *builder, int index, double *speed)
 {
@@ -249,10 +260,11 @@ static const struct bw_nic *find_nics(const struct builder *builder, int index, 
                              nic->gbit_per_s != first->gbit_per_s ||
                              bw_tree_distance(machine, node, nic->node) != nearest.distance))
             continue;
-        double line = GBIT_PER_S * take(builder, BW_NIC_GBIT, nic->gbit_per_s, NIC_GBIT);
-        *speed += fmin(line, GB_PER_S * take(builder, BW_PCIE_GB,
-                                             machine->nodes[nic->node].link.gb_per_s, PCIE_GB));
-        gpu->nic_mb_per_s += (unsigned)line;
+        double pcie =
+            GB_PER_S * take(builder, BW_PCIE_GB, machine->nodes[nic->node].link.gb_per_s, PCIE_GB);
+        double line = GBIT_PER_S * take(builder, BW_NIC_GBIT, nic->gbit_per_s, gbit_within(pcie));
+        *speed += fmin(line, pcie);
+        gpu->nic_mb_per_s = (unsigned)fmin(gpu->nic_mb_per_s + line, UINT32_MAX);
         gpu->nic_count++;
     }
     return first;

@@ -172,7 +172,7 @@ static bool add_rank(struct builder *builder, struct bw_stage *stage)
     memset(builder->remotes, 0, sizeof builder->remotes);
     program->ranks[builder->rank] = (struct bw_program_rank){
         builder->move_count, 0, chunks, stage->chunk, stage->lanes, stage->ll};
-    program->waves = bw_max(program->waves, bw_chunk_count(chunks, stage->lanes));
+    program->waves = bw_max(program->waves, (chunks - 1) / stage->lanes + 1);
 
     bool batches = bw_host_has_kernels(program->host) && !stage->ll;
     for (unsigned i = 0, count; i < stage->move_count; i += count) {

@@ -271,8 +271,8 @@ static void close_chunk(struct simulation *sim, struct agent *worker, const stru
 static void finish_worker(struct simulation *sim, const struct agent *worker)
 {
     struct bw_clock *clock = &sim->timeline->ranks[worker->owner];
-    *clock = (struct bw_clock){later(clock->us, worker->us), later(clock->steps, worker->steps),
-                               later(clock->network_steps, worker->network_steps)};
+    *clock =
+        bw_clock_meet(*clock, (struct bw_clock){worker->us, worker->steps, worker->network_steps});
     sim->finished++;
 }
 

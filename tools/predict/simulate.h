@@ -10,6 +10,8 @@
 #ifndef BW_TOOLS_PREDICT_SIMULATE_H
 #define BW_TOOLS_PREDICT_SIMULATE_H
 
+#include <math.h>
+
 #include "tools/predict/program.h"
 
 /* How far a rank, a worker or a chunk has come. The steps are those of its longest chains. */
@@ -18,6 +20,12 @@ struct bw_clock {
     double steps;
     double network_steps;
 };
+
+static inline struct bw_clock bw_clock_meet(struct bw_clock a, struct bw_clock b)
+{
+    return (struct bw_clock){fmax(a.us, b.us), fmax(a.steps, b.steps),
+                             fmax(a.network_steps, b.network_steps)};
+}
 
 struct bw_wire_state {
     double free_at;
