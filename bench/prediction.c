@@ -2,11 +2,12 @@
  * Holds predicted times against real runs over links that are slowed to known speeds: by a plug-in
  * that paces each GPU's NIC, and by the kernel's token bucket on each host's interface for tcp.
  *
- *   scripts/simulate --gpus nvidia:10 -- build/bench/byway-bench-prediction
+ *   scripts/simulate --gpus nvidia:10 -- build/bench/byway-bench-prediction [paced | tcp]
  */
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/predict/cluster.h"
 #include "tests/predict/run.h"
@@ -44,20 +45,36 @@ static const struct setting settings[] = {
 };
 
 static const struct setting *setting;
+static const char *only;
 
-static void limit_interface(const char *name)
+static void run_shell(const char *command)
 {
-    char command[160];
-    snprintf(command, sizeof command,
-             "PATH=$PATH:/usr/sbin:/sbin tc qdisc replace dev %s root tbf rate %dmbit burst 8k "
-             "limit 8m",
-             name, setting->mbit);
     if (system(command) != 0)
         exit(1);
 }
 
+/* Packets below 128 bytes go first. On so slow a link an acknowledgement would otherwise wait for a
+ * long queue of data, and hold up its sender. */
+static void limit_interface(const char *name)
+{
+    char command[640];
+    snprintf(command, sizeof command,
+             "set -e; PATH=$PATH:/usr/sbin:/sbin; on='dev %s'; most=%dmbit\n"
+             "ip link set $on gso_max_segs 1 txqueuelen 10000\n"
+             "tc qdisc replace $on root pfifo\n"
+             "tc qdisc replace $on root handle 1: htb default 3\n"
+             "tc class add $on parent 1: classid 1:1 htb rate $most\n"
+             "tc class add $on parent 1:1 classid 1:2 htb rate 1mbit ceil $most prio 0\n"
+             "tc class add $on parent 1:1 classid 1:3 htb rate 1mbit ceil $most prio 1\n"
+             "tc filter add $on parent 1: protocol ip u32 match u16 0 0xff80 at 2 flowid 1:2",
+             name, setting->mbit);
+    run_shell(command);
+}
+
+/* Some congestion controls send below the link's speed for a good part of a short run. */
 static void limit_way_out(int rank)
 {
+    run_shell("echo reno > /proc/sys/net/ipv4/tcp_congestion_control");
     if (rank % setting->gpus == 0)
         limit_interface("eth1");
 }
@@ -100,6 +117,8 @@ static void times_are_as_predicted(void **state)
     (void)state;
     int misses = 0;
     for (setting = settings; setting < settings + BW_COUNT(settings); setting++) {
+        if (only && strcmp(only, setting->over_tcp ? "tcp" : "paced") != 0)
+            continue;
         struct made_cluster made;
         struct job *job = start();
         cluster_make(&made, setting->hosts, setting->gpus, setting->mbit);
@@ -120,8 +139,13 @@ static void times_are_as_predicted(void **state)
 }
 
 /* As a cmocka test, so that a rank that fails is explained. */
-int main(void)
+int main(int argc, char **argv)
 {
+    only = argv[1];
+    if (argc > 2 || (only && strcmp(only, "tcp") != 0 && strcmp(only, "paced") != 0)) {
+        fputs("Usage: byway-bench-prediction [paced | tcp]\n", stderr);
+        return 2;
+    }
     const struct CMUnitTest tests[] = {JOB_TEST(times_are_as_predicted)};
     return run_prepare() ? cmocka_run_group_tests(tests, NULL, NULL) : 1;
 }
