@@ -13,7 +13,7 @@ lowdown = find_program('lowdown', native: true, required: false)
 summary('Man pages', lowdown.found() ? 'yes' : 'no, for want of lowdown')
 manual = not lowdown.found() ? {} : {
   'byway.7': ['move GPU buffers between ranks over a proved path', ['api.md', 'collectives.md']],
-  'byway-perf.1': ['time Byway and check every byte', ['tools.md#byway-perf']],
+  'byway-perf.1': ['time Byway and check every byte', ['tools.md#byway-perf', 'prediction.md']],
   'byway-policy.5': ['rules for the paths between ranks', ['policy.md']],
   'byway-run.1': ['start the ranks of a job on this host', ['tools.md#byway-run']],
   'byway-settings.7': ['the variables that Byway reads', ['settings.md']],
