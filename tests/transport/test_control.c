@@ -6,6 +6,7 @@
 
 #include "tests/support/regroup.h"
 #include "transport/monitor/receive.h"
+#include "transport/path/net/state.h"
 
 #define RANKS JOB_RANKS
 #define TCP "BYWAY_PATHS=tcp "
@@ -379,6 +380,22 @@ static void a_rank_knows_what_it_has_posted_itself(void **state)
     job_end(job);
 }
 
+static void find_a_misfit(struct rank *rank)
+{
+    bw_time earliest = bw_after(BW_NOTICE_TIME);
+    bw_net_note_breakage(&rank->group->peers[1], bw_fail(BYWAY_ERR_MISMATCH, "it does not fit"));
+    CHECK_FAILS(await_failure(rank->group), BYWAY_ERR_MISMATCH, "it does not fit");
+    CHECK(bw_now() >= earliest);
+}
+
+static void data_that_does_not_fit_waits_for_the_hang_detectors(void **state)
+{
+    (void)state;
+    struct job *job = job_join(&(struct job_options){.ranks = 2, .environment = TCP PATIENT});
+    job_run(job, 0, find_a_misfit);
+    job_end(job);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -393,6 +410,7 @@ int main(void)
         JOB_TEST(a_cut_between_two_ranks_is_found),
         JOB_TEST(a_late_peer_is_asked_what_it_has_posted),
         JOB_TEST(a_rank_knows_what_it_has_posted_itself),
+        JOB_TEST(data_that_does_not_fit_waits_for_the_hang_detectors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

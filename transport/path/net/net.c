@@ -172,8 +172,12 @@ struct bw_peer *bw_net_broken_peer(byway_group *group)
     return peer;
 }
 
-static bw_time grace_for(const struct bw_peer *peer)
+/* Data that does not fit comes from calls that differ, which the hang detectors explain better. */
+static bw_time grace_for(const struct bw_net *net)
 {
+    const struct bw_peer *peer = net->broke_with;
+    if (net->breakage.status == BYWAY_ERR_MISMATCH)
+        return BW_NOTICE_TIME;
     return bw_tells_at_once(peer) || atomic_load(&peer->left) ? GRACE : BW_NOTICE_TIME;
 }
 
@@ -189,7 +193,7 @@ void bw_net_watch(byway_group *group)
         bw_unlock(&group->lock);
     }
     pthread_mutex_lock(&net->lock);
-    bool due = net->broke_at && bw_now() - net->broke_at >= grace_for(net->broke_with);
+    bool due = net->broke_at && bw_now() - net->broke_at >= grace_for(net);
     pthread_mutex_unlock(&net->lock);
     if (due)
         report_breakage(group);
