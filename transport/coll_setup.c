@@ -86,15 +86,23 @@ byway_status bw_coll_create(byway_group *group)
     return BYWAY_OK;
 }
 
+void bw_coll_destroy_streams(byway_group *group)
+{
+    struct bw_coll *coll = group->coll;
+    if (!coll)
+        return;
+    if (coll->own_stream)
+        group->device->ops->stream_destroy(group->device, coll->own_stream);
+    bw_order_release(coll);
+}
+
 void bw_coll_unpin(byway_group *group)
 {
     struct bw_coll *coll = group->coll;
     struct bw_device *device = group->device;
     if (!coll)
         return;
-    if (coll->own_stream)
-        device->ops->stream_destroy(device, coll->own_stream);
-    bw_order_release(coll);
+
     bw_pool_unpin(group);
     bw_multicast_unpin(group);
     if (coll->control_block_on_gpu)

@@ -7,7 +7,8 @@
 /* The last step of set-up that all ranks take together. The device, if any, is entered. */
 byway_status bw_coll_create(byway_group *group);
 
-/* With the device entered and the process paused. */
+/* With the device entered, and for the second, the process paused. */
+void bw_coll_destroy_streams(byway_group *group);
 void bw_coll_unpin(byway_group *group);
 
 void bw_coll_free(byway_group *group);

@@ -73,24 +73,57 @@ static void free_group(byway_group *group)
     free(group);
 }
 
-static void unmap_all(byway_group *group)
+static bool is_at_work(struct bw_device *device, void *stream)
+{
+    bool idle = true;
+    return stream && (device->ops->stream_idle(device, stream, &idle) != BYWAY_OK || !idle);
+}
+
+static void destroy_streams(byway_group *group)
 {
     struct bw_device *device = group->device;
+    if (group->teardown.streams_destroyed)
+        return;
+    group->teardown.streams_destroyed = true;
+    BW_EACH_PEER (peer, group)
+        for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++)
+            if (end->own_stream)
+                device->ops->stream_destroy(device, end->own_stream);
+    bw_coll_destroy_streams(group);
+    bw_proxy_destroy_streams(group);
+    if (group->stream)
+        device->ops->stream_destroy(device, group->stream);
+}
+
+/* NVIDIA's driver waits for all the GPU's work whenever it needs room for more streams, so a new
+ * group must find this one's places free, even while others have work in flight. Destroying an idle
+ * stream waits for nothing. */
+static void destroy_streams_early(byway_group *group)
+{
+    struct bw_device *device = group->device;
+    if (group->teardown.streams_destroyed || device->ops->enter(device) != BYWAY_OK)
+        return;
+    bool busy = is_at_work(device, group->stream) ||
+                (group->coll && is_at_work(device, group->coll->own_stream));
+    BW_EACH_ATTACHED (peer, group)
+        for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++)
+            busy = busy || is_at_work(device, end->own_stream);
+    if (!busy)
+        destroy_streams(group);
+    device->ops->leave(device);
+}
+
+static void unmap_all(byway_group *group)
+{
     bw_mappings_close_all(group);
     bw_device_buffers_unmap(group);
     bw_channels_unpin(group);
     bw_coll_unpin(group);
-    BW_EACH_PEER (peer, group) {
-        for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++)
-            if (end->own_stream)
-                device->ops->stream_destroy(device, end->own_stream);
+    destroy_streams(group);
+    BW_EACH_PEER (peer, group)
         bw_mux_shut(peer->control.channel);
-    }
-    bw_proxy_destroy_streams(group);
     bw_pools_leave_gpu(group);
     bw_direct_release(group);
-    if (group->stream)
-        device->ops->stream_destroy(device, group->stream);
     group->teardown.unmapped = true;
     bw_monitor_read_now(); /* for the peers that are threads of this process */
 }
@@ -164,8 +197,11 @@ bool bw_dispose_step(byway_group **groups, bool by_reclaimer)
 {
     bool paused = false;
     bool any_left = false;
-    for (byway_group *group = *groups; group; group = group->teardown.next)
+    for (byway_group *group = *groups; group; group = group->teardown.next) {
         finish(group);
+        if (group->teardown.finished && !by_reclaimer)
+            destroy_streams_early(group);
+    }
     if (*groups)
         bw_monitor_read_now();
     /* Twice, since a rank later in the list may be what an earlier one waits for. */

@@ -16,6 +16,7 @@ struct bw_teardown {
     bool destroyed;
     bool finished; /* nothing of this rank's uses it any more, and its threads have let go */
     bool retired;  /* it finished without a failure, and has told the peers so */
+    bool streams_destroyed;
     bool unmapped;
 };
 
