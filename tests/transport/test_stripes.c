@@ -13,6 +13,7 @@
 #include "transport/bootstrap/socket.h"
 #include "transport/group/group.h"
 #include "transport/link/pattern.h"
+#include "transport/path/net/state.h"
 #include "transport/path/net/striping.h"
 
 #define STREAM (26 * BW_MIB) /* an endpoint invites after 16 MiB */
@@ -531,6 +532,30 @@ static void no_setting_is_needed_and_a_death_ends_the_wait(void **state)
     job_end(job);
 }
 
+static void close_the_endpoint(struct rank *rank)
+{
+    bw_net_close(rank->group);
+}
+
+/* Workers, or a NIC, may go on with the buffer until the endpoint is closed. */
+static void abort_after_the_break(struct rank *rank)
+{
+    CHECK_OK(byway_recv(rank->group, in.data, in.bytes, 0, NULL, &request));
+    CHECK_FAILS(byway_wait(request), BYWAY_ERR_PEER, "lost its tcp connection");
+    CHECK_OK(byway_group_abort(rank->group));
+    CHECK(!bw_remote_of(&rank->group->peers[0])->lines[BW_FOR_TRANSFERS].endpoint);
+}
+
+static void an_abort_takes_buffers_back_from_a_broken_endpoint(void **state)
+{
+    (void)state;
+    struct job *job = job_join(&(struct job_options){.ranks = 2, .environment = SIX_SOCKETS});
+    job_run(job, EVERY_RANK, stay_small);
+    job_run(job, 0, close_the_endpoint);
+    job_run(job, 1, abort_after_the_break);
+    job_end(job);
+}
+
 static struct rlimit limit;
 
 static void take_every_descriptor(struct rank *rank)
@@ -605,6 +630,7 @@ int main(void)
         JOB_TEST_WITH("a busy pair of GPUs", a_busy_pair_gets_the_sockets_that_the_settings_name,
                       .ranks = 2, .gpu = true, .environment = SIX_SOCKETS),
         JOB_TEST(no_setting_is_needed_and_a_death_ends_the_wait),
+        JOB_TEST(an_abort_takes_buffers_back_from_a_broken_endpoint),
         JOB_TEST(a_pair_does_without_if_it_must),
         JOB_TEST(the_counts_follow_the_cpus_and_the_settings),
         cmocka_unit_test(bytes_arrive_in_order_over_the_sockets_that_came),

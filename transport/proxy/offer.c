@@ -5,7 +5,9 @@
 
 struct bw_endpoint *bw_offer_begin(struct bw_peer *peer, enum bw_traffic traffic, enum bw_role role)
 {
-    return bw_remote_of(peer)->lines[traffic].broken[role] ? NULL : bw_net_endpoint(peer, traffic);
+    /* First: after the group's failure this closes the endpoint, which may still hold pieces. */
+    struct bw_endpoint *endpoint = bw_net_endpoint(peer, traffic);
+    return bw_remote_of(peer)->lines[traffic].broken[role] ? NULL : endpoint;
 }
 
 bool bw_offer_end(struct bw_peer *peer, enum bw_traffic traffic, enum bw_role role,
