@@ -5,7 +5,7 @@
 
 #include "tests/support/buffer.h"
 #include "transport/group/group.h"
-#include "transport/link/nics.h"
+#include "transport/path/net/provider.h"
 #include "transport/progress/wait.h"
 
 /* To every message of this step and size. */
@@ -117,8 +117,8 @@ static void a_flag_may_have_any_value(void **state)
                         offsetof(struct bw_ruling, fail_on_fallback), 1, 2},
         "", refuse_the_ruling);
     /* `usable` chooses between the pair's two ends. */
-    run((struct damage){BW_STEP_GATHER, sizeof(struct bw_rdma_facts[2]),
-                        offsetof(struct bw_rdma_facts, present), 2, 0xff},
+    run((struct damage){BW_STEP_GATHER, sizeof(struct bw_provider_row[2]),
+                        offsetof(struct bw_provider_row, facts.present), 2, 0xff},
         "BYWAY_PATHS=rdma,tcp BYWAY_NICS=none-such", blame_the_right_nics);
 }
 
