@@ -65,7 +65,9 @@ byway_status bw_rdma_socket_receive(struct bw_rdma_conn *conn, const struct bw_p
         return conn->tcp->ops->receive(conn->tcp, pieces, count_on_host(pieces, count), moved);
 
     struct bw_piece stage = stage_in(conn, conn->in_ring, conn->in.unstaged, pieces->bytes);
-    BW_TRY(conn->tcp->ops->receive(conn->tcp, &stage, 1, &stage.bytes));
+    size_t received;
+    BW_TRY(conn->tcp->ops->receive(conn->tcp, &stage, 1, &received));
+    stage.bytes = received;
     struct bw_piece to = {pieces->address, stage.bytes, pieces->region};
     if (to.bytes && bw_rdma_copy_by_nic(conn, 0, &to, &stage))
         *moved = to.bytes;
