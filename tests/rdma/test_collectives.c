@@ -4,7 +4,7 @@
 #include "tests/rdma/group.h"
 #include "tests/rdma/spy.h"
 
-#define COUNT (256 * BW_KIB)
+#define COUNT BW_MIB /* enough for several of the largest chunks */
 #define SEVERAL 4
 
 static _Atomic uint64_t copied; /* by the CPU, apart from descriptors and control messages */
