@@ -52,7 +52,6 @@ struct bw_nics_ops {
     bool (*are_near_gpu)(const struct bw_nics *nics);
     bool (*try_gpu)(struct bw_nics *nics, void *stream, uint64_t address);
     void (*leave_gpu)(struct bw_nics *nics);
-    byway_status (*read_gpu)(struct bw_nics *nics, void *to, const struct bw_piece *from);
     byway_status (*region_create)(struct bw_nics *nics, enum bw_memory_kind kind, void *address,
                                   size_t bytes, struct bw_region **region);
     void (*region_destroy)(struct bw_region *region);
@@ -91,13 +90,6 @@ static inline bool bw_nics_try_gpu(struct bw_nics *nics, void *stream, uint64_t 
 static inline void bw_nics_leave_gpu(struct bw_nics *nics)
 {
     nics->ops->leave_gpu(nics);
-}
-
-/* Has a NIC copy at most BW_GPU_TRIAL_BYTES from a region of device memory, and waits for that. */
-static inline byway_status bw_nics_read_gpu(struct bw_nics *nics, void *to,
-                                            const struct bw_piece *from)
-{
-    return nics->ops->read_gpu(nics, to, from);
 }
 
 /* Device memory must be on the rank's GPU, which the caller has entered. BYWAY_ERR_UNSUPPORTED: the

@@ -70,17 +70,6 @@ byway_status bw_loop_write(const struct bw_port *port, const struct bw_piece *to
     return status;
 }
 
-static byway_status read_by(const struct bw_port *port, void *to, const struct bw_piece *from)
-{
-    struct bw_loop *loop = port->loop;
-    struct bw_piece scratch = {loop->scratch->head.address, from->bytes, &loop->scratch->head};
-    pthread_mutex_lock(&loop->lock);
-    byway_status status = run(port, IBV_WR_RDMA_READ, &scratch, from);
-    memcpy(to, scratch.address, from->bytes);
-    pthread_mutex_unlock(&loop->lock);
-    return status;
-}
-
 /* NVIDIA's library reads the data back. AMD's found that this can pass writes with relaxed
  * ordering, and writes and reads strictly ordered memory instead. Each GPU gets both, in one wait.
  */
@@ -100,15 +89,6 @@ byway_status bw_loop_flush(const struct bw_port *port, const struct bw_piece *wr
     byway_status status = run(port, IBV_WR_RDMA_READ, &scratch, &data);
     pthread_mutex_unlock(&loop->lock);
     return status;
-}
-
-byway_status bw_verbs_read_gpu(struct bw_nics *nics, void *to, const struct bw_piece *from)
-{
-    struct bw_verbs *verbs = (struct bw_verbs *)nics;
-    for (const struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++)
-        if (port->loop && read_by(port, to, from) == BYWAY_OK)
-            return BYWAY_OK;
-    return bw_fail_gpudirect(byway_last_error());
 }
 
 byway_status bw_fail_gpudirect(const char *why)

@@ -8,7 +8,6 @@
 bool bw_verbs_are_near_gpu(const struct bw_nics *nics);
 bool bw_verbs_try_gpu(struct bw_nics *nics, void *stream, uint64_t address);
 void bw_verbs_leave_gpu(struct bw_nics *nics);
-byway_status bw_verbs_read_gpu(struct bw_nics *nics, void *to, const struct bw_piece *from);
 
 /* Registers the region with every port that has a loop, by the method that passed the trial. */
 byway_status bw_gpudirect_register(const struct bw_verbs *verbs, struct bw_verbs_region *region);

@@ -301,7 +301,6 @@ static const struct bw_nics_ops ops = {.connect = bw_verbs_connect,
                                        .are_near_gpu = bw_verbs_are_near_gpu,
                                        .try_gpu = bw_verbs_try_gpu,
                                        .leave_gpu = bw_verbs_leave_gpu,
-                                       .read_gpu = bw_verbs_read_gpu,
                                        .region_create = bw_verbs_region_create,
                                        .region_destroy = destroy_region,
                                        .close = close_nics};
