@@ -120,8 +120,14 @@ static void move_bytes(struct rank *rank)
     static struct stream streams[2];
     for (int way = 0; way < 2; way++)
         cut(&streams[way], way, 2 * rank->rank + way);
-    while (advance(&streams[0], 0) + advance(&streams[1], 1))
-        sched_yield();
+    /* For spells the receiver only polls, so that parts go through its backlog. */
+    for (unsigned turn = 0; advance(&streams[0], 0) | (streams[1].next < streams[1].count);
+         turn++, sched_yield()) {
+        if (turn / 8 % 2)
+            is_flushed(NULL);
+        else
+            advance(&streams[1], 1);
+    }
     CHECK(bw_wait_until(is_flushed, NULL, bw_after(60 * BW_SECOND)));
     for (unsigned i = 0; i < streams[1].count; i++)
         gather(streams[1].pieces[i]);

@@ -234,37 +234,54 @@ static void a_stuck_close_does_not_hold_up_destroy(void **state)
     }
 }
 
+/* On the host, more than the sender's headers and bounce buffers hold. Most fit in a header. */
+static struct buffer small[48];
+#define SMALL_SENDS(rank) ((rank)->device ? 4 : (int)BW_COUNT(small))
+
+/* Only a pair that has connected uses GPUDirect. */
+static void make_small_buffers(struct rank *rank)
+{
+    for (int i = 0; i < SMALL_SENDS(rank); i++) {
+        small[i] = buffer_make(rank, best_memory(rank), i % 4 == 3 ? 20000 + i : 1 + i * 71, 0);
+        buffer_fill(&small[i], rank->rank ? i : 99);
+    }
+    if (rank->device)
+        exchange_some(rank);
+}
+
+static void move_small(struct rank *rank)
+{
+    for (int i = 0; i < SMALL_SENDS(rank); i++) {
+        byway_request request;
+        CHECK_OK(rank->rank ? byway_send(rank->group, small[i].data, small[i].bytes, 0,
+                                         &rank->on_stream, &request)
+                            : byway_recv(rank->group, small[i].data, small[i].bytes, 1,
+                                         &rank->on_stream, &request));
+        CHECK_OK(byway_wait(request));
+        buffer_check(&small[i], i);
+    }
+}
+
 static void send_and_exit(struct rank *rank)
 {
-    byway_request request;
-    CHECK_OK(byway_send(rank->group, "last", 5, rank->peer, NULL, &request));
-    CHECK_OK(byway_wait(request));
-    fputs("exiting\n", stderr);
+    move_small(rank);
     exit(0);
 }
 
-static void receive_late(struct rank *rank)
-{
-    char text[5];
-    byway_request request;
-    CHECK_OK(byway_recv(rank->group, text, sizeof text, rank->peer, NULL, &request));
-    CHECK_OK(byway_wait(request));
-    CHECK(!strcmp(text, "last"));
-}
-
 /* The plug-in's own exit handler makes any later call of it fatal. */
-static void a_rank_that_exits_delivers_first(void **state)
+static void a_rank_sends_and_exits_before_its_peer_receives(void **state)
 {
     (void)state;
-    struct job *job = job_join(&(struct job_options){2, .environment = PLUGIN});
-    job_begin(job, 1, send_and_exit);
-    while (!job_said(job, "exiting"))
-        bw_wait_fds(NULL, 0, bw_after(5 * BW_MS));
-    job_begin(job, 0, receive_late);
-    assert_int_equal(job_await_exit(job, 1), 0);
-    job_finish(job, 0);
-    job_end(job);
-    assert_int_equal(job_said(job, "byway:"), 0);
+    for (int gpu = 0; gpu < 2; gpu++) {
+        struct job *job = job_join(&(struct job_options){2, .gpu = gpu, .environment = PLUGIN});
+        job_run(job, EVERY_RANK, make_small_buffers);
+        job_begin(job, 1, send_and_exit);
+        assert_int_equal(job_await_exit(job, 1), 0);
+        job_run(job, 0, move_small);
+        job_end(job);
+        assert_int_equal(job_said(job, "byway:"), 0);
+        job_forget(job);
+    }
 }
 
 int main(int argc, char **argv)
@@ -274,7 +291,7 @@ int main(int argc, char **argv)
         JOB_TEST(a_failed_call_fails_the_group),
         JOB_TEST(a_stuck_call_fails_the_group_and_keeps_its_memory),
         JOB_TEST(a_stuck_close_does_not_hold_up_destroy),
-        JOB_TEST(a_rank_that_exits_delivers_first),
+        JOB_TEST(a_rank_sends_and_exits_before_its_peer_receives),
     };
     const struct CMUnitTest more[] = {
         JOB_TEST(a_process_exits_while_a_call_is_stuck),

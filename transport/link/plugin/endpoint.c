@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "transport/bootstrap/socket.h"
 #include "transport/link/frames.h"
 
 #define HEADER sizeof(struct bw_frame_header)
@@ -119,14 +120,14 @@ static uint64_t count_posts(const struct bw_plugin_conn *conn)
 }
 
 /* Ends each verb that moves something. What has crossed before a failure still counts. */
-static byway_status conclude(struct bw_endpoint *head, byway_status status, bool moved)
+static byway_status conclude(struct bw_endpoint *head, byway_status status, bool spares_failure)
 {
     struct bw_plugin_endpoint *endpoint = (struct bw_plugin_endpoint *)head;
     uint64_t posts = count_posts(endpoint->conn);
     if (posts != endpoint->posts_rung)
         bw_plugin_conn_ring(endpoint->conn);
     endpoint->posts_rung = posts;
-    return status != BYWAY_OK || moved ? status : bw_plugin_conn_check(endpoint->conn);
+    return status != BYWAY_OK || spares_failure ? status : bw_plugin_conn_check(endpoint->conn);
 }
 
 static byway_status send_bytes(struct bw_endpoint *endpoint, const struct bw_piece *pieces,
@@ -167,8 +168,7 @@ static byway_status poll_endpoint(struct bw_endpoint *head, bw_time now, bool *f
     const struct bw_plugin_flow *flow = &endpoint->flows[BW_OUTWARD];
     bw_time stall = conn->worker->timeouts.stall;
     *flushed = bw_comm_is_idle(flow->headers) && bw_comm_is_idle(flow->bodies);
-    if (!*flushed)
-        BW_TRY(bw_plugin_conn_check(conn));
+    BW_TRY(conclude(head, bw_plugin_deliver(endpoint, *flushed), *flushed));
     if (!bw_plugin_conn_is_busy(conn))
         return BYWAY_OK;
     return bw_worker_check(conn->worker, stall - bw_earlier(stall / 2, BW_SECOND));
@@ -185,15 +185,18 @@ static void close_endpoint(struct bw_endpoint *head)
 {
     struct bw_plugin_endpoint *endpoint = (struct bw_plugin_endpoint *)head;
     bw_plugin_conn_close(endpoint->conn);
+    bw_socket_close(&endpoint->socket);
     for (struct bw_plugin_flow *flow = endpoint->flows; flow < endpoint->flows + 2; flow++) {
         bw_plugin_region_destroy(flow->header_block);
+        bw_plugin_region_destroy(flow->backlog);
         for (int i = 0; i < BW_BOUNCES; i++)
             bw_plugin_region_destroy(flow->bounces[i]);
     }
     free(endpoint);
 }
 
-byway_status bw_plugin_endpoint_create(struct bw_plugin_conn *conn, struct bw_endpoint **made)
+byway_status bw_plugin_endpoint_create(struct bw_plugin_conn *conn, int socket,
+                                       struct bw_endpoint **made)
 {
     static const struct bw_endpoint_ops ops = {.send = send_bytes,
                                                .receive = receive_bytes,
@@ -208,6 +211,7 @@ byway_status bw_plugin_endpoint_create(struct bw_plugin_conn *conn, struct bw_en
     endpoint->endpoint = (struct bw_endpoint){
         .ops = &ops, .path = BYWAY_PATH_RDMA, .gpudirect = conn->worker->gpudirect};
     endpoint->conn = conn;
+    endpoint->socket = socket;
     endpoint->posts_rung = count_posts(conn);
     for (int direction = 0; direction < 2; direction++) {
         endpoint->flows[direction].headers = &conn->duplexes[BW_HEADERS].comms[direction];

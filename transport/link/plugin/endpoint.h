@@ -10,6 +10,9 @@
 #define BW_BOUNCES 4
 #define BW_PARTS 64
 
+/* A smaller piece crosses without its receive. */
+#define BW_EAGER_BELOW (32 * BW_KIB)
+
 /* A run of a stream's bytes that crosses whole, in a header or as one body. */
 struct bw_part {
     struct bw_piece copy; /* where it arrives; the address is NULL if that is in place */
@@ -40,11 +43,16 @@ struct bw_plugin_flow {
     size_t inline_at;
     uint64_t copying; /* bytes of the first part, until the loop has done `copied_at` transfers */
     uint64_t copied_at;
+    struct bw_region *backlog; /* a receiver's, for parts that no receive has asked for */
+    uint64_t announced;        /* headers that the sender has said it has posted */
+    uint64_t announcement;     /* such a count, on its way over the socket */
+    size_t announcement_moved;
 };
 
 struct bw_plugin_endpoint {
     struct bw_endpoint endpoint;
     struct bw_plugin_conn *conn;
+    int socket;
     uint64_t posts_rung;            /* how many transfers the worker has been told of */
     struct bw_plugin_flow flows[2]; /* by direction */
 };
@@ -65,8 +73,9 @@ static inline uint64_t bw_comm_received(struct bw_comm *comm, uint64_t number)
     return (uint64_t)bw_transfer_at(comm, number + BW_TRIAL_TRANSFERS)->received;
 }
 
-/* With BYWAY_OK the endpoint owns the connection. */
-byway_status bw_plugin_endpoint_create(struct bw_plugin_conn *conn, struct bw_endpoint **endpoint);
+/* With BYWAY_OK the endpoint owns the connection and the socket. */
+byway_status bw_plugin_endpoint_create(struct bw_plugin_conn *conn, int socket,
+                                       struct bw_endpoint **endpoint);
 
 /* Gives the slot of header `number`, in a block of `count` slots. */
 byway_status bw_flow_header(struct bw_worker *worker, struct bw_plugin_flow *flow, uint64_t number,
@@ -86,5 +95,7 @@ byway_status bw_plugin_send(struct bw_plugin_endpoint *endpoint, const struct bw
                             unsigned count, size_t *moved);
 byway_status bw_plugin_receive(struct bw_plugin_endpoint *endpoint, const struct bw_piece *pieces,
                                unsigned count, size_t *moved);
+/* For each poll: has eager parts cross both ways, although no receive asks for them. */
+byway_status bw_plugin_deliver(struct bw_plugin_endpoint *endpoint, bool flushed);
 
 #endif

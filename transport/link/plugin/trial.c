@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "transport/bootstrap/control_socket.h"
-#include "transport/bootstrap/socket.h"
 #include "transport/link/pattern.h"
 #include "transport/link/plugin/endpoint.h"
 
@@ -227,7 +226,6 @@ static byway_status agree(struct pair_trial *pair, enum bw_step step, byway_stat
     return BYWAY_OK;
 }
 
-/* The control links tell of a peer's end, so the socket is not kept. */
 byway_status bw_plugin_connect(struct bw_nics *nics, const struct bw_rdma_terms *terms, int *socket,
                                bw_time deadline, struct bw_trial *trial,
                                struct bw_endpoint **endpoint)
@@ -242,9 +240,9 @@ byway_status bw_plugin_connect(struct bw_nics *nics, const struct bw_rdma_terms 
         status = agree(&pair, BW_STEP_VERDICT, cross_pair(&pair), trial);
     bool passed = status == BYWAY_OK && trial->result == BW_TRIAL_PASSED;
     if (passed)
-        status = bw_plugin_endpoint_create(pair.conn, endpoint);
+        status = bw_plugin_endpoint_create(pair.conn, *socket, endpoint);
     if (passed && status == BYWAY_OK) {
-        bw_socket_close(socket);
+        *socket = -1;
     } else if (pair.conn) {
         bw_plugin_conn_shelve(pair.conn, pair.block);
         pair.block = NULL;
