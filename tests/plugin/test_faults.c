@@ -1,5 +1,5 @@
 /* A plug-in that works at first, and then fails or blocks for ever. */
-#include <stdio.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -91,8 +91,10 @@ static void take_buffers_back(struct rank *rank)
     CHECK_OK(byway_group_abort(rank->group));
 }
 
-static void shorten_stall_of_rank_1(int rank)
+static void hurry_rank_1(int rank)
 {
+    if (rank == 1 && !strncmp(fault, "block:", strlen("block:")))
+        setenv("BYWAY_TIMEOUT_OPERATION", "8", 1);
     setenv("BYWAY_TIMEOUT_STALL", rank == 1 ? "2" : "60", 1);
 }
 
@@ -101,7 +103,7 @@ static struct job *break_in_mid_run(bool gpu, const char *injected, const char *
     fault = injected;
     cause = expected;
     struct job *job = job_join(&(struct job_options){2, .gpu = gpu, .environment = PLUGIN,
-                                                     .before = shorten_stall_of_rank_1});
+                                                     .before = hurry_rank_1});
     job_run(job, EVERY_RANK, connect_with_registered_buffers);
     job_run(job, 1, inject);
     job_run(job, EVERY_RANK, fail_with_the_cause);
@@ -151,6 +153,7 @@ static void a_stuck_call_fails_the_group_and_keeps_its_memory(void **state)
                                             {"block:iflush", "has not returned from iflush()"}};
     for (size_t i = 0; i < ROWS(faults); i++) {
         struct job *job = break_in_mid_run(i == 1, faults[i][0], faults[i][1]);
+        assert_int_equal(job_said(job, "rank 1 is waiting: the plug-in test has not returned"), 1);
         job_run(job, 1, keep_buffers);
         job_run(job, 1, destroy_and_resume);
         job_end(job);
@@ -176,6 +179,42 @@ static bool is_blocked(void *unused)
     return net()->blocked;
 }
 
+static void *unblock_later(void *unused)
+{
+    (void)unused;
+    CHECK(bw_wait_until(is_blocked, NULL, bw_after(60 * BW_SECOND)));
+    bw_wait_fds(NULL, 0, bw_after(2500 * BW_MS));
+    net()->fault = NULL;
+    return NULL;
+}
+
+/* As if the call were behind the program's own cudaFree. */
+static void block_for_a_while(struct rank *rank)
+{
+    pthread_t thread;
+    inject(rank);
+    CHECK(!pthread_create(&thread, NULL, unblock_later, NULL) && !pthread_detach(thread));
+}
+
+static void exchange_over_the_plugin(struct rank *rank)
+{
+    exchange_some(rank);
+    CHECK(path_to(rank, rank->peer) == BYWAY_PATH_RDMA);
+}
+
+static void a_slow_call_fails_nothing(void **state)
+{
+    (void)state;
+    fault = "block:test";
+    struct job *job =
+        job_join(&(struct job_options){2, .environment = PLUGIN "BYWAY_TIMEOUT_STALL=1"});
+    job_run(job, EVERY_RANK, exchange_over_the_plugin);
+    job_run(job, 1, block_for_a_while);
+    job_run(job, EVERY_RANK, exchange_over_the_plugin);
+    job_end(job);
+    assert_int_equal(job_said(job, "byway:"), 0);
+}
+
 static void reduce_a_buffer(struct rank *rank)
 {
     byway_request request;
@@ -199,7 +238,7 @@ static void a_collective_ends_and_its_slots_are_kept(void **state)
     cause = NULL;
     for (int gpu = 0; gpu < 2; gpu++) {
         struct job *job = job_join(&(struct job_options){2, .gpu = gpu, .environment = PLUGIN,
-                                                         .before = shorten_stall_of_rank_1});
+                                                         .before = hurry_rank_1});
         job_run(job, EVERY_RANK, connect_with_registered_buffers);
         job_run(job, EVERY_RANK, reduce_a_buffer);
         job_run(job, 1, inject);
@@ -290,6 +329,7 @@ int main(int argc, char **argv)
         JOB_TEST(a_pair_falls_back_if_its_trial_fails),
         JOB_TEST(a_failed_call_fails_the_group),
         JOB_TEST(a_stuck_call_fails_the_group_and_keeps_its_memory),
+        JOB_TEST(a_slow_call_fails_nothing),
         JOB_TEST(a_stuck_close_does_not_hold_up_destroy),
         JOB_TEST(a_rank_sends_and_exits_before_its_peer_receives),
     };

@@ -159,19 +159,15 @@ static byway_status receive_frames(struct bw_endpoint *endpoint, struct bw_frame
     return conclude(endpoint, status, queue->done != done);
 }
 
-/* A stuck call is reported just before the `stall` deadline, whose error could not name it. */
 static byway_status poll_endpoint(struct bw_endpoint *head, bw_time now, bool *flushed)
 {
     (void)now;
     struct bw_plugin_endpoint *endpoint = (struct bw_plugin_endpoint *)head;
     struct bw_plugin_conn *conn = endpoint->conn;
     const struct bw_plugin_flow *flow = &endpoint->flows[BW_OUTWARD];
-    bw_time stall = conn->worker->timeouts.stall;
     *flushed = bw_comm_is_idle(flow->headers) && bw_comm_is_idle(flow->bodies);
     BW_TRY(conclude(head, bw_plugin_deliver(endpoint, *flushed), *flushed));
-    if (!bw_plugin_conn_is_busy(conn))
-        return BYWAY_OK;
-    return bw_worker_check(conn->worker, stall - bw_earlier(stall / 2, BW_SECOND));
+    return bw_plugin_conn_is_busy(conn) ? bw_worker_watch(conn->worker) : BYWAY_OK;
 }
 
 static unsigned arm(struct bw_endpoint *endpoint, bool sending, bool receiving,

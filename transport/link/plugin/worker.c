@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#include "base/log.h"
 #include "base/stderr.h"
 #include "base/text.h"
 #include "base/thread.h"
@@ -266,6 +267,19 @@ byway_status bw_worker_check(struct bw_worker *worker, bw_time timeout)
     return bw_fail(BYWAY_ERR_TIMEOUT, "the plug-in %s%shas not returned from %s() for %.1f s",
                    worker->name, *worker->name ? " " : "", atomic_load(&worker->session.call),
                    bw_seconds(stuck_for));
+}
+
+byway_status bw_worker_watch(struct bw_worker *worker)
+{
+    bw_time operation = worker->timeouts.operation;
+    bw_time margin = bw_earlier(operation / 2, 3 * BW_SECOND + operation / 20);
+    if (bw_worker_check(worker, bw_earlier(operation / 10, 60 * BW_SECOND)) == BYWAY_OK)
+        return BYWAY_OK;
+    BW_TRY(bw_worker_check(worker, operation - margin));
+    uint64_t calls = atomic_load(&worker->session.calls);
+    if (atomic_exchange(&worker->warned_of, calls) != calls)
+        bw_log(BW_LOG_WARN, "rank %d is waiting: %s", worker->terms.rank, byway_last_error());
+    return BYWAY_OK;
 }
 
 struct wait {

@@ -25,7 +25,6 @@ struct bw_worker {
     /* These are set before any endpoint is made. */
     char name[BW_PLUGIN_NAME_MAX];
     struct bw_plugin_conn *self; /* to this rank; each new region is tried on it */
-    bool near_gpu;
     bool gpudirect;
     bool by_dmabuf;
     char failure[BW_WHY_MAX / 2]; /* why `self` is NULL */
@@ -34,6 +33,7 @@ struct bw_worker {
     atomic_uint borrowed;   /* unfinished transfers in regions that are not the link's own */
     atomic_uint unfinished; /* jobs that have been ended */
     atomic_uint holders;    /* the thread and the owner */
+    _Atomic uint64_t warned_of; /* a value of session.calls; orders nothing */
 
     pthread_mutex_t attendant_lock; /* held during its calls */
     const struct bw_attendant *attendant;
@@ -71,6 +71,10 @@ void bw_worker_settle(struct bw_worker *worker);
 
 /* Fails if the worker has been in one call for that long, or has stopped. */
 byway_status bw_worker_check(struct bw_worker *worker, bw_time timeout);
+
+/* For when the group needs the worker. A call may only be waiting for the GPU's driver, so this
+ * warns of a long one, and fails just before the `operation` deadline, which could not name it. */
+byway_status bw_worker_watch(struct bw_worker *worker);
 
 /* Waits for what the worker does. The error says that the plug-in has not `done_what`. */
 byway_status bw_worker_await(struct bw_worker *worker, bool (*ready)(void *), void *argument,
