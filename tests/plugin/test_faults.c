@@ -1,5 +1,6 @@
 /* A plug-in that works at first, and then fails or blocks for ever. */
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -215,6 +216,59 @@ static void a_slow_call_fails_nothing(void **state)
     assert_int_equal(job_said(job, "byway:"), 0);
 }
 
+static void a_slow_trial_is_awaited_if_there_is_no_other_path(void **state)
+{
+    (void)state;
+    static const char *const faults[] = {"block:accept", "block:listen"};
+    for (size_t i = 0; i < ROWS(faults); i++) {
+        fault = faults[i];
+        struct job *job = job_join(&(struct job_options){
+            2, .environment = PLUGIN "BYWAY_TIMEOUT_PROBE=1 NCCL_NET=test"});
+        job_run(job, 1, block_for_a_while);
+        job_run(job, EVERY_RANK, exchange_over_the_plugin);
+        job_end(job);
+        assert_int_equal(job_said(job, "byway:"), 0);
+        job_forget(job);
+    }
+}
+
+static void post_receive(struct rank *rank)
+{
+    static char byte;
+    CHECK_OK(byway_recv(rank->group, &byte, 1, rank->peer, NULL, NULL));
+    CHECK(bw_wait_until(is_blocked, NULL, bw_after(60 * BW_SECOND)));
+}
+
+static void send_byte(struct rank *rank)
+{
+    CHECK_OK(byway_send(rank->group, "", 1, rank->peer, NULL, NULL));
+}
+
+static void unblock(struct rank *rank)
+{
+    net()->fault = NULL;
+    (void)rank;
+}
+
+/* Rank 1 is paused in its trial, for longer than rank 0's deadline. */
+static void a_pause_does_not_fail_a_trial(void **state)
+{
+    (void)state;
+    fault = "block:connect";
+    struct job *job =
+        job_join(&(struct job_options){2, .environment = PLUGIN "BYWAY_TIMEOUT_PROBE=3"});
+    job_run(job, 1, inject);
+    job_run(job, 1, post_receive);
+    job_signal(job, 1, SIGSTOP);
+    bw_wait_fds(NULL, 0, bw_after(3500 * BW_MS));
+    job_signal(job, 1, SIGCONT);
+    job_run(job, 1, unblock);
+    job_run(job, 0, send_byte);
+    job_run(job, EVERY_RANK, exchange_over_the_plugin);
+    job_end(job);
+    assert_int_equal(job_said(job, "byway:"), 0);
+}
+
 static void reduce_a_buffer(struct rank *rank)
 {
     byway_request request;
@@ -330,10 +384,12 @@ int main(int argc, char **argv)
         JOB_TEST(a_failed_call_fails_the_group),
         JOB_TEST(a_stuck_call_fails_the_group_and_keeps_its_memory),
         JOB_TEST(a_slow_call_fails_nothing),
+        JOB_TEST(a_slow_trial_is_awaited_if_there_is_no_other_path),
         JOB_TEST(a_stuck_close_does_not_hold_up_destroy),
         JOB_TEST(a_rank_sends_and_exits_before_its_peer_receives),
     };
     const struct CMUnitTest more[] = {
+        JOB_TEST(a_pause_does_not_fail_a_trial),
         JOB_TEST(a_process_exits_while_a_call_is_stuck),
         JOB_TEST(a_collective_ends_and_its_slots_are_kept),
     };

@@ -9,6 +9,7 @@
 #include "transport/group/progress_wake.h"
 #include "transport/link/plugin/plugin.h"
 #include "transport/path/net/net.h"
+#include "transport/path/net/state.h"
 #include "transport/progress/progress.h"
 
 /* While callers make progress themselves the thread only looks in this often, so that posting needs
@@ -218,6 +219,12 @@ static void leave_as_worker(void *argument)
     bw_progress_wake(group);
 }
 
+static bool wants_connections(void *argument)
+{
+    byway_group *group = argument;
+    return !bw_failed(group) && !atomic_load(&group->net->connector.stopping);
+}
+
 /* With `users_lock` held. NULL if there is no memory. */
 static struct bw_progress_thread *thread_for(const struct bw_device *device)
 {
@@ -237,7 +244,7 @@ static struct bw_progress_thread *thread_for(const struct bw_device *device)
 
 byway_status bw_progress_start(byway_group *group)
 {
-    static const struct bw_attendant attendant = {attend_as_worker, leave_as_worker};
+    static const struct bw_attendant attendant = {attend_as_worker, leave_as_worker, wants_connections};
     group->progress.attendant = &attendant;
     pthread_mutex_lock(&users_lock);
     struct bw_progress_thread *thread = thread_for(group->device);

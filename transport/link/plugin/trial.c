@@ -150,9 +150,18 @@ bool bw_plugin_try_gpu(struct bw_nics *nics, void *stream, uint64_t address)
     return worker->gpudirect;
 }
 
-/* What one end knows of a pair's trial so far. Whatever goes wrong, both ends swap it twice. */
+/* Why a step of a trial has not passed at one end. */
+enum delay {
+    NOT_DELAYED, /* it has passed, or failed for good */
+    FOR_PEER,
+    IN_CALL, /* and the pair has no other path, so the call may take as long as any other */
+};
+
+/* What one end knows of a pair's trial so far. Whatever goes wrong, both ends swap it at each step.
+ */
 struct report {
     struct bw_trial trial;
+    uint64_t delay;
     uint64_t seed;
     struct bw_nccl_handle handles[2];
 };
@@ -162,7 +171,8 @@ struct pair_trial {
     struct bw_plugin_conn *conn;
     struct bw_region *block;
     struct bw_control_socket sock;
-    bw_time deadline;
+    bw_time timeout; /* for a swap */
+    bool may_use_tcp;
     int side; /* 1 for the higher rank */
     struct report reports[2];
 };
@@ -170,18 +180,20 @@ struct pair_trial {
 static byway_status listen_for_peer(struct pair_trial *pair)
 {
     struct report *own = &pair->reports[pair->side];
-    BW_TRY(bw_plugin_block_create(pair->worker, 4 * TRIAL_ROOM, &pair->block));
-    BW_TRY(bw_plugin_conn_create(pair->worker, &pair->conn));
-    for (int use = BW_HEADERS; use <= BW_BODIES; use++)
-        atomic_store(&pair->conn->duplexes[use].state, BW_WANTED);
+    if (!pair->conn) {
+        BW_TRY(bw_plugin_block_create(pair->worker, 4 * TRIAL_ROOM, &pair->block));
+        BW_TRY(bw_plugin_conn_create(pair->worker, &pair->conn));
+        for (int use = BW_HEADERS; use <= BW_BODIES; use++)
+            atomic_store(&pair->conn->duplexes[use].state, BW_WANTED);
+        own->seed = bw_pattern_seed();
+    }
     BW_TRY(await_conn(pair->conn, pair->worker->timeouts.probe, "begun to listen"));
     for (int use = BW_HEADERS; use <= BW_BODIES; use++)
         own->handles[use] = pair->conn->duplexes[use].own;
-    own->seed = bw_pattern_seed();
     return BYWAY_OK;
 }
 
-static byway_status cross_pair(struct pair_trial *pair)
+static void send_patterns(struct pair_trial *pair)
 {
     const struct report *own = &pair->reports[pair->side], *peer = &pair->reports[!pair->side];
     for (int use = BW_HEADERS; use <= BW_BODIES; use++) {
@@ -193,30 +205,68 @@ static byway_status cross_pair(struct pair_trial *pair)
         duplex->peer = peer->handles[use];
         atomic_store(&duplex->state, BW_ADDRESSED);
     }
+}
+
+static byway_status await_patterns(struct pair_trial *pair)
+{
     BW_TRY(await_conn(pair->conn, pair->worker->timeouts.probe,
                       "connected and delivered a test message"));
     for (int use = BW_HEADERS; use <= BW_BODIES; use++)
         BW_TRY(check_pattern(pair->worker, room_in(pair->block, use, trial_bytes[use]),
-                             peer->seed + use));
+                             pair->reports[!pair->side].seed + use));
     return BYWAY_OK;
 }
 
 /* A timeout may only follow from the other end's fault, which is then the better reason. */
-static byway_status agree(struct pair_trial *pair, enum bw_step step, byway_status outcome,
-                          struct bw_trial *trial)
+static void fill_report(struct pair_trial *pair, byway_status outcome)
 {
+    struct bw_worker *worker = pair->worker;
+    const struct bw_attendant *attendant = worker->terms.attendant;
     struct report *own = &pair->reports[pair->side];
-    bool waited = outcome == BYWAY_ERR_TIMEOUT &&
-                  bw_worker_check(pair->worker, pair->worker->timeouts.probe / 2) == BYWAY_OK;
+    bool is_late = outcome == BYWAY_ERR_TIMEOUT;
+    bool waited = is_late && bw_worker_check(worker, worker->timeouts.probe / 2) == BYWAY_OK;
     own->trial = (struct bw_trial){BW_TRIAL_PASSED};
+    own->delay = NOT_DELAYED;
     if (outcome != BYWAY_OK)
         bw_trial_set(&own->trial, waited ? BW_TRIAL_NOT_RUN : BW_TRIAL_FAILED,
-                     "plugin-trial-failed", "on rank %d, %s", pair->worker->terms.rank,
+                     "plugin-trial-failed", "on rank %d, %s", worker->terms.rank,
                      byway_last_error());
+    if (!is_late || !attendant || !attendant->wants_connections(worker->terms.group))
+        return;
+    if (waited)
+        own->delay = FOR_PEER;
+    else if (!pair->may_use_tcp && bw_worker_watch(worker) == BYWAY_OK)
+        own->delay = IN_CALL;
+}
+
+/* Both ends decide alike. An end that has passed while the other waited may have been paused, and
+ * one that has come out of a call has had little time, so either earns one more round. */
+static bool tries_again(const struct report reports[2], bool is_first, bool *in_call)
+{
+    bool was_in_call = *in_call;
+    int passed = 0;
+    for (const struct report *report = reports; report < reports + 2; report++) {
+        if (report->trial.result == BW_TRIAL_PASSED)
+            passed++;
+        else if (report->delay == NOT_DELAYED)
+            return false;
+    }
+    *in_call = reports[0].delay == IN_CALL || reports[1].delay == IN_CALL;
+    return passed < 2 && (*in_call || was_in_call || (is_first && passed));
+}
+
+static byway_status agree(struct pair_trial *pair, enum bw_step step,
+                          byway_status (*attempt)(struct pair_trial *), struct bw_trial *trial)
+{
+    struct report *own = &pair->reports[pair->side];
     struct bw_control_message outgoing = {.step = step, .body = own, .bytes = sizeof *own};
-    BW_TRY(bw_control_socket_send(&pair->sock, &outgoing, pair->deadline));
-    BW_TRY(bw_control_socket_expect(&pair->sock, step, &pair->reports[!pair->side], sizeof *own,
-                                    pair->deadline));
+    for (bool again = true, is_first = true, in_call = false; again; is_first = false) {
+        fill_report(pair, attempt(pair));
+        BW_TRY(bw_control_socket_send(&pair->sock, &outgoing, bw_after(pair->timeout)));
+        BW_TRY(bw_control_socket_expect(&pair->sock, step, &pair->reports[!pair->side], sizeof *own,
+                                        bw_after(pair->timeout)));
+        again = tries_again(pair->reports, is_first, &in_call);
+    }
     bw_trial_merge(&pair->reports[0].trial, &pair->reports[1].trial, trial);
     if (trial->result == BW_TRIAL_PASSED)
         snprintf(trial->why, sizeof trial->why, "test data arrived intact through the plug-in %s",
@@ -233,11 +283,14 @@ byway_status bw_plugin_connect(struct bw_nics *nics, const struct bw_rdma_terms 
     struct bw_worker *worker = (struct bw_worker *)nics;
     struct pair_trial pair = {.worker = worker,
                               .sock = BW_CONTROL_SOCKET(*socket),
-                              .deadline = deadline + 2 * worker->timeouts.probe,
+                              .timeout = deadline - bw_now() + worker->timeouts.probe,
+                              .may_use_tcp = terms->may_use_tcp,
                               .side = worker->terms.rank > terms->peer};
-    byway_status status = agree(&pair, BW_STEP_TRIAL, listen_for_peer(&pair), trial);
-    if (status == BYWAY_OK && trial->result == BW_TRIAL_PASSED)
-        status = agree(&pair, BW_STEP_VERDICT, cross_pair(&pair), trial);
+    byway_status status = agree(&pair, BW_STEP_TRIAL, listen_for_peer, trial);
+    if (status == BYWAY_OK && trial->result == BW_TRIAL_PASSED) {
+        send_patterns(&pair);
+        status = agree(&pair, BW_STEP_VERDICT, await_patterns, trial);
+    }
     bool passed = status == BYWAY_OK && trial->result == BW_TRIAL_PASSED;
     if (passed)
         status = bw_plugin_endpoint_create(pair.conn, *socket, endpoint);
