@@ -153,7 +153,7 @@ static int init_v6(bw_nccl_logger *given)
 
 static int count_devices(int *count)
 {
-    *count = device_count;
+    *count = has_fault("no-device", "") ? 0 : device_count;
     return enter("devices");
 }
 

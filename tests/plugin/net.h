@@ -12,6 +12,7 @@
  *       astray, lose-device     writes to device memory go elsewhere, or never end
  *       block:device            registering device memory does not return
  *       host-only, no-dmabuf    it lacks that
+ *       no-device               it starts, but finds none
  *       offload                 it needs NCCL's kernels
  */
 #ifndef BW_TESTS_PLUGIN_NET_H

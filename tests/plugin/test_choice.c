@@ -125,6 +125,29 @@ static void one_that_cannot_start_is_told_of_once(void **state)
     expect_fallback(PLUGIN "TEST_PLUGIN_FAULT=offload", NULL, "needs NCCL's kernels");
 }
 
+/* Container images bring a plug-in for InfiniBand to machines that have none. */
+static void one_without_a_device_matters_only_if_it_was_named(void **state)
+{
+    (void)state;
+    run(REMOTE "TEST_PLUGIN_FAULT=no-device BYWAY_ON_FALLBACK=fail", NULL, BYWAY_PATH_TCP, 0,
+        "denied by NCCL_IB_DISABLE=1");
+    expect_fallback(PLUGIN "TEST_PLUGIN_FAULT=no-device", NULL, "the plug-in test has no device");
+}
+
+static void exchange_without_loading(struct rank *rank)
+{
+    exchange_some(rank);
+    CHECK(!dlopen("libnccl-net.so", RTLD_NOW | RTLD_NOLOAD));
+}
+
+static void a_job_on_one_host_loads_none(void **state)
+{
+    (void)state;
+    struct job *job = job_join(&(struct job_options){2});
+    job_run(job, EVERY_RANK, exchange_without_loading);
+    job_end(job);
+}
+
 static void all_ranks_need_the_same_one(void **state)
 {
     (void)state;
@@ -221,6 +244,8 @@ int main(int argc, char **argv)
         JOB_TEST(settings_can_leave_it_out),
         JOB_TEST(a_rule_is_obeyed_or_the_group_fails),
         JOB_TEST(one_that_cannot_start_is_told_of_once),
+        JOB_TEST(one_without_a_device_matters_only_if_it_was_named),
+        JOB_TEST(a_job_on_one_host_loads_none),
         JOB_TEST(all_ranks_need_the_same_one),
         JOB_TEST(it_is_proved_with_bytes),
         JOB_TEST(a_start_that_never_ends_is_given_up),

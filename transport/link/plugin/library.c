@@ -148,12 +148,12 @@ static byway_status take(struct bw_session *session, const struct bw_nccl_net *n
             (struct bw_library){libraries, net, version, .most_requests = version == 6 ? 8 : 32};
         bw_text_copy_printable(library->name, sizeof library->name, net->name);
         session->library = libraries = library;
-        if (initialise(session, library) != BYWAY_OK)
-            bw_text_copy(library->failure, sizeof library->failure, byway_last_error());
+        library->status = initialise(session, library);
+        bw_text_copy(library->failure, sizeof library->failure, byway_last_error());
         atomic_fetch_add(&library_count, 1);
     }
     session->library = library;
-    return *library->failure ? bw_fail(BYWAY_ERR_SYSTEM, "%s", library->failure) : BYWAY_OK;
+    return library->status == BYWAY_OK ? BYWAY_OK : bw_fail(library->status, "%s", library->failure);
 }
 
 /* BYWAY_ERR_NO_DEVICE: the file is not there, as against one that it needs. */

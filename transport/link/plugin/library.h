@@ -27,7 +27,8 @@ struct bw_library {
     int version;
     void *context;
     char name[BW_PLUGIN_NAME_MAX];
-    char failure[BW_WHY_MAX / 2]; /* empty if it works */
+    byway_status status;
+    char failure[BW_WHY_MAX / 2]; /* unless that is BYWAY_OK */
     unsigned most_requests;       /* on one comm */
     int device_count;
     struct bw_plugin_device *devices;
@@ -42,7 +43,8 @@ struct bw_session {
 };
 
 /* Takes the first of the list that works and, unless `wanted` is NULL, has that name. `list` is
- * NULL for the default. BYWAY_ERR_NO_DEVICE: there is none, and none was asked for. */
+ * NULL for the default. BYWAY_ERR_NO_DEVICE: there is none with a device, and none was asked
+ * for. */
 byway_status bw_session_open(struct bw_session *session, const char *list, const char *wanted);
 
 byway_status bw_session_listen(struct bw_session *session, void *handle, void **listener);
