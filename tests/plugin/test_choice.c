@@ -164,11 +164,26 @@ static void it_is_proved_with_bytes(void **state)
     expect_fallback(PLUGIN QUICK "TEST_PLUGIN_FAULT=lose", NULL, "on rank 0, the plug-in");
 }
 
+static void duplicate(struct rank *rank)
+{
+    byway_group *copy;
+    CHECK_OK(byway_group_split(rank->group, 0, rank->rank, NULL, &copy));
+    CHECK_OK(byway_group_destroy(copy));
+}
+
 static void a_start_that_never_ends_is_given_up(void **state)
 {
     (void)state;
-    expect_fallback(PLUGIN "BYWAY_TIMEOUT_PROBE=100ms TEST_PLUGIN_FAULT=block:init", NULL,
-                    "has not returned from init()");
+    expected_path = BYWAY_PATH_TCP;
+    expected_text = "has not returned from init()";
+    struct job *job = start(PLUGIN "BYWAY_TIMEOUT_PROBE=100ms TEST_PLUGIN_FAULT=block:init", NULL);
+    job_run(job, EVERY_RANK, rank_join);
+    job_run(job, EVERY_RANK, exchange_and_check);
+    job_run(job, EVERY_RANK, duplicate);
+    job_end(job);
+    assert_int_equal(job_said(job, "byway:"), 2);
+    assert_int_equal(job_said(job, expected_text), 1);
+    assert_int_equal(job_said(job, "still starting for an earlier group"), 1);
 }
 
 static struct holdings before;

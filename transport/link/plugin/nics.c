@@ -12,6 +12,9 @@
 /* A plug-in looks at all of a host's NICs as it starts, which takes much longer than a trial. */
 #define PROBES_TO_START 6
 
+/* Loadings that were given up and have not ended. Another would only wait behind them. */
+static atomic_uint overdue;
+
 /* The job that loads the plug-in. It has its own copies, since it may outlive the group. */
 struct loading {
     struct bw_job job;
@@ -19,6 +22,7 @@ struct loading {
     struct bw_device *gpu; /* entered before any call of the plug-in */
     char *list;
     char *wanted;
+    bool is_overdue;
     atomic_bool over; /* releases the rest */
     byway_status status;
     char error[BW_WHY_MAX / 2];
@@ -40,6 +44,7 @@ static bool load(struct bw_job *job)
 static void free_loading(struct bw_job *job)
 {
     struct loading *loading = (struct loading *)job;
+    atomic_fetch_sub(&overdue, loading->is_overdue);
     free(loading->list);
     free(loading->wanted);
     free(loading);
@@ -64,11 +69,15 @@ static byway_status run_loading(struct bw_worker *worker, struct loading *loadin
 
 static byway_status load_plugin(struct bw_worker *worker)
 {
+    if (atomic_load(&overdue))
+        return bw_fail(BYWAY_ERR_TIMEOUT, "the plug-in is still starting for an earlier group");
     struct loading *loading = malloc(sizeof *loading);
     if (!loading)
         return bw_fail_memory();
     *loading = (struct loading){{load, NULL, free_loading}, &worker->session, worker->terms.gpu};
     byway_status status = run_loading(worker, loading);
+    loading->is_overdue = status == BYWAY_ERR_TIMEOUT;
+    atomic_fetch_add(&overdue, loading->is_overdue);
     bw_worker_end(worker, &loading->job);
     return status;
 }
