@@ -6,11 +6,13 @@ plugin_needs = [sim_targets, test_plugin, custom_target('default-plugin', input:
 
 plugin_path = environment()
 plugin_path.prepend('LD_LIBRARY_PATH', meson.current_build_dir())
+plugin_runs = {}
 foreach name : ['choice', 'endpoint', 'faults', 'gpudirect']
   program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: job_dep,
     c_args: ['-DTEST_PLUGIN_FILE="@0@"'.format(test_plugin.full_path()),
              '-DTEST_PLUGIN_SOURCES="@0@"'.format(meson.current_source_dir())])
   arguments = [simulate_build, '--gpus', 'nvidia:8', '--', program]
+  plugin_runs += {name: arguments}
   test('plug-in ' + name, simulate, args: arguments, env: plugin_path, depends: plugin_needs,
     suite: 'plugin', timeout: 600)
   if name in ['faults', 'gpudirect']

@@ -49,3 +49,9 @@ foreach name, run : threads_runs
     depends: [threads_needs, conformance_probe, collectives_needs[1]], suite: 'threads',
     timeout: 600)
 endforeach
+
+foreach name : ['endpoint', 'faults', 'gpudirect']
+  test('threads, plug-in ' + name, simulate, args: plugin_runs[name],
+    env: [tsan_options, 'LD_LIBRARY_PATH=' + meson.project_build_root() / 'tests/plugin'],
+    depends: [threads_needs, test_plugin], suite: 'threads', timeout: 600)
+endforeach
