@@ -103,8 +103,8 @@ static struct job *break_in_mid_run(bool gpu, const char *injected, const char *
 {
     fault = injected;
     cause = expected;
-    struct job *job = job_join(&(struct job_options){2, .gpu = gpu, .environment = PLUGIN,
-                                                     .before = hurry_rank_1});
+    struct job *job = job_join(
+        &(struct job_options){2, .gpu = gpu, .environment = PLUGIN, .before = hurry_rank_1});
     job_run(job, EVERY_RANK, connect_with_registered_buffers);
     job_run(job, 1, inject);
     job_run(job, EVERY_RANK, fail_with_the_cause);
@@ -222,8 +222,8 @@ static void a_slow_trial_is_awaited_if_there_is_no_other_path(void **state)
     static const char *const faults[] = {"block:accept", "block:listen"};
     for (size_t i = 0; i < ROWS(faults); i++) {
         fault = faults[i];
-        struct job *job = job_join(&(struct job_options){
-            2, .environment = PLUGIN "BYWAY_TIMEOUT_PROBE=1 NCCL_NET=test"});
+        struct job *job = job_join(
+            &(struct job_options){2, .environment = PLUGIN "BYWAY_TIMEOUT_PROBE=1 NCCL_NET=test"});
         job_run(job, 1, block_for_a_while);
         job_run(job, EVERY_RANK, exchange_over_the_plugin);
         job_end(job);
@@ -291,8 +291,8 @@ static void a_collective_ends_and_its_slots_are_kept(void **state)
     fault = "block:test";
     cause = NULL;
     for (int gpu = 0; gpu < 2; gpu++) {
-        struct job *job = job_join(&(struct job_options){2, .gpu = gpu, .environment = PLUGIN,
-                                                         .before = hurry_rank_1});
+        struct job *job = job_join(
+            &(struct job_options){2, .gpu = gpu, .environment = PLUGIN, .before = hurry_rank_1});
         job_run(job, EVERY_RANK, connect_with_registered_buffers);
         job_run(job, EVERY_RANK, reduce_a_buffer);
         job_run(job, 1, inject);

@@ -244,7 +244,8 @@ static struct bw_progress_thread *thread_for(const struct bw_device *device)
 
 byway_status bw_progress_start(byway_group *group)
 {
-    static const struct bw_attendant attendant = {attend_as_worker, leave_as_worker, wants_connections};
+    static const struct bw_attendant attendant = {attend_as_worker, leave_as_worker,
+                                                  wants_connections};
     group->progress.attendant = &attendant;
     pthread_mutex_lock(&users_lock);
     struct bw_progress_thread *thread = thread_for(group->device);

@@ -129,8 +129,9 @@ static byway_status send_header(struct bw_worker *worker, struct bw_plugin_flow 
         if (!piece.bytes || (is_inline ? inlined + piece.bytes > sizeof header->data
                                        : !can_send_body(flow, &piece)))
             break;
-        header->entries[header->count] = (uint32_t)piece.bytes | (is_inline ? INLINE : 0) |
-                                         (piece.bytes < BW_EAGER_BELOW || !piece.region ? EAGER : 0);
+        header->entries[header->count] =
+            (uint32_t)piece.bytes | (is_inline ? INLINE : 0) |
+            (piece.bytes < BW_EAGER_BELOW || !piece.region ? EAGER : 0);
         if (!is_inline) {
             BW_TRY(send_body(worker, flow, piece));
             continue;
@@ -237,8 +238,8 @@ static byway_status expect_part(struct bw_worker *worker, struct bw_plugin_flow 
     uint32_t entry = header->entries[flow->entry];
     struct bw_part part = {.copy.bytes = entry & SIZE, .bytes = entry & SIZE};
     bool in_place = room.region && room.bytes >= part.bytes;
-    *made = (room.bytes || entry & EAGER) &&
-            (entry & INLINE || in_place || bw_flow_has_bounce(flow));
+    *made =
+        (room.bytes || entry & EAGER) && (entry & INLINE || in_place || bw_flow_has_bounce(flow));
     if (!*made)
         return BYWAY_OK;
     if (entry & INLINE) {

@@ -153,7 +153,8 @@ static byway_status take(struct bw_session *session, const struct bw_nccl_net *n
         atomic_fetch_add(&library_count, 1);
     }
     session->library = library;
-    return library->status == BYWAY_OK ? BYWAY_OK : bw_fail(library->status, "%s", library->failure);
+    return library->status == BYWAY_OK ? BYWAY_OK
+                                       : bw_fail(library->status, "%s", library->failure);
 }
 
 /* BYWAY_ERR_NO_DEVICE: the file is not there, as against one that it needs. */

@@ -14,8 +14,8 @@
 
 /* What the worker does between its calls of the plug-in. No function may block. */
 struct bw_attendant {
-    bool (*attend)(void *group); /* makes progress, and gives whether anything moved */
-    void (*leave)(void *group);  /* the worker is about to sleep */
+    bool (*attend)(void *group);            /* makes progress, and gives whether anything moved */
+    void (*leave)(void *group);             /* the worker is about to sleep */
     bool (*wants_connections)(void *group); /* this one is for any thread that connects */
 };
 

@@ -30,9 +30,9 @@ struct bw_worker {
     char failure[BW_WHY_MAX / 2]; /* why `self` is NULL */
 
     struct bw_plugin_conn *_Atomic shelved; /* read only once nobody connects */
-    atomic_uint borrowed;   /* unfinished transfers in regions that are not the link's own */
-    atomic_uint unfinished; /* jobs that have been ended */
-    atomic_uint holders;    /* the thread and the owner */
+    atomic_uint borrowed;       /* unfinished transfers in regions that are not the link's own */
+    atomic_uint unfinished;     /* jobs that have been ended */
+    atomic_uint holders;        /* the thread and the owner */
     _Atomic uint64_t warned_of; /* a value of session.calls; orders nothing */
 
     pthread_mutex_t attendant_lock; /* held during its calls */
