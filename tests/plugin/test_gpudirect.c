@@ -83,6 +83,13 @@ static void exchange_in_place(struct rank *rank)
     struct buffer out = buffer_make(rank, DEVICE, BYTES, 3),
                   in = buffer_make(rank, DEVICE, BYTES, 1);
     exchange(&out, &in, 1);
+    forget_counts();
+    struct buffer small[2] = {buffer_make(rank, DEVICE, 20000, 0),
+                              buffer_make(rank, DEVICE, 20000, 0)};
+    exchange(&small[0], &small[1], 3); /* from pinned slots, a send does not wait for its receive */
+    CHECK(!net()->sent[1]);
+    buffer_free(&small[0]);
+    buffer_free(&small[1]);
     byway_memory *memories[2] = {buffer_register(&out), buffer_register(&in)};
     forget_counts();
     exchange(&out, &in, 2);

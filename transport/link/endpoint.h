@@ -60,8 +60,9 @@ static inline struct bw_frame *bw_frame_at(struct bw_frame_queue *queue, uint64_
 
 struct bw_endpoint {
     const struct bw_endpoint_ops *ops;
-    byway_path path; /* what carries the bytes now */
-    bool gpudirect;  /* pieces may be device memory, in a region */
+    byway_path path;       /* what carries the bytes now */
+    bool gpudirect;        /* pieces may be device memory, in a region */
+    size_t gpudirect_from; /* a smaller message crosses sooner by way of host memory */
 };
 
 struct bw_endpoint_ops {

@@ -204,8 +204,10 @@ byway_status bw_plugin_endpoint_create(struct bw_plugin_conn *conn, int socket,
     struct bw_plugin_endpoint *endpoint = calloc(1, sizeof *endpoint);
     if (!endpoint)
         return bw_fail_memory();
-    endpoint->endpoint = (struct bw_endpoint){
-        .ops = &ops, .path = BYWAY_PATH_RDMA, .gpudirect = conn->worker->gpudirect};
+    endpoint->endpoint = (struct bw_endpoint){.ops = &ops,
+                                              .path = BYWAY_PATH_RDMA,
+                                              .gpudirect = conn->worker->gpudirect,
+                                              .gpudirect_from = BW_EAGER_BELOW};
     endpoint->conn = conn;
     endpoint->socket = socket;
     endpoint->posts_rung = count_posts(conn);

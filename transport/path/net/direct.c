@@ -80,7 +80,7 @@ static bool may_go_direct(const struct bw_call *call)
         !peer->group->net->gpudirect)
         return false;
     const struct bw_endpoint *endpoint = bw_net_endpoint(peer, false);
-    return endpoint && endpoint->gpudirect;
+    return endpoint && endpoint->gpudirect && call->bytes >= endpoint->gpudirect_from;
 }
 
 bool bw_direct_uses_slots(const struct bw_call *call)
