@@ -39,9 +39,15 @@ bool bw_rdma_copy_by_nic(struct bw_rdma_conn *conn, unsigned first, const struct
 {
     for (int live = 1; live >= 0; live--) {
         for (unsigned i = 0; i < conn->rail_count; i++) {
-            const struct bw_rail *qp = &conn->rails[(first + i) % conn->rail_count].qp;
-            if (qp->live == live && copy_by_port(qp->port, to, from))
+            struct bw_rail *qp = &conn->rails[(first + i) % conn->rail_count].qp;
+            if (qp->live != live)
+                continue;
+            if (copy_by_port(qp->port, to, from))
                 return true;
+            if (live && !from && !i) { /* a rail that cannot flush its own writes is lost */
+                bw_rail_blame(qp, BW_FAULT_REFUSED);
+                bw_wait_fds(NULL, 0, bw_after(BW_MS));
+            }
         }
     }
     bw_rdma_conn_fail(conn, bw_fail_gpudirect(byway_last_error()));

@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "transport/bootstrap/socket.h"
 #include "transport/link/rdma/conn.h"
+#include "transport/link/rdma/gpudirect.h"
 #include "transport/link/tcp/tcp.h"
 
 #define TICK (20 * BW_MS)
@@ -28,7 +29,7 @@ void bw_rdma_conn_choose_stripes(struct bw_rdma_conn *conn)
 
     bool gpudirect = conn->stripe_count > 0;
     for (unsigned i = 0; i < conn->rail_count; i++)
-        gpudirect &= conn->rails[i].qp.port->loop != NULL;
+        gpudirect &= bw_loop_works(conn->rails[i].qp.port);
     for (unsigned i = 0; i < conn->stripe_count; i++)
         gpudirect &= conn->rails[conn->stripes[i]].qp.port->is_near;
     conn->endpoint.gpudirect = gpudirect;

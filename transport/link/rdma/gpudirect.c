@@ -61,12 +61,30 @@ static byway_status run(const struct bw_port *port, enum ibv_wr_opcode opcode,
     return BYWAY_OK;
 }
 
+bool bw_loop_works(const struct bw_port *port)
+{
+    if (!port->loop)
+        return false;
+    pthread_mutex_lock(&port->loop->lock);
+    bool live = port->loop->rail.live;
+    pthread_mutex_unlock(&port->loop->lock);
+    return live;
+}
+
+/* A write completes when it is acknowledged, but a read only when its bytes are in place. */
 byway_status bw_loop_write(const struct bw_port *port, const struct bw_piece *to,
                            const struct bw_piece *from)
 {
-    pthread_mutex_lock(&port->loop->lock);
-    byway_status status = run(port, IBV_WR_RDMA_WRITE, from, to);
-    pthread_mutex_unlock(&port->loop->lock);
+    struct bw_loop *loop = port->loop;
+    struct bw_piece scratch = {loop->scratch->head.address, 1, &loop->scratch->head};
+    struct bw_piece written = {to->address, 1, to->region};
+    bool to_device = to->region->on_device;
+    pthread_mutex_lock(&loop->lock);
+    if (to_device && loop->rail.live)
+        post(port, IBV_WR_RDMA_WRITE, from, to, false);
+    byway_status status =
+        run(port, IBV_WR_RDMA_READ, to_device ? &scratch : to, to_device ? &written : from);
+    pthread_mutex_unlock(&loop->lock);
     return status;
 }
 

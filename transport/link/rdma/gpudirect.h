@@ -14,6 +14,7 @@ byway_status bw_gpudirect_register(const struct bw_verbs *verbs, struct bw_verbs
 
 /* A port's loop is a queue pair that is connected to itself. These are thread-safe, and wait for
  * the NIC: microseconds, or at worst BW_SILENCE. */
+bool bw_loop_works(const struct bw_port *port);
 byway_status bw_loop_write(const struct bw_port *port, const struct bw_piece *to,
                            const struct bw_piece *from);
 
