@@ -127,7 +127,11 @@ static void send_ack(struct bw_rdma_conn *conn, unsigned index)
     writes[count] = bw_mail_write(conn, index, ack, sizeof *ack);
     writes[count].opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
     writes[count].immediate = BW_IS_ACK;
+    bool retells = index == conn->stripes[0] && in->retold == UINT64_MAX;
+    writes[count].signal |= retells;
     bw_rail_post(&rail->qp, writes, count + 1);
+    if (retells)
+        in->retold = rail->qp.posted;
 }
 
 /* A sender that lacks room has more than these shares of the ring or the window outstanding. */

@@ -97,7 +97,7 @@ byway_status bw_inbox_open(const struct bw_port *port, bool alone, struct bw_inb
 
     pthread_mutex_lock(&completions->lock);
     struct shared_queue *shared = alone ? NULL : completions->queues;
-    while (shared && shared->rails == shared->room)
+    while (shared && (shared->broken || shared->rails == shared->room))
         shared = shared->next;
     byway_status status = shared ? BYWAY_OK : add_queue(port, alone, &shared);
     if (shared) {

@@ -175,8 +175,11 @@ struct bw_inflow {
     uint64_t frames_told;
     uint64_t frames_done;
     uint64_t frame_done; /* the bytes of the next one */
-    bool by_socket;      /* frames now cross as bytes */
-    uint64_t unstaged;   /* over the socket: the bytes of device memory that have left the ring */
+    /* After a failover: the first rail's request that repeats their CTS entries, or UINT64_MAX
+     * until it is posted. New entries wait for it, since they could overtake it. */
+    uint64_t retold;
+    bool by_socket;    /* frames now cross as bytes */
+    uint64_t unstaged; /* over the socket: the bytes of device memory that have left the ring */
     bool owes_ack;
     bool owes_arrival; /* and the peer waits for that ack, to reuse lent memory */
 };

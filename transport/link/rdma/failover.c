@@ -92,8 +92,11 @@ static bool stop_rails(struct bw_rdma_conn *conn)
     for (unsigned i = 0; i < conn->rail_count; i++)
         if (!(conn->stopped >> i & 1))
             bw_rdma_poll_rail(conn, i);
+    /* A peer that has gone will not repeat a lost acknowledgement of what it had received. */
+    bool unsettled = conn->peer_gone && conn->out.settled < conn->out.arrived;
     for (unsigned i = 0; i < conn->rail_count; i++)
-        if (!(conn->stopped >> i & 1) && (conn->rails[i].qp.fault || conn->peer_stopped >> i & 1))
+        if (!(conn->stopped >> i & 1) &&
+            (unsettled || conn->rails[i].qp.fault || conn->peer_stopped >> i & 1))
             stop_rail(conn, i);
     return conn->stopped != before;
 }
@@ -105,6 +108,7 @@ static void announce_stop(struct bw_rdma_conn *conn)
         conn->rails[i].owes_stop = true;
     conn->in.cts_told = conn->in.cts_done; /* they may have been on a stopped rail */
     conn->in.frames_told = conn->in.frames_done;
+    conn->in.retold = conn->in.frames_done < conn->in.frames_posted ? UINT64_MAX : 0;
     write_socket(conn);
     bw_rdma_conn_tell(conn);
 }

@@ -143,6 +143,8 @@ size_t bw_inflow_receive(struct bw_rdma_conn *conn, const struct bw_piece *piece
 void bw_inflow_post_frames(struct bw_rdma_conn *conn, struct bw_frame_queue *queue)
 {
     struct bw_inflow *in = &conn->in;
+    if (conn->stripe_count && conn->rails[conn->stripes[0]].qp.completed < in->retold)
+        return;
     for (; in->frames_posted < queue->posted; in->frames_posted++) {
         const struct bw_piece *body = &bw_frame_at(queue, in->frames_posted)->body;
         struct bw_cts *cts = &conn->mail->out.frames[in->frames_posted % BW_FRAMES];
