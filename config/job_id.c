@@ -34,7 +34,10 @@ void bw_identify_torchrun(struct bw_launcher *launcher)
 {
     const char *file = getenv("TORCHELASTIC_ERROR_FILE");
     const char *end = file ? strstr(file, "/attempt_") : NULL;
-    add_variable(launcher, "MASTER_PORT", BW_SCOPE_ROOT);
+    /* A script that plays torchrun on several hosts may leave the port at torchrun's default. */
+    if (!add_variable(launcher, "MASTER_PORT", BW_SCOPE_ROOT) && launcher->local_rank >= 0 &&
+        launcher->hosts == BW_HOSTS_SEVERAL)
+        add(launcher, "29500", sizeof "29500", BW_SCOPE_ROOT);
     add_variable(launcher, "TORCHELASTIC_RUN_ID", BW_SCOPE_NONE);
     if (end && launcher->hosts == BW_HOSTS_ONE)
         add(launcher, file, end - file, BW_SCOPE_ALL);

@@ -24,7 +24,6 @@ enum {
     MPIRUN,
     MPIEXEC,
     RANK_ALONE,
-    SRUN_STEP,
     SRUN,
     LAUNCHERS
 };
@@ -41,10 +40,9 @@ static const struct variables launchers[LAUNCHERS] = {
                  .identify = bw_identify_hydra},
     [RANK_ALONE] = {"torchrun", "RANK", "WORLD_SIZE", NULL, "LOCAL_WORLD_SIZE",
                     .identify = bw_identify_torchrun},
-    [SRUN_STEP] = {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID",
-                   .host_count = "SLURM_STEP_NUM_NODES", "SLURM_STEP_NODELIST", bw_identify_srun},
-    [SRUN] = {"srun", "SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", .host_count = "SLURM_NNODES",
-              "SLURM_JOB_NODELIST", bw_identify_srun},
+    /* A batch script has SLURM_PROCID and SLURM_NTASKS too, but only a step has these. */
+    [SRUN] = {"srun", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID",
+              .host_count = "SLURM_STEP_NUM_NODES", "SLURM_STEP_NODELIST", bw_identify_srun},
 };
 
 static const char *value_of(const char *variable)
@@ -94,7 +92,7 @@ static bool is_in_use(int which)
  * which launcher is the innermost, a process must not guess that it is alone. */
 static void check_alone(struct bw_launcher *launcher, int chosen)
 {
-    for (int other = chosen + 1; other <= SRUN_STEP && !value_of("TORCHELASTIC_RUN_ID"); other++) {
+    for (int other = chosen + 1; other < LAUNCHERS && !value_of("TORCHELASTIC_RUN_ID"); other++) {
         const char *size = value_of(launchers[other].size);
         if ((chosen == TORCHRUN || chosen == RANK_ALONE || other == RANK_ALONE) &&
             is_in_use(other) && strcmp(size, "1") != 0 && !*launcher->problem)

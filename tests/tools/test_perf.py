@@ -67,7 +67,7 @@ class Surroundings(ToolTest):
         for rank, size in (
             ("RANK", "WORLD_SIZE"),
             ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-            ("SLURM_PROCID", "SLURM_NTASKS"),
+            ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
         ):
             script = f'{rank}=$BYWAY_RANK {size}=2 exec env -u BYWAY_RANK -u BYWAY_SIZE "$@"'
             command = ranks(2, "sh", "-c", script, "sh", "byway-perf", "barrier", *QUICK)

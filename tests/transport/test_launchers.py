@@ -99,6 +99,10 @@ class Launchers(ToolTest):
         for launcher in (torchrun, srun):
             self.finish([self.start("ring", **launcher(rank, 3)) for rank in (2, 1, 0)])
 
+    def test_a_batch_script_is_not_a_step(self):
+        script = {name: value for name, value in srun(0, 4).items() if "STEP" not in name}
+        self.assertIn("BYWAY_RANK is not set", self.expect(1, "ring", **script, **BRIEFLY).stderr)
+
     def test_two_jobs_on_one_host_keep_apart(self):
         jobs = {"a": [], "b": []}
         for rank in (1, 0):
@@ -148,6 +152,12 @@ class Launchers(ToolTest):
             self.assertRegex(result.stderr, "BYWAY_ROOT is not set.* tells its job from another")
             root = {"BYWAY_ROOT": f"127.0.0.1:{self.reserve_port()}"}
             self.finish([self.start("ring", **launcher(r, 2), **shared, **root) for r in (0, 1)])
+
+    def test_torchrun_s_port_has_its_default_on_several_hosts(self):
+        shared = {"BYWAY_SECRET": "shared"}
+        first = self.start("ring", **torchrun(0, 2, hosts=2), **shared)
+        second = self.start("ring", **torchrun(1, 2, hosts=2) | {"MASTER_PORT": ""}, **shared)
+        self.finish([first, second])
 
     def test_mpi_on_several_hosts_may_be_known_by_its_master_s_port(self):
         port = self.reserve_port()
