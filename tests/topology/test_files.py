@@ -40,6 +40,12 @@ class Formats(TopoTest):
         self.assertEqual(wiring(report, 0, 1), (None, None, "PHB"))
         self.assertEqual(pair(report, 0, 1)["paths"][0], "p2p")
 
+    def test_a_hint_s_gpu_without_links_may_have_some(self):
+        for attributes, link in (("", None), ('sm="90"', None), ('dev="0" sm="90"', "pcie")):
+            gpu = f'<gpu {attributes}><c2c bw="40000" count="7"/></gpu>'
+            devices = "".join(f'<pci busid="{machines.bus(n)}">{gpu}</pci>' for n in range(2))
+            self.assertEqual(wiring(self.show(self.file(nccl(devices))), 0, 1)[0], link)
+
     def test_a_dump_of_several_hosts_shows_the_first(self):
         text = nccl(nccl_gpu(0), nccl_gpu(0) + nccl_gpu(2), nccl_gpu(1))
         for numa, host in enumerate(("0xa", "0xb", "0xa")):

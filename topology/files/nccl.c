@@ -106,8 +106,11 @@ static byway_status read_gpu(struct bw_xml *element, struct bw_machine *machine)
     /* NCCL's `dev` is NVML's index, which says nothing of CUDA's order. */
     if (vendor == BYWAY_VENDOR_AMD)
         gpu->order = bw_xml_number(element, "dev", 10);
-    /* The library writes a <gpu> after it has asked the driver for that GPU's links. */
-    gpu->fabric_known = true;
+    /* A dump has the GPU's number and model, and every link that the driver reported. Where a hint
+     * lists no link, the library asks the driver, so the file does not tell. */
+    bool dumped =
+        *bw_xml_get(element, "dev") && (*bw_xml_get(element, "sm") || *bw_xml_get(element, "gcn"));
+    gpu->fabric_known = dumped || child_named(element, "nvlink") || child_named(element, "xgmi");
     element->mark = gpu->id.partition;
     return BYWAY_OK;
 }
