@@ -18,6 +18,10 @@ enum bw_log_level {
 /* For the whole process. The default is BW_LOG_WARN. */
 void bw_log_set_level(enum bw_log_level level);
 
+/* From now on every line is appended to this file, and only warnings and errors also go to stderr.
+ * In the name, %h is the host and %p the process. Only a process's first call counts. */
+void bw_log_open_file(const char *pattern);
+
 void bw_log(enum bw_log_level level, const char *format, ...) BW_PRINTF(2, 3);
 
 /* An error under another name than "byway", for a tool that must not block either. */

@@ -14,11 +14,14 @@
  */
 #define WRITE_TIME BW_SECOND
 #define EXIT_TIME (2 * BW_SECOND)
+/* In the queue, this byte precedes a line for the log file. No line starts with it. */
+#define FOR_FILE '\f'
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* never held across a write */
 static char text[QUEUE_BYTES];                           /* the lines that are not out yet */
 static struct queue {
     size_t bytes;
+    int file; /* the log file, once a line for it has been queued */
     unsigned dropped;
     uint32_t added; /* lines, ever */
     _Atomic uint32_t written;
@@ -72,8 +75,13 @@ static void *write_queue(void *unused)
     while (queue.bytes) {
         /* Callers only append, so the first line stays as it is without the lock. */
         size_t length = (char *)memchr(text, '\n', queue.bytes) - text + 1;
+        int file = queue.file;
         pthread_mutex_unlock(&lock);
-        write_line(text, length);
+        bool lost = *text == FOR_FILE && write(file, text + 1, length - 1) < 0;
+        if (*text != FOR_FILE)
+            write_line(text, length);
+        else if (lost)
+            write_line(text + 1, length - 1);
         pthread_mutex_lock(&lock);
         queue.bytes -= length;
         memmove(text, text + length, queue.bytes);
@@ -137,18 +145,29 @@ void bw_stderr_catch_up(void)
     errno = error;
 }
 
-void bw_stderr_write(const char *line, size_t length, bool urgent)
+void bw_stderr_write_to(int fd, const char *line, size_t length, bool urgent)
 {
     int error = errno;
     bw_fd_reserve_standard();
     pthread_mutex_lock(&lock);
-    if (queue.bytes + length <= (urgent ? QUEUE_BYTES : QUEUE_BYTES / 2))
+    bool for_file = fd != STDERR_FILENO;
+    if (queue.bytes + for_file + length <= (urgent ? QUEUE_BYTES : QUEUE_BYTES / 2)) {
+        if (for_file) {
+            queue.file = fd;
+            text[queue.bytes++] = FOR_FILE;
+        }
         add(line, length);
-    else
+    } else {
         queue.dropped++;
+    }
     pthread_mutex_unlock(&lock);
     bw_stderr_catch_up();
     errno = error;
+}
+
+void bw_stderr_write(const char *line, size_t length, bool urgent)
+{
+    bw_stderr_write_to(STDERR_FILENO, line, length, urgent);
 }
 
 void bw_stderr_flush(bw_time patience)

@@ -11,6 +11,10 @@
  * it is queued. A full queue drops lines, the `urgent` ones last. Keeps errno. */
 void bw_stderr_write(const char *line, size_t length, bool urgent);
 
+/* Lines for a log file share the queue and its thread, since a file can block too. A line that
+ * the file refuses goes to stderr. */
+void bw_stderr_write_to(int fd, const char *line, size_t length, bool urgent);
+
 /* From now on, this thread's lines are only queued. For a thread that serves every group. */
 void bw_stderr_never_wait(void);
 

@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #include "base/descriptor.h"
+#include "config/array.h"
+#include "config/nccl_conf.h"
 #include "config/policy_file.h"
 #include "config/settings.h"
 #include "config/words.h"
@@ -25,11 +27,14 @@ static const char *variable_value(const char *name)
 
 static byway_status read_environment(struct bw_config *config)
 {
+    bw_nccl_conf_load(NULL);
     for (size_t i = 0; i < bw_setting_count; i++) {
         const struct bw_setting *setting = &bw_settings[i];
         const char *value = variable_value(setting->variable);
+        if (!value)
+            continue;
         byway_status status =
-            value ? bw_setting_offer(config, setting, value, "environment") : BYWAY_OK;
+            bw_setting_offer(config, setting, value, bw_nccl_conf_source(setting->variable, value));
         if (status != BYWAY_OK)
             return bw_fail(status, "%s=%.200s: %s", setting->variable,
                            setting->secret ? "(hidden)" : value, byway_last_error());
@@ -39,10 +44,6 @@ static byway_status read_environment(struct bw_config *config)
 
 static void warn_of_unknown_variables(void)
 {
-    /* Only picks the one caller that warns; it orders nothing. */
-    static atomic_flag warned = ATOMIC_FLAG_INIT;
-    if (atomic_flag_test_and_set_explicit(&warned, memory_order_relaxed))
-        return;
     const char *names[BW_SETTINGS_MAX + 1] = {0};
     for (size_t i = 0; i < bw_setting_count; i++)
         names[i] = bw_settings[i].variable;
@@ -52,6 +53,27 @@ static void warn_of_unknown_variables(void)
         if (strncmp(name, "BYWAY_", 6) == 0 && !bw_setting_named(name))
             bw_log(BW_LOG_WARN, "ignoring the unknown variable %s; did you mean %s?", name,
                    bw_word_nearest(names, name));
+    }
+}
+
+/* Each of these is said once, however many groups the process makes. */
+static void start_log(const struct bw_config *config)
+{
+    /* These only pick the one caller that speaks; they order nothing. */
+    static atomic_bool started, remarked[BW_SETTINGS_MAX];
+    bw_log_set_level(config->log_level);
+    if (config->logs_to_file && config->log_file)
+        bw_log_open_file(config->log_file);
+    if (!atomic_exchange_explicit(&started, true, memory_order_relaxed)) {
+        if (config->logs_version && config->rank <= 0)
+            bw_log(BW_LOG_WARN, "version %s", byway_version());
+        warn_of_unknown_variables();
+    }
+    for (size_t i = 0; i < bw_setting_count; i++) {
+        const struct bw_origin *origin = &config->origins[i];
+        if (origin->remark && !atomic_exchange_explicit(&remarked[i], true, memory_order_relaxed))
+            bw_log(BW_LOG_WARN, "%s=%.200s (%s): %s", bw_settings[i].variable, origin->value,
+                   origin->source, origin->remark);
     }
 }
 
@@ -153,9 +175,44 @@ byway_status bw_config_load(const char *policy_file, struct bw_config **config)
         bw_config_free(loaded);
         return status;
     }
-    bw_log_set_level(loaded->log_level);
-    warn_of_unknown_variables();
+    start_log(loaded);
     *config = loaded;
+    return BYWAY_OK;
+}
+
+static byway_status add_ignored(struct bw_ignored **list, size_t *count,
+                                const struct bw_ignored *ignored)
+{
+    struct bw_ignored *added = BW_PUSH(*list, *count);
+    if (!added)
+        return BYWAY_ERR_NO_MEMORY;
+    *added = *ignored;
+    return BYWAY_OK;
+}
+
+byway_status bw_config_list_ignored(struct bw_ignored **list, size_t *count)
+{
+    size_t line_count;
+    const struct bw_nccl_line *lines = bw_nccl_conf_load(&line_count);
+    *list = NULL;
+    *count = 0;
+    for (char **entry = environ; entry && *entry; entry++) {
+        struct bw_ignored ignored = {.why = "Byway does not read it, though a network plug-in may"};
+        snprintf(ignored.variable, sizeof ignored.variable, "%.*s", (int)strcspn(*entry, "="),
+                 *entry);
+        const char *value = variable_value(ignored.variable);
+        if (!value || bw_setting_named(ignored.variable))
+            continue;
+        ignored.source = bw_nccl_conf_source(ignored.variable, value);
+        if (!strncmp(*entry, "NCCL_", 5) || strcmp(ignored.source, "environment") != 0)
+            BW_TRY(add_ignored(list, count, &ignored));
+    }
+    for (size_t i = 0; i < line_count; i++) {
+        struct bw_ignored ignored = {.source = lines[i].source, .why = lines[i].ignored};
+        snprintf(ignored.variable, sizeof ignored.variable, "%s", lines[i].name);
+        if (ignored.why)
+            BW_TRY(add_ignored(list, count, &ignored));
+    }
     return BYWAY_OK;
 }
 

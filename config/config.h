@@ -10,7 +10,7 @@
 #include "config/nic_list.h"
 #include "config/rule.h"
 
-#define BW_SETTINGS_MAX 48
+#define BW_SETTINGS_MAX 64
 #define BW_POLICY_FILES_MAX 4
 
 struct bw_timeouts {
@@ -41,7 +41,9 @@ struct bw_count {
 /* What a setting was given, and by whom. Both are NULL if it is unset and has no default. */
 struct bw_origin {
     char *value;
-    char *source;    /* "environment", "FILE:LINE" or "default" */
+    char *source;    /* "environment", "FILE:LINE", "default", or the variable that implies it */
+    char *remark;    /* how a doubtful value of one of NCCL's variables was read; or NULL */
+    bool ignored;    /* for the reason in `remark` */
     bool overridden; /* by the variable that it yields to */
 };
 
@@ -80,8 +82,11 @@ struct bw_config {
     char *topology_file;      /* BYWAY_TOPOLOGY */
     char *nccl_topology_file; /* NCCL_TOPO_FILE, unless BYWAY_TOPOLOGY is set */
     enum bw_log_level log_level;
-    bool nan_check;   /* BYWAY_NAN_CHECK, or else TORCH_DIST_NAN_CHECK */
-    char *trace_file; /* BYWAY_TRACE */
+    bool logs_version; /* NCCL_DEBUG is set */
+    bool logs_to_file; /* it is above VERSION, so NCCL_DEBUG_FILE counts */
+    char *log_file;    /* NCCL_DEBUG_FILE */
+    bool nan_check;    /* BYWAY_NAN_CHECK, or else TORCH_DIST_NAN_CHECK */
+    char *trace_file;  /* BYWAY_TRACE */
 
     size_t rule_count;
     struct bw_rule *rules; /* the variables' first, then the files', most specific first */
@@ -90,9 +95,19 @@ struct bw_config {
     struct bw_origin origins[BW_SETTINGS_MAX]; /* by position in bw_settings */
 };
 
-/* Reads the files, `policy_file` (or NULL) among them, and the environment; sets the log level. */
+/* Reads the files, `policy_file` (or NULL) among them, and the environment; sets the log up. */
 byway_status bw_config_load(const char *policy_file, struct bw_config **config);
 void bw_config_free(struct bw_config *config);
+
+struct bw_ignored {
+    char variable[128];
+    const char *source;
+    const char *why;
+};
+
+/* NCCL's variables that the table of settings lacks, and the lines of its files that did not count.
+ * The caller frees the array. */
+byway_status bw_config_list_ignored(struct bw_ignored **list, size_t *count);
 
 /* A caller's value for the timeout that `variable` names, which counts unless that is set. */
 void bw_config_set_timeout(struct bw_config *config, const char *variable, bw_time duration);

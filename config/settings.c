@@ -2,11 +2,13 @@
 
 #include <ctype.h>
 #include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "base/text.h"
 #include "config/array.h"
 #include "config/file.h"
 #include "config/values.h"
@@ -18,6 +20,55 @@
 static void *field_of(struct bw_config *config, const struct bw_setting *setting)
 {
     return (char *)config + setting->detail;
+}
+
+static bool is_nccls(const struct bw_setting *setting)
+{
+    return !strncmp(setting->variable, "NCCL_", 5);
+}
+
+BW_PRINTF(3, 4)
+static byway_status remark(struct bw_config *config, const struct bw_setting *setting,
+                           const char *format, ...)
+{
+    char **text = &config->origins[setting - bw_settings].remark;
+    va_list args;
+    free(*text);
+    va_start(args, format);
+    if (vasprintf(text, format, args) < 0)
+        *text = NULL;
+    va_end(args);
+    return *text ? BYWAY_OK : bw_fail_memory();
+}
+
+/* NCCL takes the number with which the text starts, in C's notation, or else 0. A negative one
+ * stands for "unset", and gives -1. */
+static byway_status parse_nccl_number(struct bw_config *config, const struct bw_setting *setting,
+                                      const char *text, int most, int *number)
+{
+    char *end;
+    long long value = strtoll(text, &end, 0);
+    if (value > most)
+        return bw_fail(BYWAY_ERR_CONFIG, "it is above %d", most);
+    *number = value < 0 ? -1 : (int)value;
+    bool is_octal = *text == '0' && isdigit((unsigned char)text[1]) && value > 7;
+    return *end || is_octal ? remark(config, setting, "read as %lld, as NCCL reads it", value)
+                            : BYWAY_OK;
+}
+
+/* For a variable that is read elsewhere, by byway_getenv() or before this table. */
+static byway_status store_nothing(struct bw_config *config, const struct bw_setting *setting,
+                                  char *text)
+{
+    (void)config, (void)setting, (void)text;
+    return BYWAY_OK;
+}
+
+static byway_status check_flag(struct bw_config *config, const struct bw_setting *setting,
+                               char *text)
+{
+    (void)config, (void)setting;
+    return bw_parse_flag(text, &(bool){false});
 }
 
 static byway_status store_duration(struct bw_config *config, const struct bw_setting *setting,
@@ -60,6 +111,20 @@ static byway_status store_log(struct bw_config *config, const struct bw_setting 
     static const char *const words[] = {"error", "warn", "info", "debug", NULL};
     const char *word = strcasecmp(text, "warning") == 0 ? "warn" : text;
     return bw_word_parse(words, "log level", word, field_of(config, setting));
+}
+
+/* BYWAY_LOG is earlier in the table, so it keeps a value of its own. */
+static byway_status store_debug(struct bw_config *config, const struct bw_setting *setting,
+                                char *text)
+{
+    static const char *const words[] = {"VERSION", "WARN", "INFO", "ABORT", "TRACE", NULL};
+    static const char *const levels[] = {"warn", "warn", "info", "info", "debug"};
+    int position;
+    BW_TRY(bw_word_parse(words, "level", text, &position));
+    config->logs_version = true;
+    config->logs_to_file = position > 0;
+    return bw_setting_offer(config, bw_setting_named("BYWAY_LOG"), levels[position],
+                            setting->variable);
 }
 
 static byway_status store_rank(struct bw_config *config, const struct bw_setting *setting,
@@ -105,6 +170,9 @@ static byway_status add_rule(struct bw_config *config, const struct bw_setting *
     if (!rule)
         return BYWAY_ERR_NO_MEMORY;
     snprintf(rule->label, sizeof rule->label, "%s=%s", setting->variable, text);
+    const char *source = config->origins[setting - bw_settings].source;
+    if (source && strcmp(source, "environment") != 0)
+        bw_text_append(rule->label, sizeof rule->label, " (%s)", source);
     *added = rule;
     return BYWAY_OK;
 }
@@ -123,13 +191,22 @@ static byway_status store_paths(struct bw_config *config, const struct bw_settin
 static byway_status store_denial(struct bw_config *config, const struct bw_setting *setting,
                                  char *text)
 {
-    bool denied;
-    BW_TRY(bw_parse_flag(text, &denied));
-    if (!denied)
+    int number;
+    BW_TRY(parse_nccl_number(config, setting, text, 1, &number));
+    if (number != 1)
         return BYWAY_OK;
     struct bw_rule *rule;
     BW_TRY(add_rule(config, setting, text, &rule));
     rule->deny = 1U << setting->detail;
+    return BYWAY_OK;
+}
+
+static byway_status store_ib_disable(struct bw_config *config, const struct bw_setting *setting,
+                                     char *text)
+{
+    int number;
+    BW_TRY(parse_nccl_number(config, setting, text, INT_MAX, &number));
+    config->verbs_disabled = number != 0;
     return BYWAY_OK;
 }
 
@@ -157,8 +234,7 @@ static byway_status parse_level(const char *text, int *level)
     }
     if (!isdigit((unsigned char)*text))
         return bw_word_parse(bw_level_words, "level", text, level);
-    BW_TRY(bw_parse_integer(text, 0, INT_MAX, &position));
-    *level = by_number[bw_min((uint64_t)position, BW_COUNT(by_number) - 1)];
+    *level = by_number[bw_min(strtoull(text, NULL, 0), BW_COUNT(by_number) - 1)];
     return BYWAY_OK;
 }
 
@@ -175,18 +251,32 @@ static byway_status store_level(struct bw_config *config, const struct bw_settin
     return BYWAY_OK;
 }
 
+static byway_status store_list(struct bw_config *config, const struct bw_setting *setting,
+                               char *text, struct bw_nic_list *list)
+{
+    bool flawed = false;
+    list->variable = setting->variable;
+    byway_status status = bw_nic_list_parse(text, list, is_nccls(setting) ? &flawed : NULL);
+    if (!list->count)
+        *list = (struct bw_nic_list){.names = list->names};
+    if (status != BYWAY_OK || !flawed)
+        return status;
+    return remark(config, setting,
+                  "an entry matches nothing, as in NCCL: `^` and `=` go only before the whole "
+                  "list, a port is a number, and quotes and comments count as names");
+}
+
 static byway_status store_nics(struct bw_config *config, const struct bw_setting *setting,
                                char *text)
 {
-    config->nics = (struct bw_nic_list){.variable = setting->variable, .exact = setting->detail};
-    return bw_nic_list_parse(text, &config->nics);
+    config->nics.exact = setting->detail;
+    return store_list(config, setting, text, &config->nics);
 }
 
 static byway_status store_interfaces(struct bw_config *config, const struct bw_setting *setting,
                                      char *text)
 {
-    config->interfaces = (struct bw_nic_list){.variable = setting->variable};
-    return bw_nic_list_parse(text, &config->interfaces);
+    return store_list(config, setting, text, &config->interfaces);
 }
 
 static byway_status store_ports(struct bw_config *config, const struct bw_setting *setting,
@@ -201,58 +291,48 @@ static byway_status store_ports(struct bw_config *config, const struct bw_settin
     return bw_parse_integer(bw_trim(dash + 1), config->ports[0], 65535, &config->ports[1]);
 }
 
-/* NCCL also takes hexadecimal, in which traffic classes are often given. */
-static byway_status parse_nccl_number(const char *text, int most, int *number)
-{
-    char *end;
-    long value = strtol(text, &end, 16);
-    if (strncasecmp(text, "0x", 2) != 0 || *end || value > most)
-        return bw_parse_integer(text, 0, most, number);
-    *number = (int)value;
-    return BYWAY_OK;
-}
-
-/* In these three, as in NCCL, -1 is the same as unset. */
 static byway_status store_gid_index(struct bw_config *config, const struct bw_setting *setting,
                                     char *text)
 {
-    (void)setting;
-    config->has_gid_index = strcmp(text, "-1") != 0;
-    return config->has_gid_index ? parse_nccl_number(text, 255, &config->gid_index) : BYWAY_OK;
+    BW_TRY(parse_nccl_number(config, setting, text, 255, &config->gid_index));
+    config->has_gid_index = config->gid_index >= 0;
+    return BYWAY_OK;
 }
 
 static byway_status store_ordering(struct bw_config *config, const struct bw_setting *setting,
                                    char *text)
 {
-    (void)setting;
     int mode;
-    BW_TRY(parse_nccl_number(text, 2, &mode));
-    config->strict_ordering = mode == 0;
+    BW_TRY(parse_nccl_number(config, setting, text, INT_MAX, &mode));
+    config->strict_ordering = mode != 1 && mode != 2;
     return BYWAY_OK;
 }
 
 static byway_status store_service_level(struct bw_config *config, const struct bw_setting *setting,
                                         char *text)
 {
-    (void)setting;
-    return strcmp(text, "-1") != 0 ? parse_nccl_number(text, 15, &config->service_level) : BYWAY_OK;
+    int level;
+    BW_TRY(parse_nccl_number(config, setting, text, 15, &level));
+    config->service_level = level < 0 ? 0 : level;
+    return BYWAY_OK;
 }
 
 static byway_status store_traffic_class(struct bw_config *config, const struct bw_setting *setting,
                                         char *text)
 {
-    (void)setting;
-    return strcmp(text, "-1") != 0 ? parse_nccl_number(text, 255, &config->traffic_class)
-                                   : BYWAY_OK;
+    int number;
+    BW_TRY(parse_nccl_number(config, setting, text, 255, &number));
+    config->traffic_class = number < 0 ? 0 : number;
+    return BYWAY_OK;
 }
 
-/* In NCCL, -2 is the same as unset. */
 static byway_status store_count(struct bw_config *config, const struct bw_setting *setting,
                                 char *text)
 {
     struct bw_count *count = field_of(config, setting);
-    count->is_set = strcmp(text, "-2") != 0;
-    return count->is_set ? parse_nccl_number(text, INT_MAX, &count->value) : BYWAY_OK;
+    BW_TRY(parse_nccl_number(config, setting, text, INT_MAX, &count->value));
+    count->is_set = count->value >= 0;
+    return BYWAY_OK;
 }
 
 static byway_status store_gdr_level(struct bw_config *config, const struct bw_setting *setting,
@@ -323,14 +403,24 @@ const struct bw_setting bw_settings[] = {
     {"BYWAY_NICS", NULL, NULL,
      "Use only these RDMA devices, such as `mlx5_0,mlx5_1:1`; after `^`, all but these", store_nics,
      true},
+    {"BYWAY_NCCL_CONF", NULL, "1", "`0` leaves NCCL's configuration files unread", check_flag},
+    {"NCCL_CONF_FILE", NULL, NULL, "A file of NCCL's variables, read instead of `~/.nccl.conf`",
+     store_nothing},
+    {"NCCL_DEBUG", NULL, NULL,
+     "`VERSION` and `WARN` log Byway's version; `INFO` and `TRACE` also stand for `BYWAY_LOG`'s "
+     "`info` and `debug`",
+     store_debug},
+    {"NCCL_DEBUG_FILE", NULL, NULL,
+     "With `NCCL_DEBUG` above `VERSION`, a file for the log; `%h` is the host and `%p` the process",
+     store_text, FIELD(log_file)},
     {"NCCL_P2P_DISABLE", NULL, NULL, "`1` denies `p2p`", store_denial, BYWAY_PATH_P2P},
     {"NCCL_P2P_LEVEL", NULL, NULL,
      "Denies `p2p` unless a pair is known to be within `LOC`, `NVL`, `NVB`, `PIX`, `PXB`, `PHB` or "
      "`SYS`",
      store_level},
     {"NCCL_SHM_DISABLE", NULL, NULL, "`1` denies `staged`", store_denial, BYWAY_PATH_STAGED},
-    {"NCCL_IB_DISABLE", NULL, NULL, "`1` denies `rdma`, except through a plug-in", store_flag,
-     FIELD(verbs_disabled)},
+    {"NCCL_IB_DISABLE", NULL, NULL, "`1` denies `rdma`, except through a plug-in",
+     store_ib_disable},
     {"NCCL_NET_PLUGIN", NULL, NULL,
      "The network plug-ins to try, instead of `libnccl-net.so`: files, names such as `ofi`, or "
      "`none`",
@@ -414,7 +504,12 @@ byway_status bw_setting_offer(struct bw_config *config, const struct bw_setting 
                          config->origins[bw_setting_named(setting->yields_to) - bw_settings].source;
     if (origin->overridden)
         return BYWAY_OK;
-    return store_copy(config, setting, text);
+    byway_status status = store_copy(config, setting, text);
+    if (status != BYWAY_ERR_CONFIG || !is_nccls(setting))
+        return status;
+    origin->ignored = true;
+    BW_TRY(remark(config, setting, "ignored: %s", byway_last_error()));
+    return setting->initial ? store_copy(config, setting, setting->initial) : BYWAY_OK;
 }
 
 void bw_settings_release(struct bw_config *config)
@@ -422,6 +517,7 @@ void bw_settings_release(struct bw_config *config)
     for (size_t i = 0; i < bw_setting_count; i++) {
         free(config->origins[i].value);
         free(config->origins[i].source);
+        free(config->origins[i].remark);
     }
     for (size_t i = 0; i < config->rule_count; i++)
         bw_rule_clear(&config->rules[i]);
@@ -436,6 +532,7 @@ void bw_settings_release(struct bw_config *config)
     free(config->interfaces.names);
     free(config->cache_dir);
     free(config->socket_dir);
+    free(config->log_file);
     free(config->trace_file);
     free(config->policy_file);
     free(config->topology_file);

@@ -23,7 +23,8 @@ extern const size_t bw_setting_count;
 const struct bw_setting *bw_setting_named(const char *variable);
 const struct bw_setting *bw_setting_with_key(const char *key);
 
-/* Sources are offered strongest first: the first value stays, and later ones are only checked. */
+/* Sources are offered strongest first: the first value stays, and later ones are only checked.
+ * NCCL starts with any value, so a bad one of its variables only gets a remark in its origin. */
 byway_status bw_setting_offer(struct bw_config *config, const struct bw_setting *setting,
                               const char *text, const char *source);
 

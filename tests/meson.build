@@ -18,6 +18,9 @@ endforeach
 one_gpu = ['CUDA_VISIBLE_DEVICES=0', 'HIP_VISIBLE_DEVICES=0', 'ZE_AFFINITY_MASK=0']
 one_queue = ['CUDA_DEVICE_MAX_CONNECTIONS=1', 'GPU_MAX_HW_QUEUES=1', 'BWSIM_INTEL=one-engine']
 
+# The machine's own nccl.conf must not change what a test does.
+add_test_setup('isolated', env: {'BYWAY_NCCL_CONF': '0'}, is_default: true)
+
 subdir('sim')
 subdir('unit')
 subdir('topology')

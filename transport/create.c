@@ -88,14 +88,14 @@ static byway_status open_gpu(byway_group *group, int gpu, int local_rank, void *
     return BYWAY_OK;
 }
 
-static byway_status open_listener(byway_group *group)
+static byway_status open_listener(byway_group *group, const struct bw_bootstrap_config *bootstrap)
 {
     struct bw_address_list *addresses = &group->infos[group->rank].addresses;
     BW_TRY(bw_monitor_retain(group));
     BW_TRY(bw_net_create(group));
     bw_address_list_make(addresses);
-    BW_TRY(bw_interfaces_offer(&group->config->interfaces, &group->control.access.loopback_only,
-                               addresses));
+    BW_TRY(bw_interfaces_offer(&group->config->interfaces, &bootstrap->addresses,
+                               &group->control.access.loopback_only, addresses));
     return bw_listener_open(&(struct bw_listener_options){&group->control.access, group->config,
                                                           bw_links_on_hello, group},
                             addresses, &group->control.listener);
@@ -106,7 +106,7 @@ static byway_status prepare(byway_group *group, const byway_group_options *optio
                             const struct bw_bootstrap_config *bootstrap,
                             const struct bw_notice *so_far)
 {
-    byway_status status = open_listener(group);
+    byway_status status = open_listener(group, bootstrap);
     if (status == BYWAY_OK)
         status = bw_notice_raise(so_far);
     if (status == BYWAY_OK)

@@ -20,6 +20,13 @@ typedef struct byway_id {
  * process must live until they have. It need not be one of them. */
 BYWAY_API byway_status byway_id_create(byway_id *id);
 
+/* An id that each rank can make for itself: rank 0 is to listen at `address`, which is "host:port"
+ * or "[IPv6]:port". It serves one group at a time. Ranks on several hosts need BYWAY_SECRET. */
+BYWAY_API byway_status byway_id_at(const char *address, byway_id *id);
+
+/* getenv(), once NCCL's configuration files have filled in what the environment lacks. */
+BYWAY_API const char *byway_getenv(const char *name);
+
 /* Counts the GPUs that this process can use. With none, it fails with BYWAY_ERR_NO_DEVICE, and the
  * error says why. */
 BYWAY_API byway_status byway_gpu_count(int *count);

@@ -75,6 +75,9 @@ foreach name : ['another_address_is_tried', 'sharing_is_tried_not_assumed',
     depends: tools_targets, timeout: 600)
 endforeach
 
+test('clusters_work_as_they_are', tools_python, args: files('clusters_work_as_they_are.py'),
+  env: field_env, suite: 'field', depends: tools_targets, timeout: 600)
+
 on_rails = []
 foreach name : ['a_working_gid_is_found', 'nics_are_paired_by_what_reaches_what',
                 'a_rank_without_rdma_uses_tcp', 'a_stream_survives_cut_rails']

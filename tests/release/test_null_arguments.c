@@ -90,6 +90,9 @@ static void without_an_output(void **state)
 {
     (void)state;
     REFUSED(byway_id_create(NULL));
+    REFUSED(byway_id_at(NULL, &(byway_id){0}));
+    REFUSED(byway_id_at("localhost:1", NULL));
+    assert_null(byway_getenv(NULL));
     REFUSED(byway_gpu_count(NULL));
     REFUSED(byway_log(NULL));
     REFUSED(byway_group_create(NULL, NULL));

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 import unittest
@@ -24,7 +25,7 @@ def environment(**variables):
     """The caller's environment, without any Byway or GPU settings of their own."""
     theirs = ("BYWAY_", "NCCL_", "ROCR_VISIBLE_DEVICES", *MASKS.values())
     kept = {k: v for k, v in os.environ.items() if not k.startswith(theirs)}
-    return kept | {"BYWAY_IFNAME": "lo"} | variables
+    return kept | {"BYWAY_IFNAME": "lo", "BYWAY_NCCL_CONF": "0"} | variables
 
 
 def run(*command, stdin="", **variables):
@@ -46,6 +47,15 @@ def ranks(count, *command):
 def simulated(gpus, *command, fault=None):
     faults = ("--fault", fault) if fault else ()
     return ("simulate", "--gpus", f"{VENDOR}:{gpus}", *faults, "--", *command)
+
+
+def with_etc(folder, *command):
+    """The command sees `folder` as /etc, and no daemon that could look names up for it."""
+    script = 'mount --bind "$0" /etc && mount -t tmpfs none /run && exec "$@"'
+    if os.path.exists("/etc/ld.so.cache") and not Path(folder, "ld.so.cache").exists():
+        shutil.copy("/etc/ld.so.cache", folder)
+    private = ("unshare", "--map-root-user", "--mount")
+    return (*private, "sh", "-c", script, str(folder), *command)
 
 
 def warnings(result):

@@ -55,11 +55,12 @@ foreach name, file : {
   'topology-masks': 'test_masks.py',
   'topology-real-machines': 'test_real_machines.py',
   'policy-file': 'test_policy_file.py',
+  'nccl-settings': 'test_nccl_settings.py',
   'topo-show': 'test_views.py',
   'masks-name-the-right-devices': '../field/masks_name_the_right_devices.py',
   'partitions-are-distinct-gpus': '../field/partitions_are_distinct_gpus.py',
 }
   test(name, find_program('python3'), args: files(file), env: topology_env,
-    depends: [topo_show, level_zero_stand_in, recent_level_zero, sim_targets],
+    depends: [topo_show, byway_run, byway_perf, level_zero_stand_in, recent_level_zero, sim_targets],
     suite: file.startswith('../field') ? 'field' : 'topology', timeout: 300)
 endforeach

@@ -208,7 +208,8 @@ class Mistakes(PolicyTest):
             ("BYWAY_ROOT", "::1:80"),
             ("BYWAY_ROOT", "host:65536"),
             ("BYWAY_SECRET_FILE", "/dev/null"),
-            ("NCCL_P2P_LEVEL", "FAR"),
+            ("BYWAY_NICS", "^mlx5_0,^mlx5_1"),
+            ("BYWAY_NCCL_CONF", "maybe"),
         ]:
             error = self.expect(2, "topo-show", "--settings", **{name: value}).stderr
             self.assertIn(f"{name}={value}: ", error)

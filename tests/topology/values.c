@@ -52,12 +52,57 @@ static void the_environment_fills_the_fields(void **state)
     bw_config_free(config);
 }
 
+static struct bw_config *load_with(const char *variable, const char *value)
+{
+    struct bw_config *config;
+    setenv(variable, value, 1);
+    assert_int_equal(bw_config_load(NULL, &config), BYWAY_OK);
+    unsetenv(variable);
+    return config;
+}
+
+#define EXPECT_WITH(variable, value, condition)                \
+    do {                                                       \
+        struct bw_config *config = load_with(variable, value); \
+        assert_true(condition);                                \
+        bw_config_free(config);                                \
+    } while (0)
+
+static void nccls_numbers_mean_what_they_do_there(void **state)
+{
+    (void)state;
+    EXPECT_WITH("NCCL_IB_TC", "010", config->traffic_class == 8);
+    EXPECT_WITH("NCCL_IB_TC", "106;", config->traffic_class == 106);
+    EXPECT_WITH("NCCL_IB_GID_INDEX", "-2", !config->has_gid_index);
+    EXPECT_WITH("NCCL_IB_DISABLE", "2", config->verbs_disabled);
+    EXPECT_WITH("NCCL_IB_DISABLE", "true", !config->verbs_disabled);
+    EXPECT_WITH("NCCL_P2P_DISABLE", "2", config->rule_count == 0);
+    EXPECT_WITH("NCCL_IB_PCI_RELAXED_ORDERING", "3", config->strict_ordering);
+    EXPECT_WITH("NCCL_NET_GDR_LEVEL", "FAR", config->gpudirect_level == BW_LEVEL_PXB);
+    EXPECT_WITH("NCCL_NET_GDR_LEVEL", "99999999999", config->gpudirect_level == BW_LEVEL_SYS);
+}
+
+static void nccls_lists_mean_what_they_do_there(void **state)
+{
+    (void)state;
+    EXPECT_WITH("NCCL_SOCKET_IFNAME", "^lo,^docker",
+                !bw_nic_list_allows(&config->interfaces, "lo", 0) &&
+                    bw_nic_list_allows(&config->interfaces, "docker0", 0));
+    EXPECT_WITH("NCCL_SOCKET_IFNAME", "eth0:1", bw_nic_list_allows(&config->interfaces, "eth0", 0));
+    EXPECT_WITH("NCCL_IB_HCA", "mlx5_0:0,:1,mlx5_1:1x",
+                !bw_nic_list_allows(&config->nics, "mlx5_0", 1) &&
+                    bw_nic_list_allows(&config->nics, "mlx5_1", 1));
+}
+
 int main(void)
 {
     clearenv();
+    setenv("BYWAY_NCCL_CONF", "0", 1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(durations),
         cmocka_unit_test(the_environment_fills_the_fields),
+        cmocka_unit_test(nccls_numbers_mean_what_they_do_there),
+        cmocka_unit_test(nccls_lists_mean_what_they_do_there),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -182,13 +182,29 @@ static void fill_setting(const void *context, size_t position, struct bw_row *ro
     bw_cell(row, 3, "%s", origin->source ? origin->source : "not set");
     if (origin->overridden)
         bw_cell(row, 3, "; %s wins", setting->yields_to);
+    if (origin->ignored)
+        bw_cell(row, 3, "; ignored");
     row->tone = origin->source ? BW_PLAIN : BW_FAINT;
 }
 
-void bw_show_settings(const struct bw_config *config)
+static void fill_ignored(const void *context, size_t position, struct bw_row *row)
+{
+    const struct bw_ignored *ignored = (const struct bw_ignored *)context + position;
+    bw_cell(row, 0, "%s", ignored->variable);
+    bw_cell(row, 1, "%s", ignored->source);
+    bw_cell(row, 2, "%s", ignored->why);
+}
+
+void bw_show_settings(const struct bw_config *config, const struct bw_ignored *ignored,
+                      size_t ignored_count)
 {
     static const char *const titles[] = {"Variable", "Key", "Value", "From", NULL};
     bw_print_table(titles, bw_setting_count, fill_setting, config);
+    if (ignored_count) {
+        putchar('\n');
+        bw_print_table((const char *const[]){"Ignored", "From", "Why", NULL}, ignored_count,
+                       fill_ignored, ignored);
+    }
     printf("\nPolicy files, most specific first:%s\n", config->file_count ? "" : " none");
     for (size_t i = 0; i < config->file_count; i++) {
         bw_print(BW_PLAIN, "  %s", config->files[i]);

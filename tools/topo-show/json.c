@@ -244,10 +244,18 @@ static json_t *setting_record(const void *context, size_t index)
 {
     const struct bw_setting *setting = &bw_settings[index];
     const struct bw_origin *origin = &((const struct bw_config *)context)->origins[index];
-    return json_pack("{ss so so so so so sb}", "variable", setting->variable, "key",
+    return json_pack("{ss so so so so so so sb}", "variable", setting->variable, "key",
                      text_or_null(setting->key), "default", text_or_null(setting->initial), "help",
                      text_or_null(setting->help), "value", text_or_null(origin->value), "from",
-                     text_or_null(origin->source), "in_effect", !origin->overridden);
+                     text_or_null(origin->source), "remark", text_or_null(origin->remark),
+                     "in_effect", !origin->overridden && !origin->ignored);
+}
+
+static json_t *ignored_record(const void *context, size_t index)
+{
+    const struct bw_ignored *ignored = (const struct bw_ignored *)context + index;
+    return json_pack("{so so ss}", "variable", string(ignored->variable), "from",
+                     string(ignored->source), "why", ignored->why);
 }
 
 static json_t *file_record(const void *context, size_t index)
@@ -255,10 +263,12 @@ static json_t *file_record(const void *context, size_t index)
     return string(((const struct bw_config *)context)->files[index]);
 }
 
-byway_status bw_show_settings_json(const struct bw_config *config)
+byway_status bw_show_settings_json(const struct bw_config *config, const struct bw_ignored *ignored,
+                                   size_t ignored_count)
 {
     printf("{\"format\": %d", FORMAT);
     BW_TRY(put_list("settings", bw_setting_count, setting_record, config));
+    BW_TRY(put_list("ignored", ignored_count, ignored_record, ignored));
     BW_TRY(put_list("files", config->file_count, file_record, config));
     puts("}");
     return BYWAY_OK;

@@ -55,7 +55,7 @@ static const struct bw_cli cli = {
         "                   degraded link or no usable GPU, on any host of a file\n"
         "  --expect FILE    with --check, also exit 1 if the wiring differs from this snapshot\n"
         "  --nccl-env       probe, and print the exports that keep NCCL off failed links\n"
-        "  --settings       each setting's value, and where it came from\n"
+        "  --settings       each setting's value and source, and NCCL's that are ignored\n"
         "  -h, --help       this text\n"
         "  --version\n"
         "\n"
@@ -163,10 +163,14 @@ static int show_settings(const struct request *request)
     byway_status status = bw_config_load(request->policy, &config);
     if (status != BYWAY_OK)
         return complain(status);
-    if (request->format == JSON)
-        status = bw_show_settings_json(config);
-    else
-        bw_show_settings(config);
+    struct bw_ignored *ignored;
+    size_t count;
+    status = bw_config_list_ignored(&ignored, &count);
+    if (status == BYWAY_OK && request->format == JSON)
+        status = bw_show_settings_json(config, ignored, count);
+    else if (status == BYWAY_OK)
+        bw_show_settings(config, ignored, count);
+    free(ignored);
     bw_config_free(config);
     return status == BYWAY_OK ? BW_EXIT_OK : complain(status);
 }
@@ -312,10 +316,11 @@ static int show_machine(const struct request *request)
 {
     struct bw_survey survey;
     struct bw_machine expected = {0};
-    /* The answer must not depend on an earlier answer that the user has exported. */
+    /* The answer must not depend on an earlier answer that the user has exported. An empty variable
+     * also hides a line of NCCL's files. */
     if (request->nccl_env) {
-        unsetenv("NCCL_P2P_DISABLE");
-        unsetenv("NCCL_P2P_LEVEL");
+        setenv("NCCL_P2P_DISABLE", "", 1);
+        setenv("NCCL_P2P_LEVEL", "", 1);
     }
     if (!request->input)
         bw_live_enable_sysman();

@@ -13,11 +13,13 @@ void bw_show_trials(const struct bw_survey *survey);
 void bw_show_finding(const struct bw_finding *finding);
 void bw_show_findings(const struct bw_survey *survey, enum bw_severity least);
 void bw_show_explanation(const struct bw_survey *survey, int a, int b);
-void bw_show_settings(const struct bw_config *config);
+void bw_show_settings(const struct bw_config *config, const struct bw_ignored *ignored,
+                      size_t ignored_count);
 
 /* `only` is one pair to restrict "pairs" to, or NULL. */
 byway_status bw_show_json(const struct bw_survey *survey, const int *only);
-byway_status bw_show_settings_json(const struct bw_config *config);
+byway_status bw_show_settings_json(const struct bw_config *config, const struct bw_ignored *ignored,
+                                   size_t ignored_count);
 
 /* Fails, printing nothing, if some pair has no verdict to go by. */
 byway_status bw_show_nccl_env(const struct bw_survey *survey);

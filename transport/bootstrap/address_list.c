@@ -11,7 +11,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "base/status.h"
+
+/* A mistyped name looks like a late one, so the user is told of it after this long. */
+#define NAME_IS_LATE (5 * BW_SECOND)
 
 uint64_t bw_hash(const void *bytes, size_t count)
 {
@@ -71,13 +75,31 @@ void bw_address_list_add(struct bw_address_list *addresses, const struct bw_ip_e
         addresses->endpoints[addresses->count++] = *endpoint;
 }
 
-byway_status bw_address_list_resolve(struct bw_address_list *addresses, const char *host, int port)
+static byway_status look_up(const char *host, bw_time deadline, struct addrinfo **found)
+{
+    bw_time warn_at = bw_after(NAME_IS_LATE);
+    for (bw_time pause = 20 * BW_MS;; pause = bw_earlier(2 * pause, BW_SECOND)) {
+        int error = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, found);
+        if (!error)
+            return BYWAY_OK;
+        if (bw_now() >= deadline)
+            return bw_fail(BYWAY_ERR_CONFIG,
+                           "cannot find the host '%s' before the `connect` deadline: %s", host,
+                           gai_strerror(error));
+        bool warns = bw_now() >= warn_at;
+        warn_at = warns ? INT64_MAX : warn_at;
+        bw_log(warns ? BW_LOG_WARN : BW_LOG_DEBUG,
+               "cannot find rank 0's host '%s' yet, and will keep trying: %s", host,
+               gai_strerror(error));
+        bw_wait_fds(NULL, 0, bw_earlier(bw_after(pause), deadline));
+    }
+}
+
+byway_status bw_address_list_resolve(struct bw_address_list *addresses, const char *host, int port,
+                                     bw_time deadline)
 {
     struct addrinfo *found;
-    int error = getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (error)
-        return bw_fail(BYWAY_ERR_CONFIG, "cannot find the host '%s': %s", host,
-                       gai_strerror(error));
+    BW_TRY(look_up(host, deadline, &found));
     for (const struct addrinfo *at = found; at; at = at->ai_next) {
         struct bw_ip_endpoint endpoint;
         if (!bw_ip_endpoint_from(at->ai_addr, &endpoint))

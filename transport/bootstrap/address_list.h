@@ -2,6 +2,7 @@
 #ifndef BW_TRANSPORT_BOOTSTRAP_ADDRESS_LIST_H
 #define BW_TRANSPORT_BOOTSTRAP_ADDRESS_LIST_H
 
+#include "base/deadline.h"
 #include "transport/bootstrap/socket.h"
 
 /* A token's prefix names the listening sockets. The rest numbers the listeners that share them. */
@@ -46,8 +47,10 @@ bool bw_address_list_is_local(const struct bw_address_list *addresses);
 /* Ignores an endpoint that is there already, or for which there is no room. */
 void bw_address_list_add(struct bw_address_list *addresses, const struct bw_ip_endpoint *endpoint);
 
-/* Adds the addresses of a host. */
-byway_status bw_address_list_resolve(struct bw_address_list *addresses, const char *host, int port);
+/* Adds the addresses of a host. A pod's name appears only once the pod is ready, so a name that is
+ * not found is asked for again until the deadline. */
+byway_status bw_address_list_resolve(struct bw_address_list *addresses, const char *host, int port,
+                                     bw_time deadline);
 
 /* The abstract socket, or with a folder, the path in it that containers can share. */
 byway_status bw_address_list_local(const struct bw_address_list *addresses, const char *folder,

@@ -3,8 +3,11 @@
 #include <arpa/inet.h>
 #include <sodium.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
+#include "config/values.h"
 #include "transport/bootstrap/dial.h"
 #include "transport/bootstrap/id.h"
 #include "transport/bootstrap/interfaces.h"
@@ -40,26 +43,6 @@ static byway_status begin(int rank, int ranks, const struct bw_config *config,
     return BYWAY_OK;
 }
 
-byway_status bw_bootstrap_config_from_id(const byway_id *id, int rank, int ranks,
-                                         const struct bw_config *config,
-                                         struct bw_bootstrap_config *bootstrap)
-{
-    struct bw_id_contents contents;
-    BW_TRY(bw_id_read(id, &contents));
-    BW_TRY(bw_bootstrap_config_check(rank, ranks));
-    if (contents.tag && !rank)
-        return bw_fail(BYWAY_ERR_ARGUMENT, "`rank` is 0, but the id is that of a group that is to "
-                                           "grow, whose newcomers take the new numbers");
-    BW_TRY(begin(rank, ranks, config, bootstrap));
-    memcpy(bootstrap->access.secret, contents.secret, sizeof contents.secret);
-    bootstrap->access.loopback_only = bw_address_list_is_local(&contents.addresses);
-    bootstrap->root = contents.tag ? BW_ROOT_PARENT : BW_ROOT_ID;
-    bootstrap->addresses = contents.addresses;
-    bootstrap->tag = contents.tag;
-    snprintf(bootstrap->name, sizeof bootstrap->name, "the id's address");
-    return BYWAY_OK;
-}
-
 /* A host's own name often resolves to loopback there, and to something else on the other hosts. */
 static bool means_loopback(const char *host, const struct bw_address_list *addresses)
 {
@@ -83,7 +66,7 @@ static byway_status add_own_addresses(const struct bw_config *config, int port,
                                       struct bw_bootstrap_config *bootstrap)
 {
     bool loopback_only = false;
-    BW_TRY(bw_interfaces_offer(&config->interfaces, &loopback_only, &bootstrap->addresses));
+    BW_TRY(bw_interfaces_offer(&config->interfaces, NULL, &loopback_only, &bootstrap->addresses));
     for (unsigned i = 0; i < bootstrap->addresses.count; i++)
         bootstrap->addresses.endpoints[i].port = (uint16_t)port;
     return BYWAY_OK;
@@ -115,9 +98,13 @@ static byway_status find_root(const struct bw_config *config, const char *host, 
                                          "which rank 0 is to listen, or start with byway-run");
     snprintf(bootstrap->name, sizeof bootstrap->name, strchr(host, ':') ? "[%s]:%d" : "%s:%d", host,
              port);
+    const char *comm_id = getenv("NCCL_COMM_ID");
+    if (comm_id && !strcmp(comm_id, bootstrap->name))
+        bw_text_append(bootstrap->name, sizeof bootstrap->name, " (NCCL_COMM_ID)");
     if (!config->secret && config->launcher.hosts == BW_HOSTS_SEVERAL)
         return fail_secret(bootstrap);
-    BW_TRY(bw_address_list_resolve(&bootstrap->addresses, host, port));
+    BW_TRY(bw_address_list_resolve(&bootstrap->addresses, host, port,
+                                   bw_after(config->timeouts.connect)));
     bool here = is_here(&bootstrap->addresses);
     bool loopback = means_loopback(host, &bootstrap->addresses);
     bootstrap->barred_ways = ways_to_other_roots(config, here, loopback);
@@ -160,6 +147,16 @@ static byway_status choose_root(const struct bw_config *config,
     return BYWAY_OK;
 }
 
+static byway_status meet_at_root(int rank, int ranks, const struct bw_config *config,
+                                 struct bw_bootstrap_config *bootstrap)
+{
+    BW_TRY(begin(rank, ranks, config, bootstrap));
+    if (config->secret)
+        crypto_generichash(bootstrap->access.secret, sizeof bootstrap->access.secret,
+                           (const unsigned char *)config->secret, strlen(config->secret), NULL, 0);
+    return ranks == 1 ? BYWAY_OK : choose_root(config, bootstrap);
+}
+
 byway_status bw_bootstrap_config_from_environment(const struct bw_config *config,
                                                   struct bw_bootstrap_config *bootstrap)
 {
@@ -176,9 +173,43 @@ byway_status bw_bootstrap_config_from_environment(const struct bw_config *config
         return bw_fail(BYWAY_ERR_CONFIG, "%s is %d, but must be below %s, %d",
                        config->launcher.rank_variable, config->rank, config->launcher.size_variable,
                        config->size);
-    BW_TRY(begin(config->rank, config->size, config, bootstrap));
-    if (config->secret)
-        crypto_generichash(bootstrap->access.secret, sizeof bootstrap->access.secret,
-                           (const unsigned char *)config->secret, strlen(config->secret), NULL, 0);
-    return bootstrap->ranks == 1 ? BYWAY_OK : choose_root(config, bootstrap);
+    return meet_at_root(config->rank, config->size, config, bootstrap);
+}
+
+/* The address alone tells the job: its ranks may come from several launchers, or from none. */
+static byway_status meet_at_address(const char *address, int rank, int ranks,
+                                    const struct bw_config *config,
+                                    struct bw_bootstrap_config *bootstrap)
+{
+    struct bw_config named = *config;
+    named.launcher.job = 0;
+    named.launcher.scope = BW_SCOPE_NONE;
+    named.launcher.hosts = ranks == config->size ? config->launcher.hosts : BW_HOSTS_UNKNOWN;
+    BW_TRY(bw_bootstrap_config_check(rank, ranks));
+    BW_TRY(bw_parse_address(address, &named.root_host, &named.root_port));
+    byway_status status = meet_at_root(rank, ranks, &named, bootstrap);
+    free(named.root_host);
+    return status;
+}
+
+byway_status bw_bootstrap_config_from_id(const byway_id *id, int rank, int ranks,
+                                         const struct bw_config *config,
+                                         struct bw_bootstrap_config *bootstrap)
+{
+    struct bw_id_contents contents;
+    if (bw_id_address(id))
+        return meet_at_address(bw_id_address(id), rank, ranks, config, bootstrap);
+    BW_TRY(bw_id_read(id, &contents));
+    BW_TRY(bw_bootstrap_config_check(rank, ranks));
+    if (contents.tag && !rank)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "`rank` is 0, but the id is that of a group that is to "
+                                           "grow, whose newcomers take the new numbers");
+    BW_TRY(begin(rank, ranks, config, bootstrap));
+    memcpy(bootstrap->access.secret, contents.secret, sizeof contents.secret);
+    bootstrap->access.loopback_only = bw_address_list_is_local(&contents.addresses);
+    bootstrap->root = contents.tag ? BW_ROOT_PARENT : BW_ROOT_ID;
+    bootstrap->addresses = contents.addresses;
+    bootstrap->tag = contents.tag;
+    snprintf(bootstrap->name, sizeof bootstrap->name, "the id's address");
+    return BYWAY_OK;
 }

@@ -5,10 +5,12 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "config/values.h"
 #include "transport/bootstrap/interfaces.h"
 #include "transport/bootstrap/listener.h"
 
 static const char id_magic[4] = "BYW1";
+static const char address_magic[4] = "BYWa"; /* an address follows, as text */
 static const char failure_magic[4] = "BYWx";
 
 struct id_fields {
@@ -83,7 +85,7 @@ byway_status bw_id_create(const struct bw_config *config, struct bw_listener **o
     randombytes_buf(access.secret, sizeof access.secret);
     memcpy(contents.secret, access.secret, sizeof access.secret);
     bw_address_list_make(&contents.addresses);
-    BW_TRY(bw_interfaces_offer(&config->interfaces, &loopback_only, &contents.addresses));
+    BW_TRY(bw_interfaces_offer(&config->interfaces, NULL, &loopback_only, &contents.addresses));
     BW_TRY(bw_listener_open(&(struct bw_listener_options){&access, config, .serves_once = true},
                             &contents.addresses, own));
     bw_id_write(&contents, id);
@@ -99,6 +101,33 @@ byway_status byway_id_create(byway_id *id)
     byway_status status = bw_id_create(config, NULL, id);
     bw_config_free(config);
     return status;
+}
+
+byway_status byway_id_at(const char *address, byway_id *id)
+{
+    char *host;
+    int port;
+    if (!address || !id)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "byway_id_at: `%s` is NULL", id ? "address" : "id");
+    size_t room = sizeof id->bytes - sizeof address_magic;
+    if (strlen(address) >= room)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "an id holds an address of at most %zu bytes", room - 1);
+    if (bw_parse_address(address, &host, &port) != BYWAY_OK)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "'%s' is not an address: %s", address,
+                       byway_last_error());
+    free(host);
+    memset(id, 0, sizeof *id);
+    memcpy(id->bytes, address_magic, sizeof address_magic);
+    bw_text_copy((char *)id->bytes + sizeof address_magic, room, address);
+    return BYWAY_OK;
+}
+
+const char *bw_id_address(const byway_id *id)
+{
+    if (memcmp(id->bytes, address_magic, sizeof address_magic) != 0 ||
+        id->bytes[sizeof id->bytes - 1])
+        return NULL;
+    return (const char *)id->bytes + sizeof address_magic;
 }
 
 static byway_status gather_id(const byway_store *store, int ranks, byway_id *id)

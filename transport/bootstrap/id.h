@@ -18,6 +18,9 @@ struct bw_id_contents {
 void bw_id_write(const struct bw_id_contents *contents, byway_id *id);
 byway_status bw_id_read(const byway_id *id, struct bw_id_contents *contents);
 
+/* The address in an id from byway_id_at(); NULL for any other id. */
+const char *bw_id_address(const byway_id *id);
+
 /* Opens the root of a new id. With `own`, the id is for this process alone, and the caller closes
  * the listener. */
 byway_status bw_id_create(const struct bw_config *config, struct bw_listener **own, byway_id *id);

@@ -13,16 +13,20 @@
 #include "base/text.h"
 
 /* Bridges to a host's own containers and virtual machines, which seldom lead to another host. */
-#define BRIDGES "docker,virbr,br-,cni,podman,lxcbr,lxdbr,flannel"
+#define BRIDGES "docker,virbr,br-,cni,podman,lxcbr,lxdbr,flannel,cali,cilium,kube-,nodelocaldns"
 
 enum kind {
     PLAIN,
-    RAIL, /* control links and the fallback socket should not share the fate of an RDMA rail */
+    RAIL,   /* control links and the fallback socket should not share the fate of an RDMA rail */
+    ROUTED, /* on `lo`: the host's own where routes lead to it, or else a service's, which hosts
+               share */
     BRIDGE,
     KINDS,
 };
 
 struct candidate {
+    const struct ifaddrs *interface;
+    int doubt; /* 0 unless there are too many to offer */
     int order;
     int index; /* as the kernel listed it */
     struct bw_ip_endpoint endpoint;
@@ -68,9 +72,12 @@ static void list_software_rails(char *list, size_t size)
     globfree(&found);
 }
 
-static enum kind kind_of(const char *name, const char *software_rails)
+static enum kind kind_of(const struct ifaddrs *interface, const char *software_rails)
 {
+    const char *name = interface->ifa_name;
     char path[PATH_MAX];
+    if (interface->ifa_flags & IFF_LOOPBACK)
+        return ROUTED;
     snprintf(path, sizeof path, "/sys/class/net/%s/device/infiniband", name);
     if (!access(path, F_OK) || is_in(software_rails, true, name))
         return RAIL;
@@ -81,6 +88,8 @@ static int compare(const void *first, const void *second)
 {
     const struct candidate *a = first;
     const struct candidate *b = second;
+    if (a->doubt != b->doubt)
+        return a->doubt - b->doubt;
     return a->order != b->order ? a->order - b->order : a->index - b->index;
 }
 
@@ -107,18 +116,86 @@ static size_t list_candidates(const struct ifaddrs *all, const struct bw_nic_lis
 {
     char rails[512] = "";
     size_t count = 0;
+    /* A user who names only `lo` means to keep the job on this host. */
+    bool offers_lo = choice->excludes || choice->count != 1;
     list_software_rails(rails, sizeof rails);
     for (const struct ifaddrs *at = all; at; at = at->ifa_next) {
         struct candidate *candidate = &candidates[count];
         int preference = preference_for(choice, at->ifa_name);
-        if (preference < 0 || at->ifa_flags & IFF_LOOPBACK || !is_usable(at, &candidate->endpoint))
+        if (preference < 0 || (at->ifa_flags & IFF_LOOPBACK && !offers_lo) ||
+            !is_usable(at, &candidate->endpoint) ||
+            bw_ip_endpoint_is_loopback(&candidate->endpoint))
             continue;
-        candidate->order = (preference * KINDS + (int)kind_of(at->ifa_name, rails)) * 2 +
-                           (candidate->endpoint.length > 4);
+        candidate->interface = at;
+        candidate->order =
+            (preference * KINDS + (int)kind_of(at, rails)) * 2 + (candidate->endpoint.length > 4);
         candidate->index = (int)count++;
     }
     qsort(candidates, count, sizeof *candidates, compare);
     return count;
+}
+
+/* The addresses from which this host would reach those of `root`. Connecting a datagram socket
+ * only asks the routing table, and sends nothing. */
+static struct bw_address_list sources_towards(const struct bw_address_list *root)
+{
+    struct bw_address_list sources = {0};
+    for (unsigned i = 0; root && i < root->count; i++) {
+        struct bw_address address = bw_ip_endpoint_address(&root->endpoints[i]);
+        struct bw_ip_endpoint source;
+        int fd = socket(address.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+        if (fd < 0)
+            continue;
+        if (!connect(fd, (struct sockaddr *)&address.storage, address.length) &&
+            bw_ip_endpoint_of(fd, &source))
+            bw_address_list_add(&sources, &source);
+        close(fd);
+    }
+    return sources;
+}
+
+/* The interfaces through which a route with an empty mask leads. */
+static void list_default_routes(char *list, size_t size)
+{
+    static const char *const tables[] = {"/proc/thread-self/net/route",
+                                         "/proc/thread-self/net/ipv6_route"};
+    for (int six = 0; six < 2; six++) {
+        FILE *file = fopen(tables[six], "re");
+        char line[256], name[IF_NAMESIZE + 1], mask[9];
+        while (file && fgets(line, sizeof line, file)) {
+            int fields = six ? sscanf(line, "%*s %8s %*s %*s %*s %*s %*s %*s %*s %16s", mask, name)
+                             : sscanf(line, "%16s %*s %*s %*s %*s %*s %*s %8s", name, mask);
+            /* IPv6 lists "no route" as a default route through `lo`. */
+            if (fields == 2 && !mask[strspn(mask, "0")] && strcmp(name, "lo") != 0)
+                bw_text_append(list, size, "%s,", name);
+        }
+        if (file)
+            fclose(file);
+    }
+}
+
+/* For a host with more addresses than it can offer. First come those that lead to the root. Then
+ * each interface has a turn before any has another, led by those with a default route. Interfaces
+ * without a carrier come last. */
+static void sort_by_doubt(struct candidate *candidates, size_t count,
+                          const struct bw_address_list *root)
+{
+    struct bw_address_list sources = sources_towards(root);
+    char defaults[512] = "";
+    list_default_routes(defaults, sizeof defaults);
+    for (size_t i = 0; i < count; i++) {
+        struct candidate *candidate = &candidates[i];
+        const struct ifaddrs *interface = candidate->interface;
+        int turn = interface->ifa_flags & IFF_RUNNING ? 0 : BW_IP_ENDPOINTS;
+        for (size_t j = i; j-- > 0 && turn < BW_IP_ENDPOINTS;)
+            turn += !strcmp(candidates[j].interface->ifa_name, interface->ifa_name) &&
+                    candidates[j].endpoint.length == candidate->endpoint.length;
+        candidate->doubt = BW_IP_ENDPOINTS + 2 * turn + !is_in(defaults, true, interface->ifa_name);
+        for (unsigned j = 0; j < sources.count; j++)
+            if (bw_ip_endpoint_same_host(&sources.endpoints[j], &candidate->endpoint))
+                candidate->doubt = (int)j;
+    }
+    qsort(candidates, count, sizeof *candidates, compare);
 }
 
 /* IPv4's if there is one, since the kernel lists those first. */
@@ -134,7 +211,8 @@ static void offer_loopback(const struct ifaddrs *all, struct bw_address_list *ad
 }
 
 static byway_status offer(const struct ifaddrs *all, const struct bw_nic_list *choice,
-                          bool *loopback_only, struct bw_address_list *addresses)
+                          const struct bw_address_list *root, bool *loopback_only,
+                          struct bw_address_list *addresses)
 {
     offer_loopback(all, addresses);
     if (*loopback_only)
@@ -146,6 +224,8 @@ static byway_status offer(const struct ifaddrs *all, const struct bw_nic_list *c
     if (!candidates)
         return bw_fail_memory();
     count = list_candidates(all, choice, candidates);
+    if (addresses->count + count > BW_IP_ENDPOINTS)
+        sort_by_doubt(candidates, count, root);
     for (size_t i = 0; i < count; i++)
         bw_address_list_add(addresses, &candidates[i].endpoint);
     free(candidates);
@@ -155,7 +235,8 @@ static byway_status offer(const struct ifaddrs *all, const struct bw_nic_list *c
     return BYWAY_OK;
 }
 
-byway_status bw_interfaces_offer(const struct bw_nic_list *choice, bool *loopback_only,
+byway_status bw_interfaces_offer(const struct bw_nic_list *choice,
+                                 const struct bw_address_list *root, bool *loopback_only,
                                  struct bw_address_list *addresses)
 {
     struct ifaddrs *all;
@@ -165,7 +246,7 @@ byway_status bw_interfaces_offer(const struct bw_nic_list *choice, bool *loopbac
         *loopback_only = true;
         return BYWAY_OK;
     }
-    byway_status status = offer(all, choice, loopback_only, addresses);
+    byway_status status = offer(all, choice, root, loopback_only, addresses);
     freeifaddrs(all);
     return status;
 }
