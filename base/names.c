@@ -54,15 +54,15 @@ const char *byway_verdict_name(byway_verdict verdict)
 
 const char *byway_type_name(byway_type type)
 {
-    static const char *const names[BW_TYPE_COUNT] = {"int8",    "uint8",   "int32",   "uint32",
-                                                     "int64",   "uint64",  "float16", "float32",
-                                                     "float64", "bfloat16"};
+    static const char *const names[BW_TYPE_COUNT] = {
+        "int8",    "uint8",   "int32",   "uint32",   "int64",       "uint64",
+        "float16", "float32", "float64", "bfloat16", "float8_e4m3", "float8_e5m2"};
     return NAME_OF(names, type);
 }
 
 size_t byway_type_bytes(byway_type type)
 {
-    static const unsigned char bytes[BW_TYPE_COUNT] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
+    static const unsigned char bytes[BW_TYPE_COUNT] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
     return (unsigned)type < BW_TYPE_COUNT ? bytes[type] : 0;
 }
 

@@ -10,7 +10,7 @@
 
 /* Not public, since a caller's table of that length would be too short for a later release. */
 #define BW_PATH_COUNT 5
-#define BW_TYPE_COUNT 10
+#define BW_TYPE_COUNT 12
 #define BW_REDUCTION_COUNT 6
 #define BW_OPERATION_COUNT 12
 

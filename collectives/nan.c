@@ -38,9 +38,7 @@ static const char *list_input_ranges(const byway_call *call, void *context)
 {
     (void)context;
     struct bw_hook_call *hook_call = bw_hook_call_of(call);
-    bool is_float = call->type == BYWAY_FLOAT16 || call->type == BYWAY_BFLOAT16 ||
-                    call->type == BYWAY_FLOAT32 || call->type == BYWAY_FLOAT64;
-    if (!is_float || !call->input_count)
+    if (!BW_IS_FLOAT((enum bw_type)call->type) || !call->input_count)
         return NULL;
     hook_call->nan_checked = hook_call->transfer != NULL;
     /* If the check finds a NaN at once, it has already failed the group, and the veto changes

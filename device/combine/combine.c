@@ -194,11 +194,13 @@ void bw_combine(const struct bw_task *task)
 
 uint64_t bw_find_nan(const void *elements, uint64_t count, enum bw_type type)
 {
-    static const uint64_t infinities[] = {[BW_FLOAT16] = 0x7c00,
-                                          [BW_FLOAT32] = 0x7f800000,
-                                          [BW_FLOAT64] = 0x7ff0000000000000,
-                                          [BW_BFLOAT16] = 0x7f80};
-    if (!infinities[type])
+    static const uint64_t before_nans[] = {[BW_FLOAT16] = 0x7c00,
+                                           [BW_FLOAT32] = 0x7f800000,
+                                           [BW_FLOAT64] = 0x7ff0000000000000,
+                                           [BW_BFLOAT16] = 0x7f80,
+                                           [BW_FLOAT8_E4M3] = BW_FLOAT8_LAST(BW_FLOAT8_E4M3),
+                                           [BW_FLOAT8_E5M2] = BW_FLOAT8_LAST(BW_FLOAT8_E5M2)};
+    if (!BW_IS_FLOAT(type))
         return count;
     unsigned size = BW_TYPE_BYTES(type);
     uint64_t all_but_sign = UINT64_MAX >> (65 - 8 * size);
@@ -206,7 +208,7 @@ uint64_t bw_find_nan(const void *elements, uint64_t count, enum bw_type type)
     for (; index < count; index++) {
         uint64_t bits = 0;
         memcpy(&bits, (const char *)elements + index * size, size);
-        if ((bits & all_but_sign) > infinities[type])
+        if ((bits & all_but_sign) > before_nans[type])
             break;
     }
     return index;

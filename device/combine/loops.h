@@ -70,6 +70,9 @@ INLINE vector nans(enum bw_type type, vector v)
         return (vector)(((i16s)v & 0x7fff) > 0x7c00);
     case BW_BFLOAT16:
         return (vector)(((i16s)v & 0x7fff) > 0x7f80);
+    case BW_FLOAT8_E4M3:
+    case BW_FLOAT8_E5M2:
+        return (vector)(((i8s)v & 0x7f) > (int8_t)BW_FLOAT8_LAST(type));
     case BW_FLOAT32:
         return (vector)(((i32s)v & INT32_MAX) > 0x7f800000);
     case BW_FLOAT64:
@@ -332,9 +335,91 @@ INLINE void average_floats(enum bw_type type, const struct bw_task *task)
         average_strips(type, false, task);
 }
 
+/* Widens the low byte of each lane. */
+INLINE f32s widen_float8(enum bw_type type, vector v)
+{
+    const unsigned fraction = BW_FLOAT8_FRACTION(type);
+    const float least = 1.0F / (float)(1U << (BW_FLOAT8_BIAS(type) + fraction - 1));
+    i32s size = (i32s)v & 0x7f;
+    vector subnormal = (vector)(__builtin_convertvector(size, f32s) * least);
+    vector normal = ((vector)size << (23 - fraction)) + ((127 - BW_FLOAT8_BIAS(type)) << 23);
+    vector special = (vector)(size > (type == BW_FLOAT8_E4M3 ? 0x7e : 0x7b)) & 0x7f800000;
+    return (f32s)(choose((vector)(size < 1 << fraction), subnormal, normal) | special |
+                  (v & 0x80) << 24);
+}
+
+/* It saturates. The last bit of `anchor` is worth a subnormal's, so adding it rounds one. */
+INLINE vector narrow_float8(enum bw_type type, f32s value)
+{
+    const int dropped = 23 - BW_FLOAT8_FRACTION(type);
+    const int least_normal = (128 - BW_FLOAT8_BIAS(type)) << 23;
+    const i32s anchor = (i32s){0} + (least_normal + (dropped << 23));
+    const i32s most = (i32s)((f32s){0} + BW_FLOAT8_MAX(type));
+    i32s given = (i32s)value & INT32_MAX;
+    i32s size = (i32s)choose((vector)(given < most), (vector)given, (vector)most);
+    i32s subnormal = (i32s)((f32s)size + (f32s)anchor) - anchor;
+    i32s rebiased = size - (least_normal - (1 << 23));
+    i32s normal = (rebiased + ((1 << (dropped - 1)) - 1) + (size >> dropped & 1)) >> dropped;
+    vector number = choose((vector)(size < least_normal), (vector)subnormal, (vector)normal);
+    return choose(nans(BW_FLOAT32, (vector)value), (vector){0} + 0x7f,
+                  number | ((vector)value >> 24 & 0x80));
+}
+
+/* One operation on widened 8-bit floats, rounded to their type. */
+INLINE f32s operate_float8(enum bw_type type, enum bw_operator combine, f32s a, f32s b)
+{
+    f32s exact = (f32s)operate_plainly(BW_FLOAT32, combine, (vector)a, (vector)b);
+    return widen_float8(type, narrow_float8(type, exact));
+}
+
+/* Combines byte number `byte` of each lane, and leaves the result in the lane's low byte. */
+INLINE vector combine_float8_byte(enum bw_type type, const struct bw_task *task, uint64_t at,
+                                  unsigned byte, f32s factor, const struct weights *weights)
+{
+    const unsigned combine = task->arithmetic.combine;
+    f32s held = {0};
+    for (unsigned k = 0; k < task->operand_count; k++) {
+        f32s next = widen_float8(type, load(task->operands[k] + at) >> 8 * byte);
+        if (task->scaled == k + 1)
+            next = operate_float8(type, BW_MULTIPLY, next, factor);
+        if (combine == BW_AVERAGE)
+            next *= weights->each[k];
+        if (!k)
+            held = next;
+        else if (combine == BW_ADD || combine == BW_AVERAGE)
+            held += next;
+        else
+            held = operate_float8(type, combine, held, next);
+    }
+    if (combine != BW_AVERAGE)
+        return narrow_float8(type, held);
+    /* The infinity follows the largest finite e5m2. */
+    vector infinite = (vector)((vector)held << 1 == 0xff000000) & 1;
+    return narrow_float8(type, held * weights->reciprocal) + infinite;
+}
+
+INLINE void combine_float8(enum bw_type type, const struct bw_task *task)
+{
+    const struct weights weights =
+        task->arithmetic.combine == BW_AVERAGE ? weights_of(task, BW_SHRINK) : (struct weights){0};
+    f32s factor =
+        widen_float8(type, task->scaled ? spread_factor(type, &task->arithmetic) : (vector){0});
+    for (uint64_t at = 0; at < task->bytes; at += VECTOR) {
+        vector result = {0};
+        UNROLLED (byte, 4)
+            result |= combine_float8_byte(type, task, at, byte, factor, &weights) << 8 * byte;
+        for (unsigned k = 0; k < task->result_count; k++)
+            store(task->results[k] + at, result);
+    }
+}
+
 /* All of a strip's operands are read before any of its results is written. */
 INLINE void combine_type(enum bw_type type, const struct bw_task *task)
 {
+    if (BW_IS_FLOAT8(type)) {
+        combine_float8(type, task);
+        return;
+    }
     if (BW_IS_FLOAT(type) && task->arithmetic.combine == BW_AVERAGE) {
         average_floats(type, task);
         return;
@@ -384,7 +469,8 @@ INLINE uint64_t skim_type(enum bw_type type, uint64_t address, uint64_t bytes)
 // clang-format off
 #define ALL_TYPES(X)                                                          \
     X(BW_INT8) X(BW_UINT8) X(BW_INT32) X(BW_UINT32) X(BW_INT64) X(BW_UINT64)  \
-    X(BW_FLOAT16) X(BW_FLOAT32) X(BW_FLOAT64) X(BW_BFLOAT16)
+    X(BW_FLOAT16) X(BW_FLOAT32) X(BW_FLOAT64) X(BW_BFLOAT16)                  \
+    X(BW_FLOAT8_E4M3) X(BW_FLOAT8_E5M2)
 // clang-format on
 
 ALL_TYPES(LOOPS_FOR)

@@ -77,7 +77,33 @@ INLINE unsigned short narrow_half(float value)
 }
 #endif
 
-/* These two take floats of up to 32 bits. */
+/* An e5m2 is the upper byte of a half. An e4m3, moved one bit down, is a half 256 times smaller. */
+INLINE float widen_float8(unsigned type, unsigned bits)
+{
+    const unsigned size = bits & 0x7F;
+    const unsigned e4m3 = size == 0x7F ? 0x7FFF : (bits & 0x80) << 8 | size << 7;
+    return widen_half(type == BW_FLOAT8_E4M3 ? e4m3 : bits << 8) *
+           (type == BW_FLOAT8_E4M3 ? 256 : 1);
+}
+
+/* It saturates. The last bit of `anchor` is worth a subnormal's, so adding it rounds one. */
+INLINE unsigned narrow_float8(unsigned type, float value)
+{
+    const unsigned dropped = 23 - BW_FLOAT8_FRACTION(type);
+    const unsigned least_normal = (128 - BW_FLOAT8_BIAS(type)) << 23;
+    const unsigned anchor = least_normal + (dropped << 23);
+    const unsigned most = float_bits(BW_FLOAT8_MAX(type));
+    const unsigned given = float_bits(value) & 0x7FFFFFFF;
+    const unsigned size = given < most ? given : most;
+    const unsigned subnormal = float_bits(float_of(size) + float_of(anchor)) - anchor;
+    const unsigned rebiased = size - least_normal + (1U << 23);
+    const unsigned normal =
+        (rebiased + (1U << (dropped - 1)) - 1 + (size >> dropped & 1)) >> dropped;
+    const unsigned sign = float_bits(value) >> 24 & 0x80;
+    return value != value ? 0x7F : sign | (size < least_normal ? subnormal : normal);
+}
+
+/* These two take floats of 16 or 32 bits. */
 INLINE float widen(unsigned type, unsigned bits)
 {
     return type == BW_FLOAT16 ? widen_half(bits) : float_of(type == BW_FLOAT32 ? bits : bits << 16);
@@ -189,6 +215,22 @@ INLINE vector16 operate_words(unsigned type, unsigned how, unsigned is_signed, v
     return a;
 }
 
+/* One copy of the code serves both types of 8-bit floats. */
+INLINE vector16 operate_float8(unsigned type, unsigned how, vector16 a, vector16 b)
+{
+    EACH_ROLLED (word, 4) {
+        unsigned result = 0;
+        EACH_BELOW (i, 4) {
+            const float u = widen_float8(type, a[0] >> 8 * i);
+            const float v = widen_float8(type, b[0] >> 8 * i);
+            result |= narrow_float8(type, operate_float(how, u, v, u, v)) << 8 * i;
+        }
+        a = (vector16){a[1], a[2], a[3], result};
+        b = (vector16){b[1], b[2], b[3], 0};
+    }
+    return a;
+}
+
 /* Each element of `a` with its like in `b`, by any operator but an average. */
 OUTLINE vector16 operate(unsigned type, unsigned how, vector16 a, vector16 b)
 {
@@ -202,6 +244,8 @@ OUTLINE vector16 operate(unsigned type, unsigned how, vector16 a, vector16 b)
         return operate_words(BW_UINT8, how, type == BW_INT8, a, b);
     if (type <= BW_UINT32)
         return operate_words(BW_UINT32, how, type == BW_INT32, a, b);
+    if (BW_IS_FLOAT8(type))
+        return operate_float8(type, how, a, b);
     return vector_of(operate_long(type, how, half_of_vector(a, 0), half_of_vector(b, 0)),
                      operate_long(type, how, half_of_vector(a, 1), half_of_vector(b, 1)));
 }

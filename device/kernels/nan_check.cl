@@ -11,11 +11,30 @@ INLINE int is_nan(unsigned type, bw_u64 bits)
     return (bits & 0x7FFF) > (type == BW_FLOAT16 ? 0x7C00 : 0x7F80);
 }
 
+/* As nan_within(), for 8-bit floats. The addition sets the top bit of each byte that is a NaN. */
+INLINE unsigned nan_among_bytes(unsigned type, vector16 vector)
+{
+    const unsigned step = (0x7FU - BW_FLOAT8_LAST(type)) * 0x01010101;
+    unsigned first = 16;
+    unsigned nans = 0;
+    UNROLL for (int word = 3; word >= 0; word--)
+    {
+        const unsigned found = ((vector[word] & 0x7F7F7F7F) + step) & 0x80808080;
+        first = found ? 4 * (unsigned)word : first;
+        nans = found ? found : nans;
+    }
+    for (; nans && !(nans & 0x80); nans >>= 8)
+        first++;
+    return first;
+}
+
 /* The offset of the first NaN among sixteen bytes, or 16. */
 INLINE unsigned nan_within(unsigned type, vector16 vector)
 {
     const unsigned size = BW_TYPE_BYTES(type);
     unsigned first = 16;
+    if (BW_IS_FLOAT8(type))
+        return nan_among_bytes(type, vector);
     UNROLL for (int at = 14; at >= 0;
                 at -= 2) if (at % size == 0 &&
                              is_nan(type, half_of_vector(vector, at / 8) >> at % 8 * 8)) first = at;

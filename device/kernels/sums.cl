@@ -162,6 +162,31 @@ INLINE vector16 sum_halves(unsigned type, const SHARED struct bw_task *task,
     return end_sum(type, &sum, 1 / total_weight(task, BW_SHRINK));
 }
 
+/* A sum or an average of 8-bit floats. It takes a word at a time, to need few registers. */
+INLINE vector16 sum_float8(unsigned type, const SHARED struct bw_task *task,
+                           const vector16 *operands)
+{
+    const float reciprocal = 1 / total_weight(task, BW_SHRINK);
+    vector16 result = {0, 0, 0, 0};
+    EACH_ROLLED (word, 4) {
+        float sums[4] = {-0.0F, -0.0F, -0.0F, -0.0F};
+        unsigned rounded = 0;
+        EACH_ROLLED (k, task->operand_count) {
+            const unsigned terms = ((const unsigned *)&operands[k])[word];
+            const float weight = weight_of(task, k, BW_SHRINK);
+            EACH_BELOW (i, 4)
+                sums[i] += widen_float8(type, terms >> 8 * i) * weight;
+        }
+        EACH_BELOW (i, 4) {
+            /* The infinity follows the largest finite e5m2. */
+            const unsigned infinite = is_averaging(task) & (float_bits(sums[i]) << 1 == 0xFF000000);
+            rounded |= (narrow_float8(type, sums[i] * reciprocal) + infinite) << 8 * i;
+        }
+        result = (vector16){result[1], result[2], result[3], rounded};
+    }
+    return result;
+}
+
 /* An average of 32-bit or 64-bit floats. A second pass replaces what the first left not finite. */
 INLINE vector16 average_wide(unsigned type, const SHARED struct bw_task *task,
                              const vector16 *operands)
@@ -206,6 +231,8 @@ OUTLINE vector16 combine_vectors(const SHARED struct bw_task *task, const vector
         return sum_halves(BW_BFLOAT16, task, operands);
     if (type == BW_FLOAT16 && (how == BW_ADD || how == BW_AVERAGE))
         return sum_halves(BW_FLOAT16, task, operands);
+    if (BW_IS_FLOAT8(type) && (how == BW_ADD || how == BW_AVERAGE))
+        return sum_float8(type, task, operands);
     if (type == BW_FLOAT32 && how == BW_AVERAGE)
         return average_wide(BW_FLOAT32, task, operands);
     if (how == BW_AVERAGE)

@@ -207,7 +207,7 @@ INLINE void reduce_tiles(const struct part *part, bw_u64 factors, unsigned vecto
     const SHARED struct bw_task *task = part->task;
     const unsigned type = task->arithmetic.type;
     const unsigned operands = task->operand_count;
-    const int sums = operands > 1 && BW_IS_FLOAT(type) && type != BW_FLOAT64 &&
+    const int sums = operands > 1 && BW_HAS_TUNED_SUM(type) &&
                      (task->arithmetic.combine == BW_ADD || is_averaging(task));
     const float total = total_weight(task, type == BW_FLOAT32 ? 1 : BW_SHRINK);
     const float reciprocal = 1 / total;

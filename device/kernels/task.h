@@ -21,11 +21,26 @@ enum bw_type {
     BW_FLOAT32,
     BW_FLOAT64,
     BW_BFLOAT16,
+    BW_FLOAT8_E4M3,
+    BW_FLOAT8_E5M2,
 };
 
-#define BW_TYPE_BYTES(type) ((unsigned)(0x2842884411UL >> 4 * (type)) & 15)
+#define BW_TYPE_BYTES(type) ((unsigned)(0x112842884411UL >> 4 * (type)) & 15)
 
 #define BW_IS_FLOAT(type) ((type) >= BW_FLOAT16)
+#define BW_IS_FLOAT8(type) ((type) >= BW_FLOAT8_E4M3)
+
+/* The kernels have loops of their own for sums of these types. */
+#define BW_HAS_TUNED_SUM(type) \
+    ((type) == BW_FLOAT16 || (type) == BW_FLOAT32 || (type) == BW_BFLOAT16)
+
+/* An 8-bit float's bits of fraction, its exponent's bias, and its largest finite value. */
+#define BW_FLOAT8_FRACTION(type) ((type) == BW_FLOAT8_E4M3 ? 3U : 2U)
+#define BW_FLOAT8_BIAS(type) ((type) == BW_FLOAT8_E4M3 ? 7U : 15U)
+#define BW_FLOAT8_MAX(type) ((type) == BW_FLOAT8_E4M3 ? 448.0F : 57344.0F)
+
+/* An 8-bit float is a NaN if its low seven bits are more than this. */
+#define BW_FLOAT8_LAST(type) ((type) == BW_FLOAT8_E4M3 ? 0x7E : 0x7C)
 
 /* A sum of up to 65,536 integers, in two's complement, is this many times the size of one. */
 #define BW_WIDENING(type) (BW_TYPE_BYTES(type) == 1 ? 4U : 2U)
@@ -35,12 +50,13 @@ enum bw_type {
 
 /*
  * Integers wrap. Floats round to nearest even, and a NaN that a task makes has every bit set but
- * the sign. The larger or the smaller of a NaN and anything is a NaN. 16-bit floats are summed in
- * 32 bits, and rounded to their type once in a task.
+ * the sign. The larger or the smaller of a NaN and anything is a NaN. Shorter floats are summed in
+ * 32 bits, and rounded to their type once in a task. 8-bit results saturate at the largest finite
+ * value, as NCCL's do, even infinite ones. Only an average keeps an infinity.
  *
  * An average of floats passes averages from task to task, since a sum could overflow, and would
  * round equal inputs. A task sums each operand times its weight, and divides by the total weight.
- * - For 16 bits the weights are shrunk, and the division is a product with the reciprocal. That
+ * - Up to 16 bits the weights are shrunk, and the division is a product with the reciprocal. That
  *   errs too little to move the average of equal operands to another element.
  * - For 32 and 64 bits, operands that are all equal are the result. If the result is not finite,
  *   the task computes it again with shrunk weights.

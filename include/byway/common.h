@@ -77,6 +77,8 @@ typedef enum byway_type {
     BYWAY_FLOAT32 = 7,
     BYWAY_FLOAT64 = 8,
     BYWAY_BFLOAT16 = 9,
+    BYWAY_FLOAT8_E4M3 = 10, /* OCP's, up to 448 and with no infinities: PyTorch's float8_e4m3fn */
+    BYWAY_FLOAT8_E5M2 = 11, /* OCP's, up to 57,344 */
 } byway_type;
 
 /* "int8", "uint8", "float16", "bfloat16" and so on. */

@@ -12,12 +12,18 @@ struct premultiplied_sum {
 ncclResult_t arithmetic_type(ncclDataType_t type, byway_type *ours)
 {
     static const byway_type types[ncclNumTypes] = {
-        [ncclInt8] = BYWAY_INT8,        [ncclUint8] = BYWAY_UINT8,
-        [ncclInt32] = BYWAY_INT32,      [ncclUint32] = BYWAY_UINT32,
-        [ncclInt64] = BYWAY_INT64,      [ncclUint64] = BYWAY_UINT64,
-        [ncclFloat16] = BYWAY_FLOAT16,  [ncclFloat32] = BYWAY_FLOAT32,
-        [ncclFloat64] = BYWAY_FLOAT64,  [ncclBfloat16] = BYWAY_BFLOAT16,
-        [ncclFloat8e4m3] = BYWAY_UINT8, [ncclFloat8e5m2] = BYWAY_UINT8,
+        [ncclInt8] = BYWAY_INT8,
+        [ncclUint8] = BYWAY_UINT8,
+        [ncclInt32] = BYWAY_INT32,
+        [ncclUint32] = BYWAY_UINT32,
+        [ncclInt64] = BYWAY_INT64,
+        [ncclUint64] = BYWAY_UINT64,
+        [ncclFloat16] = BYWAY_FLOAT16,
+        [ncclFloat32] = BYWAY_FLOAT32,
+        [ncclFloat64] = BYWAY_FLOAT64,
+        [ncclBfloat16] = BYWAY_BFLOAT16,
+        [ncclFloat8e4m3] = BYWAY_FLOAT8_E4M3,
+        [ncclFloat8e5m2] = BYWAY_FLOAT8_E5M2,
     };
     if ((unsigned)type >= ncclNumTypes)
         return FAIL(ncclInvalidArgument, "%d is not a ncclDataType_t", (int)type);
@@ -40,9 +46,6 @@ ncclResult_t arithmetic_find(struct comm *comm, ncclRedOp_t op, ncclDataType_t t
         [ncclSum] = BYWAY_SUM, [ncclProd] = BYWAY_PRODUCT, [ncclMax] = BYWAY_MAX,
         [ncclMin] = BYWAY_MIN, [ncclAvg] = BYWAY_AVERAGE,
     };
-    if (type == ncclFloat8e4m3 || type == ncclFloat8e5m2)
-        return FAIL(ncclInvalidUsage, "reducing 8-bit floating-point numbers is unsupported in "
-                                      "Byway's NCCL library; it can only move them");
     if ((unsigned)op < ncclNumOps) {
         *arithmetic = (struct arithmetic){built_in[op]};
         return ncclSuccess;

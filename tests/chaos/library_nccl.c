@@ -89,11 +89,18 @@ byway_status library_adopt(struct player *player, struct role *role)
 static ncclDataType_t type_of(const struct act *act)
 {
     static const ncclDataType_t types[BW_TYPE_COUNT] = {
-        [BYWAY_INT8] = ncclInt8,       [BYWAY_UINT8] = ncclUint8,
-        [BYWAY_INT32] = ncclInt32,     [BYWAY_UINT32] = ncclUint32,
-        [BYWAY_INT64] = ncclInt64,     [BYWAY_UINT64] = ncclUint64,
-        [BYWAY_FLOAT16] = ncclFloat16, [BYWAY_BFLOAT16] = ncclBfloat16,
-        [BYWAY_FLOAT32] = ncclFloat32, [BYWAY_FLOAT64] = ncclFloat64,
+        [BYWAY_INT8] = ncclInt8,
+        [BYWAY_UINT8] = ncclUint8,
+        [BYWAY_INT32] = ncclInt32,
+        [BYWAY_UINT32] = ncclUint32,
+        [BYWAY_INT64] = ncclInt64,
+        [BYWAY_UINT64] = ncclUint64,
+        [BYWAY_FLOAT16] = ncclFloat16,
+        [BYWAY_BFLOAT16] = ncclBfloat16,
+        [BYWAY_FLOAT32] = ncclFloat32,
+        [BYWAY_FLOAT64] = ncclFloat64,
+        [BYWAY_FLOAT8_E4M3] = ncclFloat8e4m3,
+        [BYWAY_FLOAT8_E5M2] = ncclFloat8e5m2,
     };
     return types[act->trial.type];
 }

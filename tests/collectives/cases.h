@@ -13,6 +13,7 @@
     X(averages_of_every_type, false)             \
     X(averages_of_nans, false)                   \
     X(short_floats_are_summed_in_32_bits, false) \
+    X(every_pair_of_8_bit_floats, false)         \
     X(many_in_flight, false)                     \
     X(a_batch_with_sends_and_receives, false)    \
     X(a_barrier_waits_for_the_last, false)       \

@@ -162,6 +162,7 @@ void averages_in_a_graph(struct rank *rank)
     if (!has_graphs(rank))
         return;
     struct troupe troupe = troupe_make(rank, DEVICE, 12000, 1);
+    CHECK(troupe.count >= BW_TYPE_COUNT);
     troupe.count = BW_TYPE_COUNT;
     EACH_TYPE (type) {
         struct trial trial = trial_drawn(BYWAY_ALL_REDUCE, rank->ranks, 0, next_seed(rank));

@@ -8,7 +8,12 @@
 bool is_float(byway_type type)
 {
     return type == BYWAY_FLOAT16 || type == BYWAY_BFLOAT16 || type == BYWAY_FLOAT32 ||
-           type == BYWAY_FLOAT64;
+           type == BYWAY_FLOAT64 || is_float8(type);
+}
+
+bool is_float8(byway_type type)
+{
+    return type == BYWAY_FLOAT8_E4M3 || type == BYWAY_FLOAT8_E5M2;
 }
 
 static bool is_signed(byway_type type)
@@ -45,38 +50,48 @@ static int64_t with_sign(byway_type type, uint64_t element)
     return (int64_t)(element << spare_bits(type)) >> spare_bits(type);
 }
 
-/* A 16-bit float has a sign, then an exponent, then this many bits of fraction. */
-static int fraction_bits(byway_type type)
+static uint64_t sign_bit(byway_type type)
 {
-    return type == BYWAY_FLOAT16 ? 10 : 7;
+    return UINT64_C(1) << (63 - spare_bits(type));
 }
+
+/* A float of 8 or 16 bits has a sign, then an exponent, then a fraction. */
+static const struct {
+    int fraction; /* its bits */
+    int bias;
+    uint64_t largest; /* of the finite elements; an infinity follows it, but in e4m3 a NaN */
+} formats[] = {[BYWAY_FLOAT16] = {10, 15, 0x7bff},
+               [BYWAY_BFLOAT16] = {7, 127, 0x7f7f},
+               [BYWAY_FLOAT8_E4M3] = {3, 7, 0x7e},
+               [BYWAY_FLOAT8_E5M2] = {2, 15, 0x7b}};
 
 static uint64_t short_float_of(byway_type type, double value)
 {
-    int fraction = fraction_bits(type);
-    int bias = (1 << (14 - fraction)) - 1;
-    uint64_t infinity = (uint64_t)(2 * bias + 1) << fraction;
-    uint64_t sign = signbit(value) ? 0x8000 : 0;
+    int fraction = formats[type].fraction;
+    int bias = formats[type].bias;
+    uint64_t infinity = formats[type].largest + (type != BYWAY_FLOAT8_E4M3);
+    uint64_t sign = signbit(value) ? sign_bit(type) : 0;
     if (isnan(value))
-        return 0x7fff;
+        return sign_bit(type) - 1;
     if (value == 0 || isinf(value))
         return sign | (value == 0 ? 0 : infinity);
     int exponent = ilogb(value) < 1 - bias ? 1 - bias : ilogb(value);
     uint64_t steps = (uint64_t)rint(ldexp(fabs(value), fraction - exponent));
     uint64_t size = ((uint64_t)(exponent + bias - 1) << fraction) + steps;
-    return sign | (size < infinity ? size : infinity);
+    return sign | bw_min(size, is_float8(type) ? formats[type].largest : infinity);
 }
 
 static double short_float_value(byway_type type, uint64_t element)
 {
-    int fraction = fraction_bits(type);
-    int bias = (1 << (14 - fraction)) - 1;
-    int exponent = (int)(element & 0x7fff) >> fraction;
+    int fraction = formats[type].fraction;
+    int bias = formats[type].bias;
+    uint64_t bits = element & (sign_bit(type) - 1);
+    int exponent = (int)bits >> fraction;
     int steps = (int)element & ((1 << fraction) - 1);
-    double size = exponent == 2 * bias + 1 ? (steps ? NAN : INFINITY)
+    double size = bits > formats[type].largest ? (steps ? NAN : INFINITY)
                   : exponent ? ldexp(steps + (1 << fraction), exponent - bias - fraction)
                              : ldexp(steps, 1 - bias - fraction);
-    return element & 0x8000 ? -size : size;
+    return element & sign_bit(type) ? -size : size;
 }
 
 uint64_t element_of(byway_type type, double value)
@@ -85,6 +100,8 @@ uint64_t element_of(byway_type type, double value)
     switch (type) {
     case BYWAY_FLOAT16:
     case BYWAY_BFLOAT16:
+    case BYWAY_FLOAT8_E4M3:
+    case BYWAY_FLOAT8_E5M2:
         return short_float_of(type, value);
     case BYWAY_FLOAT32:
         return isnan(value) ? INT32_MAX : element_get(&single, type, 0);
@@ -102,6 +119,8 @@ double value_of(byway_type type, uint64_t element)
     switch (type) {
     case BYWAY_FLOAT16:
     case BYWAY_BFLOAT16:
+    case BYWAY_FLOAT8_E4M3:
+    case BYWAY_FLOAT8_E5M2:
         return short_float_value(type, element);
     case BYWAY_FLOAT32:
         memcpy(&single, &element, sizeof single);
@@ -112,6 +131,11 @@ double value_of(byway_type type, uint64_t element)
     default:
         return is_signed(type) ? (double)with_sign(type, element) : (double)element;
     }
+}
+
+uint64_t result_of(byway_type type, double value)
+{
+    return element_of(type, is_float8(type) && isinf(value) ? copysign(1e9, value) : value);
 }
 
 /* A double has over twice the digits of the shorter types, so rounding twice does no harm. */
@@ -126,21 +150,20 @@ static double combine_values(byway_reduction how, double a, double b)
 
 uint64_t element_combine(byway_type type, byway_reduction how, uint64_t a, uint64_t b)
 {
+    if (how == BYWAY_AVERAGE)
+        return element_of(type, (value_of(type, a) + value_of(type, b)) / 2);
     if (is_float(type))
-        return element_of(type, combine_values(how, value_of(type, a), value_of(type, b)));
+        return result_of(type, combine_values(how, value_of(type, a), value_of(type, b)));
     bool less = is_signed(type) ? with_sign(type, a) < with_sign(type, b) : a < b;
     if (how == BYWAY_MAX || how == BYWAY_MIN)
         return less == (how == BYWAY_MIN) ? a : b;
     return wrap(type, how == BYWAY_PRODUCT ? a * b : a + b);
 }
 
-static uint64_t sign_bit(byway_type type)
-{
-    return UINT64_C(1) << (63 - spare_bits(type));
-}
-
 static uint64_t largest(byway_type type)
 {
+    if (is_float8(type))
+        return formats[type].largest;
     if (is_float(type))
         return element_of(type, INFINITY) - 1;
     return is_signed(type) ? sign_bit(type) - 1 : wrap(type, UINT64_MAX);
@@ -196,15 +219,16 @@ uint64_t scramble(uint64_t number)
 static uint64_t sample_to_average(byway_type type, uint64_t bits, uint64_t shared, size_t index)
 {
     uint64_t most = largest(type);
-    uint64_t endless = most + is_float(type);
+    uint64_t endless = is_float(type) ? element_of(type, INFINITY) : most;
+    uint64_t few = is_float8(type) ? 10 : 200;
     uint64_t sizes[] = {
         shared % most,                 /* the first four are equal on all ranks */
         shared % 4,                    /* zero, or subnormal */
         most - shared % 4,             /* whose sum overflows */
         endless,                       /* infinite */
         bits % most,                   /* of any size */
-        bits % 200,                    /* subnormal */
-        most - bits % 200,             /* whose sum overflows */
+        bits % few,                    /* subnormal */
+        most - bits % few,             /* whose sum overflows */
         bits % 4 ? bits % 9 : endless, /* infinite on some ranks */
         element_of(type, (double)(bits % 1000) / 8),
     };
@@ -215,17 +239,29 @@ static uint64_t sample_to_average(byway_type type, uint64_t bits, uint64_t share
     return wrap(type, negative ? ~sizes[kind] : sizes[kind]);
 }
 
+/* An e5m2 counts only to 8. So for each element, at most four ranks have a term that is not zero,
+ * and all those are the same power of two. */
+static double float8_term(uint64_t shared, int rank)
+{
+    uint64_t chosen = shared & 1 ? 0 : shared >> (8 + 3 * (rank % 4)) & 7;
+    return (uint64_t)rank / 4 == chosen ? ldexp(1, (int)((shared >> 32) % 14) - 9) : 0;
+}
+
 uint64_t sample(byway_type type, byway_reduction how, uint64_t seed, int rank, size_t index)
 {
     uint64_t bits = scramble(scramble(seed * 1024 + rank) + index);
+    uint64_t shared = scramble(scramble(~seed) + index);
     if (how == BYWAY_AVERAGE)
-        return sample_to_average(type, bits, scramble(scramble(~seed) + index), index);
+        return sample_to_average(type, bits, shared, index);
     if (!is_float(type))
         return wrap(type, how == BYWAY_PRODUCT ? bits | 1 : bits);
     double sign = bits & 1 ? -1 : 1;
     bits >>= 1;
     if (how == BYWAY_PRODUCT)
-        return element_of(type, sign * (rank < 12 ? ldexp(1, (int)(bits % 3) - 1) : 1));
+        return element_of(
+            type, sign * (rank < (is_float8(type) ? 8 : 12) ? ldexp(1, (int)(bits % 3) - 1) : 1));
+    if (is_float8(type) && how != BYWAY_MAX && how != BYWAY_MIN)
+        return element_of(type, sign * float8_term(shared, rank));
     return element_of(type,
                       sign * (double)(1 + bits % (how == BYWAY_MAX || how == BYWAY_MIN ? 200 : 4)));
 }

@@ -13,15 +13,20 @@
 #define EACH_REDUCTION(how) for (byway_reduction how = 0; (how) < BW_REDUCTION_COUNT; (how)++)
 
 bool is_float(byway_type type);
+bool is_float8(byway_type type);
 
 uint64_t element_get(const void *elements, byway_type type, size_t index);
 void element_set(void *elements, byway_type type, size_t index, uint64_t element);
 
-/* Floating-point types round to nearest even. Integers must be in range, or wrap. */
+/* Floating-point types round to nearest even, and those of 8 bits saturate. Integers must be in
+ * range, or wrap. */
 uint64_t element_of(byway_type type, double value);
 double value_of(byway_type type, uint64_t element);
 
-/* One step of a sum, a product, a maximum or a minimum. */
+/* As element_of(), for a result of anything but an average: in 8 bits, infinities saturate too. */
+uint64_t result_of(byway_type type, double value);
+
+/* One step of a sum, a product, a maximum or a minimum; or the average of two short floats. */
 uint64_t element_combine(byway_type type, byway_reduction how, uint64_t a, uint64_t b);
 
 /*

@@ -120,8 +120,9 @@ void averages_of_every_type(struct rank *rank)
     EACH_TYPE (type) {
         for (size_t k = 0; k < BW_COUNT(ways); k++) {
             struct trial trial = trial_drawn(ways[k].operation, rank->ranks, 0, next_seed(rank));
-            /* Integers take the same way at any size, and slowly. */
-            size_t bytes = is_float(type) ? ways[k].bytes : bw_min(ways[k].bytes, 20000);
+            /* Integers take the same way at any size. They and 8-bit floats are slow. */
+            size_t bytes =
+                is_float(type) && !is_float8(type) ? ways[k].bytes : bw_min(ways[k].bytes, 20000);
             trial.type = type;
             trial.how = BYWAY_AVERAGE;
             trial.count = bytes / byway_type_bytes(type) /
@@ -140,12 +141,12 @@ void averages_of_nans(struct rank *rank)
     };
     uint64_t elements[COUNT];
     struct buffer buffer = buffer_make(rank, best_memory(rank), sizeof elements, 0);
-    for (byway_type type = BYWAY_FLOAT16; type <= BYWAY_BFLOAT16 && rank->ranks > 1; type++) {
+    for (byway_type type = BYWAY_FLOAT16; type < BW_TYPE_COUNT && rank->ranks > 1; type++) {
         uint64_t number = element_of(type, 0.1);
         for (int i = 0; i < COUNT; i++)
             element_set(elements, type, i,
                         i % 2 && i / 2 % rank->ranks == rank->rank
-                            ? element_of(type, -INFINITY) + 1 + rank->rank
+                            ? element_of(type, -INFINITY) + 1 + (is_float8(type) ? 0 : rank->rank)
                             : number);
         sum_floats(&buffer, COUNT, type, BYWAY_AVERAGE, elements);
         for (int i = 0; i < COUNT; i++)
@@ -161,7 +162,10 @@ void short_floats_are_summed_in_32_bits(struct rank *rank)
     static const struct {
         byway_type type;
         double large;
-    } ways[] = {{BYWAY_FLOAT16, 2048}, {BYWAY_BFLOAT16, 256}};
+    } ways[] = {{BYWAY_FLOAT16, 2048},
+                {BYWAY_BFLOAT16, 256},
+                {BYWAY_FLOAT8_E4M3, 16},
+                {BYWAY_FLOAT8_E5M2, 8}};
     uint16_t elements[1000];
     struct buffer buffer = buffer_make(rank, best_memory(rank), sizeof elements, 0);
     int32_t several_steps = rank->ranks > 8;
@@ -171,11 +175,33 @@ void short_floats_are_summed_in_32_bits(struct rank *rank)
     sum_floats(&buffer, 1, BYWAY_INT32, BYWAY_MAX, &several_steps);
     for (size_t k = 0; k < BW_COUNT(ways) && !several_steps; k++) {
         for (size_t i = 0; i < BW_COUNT(elements); i++)
-            elements[i] =
-                element_of(ways[k].type, (int)i % rank->ranks == rank->rank ? ways[k].large : 1);
+            element_set(
+                elements, ways[k].type, i,
+                element_of(ways[k].type, (int)i % rank->ranks == rank->rank ? ways[k].large : 1));
         sum_floats(&buffer, BW_COUNT(elements), ways[k].type, BYWAY_SUM, elements);
         for (size_t i = 0; i < BW_COUNT(elements); i++)
-            CHECK(elements[i] == element_of(ways[k].type, ways[k].large + rank->ranks - 1));
+            CHECK(element_get(elements, ways[k].type, i) ==
+                  element_of(ways[k].type, ways[k].large + rank->ranks - 1));
+    }
+    buffer_free(&buffer);
+}
+
+/* The order of the operands decides only which zero is the larger or the smaller. */
+void every_pair_of_8_bit_floats(struct rank *rank)
+{
+    uint8_t elements[1 << 16];
+    if (rank->ranks != 2)
+        return;
+    struct buffer buffer = buffer_make(rank, best_memory(rank), sizeof elements, 0);
+    for (byway_type type = BYWAY_FLOAT8_E4M3; type <= BYWAY_FLOAT8_E5M2; type++) {
+        for (byway_reduction how = BYWAY_SUM; how <= BYWAY_AVERAGE; how++) {
+            for (size_t i = 0; i < sizeof elements; i++)
+                elements[i] = i >> 8 * rank->rank;
+            sum_floats(&buffer, sizeof elements, type, how, elements);
+            for (size_t i = rank->rank; i < sizeof elements; i += 2)
+                CHECK(elements[i] == element_combine(type, how, i % 256, i / 256) ||
+                      elements[i] == element_combine(type, how, i / 256, i % 256));
+        }
     }
     buffer_free(&buffer);
 }

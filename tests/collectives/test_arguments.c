@@ -11,8 +11,8 @@ static void bad_values(struct rank *rank)
     const byway_type type = BYWAY_FLOAT32;
     REFUSED(byway_barrier(NULL, NULL, NULL), "the group is NULL");
     REFUSED(byway_barrier(group, &(byway_op_options){0}, NULL), "BYWAY_OP_OPTIONS_INIT");
-    REFUSED(byway_all_reduce(group, data, data, 1, 10, BYWAY_SUM, NULL, NULL),
-            "all-reduce: 10 is not a byway_type");
+    REFUSED(byway_all_reduce(group, data, data, 1, 12, BYWAY_SUM, NULL, NULL),
+            "all-reduce: 12 is not a byway_type");
     REFUSED(byway_reduce_scatter(group, data, data + 4, 1, type, -1, NULL, NULL),
             "reduce-scatter: -1 is not a byway_reduction");
     REFUSED(byway_reduce(group, data, data, 1, type, BYWAY_SUM, 2, NULL, NULL), "no rank 2");

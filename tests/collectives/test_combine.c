@@ -95,7 +95,7 @@ static struct bw_task draw_task(byway_type type, size_t bytes)
 static uint64_t expected(const struct bw_task *task, size_t index)
 {
     const struct bw_arithmetic *how = &task->arithmetic;
-    bool widens = is_float(how->type) && byway_type_bytes(how->type) == 2 && how->combine == BW_ADD;
+    bool widens = is_float(how->type) && byway_type_bytes(how->type) <= 2 && how->combine == BW_ADD;
     byway_type held = widens ? BYWAY_FLOAT32 : how->type;
     uint64_t result = 0;
     for (unsigned k = 0; k < task->operand_count; k++) {
@@ -108,7 +108,7 @@ static uint64_t expected(const struct bw_task *task, size_t index)
     }
     if (task->operand_count == 1 && !task->scaled) /* a copy keeps a NaN's bits */
         return element_get((void *)(uintptr_t)task->operands[0], how->type, index);
-    return widens ? element_of(how->type, value_of(held, result)) : result;
+    return widens ? result_of(how->type, value_of(held, result)) : result;
 }
 
 static void check_task(struct bw_task task, void (*combine)(const struct bw_task *))
@@ -133,11 +133,17 @@ static void check_task(struct bw_task task, void (*combine)(const struct bw_task
     }
 }
 
+/* A task of 8-bit floats has many elements, and they have few values. */
+static int rounds_for(byway_type type, int usual)
+{
+    return is_float8(type) ? usual / 5 : usual;
+}
+
 static void check_any_lengths(void (*combine)(const struct bw_task *), int repeats)
 {
     EACH_TYPE (type) {
         size_t size = byway_type_bytes(type);
-        for (int i = 0; i < repeats; i++)
+        for (int i = 0; i < rounds_for(type, repeats); i++)
             check_task(draw_task(type, draw(ROOM / size) * size), combine);
     }
 }
@@ -152,7 +158,7 @@ static void so_do_the_plain_loops(void **state)
 {
     (void)state;
     EACH_TYPE (type) {
-        for (int i = 0; i < 300; i++) {
+        for (int i = 0; i < rounds_for(type, 300); i++) {
             struct bw_task task = draw_task(type, ROOM);
             task.scaled |= task.operand_count == 1;
             check_task(task, bw_plain_loops[type].combine);
@@ -185,10 +191,10 @@ static void averages_of_floats_are_right_and_alike_in_every_set(void **state)
 {
     (void)state;
     EACH_TYPE (type) {
-        for (int round = 0; round < 300 && is_float(type); round++) {
+        for (int round = 0; round < rounds_for(type, 300) && is_float(type); round++) {
             struct bw_task task = draw_average(type);
             /* The products together, and each sum, can err by a unit of the result. */
-            double roundings = byway_type_bytes(type) == 2 ? 0.501 : task.operand_count + 0.5;
+            double roundings = byway_type_bytes(type) <= 2 ? 0.501 : task.operand_count + 0.5;
             bw_combine(&task);
             for (size_t i = 0; i < ROOM / byway_type_bytes(type); i++) {
                 uint64_t elements[BW_FAN];
@@ -286,7 +292,7 @@ static void kernels_average_as_the_cpu_does(void **state)
 {
     (void)state;
     EACH_TYPE (type) {
-        for (int round = 0; round < 1000; round++) {
+        for (int round = 0; round < rounds_for(type, 1000); round++) {
             struct bw_task task = draw_average(type);
             size_t size = byway_type_bytes(type);
             task.bytes = draw(ROOM / size / (is_float(type) ? 1 : BW_WIDENING(type))) * size;
@@ -305,6 +311,63 @@ static void kernels_average_as_the_cpu_does(void **state)
             fill_with_like_floats();
             check_against_the_cpu(task);
         }
+    }
+}
+
+static void combine_plainly(const struct bw_task *task)
+{
+    bw_plain_loops[task->arithmetic.type].combine(task);
+}
+
+/* These are what the formats' standard and CUDA's saturating conversions give. */
+static void the_reference_knows_8_bit_floats(void **state)
+{
+    static const struct {
+        double value;
+        uint8_t e4m3, e5m2;
+    } known[] = {{1, 0x38, 0x3c},       {-0.0, 0x80, 0x80},    {0x1p-9, 0x01, 0x18},
+                 {0x1p-10, 0x00, 0x14}, {0x1p-16, 0x00, 0x01}, {17, 0x58, 0x4c},
+                 {19, 0x5a, 0x4d},      {448, 0x7e, 0x5f},     {480, 0x7e, 0x60},
+                 {57344, 0x7e, 0x7b},   {-1e5, 0xfe, 0xfb},    {INFINITY, 0x7e, 0x7b},
+                 {NAN, 0x7f, 0x7f}};
+    (void)state;
+    for (size_t i = 0; i < BW_COUNT(known); i++) {
+        assert_int_equal(result_of(BYWAY_FLOAT8_E4M3, known[i].value), known[i].e4m3);
+        assert_int_equal(result_of(BYWAY_FLOAT8_E5M2, known[i].value), known[i].e5m2);
+    }
+}
+
+static void check_every_pair(byway_type type, byway_reduction how)
+{
+    void (*const ways[])(const struct bw_task *) = {bw_combine, combine_plainly, combine_in_blocks};
+    const struct bw_task task = {.bytes = 256,
+                                 .operand_count = 2,
+                                 .result_count = 1,
+                                 .arithmetic = {.type = type, .combine = how},
+                                 .weights = {1, 1},
+                                 .operands = {(uintptr_t)operands[0], (uintptr_t)operands[1]},
+                                 .results = {(uintptr_t)results[0]}};
+    for (unsigned a = 0; a < 256; a++) {
+        uint8_t wanted[256];
+        for (unsigned b = 0; b < 256; b++) {
+            element_set(operands[0], type, b, a);
+            element_set(operands[1], type, b, b);
+            wanted[b] = element_combine(type, how, a, b);
+        }
+        for (size_t k = 0; k < BW_COUNT(ways); k++) {
+            memset(results[0], UNTOUCHED, sizeof wanted);
+            ways[k](&task);
+            assert_memory_equal(results[0], wanted, sizeof wanted);
+        }
+    }
+}
+
+static void every_pair_of_8_bit_floats_is_exact(void **state)
+{
+    (void)state;
+    for (byway_reduction how = BYWAY_SUM; how <= BYWAY_AVERAGE; how++) {
+        check_every_pair(BYWAY_FLOAT8_E4M3, how);
+        check_every_pair(BYWAY_FLOAT8_E5M2, how);
     }
 }
 
@@ -354,6 +417,8 @@ int main(void)
         cmocka_unit_test(averages_of_floats_are_right_and_alike_in_every_set),
         cmocka_unit_test(kernels_agree_with_the_reference),
         cmocka_unit_test(kernels_average_as_the_cpu_does),
+        cmocka_unit_test(the_reference_knows_8_bit_floats),
+        cmocka_unit_test(every_pair_of_8_bit_floats_is_exact),
         cmocka_unit_test(the_callers_mode_changes_nothing_and_is_kept),
         cmocka_unit_test(finds_the_first_nan_and_nothing_else),
     };

@@ -7,7 +7,8 @@
 #define RANKS 3
 #define GUILTY 1
 
-static const byway_type floats[] = {BYWAY_FLOAT16, BYWAY_BFLOAT16, BYWAY_FLOAT32, BYWAY_FLOAT64};
+static const byway_type floats[] = {BYWAY_FLOAT16, BYWAY_BFLOAT16,    BYWAY_FLOAT32,
+                                    BYWAY_FLOAT64, BYWAY_FLOAT8_E4M3, BYWAY_FLOAT8_E5M2};
 
 /* Set before the ranks are forked. */
 static struct trial trial;
@@ -92,11 +93,12 @@ static void find_nan(struct rank *rank)
 static void try_one(byway_operation operation, size_t count, enum memory memory, bool gpu,
                     const char *environment)
 {
-    static unsigned tries;
-    tries++;
-    trial = (struct trial){operation, RANKS, count, floats[tries % BW_COUNT(floats)], BYWAY_SUM};
+    static unsigned tries; /* each type has two in a row, for host and for device memory */
+    trial =
+        (struct trial){operation, RANKS, count, floats[tries / 2 % BW_COUNT(floats)], BYWAY_SUM};
     trial.root = operation == BYWAY_REDUCE || operation == BYWAY_GATHER ? 0 : GUILTY;
     trial.seed = 3;
+    tries++;
     kind = memory;
     trial_print(&trial);
     struct job *job =
@@ -169,7 +171,7 @@ static void pass_value(struct rank *rank, double value)
         act.arena.data += act.scene.output_at;
         buffer_read(&act.arena, &result, byway_type_bytes(floats[k]));
         CHECK(isnan(value) ? isnan(value_of(floats[k], result))
-                           : value_of(floats[k], result) == value);
+                           : result == result_of(floats[k], value));
     }
     buffer_free(&buffer);
 }

@@ -13,10 +13,18 @@ static const struct {
     ncclDataType_t theirs;
     byway_type ours;
 } types[] = {
-    {ncclInt8, BYWAY_INT8},         {ncclUint8, BYWAY_UINT8},     {ncclInt32, BYWAY_INT32},
-    {ncclUint32, BYWAY_UINT32},     {ncclInt64, BYWAY_INT64},     {ncclUint64, BYWAY_UINT64},
-    {ncclFloat16, BYWAY_FLOAT16},   {ncclFloat32, BYWAY_FLOAT32}, {ncclFloat64, BYWAY_FLOAT64},
+    {ncclInt8, BYWAY_INT8},
+    {ncclUint8, BYWAY_UINT8},
+    {ncclInt32, BYWAY_INT32},
+    {ncclUint32, BYWAY_UINT32},
+    {ncclInt64, BYWAY_INT64},
+    {ncclUint64, BYWAY_UINT64},
+    {ncclFloat16, BYWAY_FLOAT16},
+    {ncclFloat32, BYWAY_FLOAT32},
+    {ncclFloat64, BYWAY_FLOAT64},
     {ncclBfloat16, BYWAY_BFLOAT16},
+    {ncclFloat8e4m3, BYWAY_FLOAT8_E4M3},
+    {ncclFloat8e5m2, BYWAY_FLOAT8_E5M2},
 };
 
 static void write_samples(const struct buffer *buffer, byway_type type, byway_reduction how,
@@ -319,7 +327,6 @@ static void call_wrongly(struct rank *rank)
     CHECK_GIVES(REDUCE(ncclInt, ncclSum, (ncclComm_t)&op), ncclInvalidArgument, "not made by");
     CHECK_GIVES(REDUCE(ncclNumTypes, ncclSum, comm), ncclInvalidArgument, "12 is not a");
     CHECK_GIVES(REDUCE(ncclInt, ncclNumOps, comm), ncclInvalidArgument, "no reduction 5");
-    CHECK_GIVES(REDUCE(ncclFloat8e4m3, ncclSum, comm), ncclInvalidUsage, "unsupported");
     CHECK_NCCL(ncclRedOpCreatePreMulSum(&op, &(int){2}, ncclInt, ncclScalarHostImmediate, comm));
     CHECK_GIVES(REDUCE(ncclFloat, op, comm), ncclInvalidArgument, "made for type 2, not 7");
     CHECK_GIVES(ncclRedOpDestroy(ncclSum, comm), ncclInvalidArgument, "no reduction 0");

@@ -50,8 +50,7 @@ static bool add_move(struct bw_ll_args *args, const struct source *source, unsig
     struct bw_move move;
     COPY_OUT(move, source->moves, index);
     bool owns = move.flags & BW_MOVE_OWN;
-    bool sums_floats = arithmetic->combine == BW_ADD && BW_IS_FLOAT(arithmetic->type) &&
-                       arithmetic->type != BW_FLOAT64;
+    bool sums_floats = arithmetic->combine == BW_ADD && BW_HAS_TUNED_SUM(arithmetic->type);
     if (move.flags & BW_MOVE_SCALE || (move.from_count + owns > 1 && !sums_floats))
         return false;
 
