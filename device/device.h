@@ -10,6 +10,13 @@
 #include "base/deadline.h"
 
 /* Who a GPU is, in terms that mean the same in every process. Plain data: it crosses the wire. */
+/* What another process gets that asks for a context on a GPU. */
+enum bw_sharing {
+    BW_SHARING_ISOLATED,  /* one of its own */
+    BW_SHARING_EXCLUSIVE, /* none, while this process has one */
+    BW_SHARING_MPS,       /* a part of the one that all clients of NVIDIA's MPS server share */
+};
+
 struct bw_gpu_id {
     byway_vendor vendor;
     int ordinal;     /* the runtime's number for it, private to the process that asked */
@@ -26,6 +33,7 @@ struct bw_gpu_id {
     uint8_t coarse_grained; /* applications' buffers are coherent with peers only between kernels */
     uint8_t needs_hdp_flush; /* what PCIe devices read and write in its memory may be cached */
     uint8_t has_cpu_link;    /* a link of its own joins it to its CPU, as NVLink-C2C does */
+    uint8_t sharing;         /* an enum bw_sharing */
 };
 
 enum bw_memory_kind {

@@ -222,6 +222,18 @@ static bool launches_block(void)
     return setting && strtol(setting, NULL, 10) != 0;
 }
 
+/* A driver that is too old to know an attribute leaves it 0. */
+static enum bw_sharing read_sharing(int handle)
+{
+    int mps = 0;
+    int mode = 0;
+    bw_cuda.cuDeviceGetAttribute(&mps, BW_CU_DEVICE_ATTRIBUTE_MPS_ENABLED, handle);
+    bw_cuda.cuDeviceGetAttribute(&mode, BW_CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, handle);
+    if (mps)
+        return BW_SHARING_MPS;
+    return mode == BW_CU_COMPUTEMODE_EXCLUSIVE_PROCESS ? BW_SHARING_EXCLUSIVE : BW_SHARING_ISOLATED;
+}
+
 static byway_status read_abilities(int ordinal, struct bw_device *device)
 {
     int handle = 0;
@@ -243,6 +255,7 @@ static byway_status read_abilities(int ordinal, struct bw_device *device)
     bw_cuda.cuDeviceGetAttribute(&atomics, BW_CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED,
                                  handle);
     device->id.has_cpu_link = atomics != 0;
+    device->id.sharing = read_sharing(handle);
     BW_TRY(BW_CU(cuDeviceGetAttribute, &supported,
                  BW_CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS, handle));
     if (!supported)

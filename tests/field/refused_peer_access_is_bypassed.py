@@ -40,8 +40,42 @@ class RefusedAccess(P2pTest):
         cache = ("--cache", self.new_folder())
         pairs, (warning,) = self.job(2, *cache, "--fault", "exclusive:1-1")
         self.assert_only_staged(pairs, (0, 1))
-        self.assertIn("the probe could not start", warning)
+        self.assertIn("BYWAY_PROBE=never" if VENDOR == "nvidia" else "could not start", warning)
         self.assert_only_staged(self.job(2, *cache)[0])
+
+
+@unittest.skipUnless(VENDOR == "nvidia", "only CUDA has compute modes and MPS")
+class NoRoomForTheHelper(P2pTest):
+    def test_nvlink_is_kept_and_no_helper_tries_it(self):
+        for fault in ("exclusive:1-1", "mps:0-0"):
+            command = self.command(2, "--link", "nvswitch", "--fault", fault)
+            result = self.expect(0, *command, BYWAY_LOG="debug")
+            self.assert_only_staged(self.pairs(result))
+            self.assertNotIn("is trying p2p", result.stderr)
+
+    def test_nvlink_that_loses_writes_is_still_bypassed(self):
+        faults = ("--fault", "exclusive:0-0", "--fault", "drop:0-1")
+        pairs, (warning,) = self.job(2, "--link", "nvswitch", *faults)
+        self.assert_only_staged(pairs, (0, 1))
+        self.assertIn("did not receive", warning)
+
+    def test_under_mps_nothing_is_sent_over_pcie_that_could_hang(self):
+        faults = ("--fault", "mps:1-1", "--fault", "hang:0-1")
+        pairs, (warning,) = self.job(2, *faults)
+        self.assert_only_staged(pairs, (0, 1))
+        self.assertIn("under MPS", warning)
+        survey = ("simulate", "--gpus", "nvidia:2", *faults, "--", "topo-show", "--probe")
+        result = self.expect(1, *survey)
+        self.assertIn("under MPS", " ".join(result.stdout.split()))
+        self.assertNotIn("hung", result.stdout)
+
+    def test_both_ways_that_the_warning_names_give_pcie_back(self):
+        cache = ("--cache", self.new_folder())
+        self.expect(0, "simulate", "--gpus", "nvidia:2", *cache, "--", "topo-show", "--probe")
+        for options, probe in ((cache, "cached"), ((), "never")):
+            pairs, said = self.job(2, *options, "--fault", "mps:1-1", BYWAY_PROBE=probe)
+            self.assert_only_staged(pairs)
+            self.assertEqual(said, [])
 
 
 if __name__ == "__main__":

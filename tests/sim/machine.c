@@ -26,15 +26,25 @@ static const struct {
     enum bw_sim_fault fault;
     enum shape shape;
 } kinds[] = {
-    {"drop", BW_SIM_DROP, BOTH_WAYS},        {"corrupt", BW_SIM_CORRUPT, BOTH_WAYS},
-    {"hang", BW_SIM_HANG, BOTH_WAYS},        {"one-way", BW_SIM_DROP, BACKWARDS},
-    {"slow", BW_SIM_SLOW, BOTH_WAYS},        {"no-ipc", BW_SIM_NO_IPC, PAIR_OR_SELF},
-    {"no-read", BW_SIM_NO_READ, BOTH_WAYS},  {"no-enable", BW_SIM_NO_ENABLE, BOTH_WAYS},
-    {"no-peer", BW_SIM_NO_PEER, BOTH_WAYS},  {"late-hang", BW_SIM_LATE_HANG, BOTH_WAYS},
-    {"exclusive", BW_SIM_EXCLUSIVE, SELF},   {"no-kernels", BW_SIM_NO_KERNELS, SELF},
-    {"incoherent", BW_SIM_INCOHERENT, SELF}, {"no-memory", BW_SIM_NO_MEMORY, SELF},
-    {"no-pinning", BW_SIM_NO_PINNING, SELF}, {"all-peers", BW_SIM_ALL_PEERS, SELF},
-    {"time-limit", BW_SIM_TIME_LIMIT, SELF}, {"hdp", BW_SIM_HDP, SELF},
+    {"drop", BW_SIM_DROP, BOTH_WAYS},
+    {"corrupt", BW_SIM_CORRUPT, BOTH_WAYS},
+    {"hang", BW_SIM_HANG, BOTH_WAYS},
+    {"one-way", BW_SIM_DROP, BACKWARDS},
+    {"slow", BW_SIM_SLOW, BOTH_WAYS},
+    {"no-ipc", BW_SIM_NO_IPC, PAIR_OR_SELF},
+    {"no-read", BW_SIM_NO_READ, BOTH_WAYS},
+    {"no-enable", BW_SIM_NO_ENABLE, BOTH_WAYS},
+    {"no-peer", BW_SIM_NO_PEER, BOTH_WAYS},
+    {"late-hang", BW_SIM_LATE_HANG, BOTH_WAYS},
+    {"exclusive", BW_SIM_EXCLUSIVE, SELF},
+    {"no-kernels", BW_SIM_NO_KERNELS, SELF},
+    {"incoherent", BW_SIM_INCOHERENT, SELF},
+    {"no-memory", BW_SIM_NO_MEMORY, SELF},
+    {"no-pinning", BW_SIM_NO_PINNING, SELF},
+    {"all-peers", BW_SIM_ALL_PEERS, SELF},
+    {"time-limit", BW_SIM_TIME_LIMIT, SELF},
+    {"hdp", BW_SIM_HDP, SELF},
+    {"mps", BW_SIM_MPS, SELF},
 };
 
 /* Reads a number below `limit` and steps past it. Returns -1 if there is none. */

@@ -50,6 +50,7 @@ enum bw_sim_fault {
     BW_SIM_ALL_PEERS = 1 << 14,
     BW_SIM_TIME_LIMIT = 1 << 15,
     BW_SIM_HDP = 1 << 16,
+    BW_SIM_MPS = 1 << 17,
 };
 
 struct bw_sim_uuid {

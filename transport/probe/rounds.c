@@ -30,7 +30,27 @@ void bw_probe_forget(const struct bw_peer *peer)
     bw_cache_forget(peer->group->config, &key);
 }
 
-/* A trial is skipped only if both ranks say `never`, or both caches give the same result. */
+/* In exclusive mode the helper would get no context. Under MPS, killing one that hangs could hang
+ * or corrupt the server's other clients. A fabric is then left to the pattern that every mapping
+ * must carry. PCIe is not, since a hang is likelier there, and would be in the job's own context.
+ */
+static void do_without_helper(struct bw_peer *peer)
+{
+    const struct bw_end_facts *ends = peer->pair->facts.ends;
+    const struct bw_gpu_id *gpu = &ends[ends[0].gpu.sharing == BW_SHARING_ISOLATED].gpu;
+    if (gpu->sharing == BW_SHARING_ISOLATED)
+        return;
+    bool mps = gpu->sharing == BW_SHARING_MPS;
+    peer->pair->needs_trial = false;
+    if (peer->pair->facts.wiring.link <= BW_LINK_PCIE)
+        bw_trial_set(&peer->pair->trials[BYWAY_PATH_P2P], BW_TRIAL_NOT_RUN, "probe-not-run",
+                     "the probe cannot run beside a job on %s, which is %s. Run `topo-show "
+                     "--probe` %s, or set BYWAY_PROBE=never",
+                     gpu->bus_id, mps ? "under MPS" : "in exclusive mode",
+                     mps ? "while MPS is off" : "before the job");
+}
+
+/* A trial is needed unless both ranks say `never`, or both caches give the same result. */
 static byway_status consult_caches(struct bw_peer *peer)
 {
     const struct bw_config *config = peer->group->config;
@@ -46,6 +66,8 @@ static byway_status consult_caches(struct bw_peer *peer)
     else
         peer->pair->needs_trial =
             sides[0].mode != BW_PROBE_NEVER || sides[1].mode != BW_PROBE_NEVER;
+    if (peer->pair->needs_trial)
+        do_without_helper(peer);
     return BYWAY_OK;
 }
 

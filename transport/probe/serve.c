@@ -215,6 +215,9 @@ static byway_status set_up(struct bench *bench, const struct bw_gpu_id *gpu)
     BW_TRY(bw_crypto_start());
     BW_TRY(open_gpu(gpu, &bench->device));
     struct bw_device *device = bench->device;
+    if (device->id.sharing == BW_SHARING_MPS)
+        return bw_fail(BYWAY_ERR_UNSUPPORTED,
+                       "it is under MPS, where ending a trial that hangs could harm other clients");
     if (device->id.no_kernels || device->id.incoherent)
         return bw_fail(BYWAY_ERR_UNSUPPORTED, "GPU %s has no %s", device->id.bus_id,
                        device->id.no_kernels ? "kernels"

@@ -115,7 +115,7 @@ static void report_pairs(const struct review *review)
                     "`topo-show --explain A B` has each one's cause."},
         [NOT_RUN] = {BW_WARNING, "probe-not-run", "Trials could not be run",
                      "The probe needs its helper installed, and a context and some memory on each "
-                     "GPU. Free them, or leave exclusive compute mode."},
+                     "GPU. Stop MPS, and in exclusive compute mode, the GPUs' jobs."},
         [NO_PATH] = {BW_ERROR, "no-path", "Pairs are left with no path",
                      "A job that uses such a pair fails at once. Loosen the rule or the variable."},
         [SLOWER] =

@@ -145,6 +145,12 @@ int cuDeviceGetAttribute(int *value, int attribute, int device)
         *value = 128;
     else if (attribute == BW_CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT)
         *value = (bw_sim_machine()->faults[gpu][gpu] & BW_SIM_TIME_LIMIT) != 0;
+    else if (attribute == BW_CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)
+        *value = bw_sim_machine()->faults[gpu][gpu] & BW_SIM_EXCLUSIVE
+                     ? BW_CU_COMPUTEMODE_EXCLUSIVE_PROCESS
+                     : 0;
+    else if (attribute == BW_CU_DEVICE_ATTRIBUTE_MPS_ENABLED)
+        *value = (bw_sim_machine()->faults[gpu][gpu] & BW_SIM_MPS) != 0;
     else
         return BW_CUDA_ERROR_INVALID_VALUE;
     return BW_CUDA_SUCCESS;
