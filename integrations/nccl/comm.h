@@ -35,6 +35,7 @@ struct comm {
     atomic_bool doomed; /* destroyed, as soon as the caller's group of calls ends */
     atomic_bool aborted;
     atomic_bool revoked;
+    atomic_bool suspended;
     atomic_bool forgiven; /* the caller has dealt with the group's failure */
 
     pthread_mutex_t lock; /* over the two lists */

@@ -12,6 +12,7 @@
     X(cuGetErrorName, (int, const char **))                                              \
     X(cuCtxGetCurrent, (void **))                                                        \
     X(cuCtxGetDevice, (int *))                                                           \
+    X(cuDeviceGetPCIBusId, (char *, int, int))                                           \
     X(cuDevicePrimaryCtxRetain, (void **, int))                                          \
     X(cuCtxPushCurrent_v2, (void *))                                                     \
     X(cuCtxPopCurrent_v2, (void **))                                                     \
@@ -75,6 +76,27 @@ ncclResult_t driver_current_gpu(int *gpu)
     TRY(CALL(cuCtxGetCurrent, &context));
     *gpu = 0;
     return context ? CALL(cuCtxGetDevice, gpu) : ncclSuccess;
+}
+
+int driver_nvml_index(int gpu)
+{
+    int (*start)(void), (*stop)(void), (*look_up)(const char *, void **), (*number)(void *, int *);
+    char bus_id[32];
+    void *device = NULL;
+    int index = -1;
+    void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (!library)
+        return -1;
+    if (find(library, "nvmlInit_v2", &start) && find(library, "nvmlShutdown", &stop) &&
+        find(library, "nvmlDeviceGetHandleByPciBusId_v2", &look_up) &&
+        find(library, "nvmlDeviceGetIndex", &number) && load() == ncclSuccess &&
+        !cuda.cuDeviceGetPCIBusId(bus_id, sizeof bus_id, gpu) && !start()) {
+        if (look_up(bus_id, &device) || number(device, &index))
+            index = -1;
+        stop();
+    }
+    dlclose(library);
+    return index;
 }
 
 /* The context is never released: memory must not vanish with it. */

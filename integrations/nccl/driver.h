@@ -7,6 +7,9 @@
 /* The calling thread's GPU. As in the CUDA runtime, that is 0 until the thread has chosen one. */
 ncclResult_t driver_current_gpu(int *gpu);
 
+/* The number that NVML and nvidia-smi give a GPU, or -1 if NVML does not say. */
+int driver_nvml_index(int gpu);
+
 ncclResult_t driver_allocate(size_t bytes, void **memory);
 ncclResult_t driver_free(void *memory);
 

@@ -1,6 +1,6 @@
 # The tests also compile these against the real nccl.h, which the unsupported functions ignore.
 nccl_sources = files('arithmetic.c', 'calls.c', 'comm.c', 'create.c', 'driver.c', 'end.c',
-  'error.c', 'memory.c', 'operations.c', 'query.c', 'task.c')
+  'error.c', 'memory.c', 'operations.c', 'optional.c', 'query.c', 'task.c')
 
 # In Byway's own folder, where it cannot shadow the real one by accident. It is never unloaded,
 # since its threads may outlive a communicator.

@@ -64,8 +64,12 @@ NCCL_CALL(ncclCommMemStats, ncclComm_t handle, ncclCommMemStat_t figure, uint64_
         return FAIL(ncclInvalidArgument, "%d is not a ncclCommMemStat_t", (int)figure);
     TRY(comm_find_ready(handle, &comm));
     ncclResult_t result = error_from(byway_group_footprint(comm->group, &footprint));
+    bool suspended = comm->suspended;
     comm_release(comm);
     TRY(result);
-    *value = figure >= ncclStatGpuMemPersist ? footprint.device : 0;
+    if (figure == ncclStatGpuMemSuspended)
+        *value = suspended;
+    else
+        *value = figure == ncclStatGpuMemSuspend ? 0 : footprint.device;
     return ncclSuccess;
 }

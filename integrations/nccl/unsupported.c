@@ -30,16 +30,12 @@ static ncclResult_t refuse(const char *name)
         return __VA_ARGS__;                 \
     }
 
-/* Windows and one-sided operations. */
-UNSUPPORTED(ncclCommWindowRegister)
-UNSUPPORTED(ncclCommWindowDeregister)
-UNSUPPORTED(ncclWinGetUserPtr)
+/* One-sided operations. */
 UNSUPPORTED(ncclPutSignal)
 UNSUPPORTED(ncclSignal)
 UNSUPPORTED(ncclWaitSignal)
 
 /* Communication from the application's own kernels. */
-UNSUPPORTED(ncclCommQueryProperties)
 UNSUPPORTED(ncclDevCommCreate)
 UNSUPPORTED(ncclDevCommDestroy)
 UNSUPPORTED(ncclGetCftDeviceLeInfo)
@@ -81,6 +77,4 @@ UNSUPPORTED_GIVING(void, ncclParamDumpAll, )
 UNSUPPORTED_GIVING(void, ncclResetDebugInit, )
 UNSUPPORTED_GIVING(void, ncclResetDebugInitInternal, )
 
-UNSUPPORTED(ncclCommSuspend)
-UNSUPPORTED(ncclCommResume)
 UNSUPPORTED(ncclSetEncryption)

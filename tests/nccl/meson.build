@@ -18,7 +18,7 @@ nccl_program_dep = declare_dependency(dependencies: nccl_program_deps,
   link_args: '-Wl,--exclude-libs,ALL',
   link_with: [static_library('nccl-program', 'program.c', dependencies: nccl_program_deps), libnccl])
 
-foreach name : ['communicators', 'endings', 'operations']
+foreach name : ['communicators', 'endings', 'operations', 'optional']
   program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: nccl_program_dep)
   test('nccl ' + name, simulate, args: [simulate_build, '--gpus', 'nvidia:3', '--', program],
     env: runtime_leaks, depends: [sim_targets, byway_probe], suite: 'nccl', timeout: 600)

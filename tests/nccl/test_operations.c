@@ -341,12 +341,11 @@ static void call_wrongly(struct rank *rank)
 
     /* Were either of these groups carried out, the ranks' collectives would differ. */
     ncclSimInfo_t estimate = NCCL_SIM_INFO_INITIALIZER;
-    ncclWindow_t window;
     CHECK_NCCL(ncclGroupStart());
     CHECK_NCCL(REDUCE(ncclInt, rank->rank ? ncclMax : ncclMin, comm));
-    CHECK_GIVES(ncclCommWindowRegister(comm, data, 64, &window, 0), ncclInvalidUsage,
-                "ncclCommWindowRegister is unsupported");
-    CHECK_GIVES(ncclGroupEnd(), ncclInvalidUsage, "ncclCommWindowRegister");
+    CHECK_GIVES(ncclWaitSignal(0, NULL, comm, stream), ncclInvalidUsage,
+                "ncclWaitSignal is unsupported");
+    CHECK_GIVES(ncclGroupEnd(), ncclInvalidUsage, "ncclWaitSignal");
     CHECK_NCCL(ncclGroupStart());
     CHECK_NCCL(REDUCE(ncclInt, rank->rank ? ncclMax : ncclMin, comm));
     CHECK_GIVES(ncclGroupSimulateEnd(&estimate), ncclInvalidUsage, "unsupported");

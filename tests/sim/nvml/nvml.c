@@ -86,6 +86,32 @@ unsigned nvmlDeviceGetHandleByIndex_v2(unsigned index, bw_nvml_device *device)
     return BW_NVML_SUCCESS;
 }
 
+/* Only the NCCL library calls these two. */
+__attribute__((visibility("default"))) unsigned
+nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, bw_nvml_device *device);
+__attribute__((visibility("default"))) unsigned nvmlDeviceGetIndex(bw_nvml_device device,
+                                                                   unsigned *index);
+
+unsigned nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, bw_nvml_device *device)
+{
+    *device = NULL;
+    for (int i = 0; i < bw_sim_machine()->counts[BYWAY_VENDOR_NVIDIA]; i++) {
+        const struct bw_sim_gpu *gpu = &bw_sim_machine()->gpus[i];
+        char own[32];
+        snprintf(own, sizeof own, "%04X:%02X:00.0", gpu->domain, gpu->bus);
+        if (!strcmp(own, bus_id))
+            *device = &gpus[i];
+    }
+    REQUIRE_GPU(*device);
+    return BW_NVML_SUCCESS;
+}
+
+unsigned nvmlDeviceGetIndex(bw_nvml_device device, unsigned *index)
+{
+    return give(device, index,
+                bw_sim_machine()->counts[BYWAY_VENDOR_NVIDIA] - 1 - position_in(gpus, device));
+}
+
 unsigned nvmlDeviceGetName(bw_nvml_device device, char *name, unsigned size)
 {
     int instance = position_in(instances, device);
