@@ -413,6 +413,12 @@ const struct bw_setting bw_settings[] = {
     {"NCCL_DEBUG_FILE", NULL, NULL,
      "With `NCCL_DEBUG` above `VERSION`, a file for the log; `%h` is the host and `%p` the process",
      store_text, FIELD(log_file)},
+    {"NCCL_COMM_ID", NULL, NULL,
+     "In the NCCL library, where rank 0 listens, so that each rank can ask for the id itself: "
+     "`host:port`",
+     store_nothing},
+    {"NCCL_COMM_BLOCKING", NULL, NULL,
+     "In the NCCL library, `0` or `1` overrides each communicator's `blocking`", store_nothing},
     {"NCCL_P2P_DISABLE", NULL, NULL, "`1` denies `p2p`", store_denial, BYWAY_PATH_P2P},
     {"NCCL_P2P_LEVEL", NULL, NULL,
      "Denies `p2p` unless a pair is known to be within `LOC`, `NVL`, `NVB`, `PIX`, `PXB`, `PHB` or "

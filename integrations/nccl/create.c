@@ -73,7 +73,7 @@ static ncclResult_t read_config(const ncclConfig_t *config, bool *blocking)
                         config->blocking);
         *blocking = config->blocking;
     }
-    const char *forced = getenv("NCCL_COMM_BLOCKING");
+    const char *forced = byway_getenv("NCCL_COMM_BLOCKING");
     if (forced && (!strcmp(forced, "0") || !strcmp(forced, "1")))
         *blocking = *forced == '1';
     return ncclSuccess;
@@ -163,7 +163,12 @@ static ncclResult_t init_rank(ncclComm_t *made, int ranks, const ncclUniqueId *i
 NCCL_CALL(ncclGetUniqueId, ncclUniqueId *id)
 {
     NEED(id);
-    return error_from(byway_id_create((byway_id *)id));
+    const char *address = byway_getenv("NCCL_COMM_ID");
+    if (!address || !*address)
+        return error_from(byway_id_create((byway_id *)id));
+    if (byway_id_at(address, (byway_id *)id) != BYWAY_OK)
+        return FAIL(ncclInvalidArgument, "NCCL_COMM_ID: %s", byway_last_error());
+    return ncclSuccess;
 }
 
 NCCL_CALL(ncclCommInitRank, ncclComm_t *made, int ranks, ncclUniqueId id, int rank)

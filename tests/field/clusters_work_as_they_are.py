@@ -1,8 +1,11 @@
 """Names that come late, addresses in odd places, and ranks that each ask for the id."""
 
-from harness import with_etc
+import os
+
+from harness import PATIENCE, simulated, with_etc
 from hosts import PERF, HostsTest, inside, main
 
+OWN_ID = os.environ["OWN_ID"]
 SECRET = {"BYWAY_SECRET": "known to this test only"}
 
 
@@ -95,6 +98,37 @@ class Addresses(Cluster):
                 self.rank(other, 1, root.address),
             ]
             self.expect_traffic(ranks, other)
+
+
+class CommId(Cluster):
+    def own_ids(self, hosts, **variables):
+        return [
+            self.start(
+                *inside(host.pid),
+                *simulated(1, *with_etc(self.folder, OWN_ID, str(rank), "2")),
+                BYWAY_NCCL_CONF="1",
+                HOME=str(self.folder),
+                **{"BYWAY_IFNAME": "", "BYWAY_PATHS": "tcp"} | variables,
+            )
+            for rank, host in enumerate(hosts)
+        ]
+
+    def test_each_rank_asks_for_the_id(self):
+        a, b = self.host(), self.host()
+        (self.folder / "nccl.conf").write_text(f"NCCL_COMM_ID={a.address}:23456\n")
+        for hosts, secret in (([a, a], {}), ([a, b], SECRET)):
+            for rank in self.own_ids(hosts, **secret):
+                output, errors = rank.communicate(timeout=PATIENCE)
+                self.assertEqual((rank.returncode, output), (0, "joined\n"), errors)
+
+    def test_what_is_wrong_names_the_variable(self):
+        host = self.host()
+        for address, message in (
+            ("10.88.0.9:23456", r"\(NCCL_COMM_ID\) from several hosts, which needs a secret"),
+            ("10.88.0.9", "NCCL_COMM_ID: .* expected host:port"),
+        ):
+            said = self.finish(self.own_ids([host], NCCL_COMM_ID=address), 1).stderr
+            self.assertRegex(said, message)
 
 
 if __name__ == "__main__":

@@ -75,8 +75,11 @@ foreach name : ['another_address_is_tried', 'sharing_is_tried_not_assumed',
     depends: tools_targets, timeout: 600)
 endforeach
 
+own_id = executable('own_id', 'own_id.c', include_directories: includes, link_with: libnccl)
+clusters_env = field_env
+clusters_env.set('OWN_ID', own_id.full_path())
 test('clusters_work_as_they_are', tools_python, args: files('clusters_work_as_they_are.py'),
-  env: field_env, suite: 'field', depends: tools_targets, timeout: 600)
+  env: clusters_env, suite: 'field', depends: [tools_targets, own_id], timeout: 600)
 
 on_rails = []
 foreach name : ['a_working_gid_is_found', 'nics_are_paired_by_what_reaches_what',
