@@ -46,5 +46,5 @@ bool bw_gpu_is_idle(const byway_group *group)
 bool bw_is_quiesced(const byway_group *group)
 {
     return holds_for_all(group, end_is_quiesced) && bw_coll_is_quiesced(group) &&
-           !(bw_failed(group) && bw_plugin_holds_memory(group->progress.plugin));
+           !(bw_plugin_holds_memory(group->progress.plugin) && bw_failed(group));
 }
