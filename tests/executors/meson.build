@@ -38,6 +38,7 @@ foreach name : ['endings', 'posting']
       args: [simulate_build, '--gpus', vendor + ':2', '--', program],
       depends: executors_needs, suite: ['collectives'] + variant_suites[vendor])
   endforeach
-  test('executors @0@, real GPU'.format(name), program, env: one_real_gpu, suite: 'gpu',
-    timeout: 600, is_parallel: false)
+  # Threads on one GPU need a hardware queue for each of their streams.
+  test('executors @0@, real GPU'.format(name), program, suite: 'gpu', timeout: 600,
+    env: one_real_gpu + 'CUDA_DEVICE_MAX_CONNECTIONS=32', is_parallel: false)
 endforeach
