@@ -14,5 +14,5 @@ void fuzz_policy(struct input input)
     bw_show_findings(&survey, BW_NOTE);
     bw_show_explanation(&survey, 0, 1);
     REQUIRE(bw_show_json(&survey, (int[]){0, 1}) == BYWAY_OK);
-    REQUIRE(bw_show_settings_json(survey.config) == BYWAY_OK);
+    REQUIRE(bw_show_settings_json(survey.config, NULL, 0) == BYWAY_OK);
 }
