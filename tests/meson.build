@@ -19,7 +19,12 @@ one_gpu = ['CUDA_VISIBLE_DEVICES=0', 'HIP_VISIBLE_DEVICES=0', 'ZE_AFFINITY_MASK=
 one_queue = ['CUDA_DEVICE_MAX_CONNECTIONS=1', 'GPU_MAX_HW_QUEUES=1', 'BWSIM_INTEL=one-engine']
 
 # The machine's own nccl.conf must not change what a test does.
-add_test_setup('isolated', env: {'BYWAY_NCCL_CONF': '0'}, is_default: true)
+isolation = {'BYWAY_NCCL_CONF': '0'}
+# Intel's real driver loads a library with RTLD_DEEPBIND, for which a sanitizer ends the process.
+if get_option('b_sanitize') != 'none'
+  isolation += {'ZE_ENABLE_ALT_DRIVERS': '/nonexistent'}
+endif
+add_test_setup('isolated', env: isolation, is_default: not meson.is_subproject())
 
 subdir('sim')
 subdir('unit')

@@ -1,8 +1,3 @@
-# Intel's real driver loads a library with RTLD_DEEPBIND, for which a sanitizer ends the process.
-if get_option('b_sanitize') != 'none' and not meson.is_subproject()
-  add_test_setup('sanitized', is_default: true, env: {'ZE_ENABLE_ALT_DRIVERS': '/nonexistent'})
-endif
-
 device_test_deps = [application_dep, cmocka]
 device_support = static_library('device-support', 'support.c', 'exporter.c',
   dependencies: device_test_deps)
