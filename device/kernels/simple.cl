@@ -134,11 +134,10 @@ INLINE int find_result(SHARED struct block *block, const SHARED struct bw_move *
 INLINE void prefetch_own(SHARED struct block *block, const SHARED struct bw_move *move, bw_u64 wave,
                          unsigned lane)
 {
-    const SHARED struct bw_segment *segment = segment_of(block);
     if (thread_index() < WARP || !(move->flags & BW_MOVE_OWN) ||
-        segment->flags & BW_SEGMENT_MERGES || run_of(block)->flags & BW_RUN_MESSAGES)
+        segment_of(block)->flags & BW_SEGMENT_MERGES || run_of(block)->flags & BW_RUN_MESSAGES)
         return;
-    const struct chunk chunk = chunk_at(segment, move, wave, lane);
+    const struct chunk chunk = chunk_at(segment_of(block), move, wave, lane);
     for (unsigned i = CACHE_LINE * (thread_index() - WARP); i < chunk.bytes;
          i += CACHE_LINE * (thread_count() - WARP))
         prefetch_line(move->own + chunk.at + i);
