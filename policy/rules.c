@@ -52,12 +52,12 @@ static bool end_matches(const struct bw_patterns *patterns, bw_end_test *test,
 }
 
 static bool either_matches(const struct bw_patterns *patterns, bw_end_test *test,
-                           const struct bw_end_facts ends[2])
+                           const struct bw_end_facts *ends)
 {
     return end_matches(patterns, test, &ends[0]) || end_matches(patterns, test, &ends[1]);
 }
 
-static bool between_matches(const struct bw_patterns between[2], const struct bw_end_facts ends[2])
+static bool between_matches(const struct bw_patterns between[2], const struct bw_end_facts *ends)
 {
     for (int first = 0; first < 2; first++)
         if (end_matches(&between[0], bw_gpu_matches, &ends[first]) &&
