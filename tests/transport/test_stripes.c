@@ -512,10 +512,13 @@ static void be_told(struct rank *rank)
     CHECK_OK(byway_group_abort(rank->group));
 }
 
+/* The lock orders this before a connector that the peer's call starts. */
 static void seem_to_be_on_two_machines(struct rank *rank)
 {
+    pthread_mutex_lock(&rank->group->net->connector.lock);
     for (int i = 0; i < 2; i++)
         rank->group->infos[i].boot = i + 1;
+    pthread_mutex_unlock(&rank->group->net->connector.lock);
 }
 
 static void no_setting_is_needed_and_a_death_ends_the_wait(void **state)
