@@ -1,12 +1,15 @@
 /* Registered memory: copied in place where the path allows, and right either way. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/conformance/cases.h"
 
 /* Only the stand-ins of tests/rdma/ and tests/plugin/ are known to give GPUDirect. */
 static bool is_mapped(const struct rank *rank)
 {
-    return path_to(rank, rank->peer) < BYWAY_PATH_STAGED || getenv("BWSIM_GPUDIRECT");
+    const char *gpudirect = getenv("BWSIM_GPUDIRECT");
+    return path_to(rank, rank->peer) < BYWAY_PATH_STAGED ||
+           (gpudirect && strcmp(gpudirect, "none") != 0);
 }
 
 void registered_buffers_go_in_place(struct rank *rank)
