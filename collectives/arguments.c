@@ -18,10 +18,10 @@ byway_status bw_check_stream(const byway_group *group, const byway_op_options *o
         return bw_fail(BYWAY_ERR_ARGUMENT,
                        "a stream was given, but rank %d joined its group without a GPU: set `gpu` "
                        "in byway_group_options",
-                       group->rank);
+                       group->label);
     if (stream->vendor != device->id.vendor)
         return bw_fail(BYWAY_ERR_ARGUMENT, "the stream's vendor is %s, but rank %d's GPU is %s's",
-                       byway_vendor_name(stream->vendor), group->rank,
+                       byway_vendor_name(stream->vendor), group->label,
                        byway_vendor_name(device->id.vendor));
     /* Most batches have one stream, so the driver need be asked only once. */
     if (batch && batch->stream.group == group && batch->stream.handle == stream->handle) {
@@ -43,14 +43,14 @@ static byway_status check_device_buffer(const byway_group *group, const void *bu
         return bw_fail(BYWAY_ERR_ARGUMENT,
                        "%p is GPU memory, but rank %d joined its group without a GPU: set `gpu` in "
                        "byway_group_options",
-                       buffer, group->rank);
+                       buffer, group->label);
     if (info->vendor && info->vendor != group->device->id.vendor)
         return bw_fail(BYWAY_ERR_ARGUMENT, "%p is on a GPU of %s's, but rank %d's GPU is %s's",
-                       buffer, byway_vendor_name(info->vendor), group->rank,
+                       buffer, byway_vendor_name(info->vendor), group->label,
                        byway_vendor_name(group->device->id.vendor));
     if (info->ordinal >= 0 && info->ordinal != group->device->id.ordinal)
         return bw_fail(BYWAY_ERR_ARGUMENT, "%p is on GPU %d, but rank %d uses GPU %d", buffer,
-                       info->ordinal, group->rank, group->device->id.ordinal);
+                       info->ordinal, group->label, group->device->id.ordinal);
     /* Virtual memory may go on in another mapping. */
     uint64_t last = (uintptr_t)buffer + bytes - 1;
     struct bw_pointer_info chunk = *info;

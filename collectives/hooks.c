@@ -84,8 +84,9 @@ static byway_status veto(const byway_hook *hook, const byway_call *call, const c
     char peer[32] = "";
     if (call->peer >= 0)
         bw_text_append(peer, sizeof peer, " %s rank %d",
-                       call->operation == BYWAY_SEND ? "to" : "from", call->peer);
-    bw_error_set("rank %d's %s #%" PRIu64 "%s was vetoed by its hook `%s`: %s", call->group->rank,
+                       call->operation == BYWAY_SEND ? "to" : "from",
+                       bw_label(call->group, call->peer));
+    bw_error_set("rank %d's %s #%" PRIu64 "%s was vetoed by its hook `%s`: %s", call->group->label,
                  byway_operation_name(call->operation), call->sequence + 1, peer, hook->name,
                  reason);
     return bw_group_fail(call->group, BYWAY_ERR_VETOED);
@@ -211,7 +212,7 @@ byway_status bw_hooks_fail_stuck(struct bw_dispatch *dispatcher)
     while (hook && !(hook->options.after && atomic_load(&hook->running)))
         hook = hook->next;
     bw_error_set("rank %d's hook `%s` has not returned by the `operation` deadline",
-                 dispatcher->group->rank, hook ? hook->name : "unknown");
+                 dispatcher->group->label, hook ? hook->name : "unknown");
     pthread_mutex_unlock(&dispatcher->lock);
     return bw_group_fail(dispatcher->group, BYWAY_ERR_TIMEOUT);
 }

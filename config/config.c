@@ -218,8 +218,9 @@ byway_status bw_config_list_ignored(struct bw_ignored **list, size_t *count)
 
 void bw_config_set_timeout(struct bw_config *config, const char *variable, bw_time duration)
 {
+    bw_time *timeout = (void *)((char *)config + bw_setting_named(variable)->detail);
     if (!variable_value(variable))
-        memcpy((char *)config + bw_setting_named(variable)->detail, &duration, sizeof duration);
+        __atomic_store_n(timeout, duration, __ATOMIC_RELAXED);
 }
 
 void bw_config_set_default_timeout(struct bw_config *config, const char *variable, bw_time duration)

@@ -18,7 +18,7 @@ struct bw_timeouts {
     bw_time probe;
     bw_time stall;
     bw_time peer;
-    bw_time operation;
+    _Atomic bw_time operation; /* it can change while a group runs; orders nothing */
     bw_time unnoticed;
 };
 

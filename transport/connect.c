@@ -158,7 +158,7 @@ static byway_status connect_pair(struct bw_peer *peer)
 {
     while (!turns_remote(peer) && !peer->connected) {
         if (!peer->pair->plan.count)
-            return bw_pair_check(peer->pair);
+            return bw_pair_check(peer->group, peer->pair);
         byway_path path = peer->pair->plan.order[0];
         struct bw_trial trial;
         BW_TRY(path == BYWAY_PATH_STAGED ? bw_staged_connect(peer, &trial)
@@ -178,10 +178,10 @@ static byway_status connect_pair(struct bw_peer *peer)
     }
     peer->chosen = peer->pair->plan.order[0];
     if (peer->group->rank < peer->rank)
-        bw_pair_tell_difference(peer->pair, 0);
-    BW_TRY(bw_pair_check(peer->pair));
+        bw_pair_tell_difference(peer->group, peer->pair, 0);
+    BW_TRY(bw_pair_check(peer->group, peer->pair));
     if (peer->group->rank < peer->rank)
-        bw_pair_tell_path(peer->pair, 0);
+        bw_pair_tell_path(peer->group, peer->pair, 0);
     return BYWAY_OK;
 }
 

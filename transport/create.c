@@ -35,7 +35,7 @@ byway_status byway_gpu_count(int *count)
     return count ? bw_gpu_count(count) : bw_fail(BYWAY_ERR_ARGUMENT, "`count` is NULL");
 }
 
-static byway_status allocate_peers(byway_group *group)
+static byway_status allocate_peers(byway_group *group, const struct bw_bootstrap_config *bootstrap)
 {
     group->infos = calloc(group->ranks, sizeof *group->infos);
     if (!group->infos)
@@ -49,6 +49,7 @@ static byway_status allocate_peers(byway_group *group)
     BW_EACH_PEER (peer, group) {
         peer->group = group;
         peer->rank = (int)(peer - group->peers);
+        peer->label = bw_bootstrap_label(bootstrap, peer->rank);
         peer->info = &group->infos[peer->rank];
         peer->conns = conns[peer->rank];
         for (int role = 0; role < 2; role++)
@@ -115,7 +116,7 @@ static byway_status prepare(byway_group *group, const byway_group_options *optio
         status = bw_shared_block_create(group);
     bw_peer_info_apply(&group->infos[group->rank], group->config);
     return status == BYWAY_OK ? status
-                              : bw_fail(status, "rank %d: %s", group->rank, byway_last_error());
+                              : bw_fail(status, "rank %d: %s", group->label, byway_last_error());
 }
 
 static void read_infos(byway_group *group)
@@ -156,7 +157,7 @@ static byway_status join(byway_group *group, const byway_group_options *options,
 {
     if (options->policy_file && !group->lineage.options.policy_file)
         return bw_fail_memory();
-    BW_TRY(allocate_peers(group));
+    BW_TRY(allocate_peers(group, bootstrap));
     byway_status status = prepare(group, options, bootstrap, so_far);
     BW_TRY(bw_rendezvous(&(struct bw_rendezvous_args){bootstrap, group->config,
                                                       group->control.listener, group->infos,
@@ -171,7 +172,7 @@ static byway_status join(byway_group *group, const byway_group_options *options,
     if (status == BYWAY_OK)
         return BYWAY_OK;
     if (strncmp(byway_last_error(), "rank ", strlen("rank ")) != 0)
-        bw_error_set("rank %d: %s", group->rank, byway_last_error());
+        bw_error_set("rank %d: %s", group->label, byway_last_error());
     return bw_group_fail(group, status);
 }
 
@@ -189,6 +190,7 @@ byway_status bw_group_make(const byway_group_options *options, struct bw_config 
     }
     *made = (byway_group){
         .rank = bootstrap->rank,
+        .label = bw_bootstrap_label(bootstrap, bootstrap->rank),
         .ranks = bootstrap->ranks,
         .gpu = BYWAY_GPU_NONE,
         .fork_count = bw_fork_count,
@@ -201,13 +203,15 @@ byway_status bw_group_make(const byway_group_options *options, struct bw_config 
         .failure.lock = PTHREAD_MUTEX_INITIALIZER,
     };
     made->lineage.options.policy_file = options->policy_file ? strdup(options->policy_file) : NULL;
+    made->lineage.options.labels = NULL;
     bw_notice_fill(&outcome, join(made, options, bootstrap, &outcome));
     if (outcome.status != BYWAY_OK) {
         bw_group_dispose(made);
         return bw_fail(outcome.status, "%s", outcome.text);
     }
-    bw_log(BW_LOG_DEBUG, "rank %d's `operation` deadline is %g s, and `unnoticed` %g s", made->rank,
-           bw_seconds(config->timeouts.operation), bw_seconds(config->timeouts.unnoticed));
+    bw_log(BW_LOG_DEBUG, "rank %d's `operation` deadline is %g s, and `unnoticed` %g s",
+           made->label, bw_seconds(config->timeouts.operation),
+           bw_seconds(config->timeouts.unnoticed));
     bw_live_add(made);
     bw_exit_watch();
     *group = made;
@@ -258,6 +262,15 @@ byway_status bw_options_load(const byway_group_options *options, struct bw_confi
     return BYWAY_OK;
 }
 
+byway_status byway_group_set_timeout(byway_group *group, double seconds)
+{
+    BW_TRY(bw_group_usable(group));
+    if (!(seconds > 0))
+        return bw_fail(BYWAY_ERR_ARGUMENT, "a timeout must be more than 0 s, not %g", seconds);
+    set_timeout(group->config, "BYWAY_TIMEOUT_OPERATION", seconds);
+    return BYWAY_OK;
+}
+
 static byway_status read_store(const byway_group_options *options, byway_store *store)
 {
     BW_TRY(bw_sized_read(&bw_sized_store, options->store, store));
@@ -299,7 +312,10 @@ byway_status byway_group_create(const byway_group_options *given, byway_group **
     BW_TRY(bw_options_read(given, &options));
     if (!group)
         return bw_fail(BYWAY_ERR_ARGUMENT, "byway_group_create: `group` is NULL");
+    if (options.labels && !options.id && !options.store)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "`labels` needs an `id` or a `store`");
     byway_status status = find_bootstrap(&options, &config, &bootstrap);
+    bootstrap.labels = options.labels;
     if (status == BYWAY_OK)
         return bw_group_make(&options, config, &bootstrap, BYWAY_OK, group);
     bw_config_free(config);

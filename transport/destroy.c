@@ -298,7 +298,7 @@ static byway_status await_quiescence(byway_group *group)
                 bw_fail(BYWAY_ERR_TIMEOUT,
                         "rank %d has aborted, but %s on its buffers had not ended by the `stall` "
                         "deadline: they must not be used again",
-                        group->rank, plugin_has_let_go(group) ? "GPU work" : "a plug-in's work");
+                        group->label, plugin_has_let_go(group) ? "GPU work" : "a plug-in's work");
     }
     atomic_store(&group->teardown.gave_up, status != BYWAY_OK);
     return status;
@@ -318,7 +318,7 @@ byway_status byway_group_abort(byway_group *group)
         bw_monitor_wake(group);
         bw_wait_until(has_failed, group, bw_after(BW_SECOND));
     }
-    bw_group_fail(group, bw_fail(BYWAY_ERR_ABORTED, "rank %d aborted the group", group->rank));
+    bw_group_fail(group, bw_fail(BYWAY_ERR_ABORTED, "rank %d aborted the group", group->label));
     bw_hold_resume(group);
     return await_quiescence(group);
 }

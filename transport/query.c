@@ -4,6 +4,7 @@
 #include "transport/group/hold.h"
 #include "transport/path/mapped/registry.h"
 #include "transport/path/net/attach.h"
+#include "transport/proxy/messages.h"
 
 byway_status byway_group_status(byway_group *group)
 {
@@ -54,6 +55,20 @@ byway_status byway_group_reason(const byway_group *group, int peer, byway_path p
     const struct bw_reason *own = &group->peers[peer].pair->plan.reasons[path];
     byway_reason whole = {0, own->verdict, own->code, own->why, own->gb_per_s};
     return bw_sized_write(&bw_sized_reason, &whole, reason);
+}
+
+byway_status byway_peek(byway_group *group, int peer, bool *sent)
+{
+    BW_TRY(bw_check_peer(group, peer));
+    if (!sent)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "byway_peek: `sent` is NULL");
+    BW_TRY(bw_hold_answer_query(group, bw_group_check(group)));
+    const struct bw_end *end = &group->peers[peer].ends[BW_RECEIVER];
+    bw_lock(&group->lock);
+    *sent = end->peer->remote ? bw_proxy_peek(end->peer)
+                              : bw_end_posted(end->theirs) > bw_end_posted(end->mine);
+    bw_unlock(&group->lock);
+    return BYWAY_OK;
 }
 
 /* A graph's kernels count for themselves. */

@@ -88,11 +88,14 @@ typedef struct byway_group_options {
         double operation;
         double unnoticed; /* for the program to ask about a failure that holds its streams */
     } default_timeouts;
+    /* For a group of some of a job's ranks: the number in the job of each of the `ranks`, or NULL.
+     * Messages name the ranks by these. Calls, hooks and policy rules do not. */
+    const int *labels;
 } byway_group_options;
 
 #define BYWAY_GROUP_OPTIONS_INIT                                                                 \
     BYWAY_SIZED_(byway_group_options, NULL, -1, -1, BYWAY_GPU_NONE, NULL, NULL, {0, 0, 0, 0, 0}, \
-                 NULL, 0, {0, 0})
+                 NULL, 0, {0, 0}, NULL)
 
 /*
  * Joins a group: meets the other ranks, probes and maps every pair, and agrees on the paths. Every
@@ -174,6 +177,10 @@ BYWAY_API byway_status byway_group_discard(byway_group *group);
  * its cause. The handle can still be queried and shrunk, and must still be freed.
  */
 BYWAY_API byway_status byway_group_abort(byway_group *group);
+
+/* Changes this rank's `operation` deadline, unless BYWAY_TIMEOUT_OPERATION is set. A kernel that
+ * was launched or captured earlier still gives up soon after the deadline that it had then. */
+BYWAY_API byway_status byway_group_set_timeout(byway_group *group, double seconds);
 
 /* As byway_wait() and byway_test() in transfer.h, for all that this rank has posted so far. The
  * launches of a graph do not count. */

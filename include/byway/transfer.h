@@ -69,6 +69,13 @@ BYWAY_API byway_status byway_send(byway_group *group, const void *buffer, size_t
 BYWAY_API byway_status byway_recv(byway_group *group, void *buffer, size_t bytes, int peer,
                                   const byway_op_options *options, byway_request *request);
 
+/*
+ * Sets *sent, without blocking, if `peer` has posted a send for which this rank has posted no
+ * receive. Over a network that shows only once the earlier receives from `peer` are complete, and
+ * the send has begun to arrive. A caller that polls this has no deadline but its own.
+ */
+BYWAY_API byway_status byway_peek(byway_group *group, int peer, bool *sent);
+
 /* Sets *done without blocking, or returns the failure that ended the request. */
 BYWAY_API byway_status byway_test(byway_request request, bool *done);
 

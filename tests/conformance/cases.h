@@ -6,6 +6,7 @@
 
 /* X(name, needs a GPU) */
 #define CASES(X)                                      \
+    X(a_send_shows_before_its_receive, false)         \
     X(every_size, false)                              \
     X(odd_lengths_and_offsets, false)                 \
     X(host_or_device_at_either_end, true)             \

@@ -26,6 +26,37 @@ static byway_status post(struct rank *rank, bool sends, char *data, size_t bytes
                  : byway_recv(rank->group, data, bytes, peer, options, request);
 }
 
+static bool has_sent(void *argument)
+{
+    struct rank *rank = argument;
+    bool sent;
+    CHECK_OK(byway_peek(rank->group, rank->peer, &sent));
+    return sent;
+}
+
+/* It comes first, so that over a network the receiver has yet to use the pair. */
+void a_send_shows_before_its_receive(struct rank *rank)
+{
+    static const size_t sizes[] = {8, 0, BW_MIB + 1};
+    bool sends = rank->rank < rank->peer;
+    bool receives = rank->rank > rank->peer;
+    for (size_t i = 0; i < BW_COUNT(sizes); i++) {
+        struct buffer buffer = buffer_make(rank, i ? best_memory(rank) : HOST, sizes[i], 0);
+        byway_request request = {0};
+        buffer_fill(&buffer, receives ? 0xdead : i);
+        CHECK(!has_sent(rank));
+        rank_barrier(rank);
+        CHECK(!receives || bw_wait_until(has_sent, rank, bw_after(300 * BW_SECOND)));
+        if (sends || receives)
+            CHECK_OK(
+                post(rank, sends, buffer.data, sizes[i], rank->peer, &rank->on_stream, &request));
+        CHECK(!has_sent(rank));
+        CHECK_OK(byway_wait(request));
+        buffer_check(&buffer, i);
+        buffer_free(&buffer);
+    }
+}
+
 /* Posted one by one, and waited for in the reverse order. */
 void many_in_flight(struct rank *rank)
 {

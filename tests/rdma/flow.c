@@ -79,7 +79,7 @@ static void try_gpu(struct rank *rank)
 static void open_nics(struct rank *rank)
 {
     CHECK_OK(bw_config_load(NULL, &here.config));
-    bw_verbs_open(here.config, rank->device, rank->rank, 2, &here.facts, &here.nics);
+    bw_verbs_open(here.config, rank->device, rank->rank, rank->rank, 2, &here.facts, &here.nics);
     here.socket = -1;
     CHECK(here.nics);
     if (rank->device && bw_nics_are_near_gpu(here.nics))

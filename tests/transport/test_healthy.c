@@ -46,6 +46,41 @@ static struct job *start(int ranks, bool gpu, const char *settings, size_t bytes
     return job;
 }
 
+static void join_as_part_of_a_job(struct rank *rank)
+{
+    rank->options.labels = (const int[]){40, 17, 23};
+    rank->options.timeouts.operation = 0.2;
+    rank_join(rank);
+    CHECK_FAILS(byway_group_set_timeout(rank->group, 0), BYWAY_ERR_ARGUMENT, "more than 0");
+    CHECK_OK(byway_group_set_timeout(rank->group, 600));
+}
+
+static void sum_with_one_late(struct rank *rank)
+{
+    if (rank->rank == 1)
+        usleep(600 * 1000);
+    sum_once(rank);
+}
+
+static void wait_in_vain(struct rank *rank)
+{
+    CHECK_OK(byway_group_set_timeout(rank->group, 1));
+    CHECK_FAILS(sum(rank, &buffers[0]), BYWAY_ERR_TIMEOUT, "rank 40's collective");
+}
+
+static void a_deadline_can_change_and_ranks_go_by_their_labels(void **state)
+{
+    (void)state;
+    buffer_bytes = 8;
+    struct job *job = job_start(&(struct job_options){3, .environment = "BYWAY_LOG=info"});
+    job_run(job, EVERY_RANK, join_as_part_of_a_job);
+    job_run(job, EVERY_RANK, make_buffers);
+    job_run(job, EVERY_RANK, sum_with_one_late);
+    job_run(job, 0, wait_in_vain);
+    assert_true(job_said(job, "rank 40 <-> rank 17") && job_said(job, "Rank 23 is alive"));
+    assert_false(job_said(job, "ank 0") || job_said(job, "ank 1 ") || job_said(job, "ank 2 "));
+}
+
 /* The warnings are due after 1, 2 and 4 s of the 10. */
 static void a_late_rank_is_named_again_and_again(void **state)
 {
@@ -237,6 +272,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         JOB_TEST(a_late_rank_is_named_again_and_again),
+        JOB_TEST(a_deadline_can_change_and_ranks_go_by_their_labels),
         JOB_TEST(an_abort_says_whom_the_rank_was_waiting_for),
         JOB_TEST(a_paused_rank_is_no_stalled_link),
         JOB_TEST(a_busy_driver_is_no_stalled_link),

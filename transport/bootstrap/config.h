@@ -30,6 +30,7 @@ struct bw_bootstrap_config {
     int rank;
     int ranks;
     int local_rank;
+    const int *labels;       /* as in byway_group_options */
     struct bw_access access; /* to the group's listeners */
     enum bw_root_kind root;
     struct bw_address_list addresses;
@@ -46,6 +47,11 @@ struct bw_bootstrap_config {
     byway_status (*watch)(void *parent); /* ends the rendezvous if it fails; may be NULL */
     void *parent;
 };
+
+static inline int bw_bootstrap_label(const struct bw_bootstrap_config *bootstrap, int rank)
+{
+    return bootstrap->labels ? bootstrap->labels[rank] : rank;
+}
 
 /* Checks the caller's `rank` and `ranks`. */
 byway_status bw_bootstrap_config_check(int rank, int ranks);

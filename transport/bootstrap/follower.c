@@ -24,7 +24,8 @@ static byway_status take_news(void *argument)
     if (follower->ending.status == BYWAY_OK && bootstrap->watch)
         bw_notice_fill(&follower->ending, bootstrap->watch(bootstrap->parent));
     BW_TRY(bw_notice_raise(&follower->ending));
-    return bw_listener_check(follower->args->listener, bootstrap->rank);
+    return bw_listener_check(follower->args->listener,
+                             bw_bootstrap_label(bootstrap, bootstrap->rank));
 }
 
 static byway_status fail_unheard(const struct follower *follower)
@@ -33,8 +34,8 @@ static byway_status fail_unheard(const struct follower *follower)
     char name[BW_RANK_TEXT];
     return bw_fail(BYWAY_ERR_TIMEOUT,
                    "rank %d heard nothing from %s before the `connect` deadline%s",
-                   follower->bootstrap->rank, bw_rendezvous_name_rank(follower->bootstrap, 0, name),
-                   advice ? advice : "");
+                   bw_bootstrap_label(follower->bootstrap, follower->bootstrap->rank),
+                   bw_rendezvous_name_rank(follower->bootstrap, 0, name), advice ? advice : "");
 }
 
 static byway_status receive_announcement(struct follower *follower, struct bw_control_socket *root,
@@ -96,8 +97,9 @@ static byway_status arrive(struct follower *follower)
     if (status == BYWAY_ERR_PEER)
         return bw_rendezvous_fail_lost(bootstrap, 0);
     if (status != BYWAY_OK)
-        return bw_fail(status, "rank %d on %s cannot reach rank 0: %s", bootstrap->rank, info->host,
-                       byway_last_error());
+        return bw_fail(status, "rank %d on %s cannot reach rank %d: %s",
+                       bw_bootstrap_label(bootstrap, bootstrap->rank), info->host,
+                       bw_bootstrap_label(bootstrap, 0), byway_last_error());
     follower->connection = BW_CONTROL_SOCKET(fd);
     follower->limit.news = fd;
     /* If rank 0 has gone, the connection shows that next. */

@@ -53,8 +53,9 @@ static byway_status take_news(void *argument)
     if (leader->ending.status == BYWAY_OK && leader->bootstrap->watch)
         bw_notice_fill(&leader->ending, leader->bootstrap->watch(leader->bootstrap->parent));
     BW_TRY(bw_notice_raise(&leader->ending));
-    BW_TRY(bw_listener_check(leader->root, 0));
-    return bw_listener_check(leader->args->listener, 0);
+    int label = bw_bootstrap_label(leader->bootstrap, 0);
+    BW_TRY(bw_listener_check(leader->root, label));
+    return bw_listener_check(leader->args->listener, label);
 }
 
 static byway_status fail_absent(const struct leader *leader, const char *what, const char *advice)
@@ -63,7 +64,8 @@ static byway_status fail_absent(const struct leader *leader, const char *what, c
     int count = 0;
     for (int rank = 1; rank < leader->bootstrap->ranks; rank++)
         if (!leader->members[rank].heard && count++ < 12)
-            bw_text_append(list, sizeof list, "%s%d", count > 1 ? ", " : "", rank);
+            bw_text_append(list, sizeof list, "%s%d", count > 1 ? ", " : "",
+                           bw_bootstrap_label(leader->bootstrap, rank));
     return bw_fail(BYWAY_ERR_TIMEOUT,
                    "rank%s %s%s of %d did not %s before the `connect` deadline%s",
                    count > 1 ? "s" : "", list, count > 12 ? " and more" : "",

@@ -11,7 +11,7 @@ const char *bw_rendezvous_name_rank(const struct bw_bootstrap_config *bootstrap,
     if (former && former->rank != rank)
         snprintf(text, BW_RANK_TEXT, "rank %d (rank %d of the parent)", rank, former->rank);
     else
-        snprintf(text, BW_RANK_TEXT, "rank %d", rank);
+        snprintf(text, BW_RANK_TEXT, "rank %d", bw_bootstrap_label(bootstrap, rank));
     return text;
 }
 
@@ -55,18 +55,20 @@ static bool may_yet_appear(const struct bw_bootstrap_config *bootstrap, byway_st
 
 static byway_status fail_root(const struct bw_bootstrap_config *bootstrap, byway_status status)
 {
+    int own = bw_bootstrap_label(bootstrap, bootstrap->rank);
+    int root = bw_bootstrap_label(bootstrap, 0);
     if (status == BYWAY_ERR_TIMEOUT || may_yet_appear(bootstrap, status))
         return bw_fail(BYWAY_ERR_TIMEOUT,
-                       "rank %d did not find rank 0 at %s before the `connect` deadline: %s",
-                       bootstrap->rank, bootstrap->name, byway_last_error());
+                       "rank %d did not find rank %d at %s before the `connect` deadline: %s", own,
+                       root, bootstrap->name, byway_last_error());
     if (status == BYWAY_ERR_PEER && bootstrap->root == BW_ROOT_PARENT)
         return bw_rendezvous_fail_lost(bootstrap, 0);
     if (status == BYWAY_ERR_PEER)
         return bw_fail(status,
                        "rank %d found nobody at the id's address: the id has served its group, or "
                        "that has failed to form, or the process that made it has ended (%s)",
-                       bootstrap->rank, byway_last_error());
-    return bw_fail(status, "rank %d cannot join rank 0 at %s: %s", bootstrap->rank, bootstrap->name,
+                       own, byway_last_error());
+    return bw_fail(status, "rank %d cannot join rank %d at %s: %s", own, root, bootstrap->name,
                    byway_last_error());
 }
 
@@ -103,8 +105,10 @@ static byway_status pass_infos(const struct bw_rendezvous_args *args, const stru
     if (status == BYWAY_OK)
         return BYWAY_OK;
     BW_TRY(limit->attend(limit->argument));
-    return bw_fail(status, "rank %d on %s cannot reach rank %d on %s: %s", bootstrap->rank,
-                   args->infos[bootstrap->rank].host, child, info->host, byway_last_error());
+    return bw_fail(status, "rank %d on %s cannot reach rank %d on %s: %s",
+                   bw_bootstrap_label(bootstrap, bootstrap->rank),
+                   args->infos[bootstrap->rank].host, bw_bootstrap_label(bootstrap, child),
+                   info->host, byway_last_error());
 }
 
 byway_status bw_rendezvous_link(const struct bw_rendezvous_args *args, const struct bw_limit *limit)

@@ -185,8 +185,8 @@ static inline byway_status check_call(const struct bw_call *call)
     if (bw_failed(group))
         return bw_group_check(group);
     if (end->role == BW_SENDER && atomic_load(&end->peer->left)) {
-        bw_error_set("rank %d cannot send to rank %d, which has left the group", group->rank,
-                     end->peer->rank);
+        bw_error_set("rank %d cannot send to rank %d, which has left the group", group->label,
+                     end->peer->label);
         return bw_group_fail_left(group);
     }
     return end->peer->remote ? bw_proxy_attach(end->peer, BW_MESSAGES) : BYWAY_OK;

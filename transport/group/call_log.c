@@ -51,7 +51,7 @@ byway_status bw_explain_calls(const byway_group *group, uint64_t number,
                               const struct bw_summary *mine, int peer,
                               const struct bw_summary *theirs)
 {
-    const int ranks[2] = {group->rank, peer};
+    const int ranks[2] = {group->label, bw_label(group, peer)};
     const struct bw_summary *calls[2] = {mine, theirs};
     char texts[2][BW_CALL_TEXT];
     for (int i = 0; i < 2; i++) {
@@ -77,7 +77,7 @@ byway_status bw_explain_sizes(const byway_group *group, uint64_t number, int pee
     return bw_fail(BYWAY_ERR_MISMATCH,
                    "the ranks' calls differ at collective #%" PRIu64 ", %s: rank %d sends %" PRIu64
                    " bytes to rank %d, which expects %" PRIu64,
-                   number, call, peer, sent, group->rank, expected);
+                   number, call, bw_label(group, peer), sent, group->label, expected);
 }
 
 byway_status bw_explain_nan(const byway_group *group, uint64_t number,
@@ -88,7 +88,7 @@ byway_status bw_explain_nan(const byway_group *group, uint64_t number,
     if (number)
         bw_text_append(call, sizeof call, ", collective #%" PRIu64, number);
     return bw_fail(BYWAY_ERR_NAN, "rank %d has a NaN at index %" PRIu64 " of its input to %s",
-                   group->rank, index, call);
+                   group->label, index, call);
 }
 
 byway_status bw_coll_explain(const byway_group *group, uint64_t abort_flag)
@@ -112,7 +112,7 @@ static void print_calls(const byway_group *group, uint64_t finished)
         bool done = finished >= BW_CALL_END(BW_STAGE_ID(number, 0));
         if (bw_log_find(counters, number, &summary))
             bw_log(BW_LOG_ERROR, "rank %d's flight recorder: collective #%" PRIu64 ", %s: %s",
-                   group->rank, number, bw_summary_text(&summary, call),
+                   group->label, number, bw_summary_text(&summary, call),
                    done ? "done" : "not done");
     }
 }
@@ -129,6 +129,6 @@ void bw_coll_print_recorder(const byway_group *group)
             bw_log(BW_LOG_ERROR,
                    "rank %d's flight recorder: with rank %d, %" PRIu64 " sends and %" PRIu64
                    " receives posted",
-                   group->rank, peer->rank, sends, receives);
+                   group->label, peer->label, sends, receives);
     }
 }

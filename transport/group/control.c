@@ -26,8 +26,8 @@ byway_status bw_control_send(struct bw_peer *peer, const struct bw_control_messa
         return bw_group_check(group);
     if (status == BYWAY_ERR_PEER)
         return BYWAY_OK;
-    return bw_group_fail(group, bw_fail(status, "rank %d cannot write to rank %d: %s", group->rank,
-                                        peer->rank, byway_last_error()));
+    return bw_group_fail(group, bw_fail(status, "rank %d cannot write to rank %d: %s", group->label,
+                                        peer->label, byway_last_error()));
 }
 
 bool bw_control_offer(struct bw_peer *peer, const struct bw_control_message *outgoing)
@@ -94,14 +94,14 @@ static byway_status await_message(struct bw_peer *peer, enum bw_step step,
             return BYWAY_OK;
         if (left)
             return bw_fail(BYWAY_ERR_PEER,
-                           "rank %d left the group while rank %d was waiting for it", peer->rank,
-                           group->rank);
+                           "rank %d left the group while rank %d was waiting for it", peer->label,
+                           group->label);
         if (bw_now() >= deadline)
             return bw_fail(BYWAY_ERR_TIMEOUT,
                            "rank %d is alive, but %s did not finish setting up with rank %d before "
                            "the `connect` deadline",
-                           peer->rank, step == BW_STEP_GATHER ? "it, or a rank behind it," : "it",
-                           group->rank);
+                           peer->label, step == BW_STEP_GATHER ? "it, or a rank behind it," : "it",
+                           group->label);
         bw_wait_word(&group->control.inbox_doorbell, doorbell, deadline);
     }
 }
@@ -118,7 +118,7 @@ byway_status bw_control_expect(struct bw_peer *peer, enum bw_step step, void *bo
     else
         bw_message_free(taken);
     if (status != BYWAY_OK)
-        return bw_fail(status, "rank %d is out of step with rank %d: %s", group->rank, peer->rank,
+        return bw_fail(status, "rank %d is out of step with rank %d: %s", group->label, peer->label,
                        byway_last_error());
     return BYWAY_OK;
 }
@@ -160,7 +160,7 @@ byway_status bw_control_gather(byway_group *group, const void *mine, void *all, 
         /* Callers rely on their own row being intact. */
         if (row_bytes && memcmp(rows + rank * row_bytes, mine, row_bytes) != 0)
             return bw_fail(BYWAY_ERR_MISMATCH, "what rank %d gave came back changed from rank %d",
-                           rank, parent->rank);
+                           group->label, parent->label);
     }
     for (int child = rank + 1; child < rank + run; child += child - rank)
         BW_TRY(bw_control_send(&group->peers[child], &down));

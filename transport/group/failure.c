@@ -18,8 +18,8 @@ const char *bw_describe(const struct bw_end *end, uint64_t number, char text[BW_
     uint64_t bytes = bw_load(bw_signature_at(end->channel, end->role, number)) & BW_SIZE_MAX;
     snprintf(text, BW_DESCRIPTION,
              "rank %d's %s #%" PRIu64 " of %" PRIu64 " bytes %s rank %d over %s",
-             end->source.group->rank, sends ? "send" : "receive", number + 1, bytes,
-             sends ? "to" : "from", end->peer->rank, byway_path_name(end->peer->chosen));
+             end->source.group->label, sends ? "send" : "receive", number + 1, bytes,
+             sends ? "to" : "from", end->peer->label, byway_path_name(end->peer->chosen));
     return text;
 }
 
@@ -177,18 +177,18 @@ byway_status bw_group_check(byway_group *group)
         return bw_group_fail(group, bw_fail(BYWAY_ERR_TIMEOUT,
                                             "a kernel of rank %d waited for a peer until past the "
                                             "`operation` deadline",
-                                            group->rank));
+                                            group->label));
     return bw_group_fail(group,
                          bw_fail(BYWAY_ERR_PEER, "rank %d failed while the group was forming",
-                                 (int)bw_load(&group->shared_block->failed) - 1));
+                                 bw_label(group, (int)bw_load(&group->shared_block->failed) - 1)));
 }
 
 byway_status bw_fail_sizes(struct bw_end *end, uint64_t number, uint64_t bytes, uint64_t signature)
 {
     int ranks[2];
     uint64_t sizes[2];
-    ranks[end->role] = end->source.group->rank;
-    ranks[!end->role] = end->peer->rank;
+    ranks[end->role] = end->source.group->label;
+    ranks[!end->role] = end->peer->label;
     sizes[end->role] = bytes;
     sizes[!end->role] = signature & BW_SIZE_MAX;
     bw_error_set(

@@ -67,6 +67,7 @@ struct bw_multicast_segment {
 struct bw_peer {
     byway_group *group;
     int rank;
+    int label;   /* the number by which messages name it */
     int node;    /* the lowest of the ranks that can share memory with it; all ranks agree */
     bool remote; /* the pair uses a network, and has no channels until it first needs them */
 
@@ -127,6 +128,7 @@ struct bw_lineage {
 
 struct byway_group {
     int rank;
+    int label; /* as in a peer */
     int ranks;
     int gpu;
     unsigned fork_count;
@@ -198,6 +200,12 @@ static inline void bw_note_attached(struct bw_peer *peer)
 {
     peer->next_attached = atomic_load(&peer->group->attached);
     atomic_store(&peer->group->attached, peer);
+}
+
+/* `rank` may have come from a peer, unchecked. */
+static inline int bw_label(const byway_group *group, int rank)
+{
+    return rank >= 0 && rank < group->ranks ? group->peers[rank].label : rank;
 }
 
 static inline bool bw_is_self(const struct bw_peer *peer)

@@ -260,7 +260,7 @@ static _Noreturn void end_process(const byway_group *group, bw_time held_for)
            "operation: its GPU streams have been held for %.1f s, and the program has not dealt "
            "with the failure. BYWAY_TIMEOUT_UNNOTICED (`timeouts.unnoticed`) gives it longer. The "
            "cause: %s",
-           group->rank, EX_SOFTWARE, bw_seconds(held_for), group->failure.notice.text);
+           group->label, EX_SOFTWARE, bw_seconds(held_for), group->failure.notice.text);
     bw_log_flush(BW_SECOND);
     _exit(EX_SOFTWARE);
 }

@@ -32,10 +32,11 @@ struct bw_region {
     bool on_device;
 };
 
-/* Both ends give the same terms, apart from `peer`. */
+/* Both ends give the same terms, apart from the peer's numbers. */
 struct bw_rdma_terms {
     int peer;
     bool may_use_tcp; /* once no rail is left; else the endpoint fails with BYWAY_ERR_NO_PATH */
+    int peer_label;   /* for messages */
 };
 
 /* Up to this size, bytes of host memory are sent inline, which is quicker than in place. */

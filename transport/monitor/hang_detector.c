@@ -114,7 +114,7 @@ static void mind_departures(byway_group *group, const struct heard *heard)
             continue;
         bw_error_set("rank %d left the group while rank %d's collective #%" PRIu64
                      ", %s, was waiting for it",
-                     peer->rank, heard->origin, heard->call.number,
+                     peer->label, bw_label(peer->group, heard->origin), heard->call.number,
                      bw_summary_text(&heard->call.summary, call));
         bw_group_fail_left(group);
     }
@@ -219,11 +219,12 @@ void bw_hang_detector_hear(byway_group *group, int origin, const struct bw_messa
         note_absence(group, origin, &absence);
 }
 
-static void describe_absentee(const struct absentee *absentee, char *text, size_t size)
+static void describe_absentee(const byway_group *group, const struct absentee *absentee, char *text,
+                              size_t size)
 {
     const struct absence *absence = &absentee->absence;
     char call[BW_CALL_TEXT];
-    bw_text_append(text, size, " Rank %d is alive, but %s", absentee->rank,
+    bw_text_append(text, size, " Rank %d is alive, but %s", bw_label(group, absentee->rank),
                    absence->posted ? "its stream has not reached it" : "has not called it");
     if (absence->begun)
         bw_text_append(text, size, ": its last collective was #%" PRIu64 ", %s.", absence->begun,
@@ -232,10 +233,11 @@ static void describe_absentee(const struct absentee *absentee, char *text, size_
         bw_text_append(text, size, ": it has begun no collective.");
 }
 
-static void describe_roll(const struct bw_hang_detector *hang_detector, char *text, size_t size)
+static void describe_roll(const byway_group *group, char *text, size_t size)
 {
+    const struct bw_hang_detector *hang_detector = group->coll->hang_detector;
     for (unsigned i = 0; i < bw_min(hang_detector->absent_count, NAMED); i++)
-        describe_absentee(&hang_detector->absent[i], text, size);
+        describe_absentee(group, &hang_detector->absent[i], text, size);
     if (hang_detector->absent_count > NAMED)
         bw_text_append(text, size, " So it is with %s%u more.",
                        hang_detector->absent_count < ANSWERS ? "" : "at least ",
@@ -250,9 +252,9 @@ static void report_late(byway_group *group, const struct announcement *call, boo
     char text[BW_ERROR_MAX] = "";
     char own[BW_CALL_TEXT];
     bw_text_append(text, sizeof text, "rank %d's collective #%" PRIu64 ", %s, has waited %.1f s%s.",
-                   group->rank, call->number, bw_summary_text(&call->summary, own),
+                   group->label, call->number, bw_summary_text(&call->summary, own),
                    bw_seconds(hang_detector->waited), fatal ? ", the `operation` deadline" : "");
-    describe_roll(hang_detector, text, sizeof text);
+    describe_roll(group, text, sizeof text);
     if (fatal)
         bw_group_fail(group, bw_fail(BYWAY_ERR_TIMEOUT, "%s", text));
     else
@@ -327,7 +329,7 @@ void bw_coll_describe_wait(const byway_group *group, char *text, size_t size)
         return;
     bw_text_append(text, size, " its collective #%" PRIu64 ", %s, was waiting.", call.number,
                    bw_summary_text(&call.summary, own));
-    describe_roll(group->coll->hang_detector, text, size);
+    describe_roll(group, text, size);
 }
 
 /* The rank is past the stage, or all the blocks of its kernel for it are running. */
@@ -369,7 +371,7 @@ static void report_stall(byway_group *group, const struct announcement *call)
     bw_error_set("rank %d's collective #%" PRIu64 ", %s, over p2p has stalled: its peers are "
                  "there, and nothing has crossed to or from %s for %.1f s, the `stall` deadline. A "
                  "new group will probe that GPU's links again",
-                 group->rank, call->number, bw_summary_text(&call->summary, own),
+                 group->label, call->number, bw_summary_text(&call->summary, own),
                  group->device->id.bus_id, bw_seconds(group->coll->hang_detector->stalled));
     bw_group_fail(group, BYWAY_ERR_TIMEOUT);
 }

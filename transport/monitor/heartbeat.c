@@ -99,9 +99,9 @@ static void watch_silence(struct bw_peer *peer, bw_time elapsed)
         bw_flood_loss(peer, bw_fail(BYWAY_ERR_PEER,
                                     "rank %d on %s is stopped or frozen%s: rank %d has heard "
                                     "nothing from it for %.1f s, the `peer` deadline",
-                                    peer->rank, peer->info->host,
+                                    peer->label, peer->info->host,
                                     bw_mux_is_local(peer->control.channel) ? "" : ", or cut off",
-                                    group->rank, bw_seconds(peer->control.silent)));
+                                    group->label, bw_seconds(peer->control.silent)));
 }
 
 void bw_heartbeats_watch(byway_group *group, bw_time elapsed)

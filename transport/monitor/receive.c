@@ -19,10 +19,10 @@ void bw_control_report_end(struct bw_peer *peer, byway_status status)
 {
     byway_group *group = peer->group;
     if (status == BYWAY_ERR_PEER)
-        bw_error_set("rank %d on %s exited or was killed without leaving the group", peer->rank,
+        bw_error_set("rank %d on %s exited or was killed without leaving the group", peer->label,
                      peer->info->host);
     else
-        bw_error_set("rank %d lost its link to rank %d: %s", group->rank, peer->rank,
+        bw_error_set("rank %d lost its link to rank %d: %s", group->label, peer->label,
                      byway_last_error());
     bool attached = atomic_load(&group->open) && (!peer->remote || bw_proxy_is_attached(peer));
     for (int role = 0; role < 2 && attached; role++) {

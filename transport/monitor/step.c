@@ -39,7 +39,7 @@ static void abort_with_account(byway_group *group, bw_time now)
         bw_coll_describe_wait(group, waits, sizeof waits);
     }
     bw_transfers_describe_wait(group, waits, sizeof waits);
-    bw_error_set("rank %d aborted the group%s%s", group->rank, *waits ? ":" : "", waits);
+    bw_error_set("rank %d aborted the group%s%s", group->label, *waits ? ":" : "", waits);
     if (bw_group_fail(group, BYWAY_ERR_ABORTED) == BYWAY_ERR_ABORTED && *waits)
         bw_log(BW_LOG_WARN, "%s", byway_last_error());
 }

@@ -54,7 +54,7 @@ static void report_late(struct bw_end *end, uint64_t number, bool fatal)
     char peer[BW_DESCRIPTION];
     bw_error_set("%s has waited %.1f s%s. Rank %d is alive: %s", bw_describe(end, number, call),
                  bw_seconds(end->watch.waited), fatal ? ", the `operation` deadline" : "",
-                 end->peer->rank, whereabouts(end, number, peer, sizeof peer));
+                 end->peer->label, whereabouts(end, number, peer, sizeof peer));
     if (fatal)
         bw_group_fail(end->source.group, BYWAY_ERR_TIMEOUT);
     else
@@ -111,7 +111,7 @@ static void watch_end(struct bw_end *end, bw_time elapsed)
     uint64_t unmatched = bw_max(number, posted_by_peer(end));
     if (left && unmatched < posted) {
         char call[BW_DESCRIPTION];
-        bw_error_set("rank %d left the group while %s was waiting for it", end->peer->rank,
+        bw_error_set("rank %d left the group while %s was waiting for it", end->peer->label,
                      bw_describe(end, unmatched, call));
         bw_group_fail_left(end->source.group);
     }
@@ -149,7 +149,7 @@ void bw_transfers_describe_wait(const byway_group *group, char *text, size_t siz
             uint64_t number = oldest_message(end);
             if (number < bw_end_posted(end->mine) && bw_load(&end->mine->arrived) > number)
                 bw_text_append(text, size, " %s was waiting for rank %d: %s.",
-                               bw_describe(end, number, call), peer->rank,
+                               bw_describe(end, number, call), peer->label,
                                whereabouts(end, number, state, sizeof state));
         }
     }

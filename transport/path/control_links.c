@@ -117,8 +117,8 @@ static byway_status link_down(struct bw_peer *peer, const struct bw_limit *limit
     /* If it has died, rank 0 will say so. */
     if (!needed && (status == BYWAY_ERR_NO_PATH || status == BYWAY_ERR_PEER))
         return BYWAY_OK;
-    return bw_fail(status, "rank %d on %s cannot reach rank %d on %s: %s", group->rank,
-                   group->infos[group->rank].host, peer->rank, peer->info->host,
+    return bw_fail(status, "rank %d on %s cannot reach rank %d on %s: %s", group->label,
+                   group->infos[group->rank].host, peer->label, peer->info->host,
                    byway_last_error());
 }
 

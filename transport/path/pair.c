@@ -101,26 +101,27 @@ byway_status bw_pair_take_ruling(struct bw_peer *peer, struct bw_pair *pair)
         BW_TERMINATE(ruling->denied_by[i]);
     }
     if (!sound)
-        return bw_fail(BYWAY_ERR_MISMATCH, "rank %d sent a malformed ruling", peer->rank);
+        return bw_fail(BYWAY_ERR_MISMATCH, "rank %d sent a malformed ruling", peer->label);
     return BYWAY_OK;
 }
 
-static const char *name_of(const struct bw_pair *pair, int others, char text[PAIR_TEXT])
+static const char *name_of(const byway_group *group, const struct bw_pair *pair, int others,
+                           char text[PAIR_TEXT])
 {
-    snprintf(text, PAIR_TEXT, "rank %d <-> rank %d", pair->facts.ends[0].rank,
-             pair->facts.ends[1].rank);
+    snprintf(text, PAIR_TEXT, "rank %d <-> rank %d", bw_label(group, pair->facts.ends[0].rank),
+             bw_label(group, pair->facts.ends[1].rank));
     if (others)
         bw_text_append(text, PAIR_TEXT, ", and %d more pair%s", others, others > 1 ? "s" : "");
     return text;
 }
 
-byway_status bw_pair_check(const struct bw_pair *pair)
+byway_status bw_pair_check(const byway_group *group, const struct bw_pair *pair)
 {
     const struct bw_plan *plan = &pair->plan;
     char name[PAIR_TEXT];
     if (plan->count && plan->fell_back_from >= 0 && plan->fail_on_fallback)
         return bw_fail(BYWAY_ERR_NO_PATH, "%s: `on_fallback` is `fail`, and %s cannot be used: %s",
-                       name_of(pair, 0, name), byway_path_name(plan->fell_back_from),
+                       name_of(group, pair, 0, name), byway_path_name(plan->fell_back_from),
                        plan->reasons[plan->fell_back_from].why);
     if (plan->count)
         return BYWAY_OK;
@@ -129,25 +130,26 @@ byway_status bw_pair_check(const struct bw_pair *pair)
         bw_text_append(why, sizeof why, "%s%s is %s (%s)", why[0] ? "; " : "",
                        byway_path_name(path), byway_verdict_name(plan->reasons[path].verdict),
                        plan->reasons[path].why);
-    return bw_fail(BYWAY_ERR_NO_PATH, "%s: no path is left: %s", name_of(pair, 0, name), why);
+    return bw_fail(BYWAY_ERR_NO_PATH, "%s: no path is left: %s", name_of(group, pair, 0, name),
+                   why);
 }
 
-void bw_pair_tell_difference(const struct bw_pair *pair, int others)
+void bw_pair_tell_difference(const byway_group *group, const struct bw_pair *pair, int others)
 {
     char name[PAIR_TEXT];
     if (pair->plan.difference[0])
-        bw_log(BW_LOG_WARN, "%s: %s", name_of(pair, others, name), pair->plan.difference);
+        bw_log(BW_LOG_WARN, "%s: %s", name_of(group, pair, others, name), pair->plan.difference);
 }
 
-void bw_pair_tell_path(const struct bw_pair *pair, int others)
+void bw_pair_tell_path(const byway_group *group, const struct bw_pair *pair, int others)
 {
     const struct bw_plan *plan = &pair->plan;
     const char *path = byway_path_name(plan->order[0]);
     char name[PAIR_TEXT];
     if (plan->fell_back_from < 0)
-        bw_log(BW_LOG_INFO, "%s: using %s", name_of(pair, others, name), path);
+        bw_log(BW_LOG_INFO, "%s: using %s", name_of(group, pair, others, name), path);
     else
-        bw_log(BW_LOG_WARN, "%s: using %s, not %s: %s%s", name_of(pair, others, name), path,
+        bw_log(BW_LOG_WARN, "%s: using %s, not %s: %s%s", name_of(group, pair, others, name), path,
                byway_path_name(plan->fell_back_from), plan->reasons[plan->fell_back_from].why,
                bw_is_network(plan->fell_back_from) || !pair->facts.shares_memory
                    ? ""

@@ -27,12 +27,12 @@ byway_status bw_pair_send_ruling(struct bw_peer *peer);
 byway_status bw_pair_take_ruling(struct bw_peer *peer, struct bw_pair *pair);
 
 /* Fails, at both ends, if no path is left or a fallback is forbidden. */
-byway_status bw_pair_check(const struct bw_pair *pair);
+byway_status bw_pair_check(const byway_group *group, const struct bw_pair *pair);
 
 /* Each logs one line, if there is something to say. `others` are pairs of which the same is true.
  */
-void bw_pair_tell_difference(const struct bw_pair *pair, int others);
-void bw_pair_tell_path(const struct bw_pair *pair, int others);
+void bw_pair_tell_difference(const byway_group *group, const struct bw_pair *pair, int others);
+void bw_pair_tell_path(const byway_group *group, const struct bw_pair *pair, int others);
 
 static inline bool bw_is_network(byway_path path)
 {

@@ -54,7 +54,7 @@ byway_status bw_segment_expect(struct bw_peer *peer, int count, struct bw_messag
         return BYWAY_OK;
     bw_message_free(*message);
     return bw_fail(BYWAY_ERR_SYSTEM,
-                   "the shared memory of rank %d did not arrive: raise `ulimit -n`", peer->rank);
+                   "the shared memory of rank %d did not arrive: raise `ulimit -n`", peer->label);
 }
 
 byway_status bw_segment_pin(byway_group *group, void *memory, size_t bytes, uint64_t *on_gpu)

@@ -17,6 +17,6 @@ byway_status bw_staged_connect(struct bw_peer *peer, struct bw_trial *trial)
                           theirs))
         bw_trial_set(trial, BW_TRIAL_FAILED, "wrong-writes",
                      "rank %d did not see what rank %d wrote to their shared memory",
-                     peer->group->rank, peer->rank);
+                     peer->group->label, peer->label);
     return bw_control_agree(peer, BW_STEP_VERDICT, trial);
 }

@@ -112,7 +112,7 @@ static byway_status try_peer(struct bw_peer *peer, struct bw_helper *helper)
     if (trial->result != BW_TRIAL_PASSED)
         return BYWAY_OK;
     BW_TRY(order_trial(peer, helper));
-    bw_log(BW_LOG_DEBUG, "rank %d is trying p2p with rank %d", group->rank, peer->rank);
+    bw_log(BW_LOG_DEBUG, "rank %d is trying p2p with rank %d", group->label, peer->label);
     while (!bw_helper_finished(helper, trial))
         BW_TRY(bw_group_check(group));
     BW_TRY(bw_control_agree(peer, BW_STEP_TRIAL, trial));

@@ -22,8 +22,8 @@ static byway_status check_context(byway_group *group)
     }
     if (status == BYWAY_OK)
         return BYWAY_OK;
-    return bw_fail(status, "the GPU of rank %d, %s, has failed: %s", group->rank, device->id.bus_id,
-                   byway_last_error());
+    return bw_fail(status, "the GPU of rank %d, %s, has failed: %s", group->label,
+                   device->id.bus_id, byway_last_error());
 }
 
 /* The monitor times operations that have begun. This times the waits that it cannot see. */
@@ -44,8 +44,8 @@ static byway_status check_end(struct bw_end *end, struct bw_wait_timer *timer, b
     if (pending)
         BW_TRY(bw_hold_check_process(timer->waited, false));
     if (left && !pending && timer->waited) {
-        bw_error_set("rank %d left the group without taking rank %d's messages", end->peer->rank,
-                     group->rank);
+        bw_error_set("rank %d left the group without taking rank %d's messages", end->peer->label,
+                     group->label);
         return bw_group_fail_left(group);
     }
     if (timer->waited < group->config->timeouts.operation)
@@ -59,7 +59,7 @@ static byway_status check_end(struct bw_end *end, struct bw_wait_timer *timer, b
     return bw_fail(BYWAY_ERR_TIMEOUT,
                    "rank %d is %d messages ahead of rank %d, which has finished none of them for "
                    "%.1f s, the `operation` deadline",
-                   group->rank, BW_WINDOW, end->peer->rank, bw_seconds(timer->waited));
+                   group->label, BW_WINDOW, end->peer->label, bw_seconds(timer->waited));
 }
 
 /* Adds `elapsed` to a caller's wait timer, if the monitor cannot see what the caller waits for. */
@@ -76,7 +76,7 @@ static byway_status check_coll_timeout(byway_group *group, struct bw_wait_timer 
     return bw_fail(BYWAY_ERR_TIMEOUT,
                    "rank %d's collective #%" PRIu64 " has not begun after %.1f s, the `operation` "
                    "deadline: earlier work on its stream has not finished",
-                   group->rank, BW_CALL_NUMBER(bw_load(&counters->entered)) + 1,
+                   group->label, BW_CALL_NUMBER(bw_load(&counters->entered)) + 1,
                    bw_seconds(timer->waited));
 }
 
@@ -197,7 +197,7 @@ static byway_status await_gpu(struct gpu_wait *wait, const char *what)
     return bw_group_fail(group,
                          bw_fail(BYWAY_ERR_TIMEOUT,
                                  "rank %d has waited %.1f s, the `operation` deadline, for %s",
-                                 group->rank, bw_seconds(timeout), what));
+                                 group->label, bw_seconds(timeout), what));
 }
 
 byway_status bw_await_stream(byway_group *group, void *stream)

@@ -1,6 +1,7 @@
 #include "transport/proxy/messages.h"
 
 #include "transport/group/failure.h"
+#include "transport/path/net/attach.h"
 #include "transport/path/net/net.h"
 #include "transport/path/net/state.h"
 #include "transport/proxy/offer.h"
@@ -48,7 +49,8 @@ static uint64_t offer_header(struct bw_end *end, struct bw_proxy_flow *flow,
     uint64_t moved = message->number == flow->number ? flow->moved : 0;
     if (message->number == flow->known) {
         struct bw_region_ref *region_ref = op ? op->region_ref : NULL;
-        *header = header_for(message);
+        if (end->role == BW_SENDER) /* a peek may have begun to fill a receiver's */
+            *header = header_for(message);
         flow->region_refs[flow->known++ % BW_PROXY_DEPTH] =
             op && !region_ref ? bw_region_ref_take(end->source.group->net, op->buffer, op->bytes)
                               : region_ref;
@@ -137,7 +139,7 @@ static bool check_header(struct bw_end *end, const struct bw_proxy_flow *flow,
     else
         bw_group_fail(group, bw_fail(BYWAY_ERR_MISMATCH,
                                      "what rank %d received from rank %d is not the next message",
-                                     group->rank, end->peer->rank));
+                                     group->label, end->peer->label));
     return false;
 }
 
@@ -223,4 +225,21 @@ bool bw_proxy_advance(struct bw_end *end)
         any |= moved > 0;
     }
     return any;
+}
+
+/* A byte is enough, and leaves it to the receive to finish the header. */
+bool bw_proxy_peek(struct bw_peer *peer)
+{
+    struct bw_remote *remote = bw_remote_of(peer);
+    struct bw_proxy_flow *flow = &remote->flows[BW_RECEIVER];
+    if (bw_proxy_is_attached(peer) && bw_end_posted(peer->ends[BW_RECEIVER].mine) > flow->number)
+        return false;
+
+    struct bw_endpoint *endpoint = atomic_load(&remote->lines[BW_MESSAGES].endpoint);
+    struct bw_piece first = {&flow->headers[flow->number % BW_PROXY_DEPTH], 1, NULL};
+    size_t moved = 0;
+    /* An endpoint that has failed, as when the peer has left, matters only to a receive. */
+    if (endpoint && !flow->moved && endpoint->ops->receive(endpoint, &first, 1, &moved) == BYWAY_OK)
+        flow->moved = moved;
+    return flow->moved > 0;
 }

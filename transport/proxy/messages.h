@@ -12,4 +12,7 @@
 /* Moves what it can of the end's messages, under the group's `lock`. True if anything moved. */
 bool bw_proxy_advance(struct bw_end *end);
 
+/* As byway_peek(), under the group's `lock`. */
+bool bw_proxy_peek(struct bw_peer *peer);
+
 #endif

@@ -134,7 +134,7 @@ static bool are_near_gpu(const struct bw_nics *nics)
              terms->config->gpudirect_level)
         obstacle = "its NIC is not known to be near enough to the GPU; see NCCL_NET_GDR_LEVEL";
     if (obstacle)
-        bw_log(BW_LOG_INFO, "rank %d: no GPUDirect: %s", terms->rank, obstacle);
+        bw_log(BW_LOG_INFO, "rank %d: no GPUDirect: %s", terms->label, obstacle);
     return !obstacle;
 }
 
@@ -177,7 +177,7 @@ static byway_status prepare(struct bw_worker *worker)
     bw_text_copy(worker->name, sizeof worker->name, library->name);
     worker->session.device = choose_device(&worker->terms, library);
     BW_TRY(bw_plugin_try_self(worker, PROBES_TO_START * worker->timeouts.probe));
-    bw_log(BW_LOG_INFO, "rank %d: the plug-in %s, version %d, works on %s", worker->terms.rank,
+    bw_log(BW_LOG_INFO, "rank %d: the plug-in %s, version %d, works on %s", worker->terms.label,
            library->name, library->version, bw_worker_device(worker)->name);
     return BYWAY_OK;
 }

@@ -27,6 +27,7 @@ struct bw_plugin_terms {
     bool oversubscribed;
     const struct bw_attendant *attendant;
     void *group;
+    int label; /* for messages */
 };
 
 /* Never fails: *nics is NULL unless facts->usable, and `name` is then the plug-in's.

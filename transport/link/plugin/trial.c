@@ -121,7 +121,7 @@ static void try_way(struct bw_worker *worker, void *stream, uint64_t address,
     if (status == BYWAY_OK)
         status = cross_gpu(&trial);
     worker->gpudirect = status == BYWAY_OK;
-    bw_log(BW_LOG_INFO, "rank %d: GPUDirect on %s by %s: %s", worker->terms.rank,
+    bw_log(BW_LOG_INFO, "rank %d: GPUDirect on %s by %s: %s", worker->terms.label,
            bw_worker_device(worker)->name, worker->by_dmabuf ? "dma-buf" : "address",
            worker->gpudirect ? "proved" : byway_last_error());
     if (!worker->gpudirect && (trial.device || status == BYWAY_ERR_TIMEOUT)) {
@@ -145,7 +145,7 @@ bool bw_plugin_try_gpu(struct bw_nics *nics, void *stream, uint64_t address)
         try_way(worker, stream, address, failure);
     }
     if (*failure && worker->self && !worker->gpudirect)
-        bw_log(BW_LOG_WARN, "rank %d: using pinned slots, not GPUDirect: %s", worker->terms.rank,
+        bw_log(BW_LOG_WARN, "rank %d: using pinned slots, not GPUDirect: %s", worker->terms.label,
                failure);
     return worker->gpudirect;
 }
@@ -229,7 +229,7 @@ static void fill_report(struct pair_trial *pair, byway_status outcome)
     own->delay = NOT_DELAYED;
     if (outcome != BYWAY_OK)
         bw_trial_set(&own->trial, waited ? BW_TRIAL_NOT_RUN : BW_TRIAL_FAILED,
-                     "plugin-trial-failed", "on rank %d, %s", worker->terms.rank,
+                     "plugin-trial-failed", "on rank %d, %s", worker->terms.label,
                      byway_last_error());
     if (!is_late || !attendant || !attendant->wants_connections(worker->terms.group))
         return;

@@ -278,7 +278,7 @@ byway_status bw_worker_watch(struct bw_worker *worker)
     BW_TRY(bw_worker_check(worker, operation - margin));
     uint64_t calls = atomic_load(&worker->session.calls);
     if (atomic_exchange(&worker->warned_of, calls) != calls)
-        bw_log(BW_LOG_WARN, "rank %d is waiting: %s", worker->terms.rank, byway_last_error());
+        bw_log(BW_LOG_WARN, "rank %d is waiting: %s", worker->terms.label, byway_last_error());
     return BYWAY_OK;
 }
 

@@ -158,7 +158,7 @@ static bool open_rail(struct search *search, unsigned i)
     } else if (search->own.fault.result == BW_TRIAL_PASSED) {
         bw_trial_set(&search->own.fault, BW_TRIAL_FAILED,
                      status == BYWAY_ERR_NO_MEMORY ? "memlock-limit" : "no-queue-pair",
-                     "on rank %d, %s", verbs->rank, byway_last_error());
+                     "on rank %d, %s", verbs->label, byway_last_error());
     }
     return status == BYWAY_OK;
 }
@@ -249,8 +249,8 @@ static void keep_rail(struct search *search, unsigned i)
              port_of(search, candidate, 1)->name);
     search->rails[i] = (struct bw_rail){0};
     if (!search->side)
-        bw_log(BW_LOG_INFO, "rank %d <-> rank %d: rail %s, GIDs %d and %d", conn->verbs->rank,
-               conn->terms.peer, rail->name,
+        bw_log(BW_LOG_INFO, "rank %d <-> rank %d: rail %s, GIDs %d and %d", conn->verbs->label,
+               conn->terms.peer_label, rail->name,
                port_of(search, candidate, 0)->gids[candidate->gids[0]].index,
                port_of(search, candidate, 1)->gids[candidate->gids[1]].index);
 }

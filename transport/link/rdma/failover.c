@@ -150,11 +150,11 @@ static void report(struct bw_rdma_conn *conn)
         return;
     if (conn->stripe_count)
         bw_log(BW_LOG_WARN, "rank %d <-> rank %d: %s; going on over %s. Check its link.",
-               verbs->rank, peer, why, conn->rails[conn->stripes[0]].name);
+               verbs->label, conn->terms.peer_label, why, conn->rails[conn->stripes[0]].name);
     else
         bw_log(BW_LOG_WARN,
                "rank %d <-> rank %d: using tcp, not rdma: %s, and none is left. Check their links.",
-               verbs->rank, peer, why);
+               verbs->label, conn->terms.peer_label, why);
 }
 
 static byway_status leave_rails(struct bw_rdma_conn *conn)

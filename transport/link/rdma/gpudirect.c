@@ -251,7 +251,7 @@ static void try_port(struct gpu_trial *trial, struct bw_port *port, char failure
     char why[BW_WHY_MAX] = "";
     for (int by_dmabuf = 1; by_dmabuf >= 0 && !port->loop; by_dmabuf--) {
         enum bw_trial_result result = try_way(trial, port, by_dmabuf);
-        bw_log(BW_LOG_INFO, "rank %d: GPUDirect on %s by %s: %s", trial->verbs->rank,
+        bw_log(BW_LOG_INFO, "rank %d: GPUDirect on %s by %s: %s", trial->verbs->label,
                port->facts.name, ways[by_dmabuf], port->loop ? "proved" : byway_last_error());
         if (result == BW_TRIAL_FAILED && !*why)
             bw_text_append(why, sizeof why, "by %s, %s", ways[by_dmabuf], byway_last_error());
@@ -270,7 +270,7 @@ bool bw_verbs_are_near_gpu(const struct bw_nics *nics)
     bw_log(BW_LOG_INFO,
            "rank %d: no GPUDirect: no NIC is known to be near enough to the GPU; see "
            "NCCL_NET_GDR_LEVEL",
-           verbs->rank);
+           verbs->label);
     return false;
 }
 
@@ -283,7 +283,7 @@ bool bw_verbs_try_gpu(struct bw_nics *nics, void *stream, uint64_t address)
     if (verbs->gpu->id.needs_hdp_flush) {
         bw_log(BW_LOG_INFO,
                "rank %d: no GPUDirect: a NIC could read stale data from this GPU's host data path",
-               verbs->rank);
+               verbs->label);
         return false;
     }
     for (struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++) {
@@ -294,7 +294,7 @@ bool bw_verbs_try_gpu(struct bw_nics *nics, void *stream, uint64_t address)
         bw_log(BW_LOG_WARN,
                "rank %d: using pinned slots, not GPUDirect: %s. `topo-show --check` shows ACS "
                "and IOMMU settings that can break it.",
-               verbs->rank, failure);
+               verbs->label, failure);
     return any;
 }
 

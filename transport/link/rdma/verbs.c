@@ -47,7 +47,7 @@ static bool open_port(const struct bw_verbs *verbs, struct ibv_device **devices,
     }
     byway_status status = bw_port_open(verbs->config, *devices, number, port);
     if (status != BYWAY_OK) {
-        bw_log(BW_LOG_INFO, "rank %d: %s", verbs->rank, byway_last_error());
+        bw_log(BW_LOG_INFO, "rank %d: %s", verbs->label, byway_last_error());
         obstruct(facts, status == BYWAY_ERR_NO_DEVICE ? "no-active-port" : "cannot-open");
     }
     return status == BYWAY_OK;
@@ -113,7 +113,7 @@ static void open_ports(struct bw_verbs *verbs, const glob_t *listed, struct bw_r
         bw_log(BW_LOG_WARN,
                "rank %d: using the nearest and fastest %d of %u RDMA ports. BYWAY_NICS can choose "
                "others.",
-               verbs->rank, BW_PORTS_MAX, BW_PORTS_MAX + dropped);
+               verbs->label, BW_PORTS_MAX, BW_PORTS_MAX + dropped);
     if (devices)
         ibv_free_device_list(devices);
     if (!verbs->count && !facts->code[0]) {
@@ -305,8 +305,8 @@ static const struct bw_nics_ops ops = {.connect = bw_verbs_connect,
                                        .region_destroy = destroy_region,
                                        .close = close_nics};
 
-void bw_verbs_open(const struct bw_config *config, struct bw_device *gpu, int rank, int ranks,
-                   struct bw_rdma_facts *facts, struct bw_nics **nics)
+void bw_verbs_open(const struct bw_config *config, struct bw_device *gpu, int rank, int label,
+                   int ranks, struct bw_rdma_facts *facts, struct bw_nics **nics)
 {
     glob_t listed = {0};
     glob(CLASS "*/ports/[1-9]*", 0, NULL, &listed);
@@ -317,6 +317,7 @@ void bw_verbs_open(const struct bw_config *config, struct bw_device *gpu, int ra
                                    .config = config,
                                    .gpu = gpu,
                                    .rank = rank,
+                                   .label = label,
                                    .ranks = ranks,
                                    .lock = PTHREAD_MUTEX_INITIALIZER};
         facts->usable = prepare(verbs, &listed, facts);

@@ -23,6 +23,7 @@ struct bw_verbs {
     const struct bw_config *config;
     struct bw_device *gpu;
     int rank;
+    int label; /* for messages */
     int ranks;
     uint64_t pin_limit; /* how much this process may pin */
     unsigned count;

@@ -187,7 +187,7 @@ static byway_status fail_hung(struct bw_peer *peer)
     return bw_fail(BYWAY_ERR_TIMEOUT,
                    "rank %d: %s. That was in this process's own GPU context, which is now stuck. "
                    "Start the job again: the verdict is cached, so it will take another path",
-                   group->rank, trial.why);
+                   group->label, trial.why);
 }
 
 static byway_status check_pattern(struct bw_peer *peer, uint64_t seed, struct bw_trial *trial)

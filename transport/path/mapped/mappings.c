@@ -58,7 +58,7 @@ static byway_status take_share(struct bw_peer *peer, struct bw_message *message)
     bw_export_close(&share.range);
     if (!mapped)
         bw_log(BW_LOG_INFO, "rank %d: memory that rank %d registered will go through the ring: %s",
-               peer->group->rank, peer->rank, byway_last_error());
+               peer->group->label, peer->label, byway_last_error());
     return acknowledge(peer, share.ticket, mapped ? peer->mappings : NULL);
 }
 

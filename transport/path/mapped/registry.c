@@ -81,7 +81,7 @@ static void check_fresh(byway_memory *memory, uint64_t address, uint64_t bytes)
         if (now.kind == BW_MEMORY_DEVICE && now.id == then->id)
             continue;
         bw_log(BW_LOG_INFO, "rank %d: memory at %p was freed while it was registered",
-               memory->group->rank, (void *)(uintptr_t)memory->address);
+               memory->group->label, (void *)(uintptr_t)memory->address);
         withdraw(memory);
     }
 }
@@ -145,7 +145,7 @@ static byway_status list_pieces(byway_memory *memory, uint64_t bytes)
                            (size_t)bytes, (void *)(uintptr_t)memory->address);
         if (piece.ordinal != group->device->id.ordinal)
             return bw_fail(BYWAY_ERR_ARGUMENT, "%p is on GPU %d, but rank %d uses GPU %d",
-                           (void *)(uintptr_t)at, piece.ordinal, group->rank,
+                           (void *)(uintptr_t)at, piece.ordinal, group->label,
                            group->device->id.ordinal);
         if (piece.base + piece.bytes <= at) /* the driver does not say where it ends */
             return BYWAY_OK;
@@ -188,7 +188,7 @@ static byway_status offer(byway_memory *memory)
         device->ops->share(device, memory->address, memory->bytes, &share.range) == BYWAY_OK;
     device->ops->leave(device);
     if (!shared)
-        bw_log(BW_LOG_INFO, "rank %d: registered memory will go through the ring: %s", group->rank,
+        bw_log(BW_LOG_INFO, "rank %d: registered memory will go through the ring: %s", group->label,
                byway_last_error());
     struct bw_control_message outgoing = {BW_STEP_SHARE, &share, sizeof share, share.range.fds,
                                           share.range.fd_count};
@@ -326,7 +326,7 @@ byway_status bw_registry_wait(byway_group *group, uint64_t ticket)
         "rank %d has not mapped or unmapped rank %d's memory after %.1f s: it does that "
         "only within a call into Byway, and unmaps only with no GPU operation in flight. "
         "The group can go on",
-        rank, group->rank, bw_seconds(timeout));
+        bw_label(group, rank), group->label, bw_seconds(timeout));
 }
 
 void bw_registry_free(byway_group *group)

@@ -96,7 +96,7 @@ byway_status bw_proxy_attach(struct bw_peer *peer, enum bw_traffic traffic)
     byway_status status = attach(peer, traffic);
     if (status != BYWAY_OK)
         status = bw_group_fail(group, bw_fail(status, "rank %d cannot make room for rank %d: %s",
-                                              group->rank, peer->rank, byway_last_error()));
+                                              group->label, peer->label, byway_last_error()));
     pthread_mutex_unlock(&group->net->attach_lock);
     return status;
 }

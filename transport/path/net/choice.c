@@ -70,8 +70,9 @@ static int judge_nics(const struct bw_peer *peer, struct bw_pair *pair,
         struct bw_trial *trial = &pair->trials[BYWAY_PATH_RDMA];
         *trial = (struct bw_trial){BW_TRIAL_NOT_RUN};
         snprintf(trial->code, sizeof trial->code, "%.*s", BW_CODE_MAX - 1, facts[end]->code);
-        snprintf(trial->why, sizeof trial->why, "on rank %d, %.*s", ends[end].rank,
-                 (int)sizeof facts[end]->why, facts[end]->why);
+        snprintf(trial->why, sizeof trial->why, "on rank %d, %.*s",
+                 bw_label(peer->group, ends[end].rank), (int)sizeof facts[end]->why,
+                 facts[end]->why);
     }
     bw_pair_decide(pair);
     return pair->facts.lacks_rdma ? -1 : ends[culprit].rank;
@@ -87,7 +88,7 @@ static void tell_of_nics(const byway_group *group, const struct bw_provider_row 
         if (rank == group->rank || strncmp(all[rank].facts.code, own->code, sizeof own->code) != 0)
             continue;
         if (rank < group->rank) {
-            bw_log(BW_LOG_INFO, "rank %d cannot use rdma: %s", group->rank, own->why);
+            bw_log(BW_LOG_INFO, "rank %d cannot use rdma: %s", group->label, own->why);
             return;
         }
         alike++;
@@ -96,7 +97,7 @@ static void tell_of_nics(const byway_group *group, const struct bw_provider_row 
     struct bw_reason *reason = &told.plan.reasons[BYWAY_PATH_RDMA];
     if (alike)
         bw_text_append(reason->why, sizeof reason->why, " (and likewise on %d more)", alike);
-    bw_pair_tell_path(&told, fallbacks->count - 1);
+    bw_pair_tell_path(group, &told, fallbacks->count - 1);
 }
 
 static bool is_first_on_its_machine(const byway_group *group)
@@ -120,10 +121,10 @@ static byway_status choose(byway_group *group, const struct bw_provider_row *all
         bw_pair_load(peer, pair);
         int culprit = judge_nics(peer, pair, all, refusal);
         BW_TRY(bw_pair_store(peer, pair));
-        BW_TRY(bw_pair_check(pair));
+        BW_TRY(bw_pair_check(group, pair));
         if (!bw_is_network(pair->plan.order[0]))
             return bw_fail(BYWAY_ERR_MISMATCH, "the ruling of rank %d contradicts its peer info",
-                           peer->rank);
+                           peer->label);
         peer->chosen = pair->plan.order[0];
 
         if (pair->plan.difference[0] && group->rank < peer->rank)
@@ -133,15 +134,15 @@ static byway_status choose(byway_group *group, const struct bw_provider_row *all
         else if (pair->plan.fell_back_from == BYWAY_PATH_STAGED && !pair->facts.shares_memory)
             join(&walls, pair);
         else if (group->rank < peer->rank && pair->plan.fell_back_from != BYWAY_PATH_RDMA)
-            bw_pair_tell_path(pair, 0);
+            bw_pair_tell_path(group, pair, 0);
     }
     bw_provider_warn(group, all, refusal);
     if (differences.count)
-        bw_pair_tell_difference(&differences.first, differences.count - 1);
+        bw_pair_tell_difference(group, &differences.first, differences.count - 1);
     if (fallbacks.count)
         tell_of_nics(group, all, &fallbacks);
     if (walls.count && is_first_on_its_machine(group))
-        bw_pair_tell_path(&walls.first, walls.count - 1);
+        bw_pair_tell_path(group, &walls.first, walls.count - 1);
     return BYWAY_OK;
 }
 
@@ -169,19 +170,19 @@ static byway_status revise(struct bw_peer *peer, byway_path path, const struct b
     struct bw_pair *pair = &(struct bw_pair){0};
     bw_pair_load(peer, pair);
     if (earlier->trials[path].result >= trial->result)
-        return bw_pair_check(pair);
+        return bw_pair_check(peer->group, pair);
     pair->trials[path] = *trial;
     bw_pair_decide(pair);
     if (trial->result == BW_TRIAL_PASSED && *trial->why) /* it names a plug-in */
         bw_text_copy(pair->plan.reasons[path].why, BW_WHY_MAX, trial->why);
     BW_TRY(bw_pair_store(peer, pair));
-    BW_TRY(bw_pair_check(pair));
+    BW_TRY(bw_pair_check(peer->group, pair));
     peer->chosen = pair->plan.order[0];
     /* An endpoint that loses its last rail has warned of that itself. */
     if (trial->result != BW_TRIAL_PASSED && earlier->trials[path].result == BW_TRIAL_NONE &&
         peer->group->rank < peer->rank && strcmp(net->warned_of, trial->code) != 0) {
         bw_text_copy(net->warned_of, sizeof net->warned_of, trial->code);
-        bw_pair_tell_path(pair, 0);
+        bw_pair_tell_path(peer->group, pair, 0);
     }
     return BYWAY_OK;
 }

@@ -57,7 +57,7 @@ static void wake(const struct bw_peer *peer)
     byway_status status = bw_connector_wake(group);
     if (status != BYWAY_OK)
         bw_net_note_breakage(peer, bw_fail(status, "rank %d cannot connect to rank %d: %s",
-                                           group->rank, peer->rank, byway_last_error()));
+                                           group->label, peer->label, byway_last_error()));
 }
 
 static void want(struct bw_peer *peer, unsigned purposes)
@@ -135,7 +135,7 @@ static byway_status try_rdma(struct bw_peer *peer, int *socket, struct bw_endpoi
 {
     byway_group *group = peer->group;
     const struct bw_plan *plan = &peer->pair->plan;
-    struct bw_rdma_terms terms = {.peer = peer->rank};
+    struct bw_rdma_terms terms = {.peer = peer->rank, .peer_label = peer->label};
     struct bw_trial trial;
     if (!group->net->nics)
         return bw_fail(BYWAY_ERR_MISMATCH, "it asks for rdma, which this rank cannot use");
@@ -259,8 +259,8 @@ static void give_up(struct bw_peer *peer, byway_status status)
     atomic_fetch_or(&remote->begun, CONTROL | ENDPOINTS);
     if (check_wanted(group) != BYWAY_OK)
         return;
-    bw_error_set("rank %d on %s cannot connect to rank %d on %s: %s", group->rank,
-                 group->infos[group->rank].host, peer->rank, peer->info->host, byway_last_error());
+    bw_error_set("rank %d on %s cannot connect to rank %d on %s: %s", group->label,
+                 group->infos[group->rank].host, peer->label, peer->info->host, byway_last_error());
     bw_net_note_breakage(peer, status);
 }
 

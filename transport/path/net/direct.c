@@ -44,7 +44,7 @@ void bw_direct_make_slots(struct bw_end *end)
     }
     if (status != BYWAY_OK)
         bw_log(BW_LOG_WARN, "rank %d <-> rank %d: using pinned slots, not GPUDirect: %s",
-               group->rank, end->peer->rank, byway_last_error());
+               group->label, end->peer->label, byway_last_error());
 }
 
 void bw_direct_release(byway_group *group)

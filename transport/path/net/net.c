@@ -52,7 +52,7 @@ struct bw_endpoint *bw_net_endpoint(struct bw_peer *peer, bool collectives)
                              bw_fail(BYWAY_ERR_PEER,
                                      "rank %d cannot connect to rank %d on %s, which has left "
                                      "the group or died",
-                                     peer->group->rank, peer->rank, peer->info->host));
+                                     peer->group->label, peer->label, peer->info->host));
     else
         bw_connector_want(peer, collectives ? BW_FOR_COLLECTIVES : BW_FOR_TRANSFERS);
     return NULL;
@@ -73,9 +73,9 @@ void bw_net_note_breakage(const struct bw_peer *peer, byway_status status)
 
 void bw_net_broke(struct bw_peer *peer, bool collectives, byway_status status)
 {
-    bw_error_set("rank %d lost its %s connection for %s to rank %d on %s: %s", peer->group->rank,
+    bw_error_set("rank %d lost its %s connection for %s to rank %d on %s: %s", peer->group->label,
                  byway_path_name(peer->chosen), collectives ? "collectives" : "sends and receives",
-                 peer->rank, peer->info->host, byway_last_error());
+                 peer->label, peer->info->host, byway_last_error());
     bw_net_note_breakage(peer, status);
 }
 
@@ -156,7 +156,8 @@ static void report_breakage(byway_group *group)
     const struct bw_peer *peer = group->net->broke_with;
     struct bw_notice notice = group->net->breakage;
     if (atomic_load(&peer->left)) {
-        bw_text_append(notice.text, sizeof notice.text, "; rank %d has left the group", peer->rank);
+        bw_text_append(notice.text, sizeof notice.text, "; rank %d has left the group",
+                       peer->label);
         notice.lost = 0;
         notice.left = true;
     }
@@ -197,7 +198,7 @@ void bw_net_watch(byway_group *group)
     pthread_mutex_unlock(&net->lock);
     if (due)
         report_breakage(group);
-    byway_status status = bw_listener_check(group->control.listener, group->rank);
+    byway_status status = bw_listener_check(group->control.listener, group->label);
     if (status != BYWAY_OK)
         bw_group_fail(group, status);
 }
@@ -230,7 +231,7 @@ byway_status bw_net_flush(byway_group *group)
     return bw_group_fail(group, bw_fail(BYWAY_ERR_TIMEOUT,
                                         "rank %d cannot leave: rank %d had not taken its last "
                                         "messages by the `operation` deadline",
-                                        group->rank, flushing.behind->rank));
+                                        group->label, flushing.behind->label));
 }
 
 void bw_net_stop(byway_group *group)

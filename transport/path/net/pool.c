@@ -47,7 +47,7 @@ static byway_status make_pinned(byway_group *group, struct bw_pool *pool, uint64
     if (group->net->nics && bw_region_create(group->net->nics, BW_MEMORY_HOST, memory, bytes,
                                              &pool->region) != BYWAY_OK)
         bw_log(BW_LOG_WARN, "rank %d: a CPU will copy what its collectives send over rdma: %s",
-               group->rank, byway_last_error());
+               group->label, byway_last_error());
     return BYWAY_OK;
 }
 
@@ -62,7 +62,7 @@ static void make_on_device(byway_group *group, struct bw_pool *pool, uint64_t by
     }
     if (status != BYWAY_OK)
         bw_log(BW_LOG_WARN, "rank %d: its collectives use pinned memory, not GPUDirect: %s",
-               group->rank, byway_last_error());
+               group->label, byway_last_error());
 }
 
 static byway_status make_pool(byway_group *group, unsigned index)
@@ -96,7 +96,7 @@ static byway_status open_pool(byway_group *group, unsigned index)
     byway_status status = index < BW_POOLS ? make_pool(group, index) : bw_fail_memory();
     if (status != BYWAY_OK)
         status = bw_group_fail(group, bw_fail(status, "rank %d cannot make room for its peers: %s",
-                                              group->rank, byway_last_error()));
+                                              group->label, byway_last_error()));
     pthread_mutex_unlock(&net->attach_lock);
     return status;
 }

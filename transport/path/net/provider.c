@@ -28,7 +28,7 @@ static void open_verbs(byway_group *group, struct bw_provider_row *own)
     } else if (config->verbs_disabled) {
         own->facts = (struct bw_rdma_facts){.code = BW_VERBS_DISABLED, .why = "NCCL_IB_DISABLE=1"};
     } else {
-        bw_verbs_open(config, group->device, group->rank, group->ranks, &own->facts,
+        bw_verbs_open(config, group->device, group->rank, group->label, group->ranks, &own->facts,
                       &group->net->nics);
     }
     bw_direct_prove(group);
@@ -50,7 +50,7 @@ static bool open_plugin(byway_group *group, struct bw_provider_row *own)
         return false;
     bw_plugin_open(&(struct bw_plugin_terms){config, group->device, group->rank, local_rank(group),
                                              group->oversubscribed, group->progress.attendant,
-                                             group},
+                                             group, group->label},
                    &own->facts, own->plugin, &group->net->nics);
     group->progress.plugin = group->net->nics;
     own->by_plugin =
@@ -95,16 +95,16 @@ static int find_culprit(const byway_group *group, const struct bw_provider_row *
 {
     for (int rank = 0; rank < group->ranks; rank++) {
         if (rows[rank].by_plugin && !rows[rank].facts.usable) {
-            bw_trial_set(refusal, BW_TRIAL_NOT_RUN, rows[rank].facts.code, "on rank %d, %s", rank,
-                         rows[rank].facts.why);
+            bw_trial_set(refusal, BW_TRIAL_NOT_RUN, rows[rank].facts.code, "on rank %d, %s",
+                         bw_label(group, rank), rows[rank].facts.why);
             return rank;
         }
     }
     for (int rank = 0; rank < group->ranks; rank++) {
         if (rows[rank].needs_nics && strcmp(rows[rank].plugin, rows[first].plugin) != 0) {
             bw_trial_set(refusal, BW_TRIAL_NOT_RUN, "plugins-differ",
-                         "rank %d has the plug-in %s, but rank %d has %s", first,
-                         rows[first].plugin, rank,
+                         "rank %d has the plug-in %s, but rank %d has %s", bw_label(group, first),
+                         rows[first].plugin, bw_label(group, rank),
                          rows[rank].by_plugin ? rows[rank].plugin : "none");
             return rank;
         }

@@ -45,7 +45,7 @@ void bw_regions_add(byway_group *group, const byway_memory *owner, void *buffer,
         return;
     *region_ref = (struct bw_region_ref){NULL, owner, (uintptr_t)buffer, bytes, 1, on_device};
     if (create_region(group, region_ref) != BYWAY_OK) {
-        bw_log(BW_LOG_INFO, "rank %d: rdma will copy registered memory: %s", group->rank,
+        bw_log(BW_LOG_INFO, "rank %d: rdma will copy registered memory: %s", group->label,
                byway_last_error());
         free(region_ref);
         return;

@@ -87,8 +87,8 @@ static bool dial_one(struct bw_peer *peer, int which, const struct bw_limit *lim
     struct bw_hello hello = {.purpose = which, .wanted = 1U << which};
     struct bw_control_socket sock;
     if (bw_links_call(peer, hello, BW_WAY_TCP, limit, &sock) != BYWAY_OK) {
-        bw_log(BW_LOG_INFO, "rank %d could not add a socket to rank %d: %s", peer->group->rank,
-               peer->rank, byway_last_error());
+        bw_log(BW_LOG_INFO, "rank %d could not add a socket to rank %d: %s", peer->group->label,
+               peer->label, byway_last_error());
         return false;
     }
     bool taken = hand_over(peer, which, false, &sock);
@@ -111,7 +111,7 @@ void bw_striping_dial(struct bw_peer *peer, const struct bw_limit *limit)
         bw_tcp_end_dialling(line->endpoint);
         pthread_mutex_unlock(&net->lock);
         bw_log(BW_LOG_INFO, "rank %d receives %s from rank %d over %u more sockets",
-               peer->group->rank, which ? "collectives" : "messages", peer->rank, dialled);
+               peer->group->label, which ? "collectives" : "messages", peer->label, dialled);
     }
 }
 
