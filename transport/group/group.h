@@ -24,6 +24,7 @@
 #include "transport/group/memory_state.h"
 #include "transport/group/monitor_state.h"
 #include "transport/group/progress_state.h"
+#include "transport/link/endpoint.h"
 
 /* The shared block: a rank's failure flags, doorbell and progress counters, which its peers map. */
 struct bw_shared_block {
@@ -81,9 +82,10 @@ struct bw_peer {
     struct bw_shared_block *_Atomic shared_block; /* NULL unless the two share memory */
     struct bw_peer *next_attached;
 
-    struct bw_pair *_Atomic pair; /* see pair.h; after set-up, a store releases another */
-    _Atomic byway_path chosen;    /* a failover can change it; it orders nothing */
-    bool connected;               /* a pattern has crossed its path in shared memory */
+    struct bw_pair *_Atomic pair;       /* see pair.h; after set-up, a store releases another */
+    _Atomic byway_path chosen;          /* a failover can change it; it orders nothing */
+    _Atomic struct bw_rail_count rails; /* of its worse endpoint, when last polled; likewise */
+    bool connected;                     /* a pattern has crossed its path in shared memory */
 
     struct bw_control_peer control;
     atomic_bool left;     /* it said goodbye, after all that it wrote to the channels */

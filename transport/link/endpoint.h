@@ -58,11 +58,18 @@ static inline struct bw_frame *bw_frame_at(struct bw_frame_queue *queue, uint64_
 #define BW_ENDPOINT_PIECES 16 /* the most that one call takes */
 #define BW_ENDPOINT_FDS 10
 
+/* A link that has no rails, or hides them, gives zeros. */
+struct bw_rail_count {
+    _Alignas(2) uint8_t up;
+    uint8_t all;
+};
+
 struct bw_endpoint {
     const struct bw_endpoint_ops *ops;
     byway_path path;       /* what carries the bytes now */
     bool gpudirect;        /* pieces may be device memory, in a region */
     size_t gpudirect_from; /* a smaller message crosses sooner by way of host memory */
+    struct bw_rail_count rails;
 };
 
 struct bw_endpoint_ops {

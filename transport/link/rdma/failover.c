@@ -33,6 +33,8 @@ void bw_rdma_conn_choose_stripes(struct bw_rdma_conn *conn)
     for (unsigned i = 0; i < conn->stripe_count; i++)
         gpudirect &= conn->rails[conn->stripes[i]].qp.port->is_near;
     conn->endpoint.gpudirect = gpudirect;
+    conn->endpoint.rails = (struct bw_rail_count){
+        conn->rail_count - __builtin_popcount(conn->stopped), conn->rail_count};
 }
 
 /* A socket that times out says nothing about the peer: it may have run over a lost link. */

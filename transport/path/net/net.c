@@ -132,15 +132,29 @@ static bool poll_line(struct bw_peer *peer, bool collectives, bw_time now)
     return flushed || status != BYWAY_OK || !bw_is_present(peer);
 }
 
+static void count_rails(struct bw_peer *peer)
+{
+    struct bw_rail_count worse = {0};
+    for (int which = 0; which < 2; which++) {
+        const struct bw_endpoint *endpoint =
+            atomic_load(&bw_remote_of(peer)->lines[which].endpoint);
+        if (endpoint && endpoint->rails.all && (!worse.all || endpoint->rails.up < worse.up))
+            worse = endpoint->rails;
+    }
+    atomic_store_explicit(&peer->rails, worse, memory_order_relaxed);
+}
+
 /* Gives a peer that has yet to take what was sent to it, or NULL. */
 static struct bw_peer *poll_all(byway_group *group)
 {
     struct bw_peer *behind = NULL;
     bw_time now = bw_now();
-    BW_EACH_LINKED (peer, group)
+    BW_EACH_LINKED (peer, group) {
         for (int which = 0; which < 2; which++)
             if (!poll_line(peer, which, now))
                 behind = peer;
+        count_rails(peer);
+    }
     return behind;
 }
 
