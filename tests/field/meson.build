@@ -81,9 +81,10 @@ clusters_env.set('OWN_ID', own_id.full_path())
 test('clusters_work_as_they_are', tools_python, args: files('clusters_work_as_they_are.py'),
   env: clusters_env, suite: 'field', depends: [tools_targets, own_id], timeout: 600)
 
-on_rails = []
+on_rails = [executable('a_rank_without_rdma_uses_tcp', 'a_rank_without_rdma_uses_tcp.c',
+  dependencies: job_dep, link_with: rails)]
 foreach name : ['a_working_gid_is_found', 'nics_are_paired_by_what_reaches_what',
-                'a_rank_without_rdma_uses_tcp', 'a_stream_survives_cut_rails']
+                'a_stream_survives_cut_rails']
   on_rails += executable(name, name + '.c', dependencies: rails_dep)
 endforeach
 test('GIDs, rails, limits and cuts', with_verbs, suite: ['field'] + in_guest_suites, timeout: 900,

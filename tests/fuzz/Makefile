@@ -7,7 +7,7 @@ folders := base config topology topology/files policy transport transport/bootst
 sources := $(filter-out tools/topo-show/main.c tests/fuzz/damage.c,$(wildcard $(folders:=/*.c))) \
     transport/probe/cache.c
 objects := $(sources:%.c=$(BUILD)/fuzz/objects/%.o)
-packages := yaml-0.1 hwloc expat jansson libsodium libibverbs
+packages := yaml-0.1 hwloc expat jansson libsodium
 sanitize := -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 flags := -std=c11 -O1 -gline-tables-only -D_GNU_SOURCE -DBW_VERSION='"fuzz"' -I. -Iinclude -I$(BUILD) \
     $(shell pkg-config --cflags $(packages))

@@ -1,7 +1,9 @@
 with_verbs = find_program('with-verbs')
 in_turn = find_program('in-turn').full_path()
-rails_dep = declare_dependency(dependencies: job_dep,
-  link_with: static_library('rails', 'flow.c', 'group.c', 'rails.c', dependencies: job_dep))
+rails = static_library('rails', 'flow.c', 'group.c', 'rails.c', dependencies: job_dep)
+# A stand-in for a function of libibverbs finds the real one with RTLD_NEXT.
+verbs_dep = declare_dependency(link_args: '-Wl,--push-state,--no-as-needed,-libverbs,--pop-state')
+rails_dep = declare_dependency(dependencies: [job_dep, verbs_dep], link_with: rails)
 with_a_gpu = [simulate.full_path(), simulate_build, '--gpus', 'nvidia:1', '--']
 with_two_gpus = [simulate.full_path(), simulate_build, '--gpus', 'nvidia:2', '--']
 
@@ -43,9 +45,9 @@ test('rdma, many NICs', with_verbs, args: ['--guest', with_a_gpu, ports], suite:
   env: ['SOFTROCE_VM_RAILS=17'], depends: sim_targets, timeout: 900)
 
 direct_collectives = executable('collectives-direct', 'gpudirect_driver.c',
-  objects: collectives.extract_all_objects(recursive: false), dependencies: act_dep)
+  objects: collectives.extract_all_objects(recursive: false), dependencies: [act_dep, verbs_dep])
 direct_conformance = executable('conformance-direct', 'gpudirect_driver.c',
-  objects: conformance.extract_all_objects(recursive: false), dependencies: job_dep)
+  objects: conformance.extract_all_objects(recursive: false), dependencies: [job_dep, verbs_dep])
 test('conformance, simulated GPUDirect', with_verbs, suite: ['conformance', 'rdma', 'large'],
   args: ['--guest', with_a_gpu, direct_conformance, 'gpu', 'processes', '2', 'rdma'],
   env: ['BYWAY_PATHS=rdma', 'BWSIM_GPUDIRECT=dmabuf', 'NCCL_NET_GDR_LEVEL=SYS'],

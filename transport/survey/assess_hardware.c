@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "topology/tree.h"
+#include "transport/link/rdma/rdma.h"
 #include "transport/survey/assess.h"
 
 /* Marks the GPUs below a node, and says whether there is any. */
@@ -193,6 +194,17 @@ static void check_nics(const struct bw_machine *machine, struct bw_findings *fin
                     "If it should be in use, check its cable and the subnet manager.");
 }
 
+static void check_libibverbs(const struct bw_machine *machine, struct bw_findings *findings)
+{
+    bool any = false;
+    for (size_t i = 0; i < machine->nic_count; i++)
+        any |= machine->nics[i].rdma;
+    if (any && bw_verbs_load() != BYWAY_OK)
+        bw_findings_add(findings, BW_WARNING, "no-libibverbs",
+                        "Until then, jobs reach other hosts over a network plug-in or `tcp`.",
+                        "The RDMA devices cannot be used: %s", byway_last_error());
+}
+
 void bw_assess_hardware(struct bw_survey *survey)
 {
     check_pcie_links(&survey->machine, &survey->findings);
@@ -200,4 +212,6 @@ void bw_assess_hardware(struct bw_survey *survey)
     check_xelinks(&survey->machine, &survey->findings);
     check_redirection(&survey->machine, &survey->findings);
     check_nics(&survey->machine, &survey->findings);
+    if (survey->live)
+        check_libibverbs(&survey->machine, &survey->findings);
 }

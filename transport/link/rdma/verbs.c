@@ -174,6 +174,10 @@ static void describe_nearest(const struct bw_verbs *verbs, struct bw_rdma_facts 
 
 static bool prepare(struct bw_verbs *verbs, const glob_t *listed, struct bw_rdma_facts *facts)
 {
+    if (bw_verbs_load() != BYWAY_OK) {
+        obstruct(facts, "no-libibverbs");
+        return false;
+    }
     open_ports(verbs, listed, facts);
     if (!verbs->count)
         return false;
