@@ -74,6 +74,21 @@ byway_status bw_gpu_count(int *count)
     return BYWAY_OK;
 }
 
+byway_status bw_gpu_index(byway_vendor vendor, int ordinal, int *index)
+{
+    const struct bw_device_ops *ops = bw_device_ops_for(vendor);
+    if (!ops)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "%d is not a vendor of GPUs", (int)vendor);
+    BW_TRY(ops->identify(ordinal, &(struct bw_gpu_id){0}));
+    *index = ordinal;
+    for (size_t i = 0; vendors[i].ops != ops; i++) {
+        int own = 0;
+        if (vendors[i].ops->count(&own) == BYWAY_OK)
+            *index += own;
+    }
+    return BYWAY_OK;
+}
+
 /* It starts no more runtimes than it must. */
 static byway_status find_gpu(int index, const struct bw_device_ops **ops, int *ordinal)
 {

@@ -114,6 +114,8 @@ struct bw_device_ops {
     byway_status (*can_access_peer)(int ordinal, int peer, bool *can);
     bool (*in_use)(void); /* has anyone in this process loaded the runtime? */
     void (*classify)(const void *address, struct bw_pointer_info *info);
+    /* The file of the loaded runtime, where applications bring their own; or else NULL. */
+    const char *(*runtime_file)(void);
 
     /* Opening loads the kernels, since that would block later behind a parked stream. */
     byway_status (*open)(int ordinal, struct bw_device **device);
@@ -205,6 +207,7 @@ const struct bw_device_ops *bw_classifier_for(const struct bw_device *device);
 
 /* The visible GPUs of all vendors, as one list. With none, the error says why. */
 byway_status bw_gpu_count(int *count);
+byway_status bw_gpu_index(byway_vendor vendor, int ordinal, int *index);
 byway_status bw_gpu_identify(int index, struct bw_gpu_id *id);
 byway_status bw_gpu_open(int index, struct bw_device **device);
 byway_status bw_gpu_open_in(int index, void *context, struct bw_device **device); /* or in NULL */

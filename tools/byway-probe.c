@@ -1,4 +1,5 @@
 /* The helper process in which the library runs its trials. */
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -13,13 +14,15 @@ static const char usage[] =
 
 int main(int argc, char **argv)
 {
-    const char *option = argc == 2 ? argv[1] : "";
+    const char *option = argc >= 2 ? argv[1] : "";
     if (!strcmp(option, "--serve")) {
         /* If this process is abandoned, it must not hold the application's files and pipes open. */
         int null = open("/dev/null", O_RDWR);
         for (int fd = STDIN_FILENO; null >= 0 && fd <= STDOUT_FILENO; fd++)
             dup2(null, fd);
         syscall(SYS_close_range, BW_HELPER_FD + 1, ~0U, 0);
+        if (argc > 2) /* the rank's GPU runtime; if it fails, the usual search follows */
+            dlopen(argv[2], RTLD_NOW | RTLD_LOCAL);
         _exit(bw_helper_serve());
     }
     if (!strcmp(option, "--version")) {

@@ -35,6 +35,12 @@ byway_status byway_gpu_count(int *count)
     return count ? bw_gpu_count(count) : bw_fail(BYWAY_ERR_ARGUMENT, "`count` is NULL");
 }
 
+byway_status byway_gpu_index(byway_vendor vendor, int ordinal, int *index)
+{
+    return index ? bw_gpu_index(vendor, ordinal, index)
+                 : bw_fail(BYWAY_ERR_ARGUMENT, "`index` is NULL");
+}
+
 static byway_status allocate_peers(byway_group *group, const struct bw_bootstrap_config *bootstrap)
 {
     group->infos = calloc(group->ranks, sizeof *group->infos);

@@ -42,6 +42,7 @@ static inline void *bw_hip_pointer(uint64_t address)
 
 /* load.c: adds the masks that are in force to the last error. */
 void bw_hip_blame_masks(void);
+const char *bw_hip_runtime_file(void);
 
 /* devices.c: loads the code object that fits the current device, and names its target. */
 byway_status bw_hip_load_module(void **module, const char **target);

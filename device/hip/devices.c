@@ -163,6 +163,7 @@ const struct bw_device_ops bw_hip_ops = {
     .can_access_peer = bw_hip_can_access_peer,
     .in_use = bw_hip_in_use,
     .classify = bw_hip_classify,
+    .runtime_file = bw_hip_runtime_file,
     .open = hip_open,
     .close = hip_close,
     .check_sharing = bw_hip_check_sharing,

@@ -1,5 +1,6 @@
 /* Finding the runtime, and explaining when there is none. Once loaded, it is never unloaded. */
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -112,6 +113,13 @@ bool bw_hip_in_use(void)
     if (!atomic_load(&bound))
         bw_library_watch(&looked_at, bind_if_loaded);
     return atomic_load(&bound) && bw_hip.version;
+}
+
+const char *bw_hip_runtime_file(void)
+{
+    struct link_map *map = NULL;
+    return bw_hip_in_use() && !dlinfo(bw_hip.library, RTLD_DI_LINKMAP, (void *)&map) ? map->l_name
+                                                                                     : NULL;
 }
 
 bool bw_hip_quietly(int result)

@@ -31,6 +31,9 @@ BYWAY_API const char *byway_getenv(const char *name);
  * error says why. */
 BYWAY_API byway_status byway_gpu_count(int *count);
 
+/* The index among those of the GPU that a vendor's runtime calls `ordinal`. */
+BYWAY_API byway_status byway_gpu_index(byway_vendor vendor, int ordinal, int *index);
+
 #define BYWAY_GPU_NONE (-1) /* host memory only */
 #define BYWAY_GPU_AUTO (-2) /* the launcher's local rank, or the rank, modulo the GPU count */
 

@@ -1,6 +1,7 @@
 /*
- * NCCL's types, as far as this library reads them, so that it builds without NVIDIA's headers. The
- * tests compile it against the real nccl.h too, which holds each function to its declaration.
+ * NCCL's types, as far as this library reads them, so that it builds without NVIDIA's headers.
+ * RCCL's have the same layouts and values. The tests compile it against the real nccl.h too, which
+ * holds each function to its declaration.
  */
 #ifndef BW_NCCL_ABI_H
 #define BW_NCCL_ABI_H
@@ -16,6 +17,7 @@
 #define NCCL_VERSION_CODE 23207
 #define NCCL_API_MAGIC 0xcafebeef
 #define NCCL_CONFIG_UNDEF_INT INT_MIN
+#define NCCL_UNDEF_FLOAT (-1.0F)
 #define NCCL_SHRINK_ABORT 1
 #define NCCL_SUSPEND_MEM 1
 
@@ -96,7 +98,12 @@ typedef struct {
     void *launchCompletionEvent;
 } ncclCollConfig_t;
 
-typedef struct ncclSimInfo ncclSimInfo_t;
+typedef struct {
+    size_t size;
+    unsigned magic;
+    unsigned version;
+    float estimatedTime;
+} ncclSimInfo_t;
 
 #endif
 

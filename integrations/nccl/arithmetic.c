@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "driver.h"
+
 struct premultiplied_sum {
     struct possession possession; /* its key is its ncclRedOp_t */
     ncclDataType_t type;
@@ -46,6 +48,11 @@ ncclResult_t arithmetic_find(struct comm *comm, ncclRedOp_t op, ncclDataType_t t
         [ncclSum] = BYWAY_SUM, [ncclProd] = BYWAY_PRODUCT, [ncclMax] = BYWAY_MAX,
         [ncclMin] = BYWAY_MIN, [ncclAvg] = BYWAY_AVERAGE,
     };
+    if ((type == ncclFloat8e4m3 || type == ncclFloat8e5m2) && driver_vendor() == BYWAY_VENDOR_AMD)
+        return FAIL(
+            ncclInvalidUsage,
+            "8-bit floats cannot be reduced on AMD GPUs: RCCL takes them for FNUZ's on most, "
+            "and Byway has only OCP's");
     if ((unsigned)op < ncclNumOps) {
         *arithmetic = (struct arithmetic){built_in[op]};
         return ncclSuccess;

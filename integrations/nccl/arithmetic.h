@@ -10,7 +10,6 @@ struct arithmetic {
     uint64_t factor;
 };
 
-/* The 8-bit floating-point types are moved as bytes. */
 ncclResult_t arithmetic_type(ncclDataType_t type, byway_type *ours);
 
 ncclResult_t arithmetic_find(struct comm *comm, ncclRedOp_t op, ncclDataType_t type,

@@ -4,6 +4,8 @@
 
 #include "driver.h"
 
+#define SIM_INFO_MAGIC 0x74685283
+
 struct involvement {
     struct comm *comm;
     struct involvement *next;
@@ -58,8 +60,8 @@ static ncclResult_t add_stream(struct involvement *involvement, void *stream)
         if (involvement->streams[i] == stream)
             return ncclSuccess;
     if (count)
-        TRY(driver_check_captures(byway_group_gpu(involvement->comm->group),
-                                  involvement->streams[0], stream));
+        TRY(driver_check_captures(driver_gpu_of(involvement->comm->group), involvement->streams[0],
+                                  stream));
     void **streams = realloc((void *)involvement->streams, (count + 1) * sizeof *streams);
     if (!streams)
         return FAIL_MEMORY();
@@ -123,7 +125,7 @@ static ncclResult_t tie_streams(const struct calls *calls, bool back)
 {
     for (const struct involvement *each = calls->involved; each; each = each->next)
         for (size_t i = 1; i < each->stream_count; i++)
-            TRY(driver_follow(byway_group_gpu(each->comm->group), each->streams[back ? i : 0],
+            TRY(driver_follow(driver_gpu_of(each->comm->group), each->streams[back ? i : 0],
                               each->streams[back ? 0 : i]));
     return ncclSuccess;
 }
@@ -179,10 +181,20 @@ NCCL_CALL(ncclGroupEnd, void)
     return calls_end(ncclSuccess);
 }
 
-/* It still ends the group, and as in NCCL nothing is carried out. */
+/* No operation is carried out. The time is NCCL's for calls that it has no model of, from which
+ * PyTorch's compiler goes on to a model of its own. */
 NCCL_CALL(ncclGroupSimulateEnd, ncclSimInfo_t *estimate)
 {
-    (void)estimate;
-    error_report("ncclGroupSimulateEnd is unsupported in Byway's NCCL library");
-    return current.depth ? calls_end(ncclInvalidUsage) : ncclInvalidUsage;
+    if (!current.depth)
+        return FAIL(ncclInvalidUsage, "ncclGroupSimulateEnd has no ncclGroupStart on this thread");
+    if (estimate && estimate->magic != SIM_INFO_MAGIC)
+        return calls_end(
+            FAIL(ncclInvalidArgument, "the estimate did not start from NCCL_SIM_INFO_INITIALIZER"));
+    if (estimate)
+        estimate->estimatedTime = NCCL_UNDEF_FLOAT;
+    if (current.depth == 1) {
+        byway_batch_destroy(current.batch);
+        current.batch = NULL;
+    }
+    return calls_end(ncclSuccess);
 }

@@ -137,11 +137,12 @@ static ncclResult_t end_making(ncclResult_t result, ncclComm_t *made)
 static ncclResult_t add_join(int ranks, const ncclUniqueId *id, int rank, int gpu, bool blocking,
                              ncclComm_t *made)
 {
-    struct task task = {join, .rank = rank, .ranks = ranks, .gpu = gpu};
+    struct task task = {join, .rank = rank, .ranks = ranks};
     NEED(made);
     NEED(id);
     if (rank < 0 || rank >= ranks)
         return FAIL(ncclInvalidArgument, "there is no rank %d among %d", rank, ranks);
+    TRY(driver_index_of(gpu, &task.gpu));
     memcpy(&task.id, id, sizeof task.id);
     return add_task(&task, NULL, blocking, made);
 }

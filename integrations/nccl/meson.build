@@ -8,3 +8,6 @@ libnccl = shared_library('nccl', nccl_sources, 'unsupported.c', soversion: '2',
   dependencies: [byway_dep, dependency('threads'), cc.find_library('dl', required: false)],
   gnu_symbol_visibility: 'hidden', link_args: '-Wl,-z,nodelete',
   install: true, install_dir: helper_dir, install_rpath: '$ORIGIN/..')
+
+librccl = shared_library('rccl', 'rccl.c', name_suffix: 'so.1', link_with: libnccl,
+  install: true, install_dir: helper_dir, install_rpath: '$ORIGIN')

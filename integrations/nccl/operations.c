@@ -1,6 +1,7 @@
 /* Collectives, sends and receives. */
 #include "arithmetic.h"
 #include "calls.h"
+#include "driver.h"
 
 struct operation {
     byway_operation kind;
@@ -54,15 +55,16 @@ static byway_status post(byway_group *group, const struct operation *o, byway_ty
     }
 }
 
-/* All else in it tunes NCCL's own kernels. */
-static ncclResult_t check_config(const ncclCollConfig_t *config)
+/* All else in it tunes NCCL's own kernels. The event comes just before the launch, as in NCCL with
+ * a driver that cannot record it at the launch. */
+static ncclResult_t obey_config(const struct comm *comm, const struct operation *o)
 {
+    const ncclCollConfig_t *config = o->config;
     if (config && config->magic != NCCL_API_MAGIC)
         return FAIL(ncclInvalidArgument,
                     "the config did not start from NCCL_COLLCONFIG_INITIALIZER");
     if (config && config->size >= sizeof *config && config->launchCompletionEvent)
-        return FAIL(ncclInvalidUsage,
-                    "`launchCompletionEvent` is unsupported in Byway's NCCL library");
+        return driver_record(driver_gpu_of(comm->group), config->launchCompletionEvent, o->stream);
     return ncclSuccess;
 }
 
@@ -74,14 +76,14 @@ static ncclResult_t issue_on(struct comm *comm, const struct operation *o)
     if (comm->revoked || comm->finalized || comm->doomed)
         return FAIL(ncclInvalidUsage, "the communicator has been %s",
                     comm->revoked ? "revoked" : "finalized");
-    TRY(check_config(o->config));
+    TRY(obey_config(comm, o));
     TRY(arithmetic_type(o->type, &type));
     if (o->kind == BYWAY_ALL_REDUCE || o->kind == BYWAY_REDUCE || o->kind == BYWAY_REDUCE_SCATTER)
         TRY(arithmetic_find(comm, o->op, o->type, &arithmetic));
     /* NCCL drops an empty collective, so ranks need not agree that there was one. */
     if (!o->count && o->kind != BYWAY_SEND && o->kind != BYWAY_RECV)
         return ncclSuccess;
-    options.stream = (byway_stream){BYWAY_VENDOR_NVIDIA, o->stream};
+    options.stream = (byway_stream){driver_vendor(), o->stream};
     options.factor = arithmetic.device_factor ? arithmetic.device_factor : &arithmetic.factor;
     TRY(calls_batch(comm, &options.batch, &options.stream.handle));
     return error_from(post(comm->group, o, type, arithmetic.reduction, &options));
@@ -142,3 +144,53 @@ NCCL_CALL(ncclRecv, void *buffer, size_t count, ncclDataType_t type, int peer, n
 {
     return issue(&(struct operation){BYWAY_RECV, NULL, buffer, count, type, handle, stream, peer});
 }
+
+/* These are RCCL's alone. */
+
+NCCL_CALL(ncclAllToAll, const void *input, void *output, size_t count, ncclDataType_t type,
+          ncclComm_t handle, cudaStream_t stream)
+{
+    return issue(&(struct operation){BYWAY_ALL_TO_ALL, input, output, count, type, handle, stream});
+}
+
+#define UNEVEN_PARAMETERS                                                                     \
+    const void *input, const size_t *input_counts, const size_t *input_offsets, void *output, \
+        const size_t *output_counts, const size_t *output_offsets, ncclDataType_t type,       \
+        ncclComm_t handle, cudaStream_t stream
+
+static ncclResult_t add_transfers(UNEVEN_PARAMETERS)
+{
+    struct comm *comm;
+    byway_type ours;
+    NEED(input_counts);
+    NEED(input_offsets);
+    NEED(output_counts);
+    NEED(output_offsets);
+    TRY(arithmetic_type(type, &ours));
+    TRY(comm_find_ready(handle, &comm));
+    int ranks = byway_group_size(comm->group);
+    size_t unit = byway_type_bytes(ours);
+    comm_release(comm);
+    for (int peer = 0; peer < ranks; peer++) {
+        /* An empty buffer may be NULL, to which C adds no offset. */
+        void *from = (void *)((uintptr_t)input + input_offsets[peer] * unit);
+        void *to = (void *)((uintptr_t)output + output_offsets[peer] * unit);
+        TRY(issue(&(struct operation){BYWAY_SEND, from, NULL, input_counts[peer], type, handle,
+                                      stream, peer}));
+        TRY(issue(&(struct operation){BYWAY_RECV, NULL, to, output_counts[peer], type, handle,
+                                      stream, peer}));
+    }
+    return ncclSuccess;
+}
+
+/* As in RCCL, it is a group of sends and receives. It has two spellings there. */
+#define UNEVEN(name)                                                                              \
+    NCCL_CALL(name, UNEVEN_PARAMETERS)                                                            \
+    {                                                                                             \
+        calls_begin();                                                                            \
+        return calls_end(add_transfers(input, input_counts, input_offsets, output, output_counts, \
+                                       output_offsets, type, handle, stream));                    \
+    }
+
+UNEVEN(ncclAlltoAllv)
+UNEVEN(ncclAllToAllv)

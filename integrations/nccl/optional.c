@@ -71,7 +71,7 @@ NCCL_CALL(ncclCommQueryProperties, ncclComm_t handle, struct properties *propert
            properties->size - offsetof(struct properties, rank));
     properties->rank = byway_group_rank(comm->group);
     properties->ranks = byway_group_size(comm->group);
-    properties->gpu = byway_group_gpu(comm->group);
+    properties->gpu = driver_gpu_of(comm->group);
     comm_release(comm);
     properties->nvml_gpu = driver_nvml_index(properties->gpu);
     if (properties->size >= sizeof *properties)
@@ -100,4 +100,15 @@ NCCL_CALL(ncclCommSuspend, ncclComm_t handle, int flags)
 NCCL_CALL(ncclCommResume, ncclComm_t handle)
 {
     return set_suspended(handle, false);
+}
+
+/* RCCL's ncclCommDump(), which is C++. PyTorch's flight recorder gives it a map for RCCL's inner
+ * state, which stays empty. */
+EXPORTED ncclResult_t dump(ncclComm_t handle) __asm__(
+    "_Z12ncclCommDumpP8ncclCommRSt13unordered_mapINSt7__cxx1112basic_stringIcSt11char_traitsIcESaIc"
+    "EEES7_St4hashIS7_ESt8equal_toIS7_ESaISt4pairIKS7_S7_EEE");
+
+ncclResult_t dump(ncclComm_t handle)
+{
+    return check_handle(handle);
 }

@@ -1,5 +1,6 @@
 /* What a program can ask. */
 #include "comm.h"
+#include "driver.h"
 
 NCCL_CALL(ncclGetVersion, int *version)
 {
@@ -51,7 +52,7 @@ NCCL_CALL(ncclCommUserRank, ncclComm_t handle, int *rank)
 
 NCCL_CALL(ncclCommCuDevice, ncclComm_t handle, int *gpu)
 {
-    return ask(handle, byway_group_gpu, gpu);
+    return ask(handle, driver_gpu_of, gpu);
 }
 
 /* None of Byway's memory can be suspended. */

@@ -1,6 +1,6 @@
 /*
- * The rest of what NCCL exports. Without these, a call could reach the real NCCL with one of our
- * communicators. None reads its arguments, so none declares them.
+ * The rest of what NCCL and RCCL export. Without these, a call could reach the real library with
+ * one of our communicators. None reads its arguments, so none declares them.
  */
 #include "calls.h"
 
@@ -78,3 +78,9 @@ UNSUPPORTED_GIVING(void, ncclResetDebugInit, )
 UNSUPPORTED_GIVING(void, ncclResetDebugInitInternal, )
 
 UNSUPPORTED(ncclSetEncryption)
+
+/* RCCL's own. */
+UNSUPPORTED(ncclAllReduceWithBias)
+UNSUPPORTED(mscclLoadAlgo)
+UNSUPPORTED(mscclRunAlgo)
+UNSUPPORTED(mscclUnloadAlgo)

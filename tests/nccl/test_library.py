@@ -29,7 +29,7 @@ class LibraryTest(ToolTest):
         exported = self.symbols(REAL / "lib/libnccl.so.2", "--defined-only")
         ours = self.symbols(OURS, "--defined-only")
         self.assertEqual((declared | exported) - ours, set())
-        self.assertEqual([name for name in ours if not re.match("p?nccl|_", name)], [])
+        self.assertEqual([name for name in ours if not re.match("p?(n|ms)ccl|_", name)], [])
 
     def test_it_takes_the_place_of_the_real_one(self):
         for copies, ranks in ((1, ()), (2, ("-n", "2"))):
@@ -48,8 +48,9 @@ class LibraryTest(ToolTest):
     def test_other_preloads_stay_but_another_nccl_goes(self):
         others = f"libm.so.6 {REAL}/lib/libnccl.so.2:libdl.so.2"
         command = ("byway-run", "--nccl", BOUND, "LD_PRELOAD", "VLLM_NCCL_SO_PATH", "BYWAY_SIZE")
-        result = self.expect(3, *command, LD_PRELOAD=others, **PRELOADED)
-        self.assertEqual(result.stdout, f"libm.so.6:libdl.so.2:{OURS}\n{OURS}\nunset\n")
+        result = self.expect(3, *command, LD_PRELOAD=others, ROCM_PATH="/none", **PRELOADED)
+        both = f"{OURS}:{OURS.with_name('librccl.so.1')}"
+        self.assertEqual(result.stdout, f"libm.so.6:libdl.so.2:{both}\n{OURS}\nunset\n")
 
     def test_a_command_that_cannot_run_is_named(self):
         self.expect_refusals(
@@ -63,6 +64,7 @@ class LibraryTest(ToolTest):
             (library,) = stage.rglob("libnccl.so.2")
             self.assertEqual(library.parent.name, "byway")
             self.assertTrue((library.parents[1] / "libbyway.so").exists())
+            self.assertFalse(library.with_name("librccl.so.1").is_symlink())
             (launcher,) = stage.rglob("bin/byway-run")
             self.expect(0, *simulated(1, launcher, "--nccl", BOUND), **PRELOADED)
 

@@ -3,6 +3,7 @@
 
 #include "tests/collectives/reference.h"
 #include "tests/nccl/program.h"
+#include "tests/nccl/rccl.h"
 #include "tests/support/marker.h"
 
 #define COUNT 300
@@ -58,6 +59,12 @@ static void reduce_each_way(struct rank *rank)
     struct buffer out = allocate(rank, 8 * COUNT);
     struct buffer scalar = allocate(rank, 8);
     for (size_t t = 0; t < BW_COUNT(types); t++) {
+        if (types[t].theirs >= ncclFloat8e4m3 && rank->device->id.vendor == BYWAY_VENDOR_AMD) {
+            CHECK_GIVES(
+                ncclAllReduce(in.data, out.data, 1, types[t].theirs, ncclSum, comm, rank->stream),
+                ncclInvalidUsage, "FNUZ");
+            continue;
+        }
         EACH_REDUCTION (how) {
             uint64_t factor = sample_factor(types[t].ours, rank->rank);
             ncclRedOp_t op = how < BW_COUNT(ops) ? ops[how] : ncclNumOps;
@@ -83,7 +90,7 @@ static void reduce_each_way(struct rank *rank)
 static void every_type_is_reduced_in_every_way(void **state)
 {
     (void)state;
-    program_run(3, "", reduce_each_way, false);
+    program_run(3, "", reduce_each_way, true);
 }
 
 /* Block b of rank r's input has the pattern 100 * r + b. */
@@ -122,6 +129,26 @@ static void record_all_to_all(const struct buffer *in, const struct buffer *out)
     CHECK_NCCL(ncclGroupEnd());
 }
 
+/* Blocks go to the ranks in reverse order, and rank 0 sends nothing to rank 1. */
+static void exchange_unevenly(const struct buffer *in, const struct buffer *out)
+{
+    struct rank *rank = in->rank;
+    size_t sent[JOB_RANKS], from[JOB_RANKS], received[JOB_RANKS], to[JOB_RANKS];
+    for (int peer = 0; peer < rank->ranks; peer++) {
+        sent[peer] = rank->rank == 0 && peer == 1 ? 0 : COUNT - (size_t)rank->rank;
+        received[peer] = rank->rank == 1 && peer == 0 ? 0 : COUNT - (size_t)peer;
+        from[peer] = (size_t)(rank->ranks - 1 - peer) * COUNT;
+        to[peer] = (size_t)peer * COUNT;
+    }
+    CHECK_NCCL(
+        ncclAllToAllv(in->data, sent, from, out->data, received, to, ncclInt, comm, rank->stream));
+    finish(rank, comm);
+    for (int peer = 0; peer < rank->ranks; peer++)
+        if (received[peer])
+            buffer_check_part(out, peer * BLOCK, 4 * received[peer],
+                              100 * peer + rank->ranks - 1 - rank->rank);
+}
+
 static void call_each_collective(struct rank *rank)
 {
     ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
@@ -136,6 +163,9 @@ static void call_each_collective(struct rank *rank)
     check_blocks(&out, rank->rank);
     record_all_to_all(&in, &out);
     check_blocks(&out, rank->rank);
+    CHECK_NCCL(ncclAllToAll(in.data, out.data, COUNT, ncclInt, comm, stream));
+    check_blocks(&out, rank->rank);
+    exchange_unevenly(&in, &out);
     CHECK_NCCL(ncclGather(in.data, root ? out.data : NULL, COUNT, ncclInt, ROOT, comm, stream));
     if (root)
         check_blocks(&out, 0);
@@ -267,7 +297,7 @@ static void drive_all(struct rank *rank)
 static void one_thread_drives_several_ranks(void **state)
 {
     (void)state;
-    struct job *job = program_start(1, false, "");
+    struct job *job = program_start(1, false, "GPU_MAX_HW_QUEUES=16");
     job_run(job, 0, drive_all);
     job_end(job);
     assert_int_equal(job_said(job, "byway:"), 0);
@@ -307,6 +337,21 @@ static void group_two_streams(struct rank *rank)
                 ncclInvalidUsage, "the same graph, or none");
     CHECK(ncclGroupEnd() == ncclInvalidUsage);
     graph_destroy(rank, capture_end(&other));
+
+    /* Both streams in one capture. */
+    capture_begin(rank);
+    CHECK_OK(rank->device->ops->stream_follow(rank->device, other.stream, rank->stream));
+    CHECK_NCCL(ncclGroupStart());
+    CHECK_NCCL(ncclAllReduce(&data[0], &data[0], 1, ncclInt, ncclSum, comm, rank->stream));
+    CHECK_NCCL(ncclAllReduce(&data[1], &data[1], 1, ncclInt, ncclSum, comm, other.stream));
+    CHECK_NCCL(ncclGroupEnd());
+    CHECK_OK(rank->device->ops->stream_follow(rank->device, rank->stream, other.stream));
+    void *graph = capture_end(rank);
+    graph_replay(rank, graph);
+    finish(rank, comm);
+    buffer_read(&buffer, values, sizeof values);
+    CHECK(values[0] == 28 && values[1] == 400);
+    graph_destroy(rank, graph);
 }
 
 static void a_group_waits_for_and_holds_all_its_streams(void **state)
@@ -314,6 +359,39 @@ static void a_group_waits_for_and_holds_all_its_streams(void **state)
     (void)state;
     program_run(2, "", group_two_streams, true);
     program_run(2, "BYWAY_PATHS=staged", group_two_streams, true);
+}
+
+/* The event waits for the stream's earlier work, and not for the other rank. */
+static void watch_a_launch(struct rank *rank)
+{
+    const struct bw_device_ops *ops = rank->device->ops;
+    ncclCollConfig_t config = NCCL_COLLCONFIG_INITIALIZER;
+    struct rank other = on_another_stream(rank);
+    struct marker marker = marker_make(rank);
+    char *data = allocate(rank, sizeof(int)).data;
+    void *event;
+    CHECK_OK(ops->event_create(rank->device, &event));
+    config.launchCompletionEvent = event;
+    struct gate gate = gate_close(rank);
+    CHECK_NCCL(ncclAllReduceConfig(data, data, 1, ncclInt, ncclSum, comm, rank->stream, &config));
+    CHECK_OK(ops->event_wait(rank->device, event, other.stream));
+    marker_put(&marker, &other);
+    expect_held(&marker);
+    for (int turn = 0; turn < 2; turn++) {
+        if (turn == rank->rank) {
+            gate_open(&gate);
+            expect_released(&marker);
+        }
+        rank_barrier(rank);
+    }
+    finish(rank, comm);
+    ops->event_destroy(rank->device, event);
+}
+
+static void an_event_marks_the_launch(void **state)
+{
+    (void)state;
+    program_run(2, "", watch_a_launch, false);
 }
 
 static void call_wrongly(struct rank *rank)
@@ -333,9 +411,9 @@ static void call_wrongly(struct rank *rank)
     CHECK_GIVES(ncclBcast(data, 1, ncclInt, 2, comm, stream), ncclInvalidArgument, "2");
     CHECK_GIVES(ncclSend(data, SIZE_MAX / 2 + 2, ncclInt, 0, comm, stream), ncclInvalidArgument,
                 "too large");
-    config.launchCompletionEvent = (cudaEvent_t)&op;
+    config.magic = 0;
     CHECK_GIVES(ncclAllGatherConfig(data, data, 1, ncclInt, comm, stream, &config),
-                ncclInvalidUsage, "`launchCompletionEvent` is unsupported");
+                ncclInvalidArgument, "NCCL_COLLCONFIG_INITIALIZER");
     CHECK_GIVES(ncclMemFree(&op), ncclInvalidArgument, "did not come from ncclMemAlloc");
     CHECK_GIVES(ncclGroupEnd(), ncclInvalidUsage, "no ncclGroupStart");
 
@@ -348,7 +426,10 @@ static void call_wrongly(struct rank *rank)
     CHECK_GIVES(ncclGroupEnd(), ncclInvalidUsage, "ncclWaitSignal");
     CHECK_NCCL(ncclGroupStart());
     CHECK_NCCL(REDUCE(ncclInt, rank->rank ? ncclMax : ncclMin, comm));
-    CHECK_GIVES(ncclGroupSimulateEnd(&estimate), ncclInvalidUsage, "unsupported");
+    estimate.estimatedTime = 1;
+    CHECK_NCCL(ncclGroupSimulateEnd(&estimate));
+    CHECK(estimate.estimatedTime < 0);
+    CHECK_GIVES(ncclGroupSimulateEnd(&estimate), ncclInvalidUsage, "no ncclGroupStart");
     check_sum(rank, comm, rank->rank, 2, 4, 8);
 }
 
@@ -367,6 +448,7 @@ int main(void)
         JOB_TEST(memory_is_registered_and_withdrawn),
         JOB_TEST(one_thread_drives_several_ranks),
         JOB_TEST(a_group_waits_for_and_holds_all_its_streams),
+        JOB_TEST(an_event_marks_the_launch),
         JOB_TEST(a_wrong_call_is_refused_and_harms_nothing),
     };
     return machine_has_gpu() ? cmocka_run_group_tests(tests, NULL, NULL) : SKIPPED;

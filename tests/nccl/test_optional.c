@@ -47,7 +47,8 @@ static void query_properties(struct rank *rank)
     memcpy(&found, &fresh, head);
     CHECK_NCCL(ncclCommQueryProperties(comm, &found));
     CHECK(found.rank == rank->rank && found.nRanks == 2 && found.cudaDev == gpu);
-    CHECK(found.nvmlDev >= 0 && found.nLsaTeams == 2);
+    CHECK((found.nvmlDev >= 0) == (rank->device->id.vendor == BYWAY_VENDOR_NVIDIA));
+    CHECK(found.nLsaTeams == 2);
     CHECK(!found.deviceApiSupport && !found.multimemSupport && !found.hostRmaSupport);
     CHECK(found.ginType == NCCL_GIN_TYPE_NONE && found.railedGinType == NCCL_GIN_TYPE_NONE);
     CHECK(!found.ginSupport[1] && !found.cftCountedSupport);

@@ -34,15 +34,18 @@ static byway_status find_program(char path[PATH_MAX])
     return bw_fail(BYWAY_ERR_SYSTEM, PROGRAM " is not installed under %s", folder);
 }
 
-static byway_status spawn(const char *path, int socket, pid_t *pid)
+/* The helper must load the rank's own runtime, which may be inside a Python package. */
+static byway_status spawn(const char *path, byway_vendor vendor, int socket, pid_t *pid)
 {
+    const struct bw_device_ops *ops = bw_device_ops_for(vendor);
+    const char *runtime = ops && ops->runtime_file ? ops->runtime_file() : NULL;
+    char *arguments[] = {PROGRAM, "--serve", (char *)runtime, NULL};
     posix_spawn_file_actions_t actions;
     int error = posix_spawn_file_actions_init(&actions);
     if (!error) {
         error = posix_spawn_file_actions_adddup2(&actions, socket, BW_HELPER_FD);
         if (!error)
-            error = posix_spawn(pid, path, &actions, NULL, (char *[]){PROGRAM, "--serve", NULL},
-                                environ);
+            error = posix_spawn(pid, path, &actions, NULL, arguments, environ);
         posix_spawn_file_actions_destroy(&actions);
     }
     errno = error;
@@ -56,7 +59,7 @@ static byway_status launch(struct bw_helper *helper)
     pid_t pid = 0;
     BW_TRY(find_program(path));
     BW_TRY(bw_socket_pair(sockets));
-    byway_status status = spawn(path, sockets[1], &pid);
+    byway_status status = spawn(path, helper->gpu.vendor, sockets[1], &pid);
     bw_socket_close(&sockets[1]);
     if (status != BYWAY_OK) {
         bw_socket_close(&sockets[0]);
