@@ -64,14 +64,33 @@ class Backend(unittest.TestCase):
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
 
-    def torchrun(self, ranks, script, *arguments, **variables):
+    def torchrun(self, ranks, script, *arguments, restarts=0, **variables):
         torchrun = (sys.executable, "-m", "torch.distributed.run", "--standalone")
         options = ("--local-addr=127.0.0.1", f"--nproc-per-node={ranks}")
+        options += (f"--max-restarts={restarts}",)
         return run(*self.launcher, *torchrun, *options, RANKS / script, *arguments, **variables)
 
     def test_calls(self):
         chosen = os.environ.get("TEST_CALLS", "").split()
         self.assertEqual(self.torchrun(3, "calls.py", self.device, *chosen)[0], 0)
+
+    def test_tags(self):
+        if self.device != "cpu":
+            self.skipTest("CUDA tensors have no tags")
+        self.assertEqual(self.torchrun(3, "tags.py", self.device)[0], 0)
+
+    def test_a_group_shrinks_twice(self):
+        status, output = self.torchrun(4, "shrunk.py", self.device)
+        self.assertEqual(status, 0)
+        expected = [f"{rank} is {rank - 1} of 2 on {self.device}" for rank in (1, 2)]
+        self.assertEqual(sorted(output.splitlines()), expected)
+
+    def test_a_restart_waits_for_the_new_id(self):
+        if self.device != "cpu":
+            self.skipTest("GPUs do not meet through the store")
+        status, output, log = self.torchrun_with_log(2, "restarted.py", restarts=1)
+        self.assertEqual((status, output.split()), (0, ["2", "2"]))
+        self.assertIn("to replace the id in the store", log)
 
     def test_failures(self):
         self.assertEqual(self.torchrun(3, "failures.py", self.device)[0], 0)
@@ -102,9 +121,9 @@ class Backend(unittest.TestCase):
             if way in ways:
                 self.assertGreater(carried[operation], gradients)
 
-    def torchrun_with_log(self, *arguments):
+    def torchrun_with_log(self, *arguments, **keywords):
         with contextlib.redirect_stderr(io.StringIO()) as log:
-            status, output = self.torchrun(*arguments)
+            status, output = self.torchrun(*arguments, **keywords)
         print(log.getvalue(), end="", file=sys.stderr)
         return status, output, log.getvalue()
 
@@ -150,6 +169,13 @@ class Simulated(Backend):
         *(HERE.parents[1] / "scripts/simulate", "--gpus", "nvidia:1", "--"),
         *("env", f"PYTHONPATH={HERE / 'simulated'}"),
     )
+
+
+class Upstream(unittest.TestCase):
+    def test_pytorchs_own_suite(self):
+        counts = result_in(run(sys.executable, HERE / "upstream.py")[1])
+        self.assertEqual(counts["failed"], 0)
+        self.assertGreater(counts["passed"], 60)
 
 
 class Process(unittest.TestCase):

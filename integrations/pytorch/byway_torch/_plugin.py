@@ -7,13 +7,14 @@ import functools
 import importlib
 import os
 import sys
-from datetime import timedelta
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from byway_torch import _hooks
+
 if TYPE_CHECKING:
-    from torch.distributed import Store
+    from torch._C._distributed_c10d import _DistributedBackendOptions
 
 NAME = "byway"
 
@@ -22,20 +23,8 @@ def install() -> None:
     import torch.distributed as dist
 
     if dist.is_available() and NAME not in dist.Backend.backend_list:
-        dist.Backend.register_backend(NAME, create, devices=["cpu", "cuda"])
-
-
-def guard_saving(native: ModuleType) -> None:
-    """Hooks the check that torch.save() makes before it opens, and so empties, its file."""
-    import torch
-
-    check_file = torch.serialization._check_save_filelike
-
-    def check(file: object) -> None:
-        native.check()
-        check_file(file)
-
-    torch.serialization._check_save_filelike = check
+        dist.Backend.register_backend(NAME, create, extended_api=True, devices=["cpu", "cuda"])
+        _hooks.extend_timeouts(NAME)
 
 
 @functools.cache
@@ -51,12 +40,16 @@ def load() -> ModuleType:
     native = importlib.import_module("byway_torch._C")
     if os.environ.get("TORCH_NCCL_BLOCKING_WAIT") == "1":
         native.set_blocking_wait(True)
-    guard_saving(native)
+    _hooks.guard_saving(native.check)
+    _hooks.keep_devices_when_shrinking(native.Backend)
     atexit.register(lambda: native.leave(hasattr(sys, "last_value")))
     return native
 
 
-def create(store: Store, rank: int, size: int, timeout: timedelta) -> object:
+def create(options: _DistributedBackendOptions, _backend_options: object) -> object:
     import torch
 
-    return load().create(store, rank, size, timeout, torch.version.hip is None)
+    labels = options.global_ranks_in_group or list(range(options.group_size))
+    return load().create(
+        options.store, options.group_rank, labels, options.timeout, torch.version.hip is None
+    )

@@ -1,7 +1,10 @@
 // A process group's channels: which there are, and which one a call takes.
 #include "backend.hpp"
 
+#include "connector.hpp"
 #include "failure.hpp"
+
+#include <ATen/ops/empty.h>
 
 #include <algorithm>
 
@@ -11,97 +14,100 @@ namespace byway_torch
 namespace
 {
 
-constexpr int HOST = -1;
-constexpr int GPU = -2;
+// The peers of a plan's sends and receives that a route does not reach.
+std::set<int> unreached(const Plan &plan, const Route &route)
+{
+    std::set<int> peers;
+    for (const Step &step : plan.steps)
+        if (!route.group && !route.pairs.contains(step.peer))
+            peers.insert(step.peer);
+    return peers;
+}
+
+bool suffices(const Route &route, const Plan &plan, bool needs_all)
+{
+    return route.group || (!needs_all && unreached(plan, route).empty());
+}
 
 } // namespace
 
-Backend::Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size,
-                 std::chrono::milliseconds timeout, bool has_cuda)
-    : c10d::Backend(rank, size), store_(std::move(store)), timeout_(timeout), has_cuda_(has_cuda)
+Backend::Backend(Group group, Members members, bool has_cuda)
+    : c10d::Backend(members.rank, members.size()), members_(std::move(members)),
+      has_cuda_(has_cuda), host_(Channel::open({std::move(group), {}}, at::kCPU, members_))
 {
-    Meeting meeting{*store_, "byway/host", rank, size, false, timeout};
-    channels_[HOST] = telling([&] { return Channel::open(meeting, at::kCPU); });
     init();
 }
 
-std::shared_ptr<Channel> Backend::find(int key) const
+std::shared_ptr<Channel> Backend::gpu() const
 {
     std::lock_guard lock(mutex_);
-    auto found = channels_.find(key);
-    return found == channels_.end() ? nullptr : found->second;
+    return gpu_;
 }
 
 std::vector<std::shared_ptr<Channel>> Backend::channels() const
 {
-    std::vector<std::shared_ptr<Channel>> all;
-    std::lock_guard lock(mutex_);
-    for (const auto &entry : channels_)
-        all.push_back(entry.second);
-    return all;
+    if (std::shared_ptr<Channel> made = gpu())
+        return {made, host_};
+    return {host_};
 }
 
 // Scripts choose their GPU after init_process_group(), so a GPU's channel is made at its first use.
-std::shared_ptr<Channel> Backend::connect(int key, at::Device device)
+std::shared_ptr<Channel> Backend::connect(const Plan &plan, bool needs_all)
 {
+    at::Device device = *plan.device;
     TORCH_CHECK_WITH(NotImplementedError, device.is_cuda() && has_cuda_, "byway: tensors on ",
                      device, " are not supported: ROCm and XPU builds of PyTorch are not covered");
     std::lock_guard connecting(connecting_);
-    if (std::shared_ptr<Channel> made = find(key))
+    std::shared_ptr<Channel> made = gpu();
+    Route route = made ? *made->route() : Route{};
+    if (made && (made->device != device || suffices(route, plan, needs_all)))
         return made;
-    std::shared_ptr<Channel> host = find(HOST);
-    std::map<int, Group> pairs;
-    Meeting meeting{*store_, "byway/gpu", rank_, size_, key != GPU, timeout_};
-    if (meeting.is_pair) {
-        check(byway_group_status(host->group().get()));
-        meeting.key += c10::str("/", std::min(rank_, key), "-", std::max(rank_, key));
-        meeting.rank = rank_ > key;
-        meeting.ranks = 2;
-    } else {
-        // A dead rank is named here at once, where the meeting would wait out its deadline.
-        Plan plan(rank_, size_);
-        plan.join_gpus();
-        std::shared_ptr<Operation> arrival = host->post(std::move(plan), COLLECTIVE_LANE, false);
-        arrival->wait();
-        host->report(*arrival);
-        std::lock_guard lock(mutex_);
-        for (const auto &[peer, channel] : channels_)
-            if (peer >= 0)
-                pairs[peer] = channel->group();
+    Connector connector(host_, members_, device, route);
+    route = needs_all ? connector.join_all() : connector.pair_with(unreached(plan, route));
+    if (made) {
+        made->extend(std::move(route));
+        return made;
     }
-    std::shared_ptr<Channel> made = Channel::open(meeting, device, std::move(pairs));
+    made = Channel::open(std::move(route), device, members_);
     std::lock_guard lock(mutex_);
-    return channels_[key] = made;
+    return gpu_ = made;
 }
 
-// Before the whole group has used its GPUs, a lone send or receive can count on its peer alone.
-std::shared_ptr<Channel> Backend::channel_to(int peer, at::Device device)
+std::shared_ptr<Channel> Backend::channel_for(const Plan &plan, bool needs_all)
 {
-    if (device.is_cpu())
-        return find(HOST);
-    bool is_pair = peer >= 0 && peer != rank_ && size_ > 2 && (find(peer) || !find(GPU));
-    int key = is_pair ? peer : GPU;
-    std::shared_ptr<Channel> found = find(key);
-    if (!found)
-        found = telling([&] { return connect(key, device); });
-    TORCH_CHECK_VALUE(found->device == device, "byway: a tensor is on ", device, ", but rank ",
-                      rank_, " uses ", found->device, " in this process group");
+    if (plan.device->is_cpu())
+        return host_;
+    std::shared_ptr<Channel> found = gpu();
+    if (!found || !suffices(*found->route(), plan, needs_all))
+        found = telling([&] { return connect(plan, needs_all); });
+    TORCH_CHECK_VALUE(found->device == *plan.device, "byway: a tensor is on ", *plan.device,
+                      ", but rank ", members_.label(), " uses ", found->device,
+                      " in this process group");
     return found;
 }
 
 std::shared_ptr<Channel> Backend::channel(at::Device device)
 {
-    return channel_to(-1, device);
+    Plan plan(rank_, size_);
+    plan.device = device;
+    return channel_for(plan, true);
 }
 
+// As with NCCL, every rank takes part in a batch that is the group's first call.
 c10::intrusive_ptr<Work> Backend::start(Call call, Plan plan)
 {
-    int lane = plan.has_collective ? COLLECTIVE_LANE
-               : call.peer < 0     ? BATCH_LANE
-                                   : transfer_lane(call.peer, call.type == c10d::OpType::RECV);
+    bool is_batch = call.type == c10d::OpType::COALESCED;
+    LaneId lane = plan.has_collective              ? COLLECTIVE_LANE
+                  : is_batch || plan.steps.empty() ? BATCH_LANE
+                                                   : plan.steps.front().lane();
+    bool needs_all = plan.has_collective || (is_batch && !has_met_);
     collectives_ += plan.has_collective;
-    auto work = c10::make_intrusive<Work>(rank_, call.type, call.title, std::move(call.results));
-    std::shared_ptr<Channel> taken = channel_to(call.peer, plan.device.value_or(at::kCPU));
+    if (plan.has_collective)
+        has_met_ = true;
+    plan.device = plan.device.value_or(at::kCPU);
+    auto work =
+        c10::make_intrusive<Work>(members_.label(), call.type, call.title, std::move(call.results));
+    std::shared_ptr<Channel> taken = channel_for(plan, needs_all);
     telling([&] { work->start(std::move(taken), std::move(plan), lane, call.is_async); });
     return work;
 }
@@ -141,6 +147,9 @@ Backend::Handle Backend::endCoalescing()
 {
     TORCH_CHECK_VALUE(coalesced_, "byway: no coalescing has been started, or a call in it failed");
     Plan plan = *std::exchange(coalesced_, std::nullopt);
+    // PyTorch also coalesces around the abort of all its groups.
+    if (plan.steps.empty())
+        return {};
     return start(
         {c10d::OpType::COALESCED, "byway:coalesced", std::exchange(coalesced_results_, {}), true},
         std::move(plan));
@@ -151,13 +160,49 @@ Backend::Handle Backend::barrier(const c10d::BarrierOptions &options)
 {
     Plan plan(rank_, size_);
     plan.barrier();
-    if (std::shared_ptr<Channel> gpu = find(GPU))
-        plan.device = gpu->device;
-    auto earlier = find(HOST)->in_flight(COLLECTIVE_LANE);
+    if (std::shared_ptr<Channel> made = gpu(); made && made->group())
+        plan.device = made->device;
+    auto earlier = host_->in_flight(COLLECTIVE_LANE);
     auto work =
         start({c10d::OpType::BARRIER, "byway:barrier", {}, options.asyncOp}, std::move(plan));
     work->make_barrier(std::move(earlier), options.timeout);
     return work;
+}
+
+// Rank 0 hears from each rank, so that it can name all that are late, and then answers.
+void Backend::monitoredBarrier(const c10d::BarrierOptions &options, bool)
+{
+    auto deadline = std::chrono::steady_clock::now() +
+                    (options.timeout > kNoTimeout ? options.timeout : members_.timeout->load());
+    auto post = [&](int peer, bool receives) {
+        Plan plan(rank_, size_);
+        at::Tensor nothing = at::empty({0}, at::kByte);
+        receives ? plan.receive(nothing, peer, BARRIER_TAG) : plan.send(nothing, peer, BARRIER_TAG);
+        return host_->post(std::move(plan), BATCH_LANE, false);
+    };
+    telling([&] {
+        std::vector<std::shared_ptr<Operation>> messages;
+        for (int peer = 1; !rank_ && peer < size_; peer++)
+            messages.push_back(post(peer, true));
+        std::vector<int> late;
+        for (size_t i = 0; i < messages.size(); i++) {
+            auto left = deadline - std::chrono::steady_clock::now();
+            if (!messages[i]->wait_for(std::chrono::ceil<std::chrono::milliseconds>(left)))
+                late.push_back(members_.labels[i + 1]);
+        }
+        if (!late.empty())
+            host_->fail_group(c10::str("ranks ", at::ArrayRef(late),
+                                       " did not reach monitored_barrier() in time"));
+        for (int peer = 1; !rank_ && peer < size_; peer++)
+            messages.push_back(post(peer, false));
+        if (rank_)
+            messages = {post(0, false), post(0, true)};
+        for (const auto &message : messages) {
+            message->wait();
+            host_->report(*message);
+        }
+    });
+    has_met_ = true;
 }
 
 const std::string Backend::getBackendName() const
@@ -167,7 +212,16 @@ const std::string Backend::getBackendName() const
 
 c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions()
 {
-    return c10::make_intrusive<Options>(getBackendName(), timeout_);
+    return c10::make_intrusive<Options>(getBackendName(), members_.timeout->load());
+}
+
+void Backend::setTimeout(std::chrono::milliseconds timeout)
+{
+    TORCH_CHECK_VALUE(timeout > kNoTimeout, "byway: a timeout must be more than 0");
+    *members_.timeout = timeout;
+    for (const auto &each : channels())
+        for (const Group &group : each->groups())
+            check(byway_group_set_timeout(group.get(), members_.seconds()));
 }
 
 void Backend::setSequenceNumberForGroup()
@@ -184,37 +238,14 @@ void Backend::eagerConnectSingleDevice(at::Device device)
     channel(device);
 }
 
-bool Backend::supportsSplitting() const
-{
-    return true;
-}
-
-c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::Store> &store,
-                                                 const std::vector<int> &ranks,
-                                                 const c10::intrusive_ptr<Options> &options)
-{
-    auto place = std::find(ranks.begin(), ranks.end(), rank_);
-    if (place == ranks.end())
-        return {};
-    c10::intrusive_ptr<c10d::Backend> child = last_split_.lock();
-    if (child && static_cast<Backend &>(*child).store_ == store)
-        return child;
-    child =
-        c10::make_intrusive<Backend>(store, static_cast<int>(place - ranks.begin()),
-                                     static_cast<int>(ranks.size()), options->timeout, has_cuda_);
-    last_split_ = child;
-    return child;
-}
-
 c10d::ErrorType Backend::getError()
 {
     for (const auto &each : channels()) {
-        Group group = each->group_if_open();
-        byway_status status = group ? byway_group_status(group.get()) : BYWAY_OK;
-        if (status != BYWAY_OK)
-            return status == BYWAY_ERR_TIMEOUT ? c10d::ErrorType::TIMEOUT
-                   : status == BYWAY_ERR_PEER  ? c10d::ErrorType::REMOTE_ERROR
-                                               : c10d::ErrorType::COMM_ERROR;
+        for (const Group &group : each->groups())
+            if (byway_status status = byway_group_status(group.get()))
+                return status == BYWAY_ERR_TIMEOUT ? c10d::ErrorType::TIMEOUT
+                       : status == BYWAY_ERR_PEER  ? c10d::ErrorType::REMOTE_ERROR
+                                                   : c10d::ErrorType::COMM_ERROR;
     }
     return c10d::ErrorType::SUCCESS;
 }

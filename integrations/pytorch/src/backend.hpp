@@ -14,9 +14,9 @@ class Backend : public c10d::Backend
     using Handle = c10::intrusive_ptr<c10d::Work>;
     using Lists = std::vector<Tensors>;
 
-    // Meets the other ranks. `has_cuda` is false for builds in which "cuda" is not NVIDIA's.
-    Backend(c10::intrusive_ptr<c10d::Store> store, int rank, int size,
-            std::chrono::milliseconds timeout, bool has_cuda);
+    // `group` is the members', without GPUs. `has_cuda` is false for builds in which "cuda" is not
+    // NVIDIA's.
+    Backend(Group group, Members members, bool has_cuda);
 
     // The channel that all the ranks share for a device. They all call this for a GPU's first use.
     std::shared_ptr<Channel> channel(at::Device device);
@@ -30,6 +30,10 @@ class Backend : public c10d::Backend
     c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store> &store,
                                             const std::vector<int> &ranks,
                                             const c10::intrusive_ptr<Options> &options) override;
+    bool supportsShrinking() const override;
+    c10::intrusive_ptr<c10d::Backend> shrink(const std::vector<int64_t> &excluded, int flags,
+                                             const c10::intrusive_ptr<Options> &options) override;
+    void setTimeout(std::chrono::milliseconds timeout) override;
     c10d::ErrorType getError() override;
     void abort() override;
     void shutdown() override;
@@ -47,6 +51,8 @@ class Backend : public c10d::Backend
                      const c10d::AllgatherOptions &options) override;
     Handle _allgather_base(at::Tensor &output, at::Tensor &input,
                            const c10d::AllgatherOptions &options) override;
+    Handle allgather_coalesced(Lists &outputs, Tensors &inputs,
+                               const c10d::AllgatherOptions &options) override;
     Handle allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inputs,
                                            const c10d::AllgatherOptions &options) override;
     Handle reduce_scatter(Tensors &outputs, Lists &inputs,
@@ -66,8 +72,10 @@ class Backend : public c10d::Backend
                               const c10d::GatherOptions &options);
     Handle scatter(Tensors &outputs, Lists &inputs, const c10d::ScatterOptions &options) override;
     Handle barrier(const c10d::BarrierOptions &options) override;
+    void monitoredBarrier(const c10d::BarrierOptions &options, bool) override;
     Handle send(Tensors &tensors, int peer, int tag) override;
     Handle recv(Tensors &tensors, int peer, int tag) override;
+    Handle recvAnysource(Tensors &tensors, int tag) override;
 
   private:
     struct Call {
@@ -75,26 +83,32 @@ class Backend : public c10d::Backend
         const char *title;
         Tensors results;
         bool is_async;
-        int peer = -1;
     };
+
+    using Derive =
+        c10::function_ref<byway_status(byway_group *, const byway_group_options *, byway_group **)>;
 
     Handle submit(Call call, c10::function_ref<void(Plan &)> fill);
     c10::intrusive_ptr<Work> start(Call call, Plan plan);
-    std::shared_ptr<Channel> channel_to(int peer, at::Device device);
-    std::shared_ptr<Channel> find(int key) const;
-    std::shared_ptr<Channel> connect(int key, at::Device device);
+    std::shared_ptr<Channel> channel_for(const Plan &plan, bool needs_all);
+    std::shared_ptr<Channel> connect(const Plan &plan, bool needs_all);
+    std::shared_ptr<Channel> gpu() const;
     std::vector<std::shared_ptr<Channel>> channels() const;
+    c10::intrusive_ptr<Backend> succeed(bool aborts, std::chrono::milliseconds timeout,
+                                        Derive derive);
 
-    const c10::intrusive_ptr<c10d::Store> store_;
-    const std::chrono::milliseconds timeout_;
+    const Members members_;
     const bool has_cuda_;
+    const std::shared_ptr<Channel> host_;
     std::atomic<uint64_t> collectives_{0};
+    std::atomic<bool> has_met_{false}; // every rank has taken part in a call of the script's
     std::mutex connecting_;
     mutable std::mutex mutex_;
-    std::map<int, std::shared_ptr<Channel>> channels_; // by peer, or HOST or GPU
+    std::shared_ptr<Channel> gpu_; // from its first use
     std::optional<Plan> coalesced_;
     Tensors coalesced_results_;
     // PyTorch asks for the same split once for each kind of device.
+    c10::intrusive_ptr<c10d::Store> last_split_store_;
     c10::weak_intrusive_ptr<c10d::Backend> last_split_{c10::intrusive_ptr<c10d::Backend>()};
 };
 

@@ -73,6 +73,26 @@ Backend::Handle Backend::_allgather_base(at::Tensor &output, at::Tensor &input,
                   [&](Plan &plan) { plan.all_gather(output, input); });
 }
 
+// There is a list for each rank, with an output for each input.
+Backend::Handle Backend::allgather_coalesced(Lists &outputs, Tensors &inputs,
+                                             const c10d::AllgatherOptions &options)
+{
+    Tensors results;
+    for (const Tensors &list : outputs) {
+        check_pairs(list, inputs);
+        results.insert(results.end(), list.begin(), list.end());
+    }
+    return submit({OpType::ALLGATHER_COALESCED, "byway:all_gather", results, options.asyncOp},
+                  [&](Plan &plan) {
+                      for (size_t i = 0; i < inputs.size(); i++) {
+                          Tensors by_rank;
+                          for (const Tensors &list : outputs)
+                              by_rank.push_back(list[i]);
+                          plan.all_gather(by_rank, inputs[i]);
+                      }
+                  });
+}
+
 Backend::Handle Backend::allgather_into_tensor_coalesced(Tensors &outputs, Tensors &inputs,
                                                          const c10d::AllgatherOptions &options)
 {
@@ -150,14 +170,20 @@ Backend::Handle Backend::scatter(Tensors &outputs, Lists &inputs,
 
 Backend::Handle Backend::send(Tensors &tensors, int peer, int tag)
 {
-    return submit({OpType::SEND, "byway:send", tensors, true, peer},
+    return submit({OpType::SEND, "byway:send", tensors, true},
                   [&](Plan &plan) { plan.send(only(tensors), peer, tag); });
 }
 
 Backend::Handle Backend::recv(Tensors &tensors, int peer, int tag)
 {
-    return submit({OpType::RECV, "byway:recv", tensors, true, peer},
+    return submit({OpType::RECV, "byway:recv", tensors, true},
                   [&](Plan &plan) { plan.receive(only(tensors), peer, tag); });
+}
+
+Backend::Handle Backend::recvAnysource(Tensors &tensors, int tag)
+{
+    return submit({OpType::RECVANYSOURCE, "byway:recvAnySource", tensors, true},
+                  [&](Plan &plan) { plan.receive_from_any(only(tensors), tag); });
 }
 
 } // namespace byway_torch

@@ -3,7 +3,6 @@
 #include "status.hpp"
 
 #include <c10/core/impl/VirtualGuardImpl.h>
-#include <c10/util/ScopeExit.h>
 
 #include <unistd.h>
 
@@ -15,70 +14,15 @@ namespace byway_torch
 namespace
 {
 
-constexpr double UNNOTICED_SECONDS = 10;
-
 std::mutex list_mutex;
 std::vector<std::weak_ptr<Channel>> channel_list;
 std::atomic<pid_t> list_process{0}; // a fork may have caught the mutex locked
 
-byway_id share_id(const Meeting &meeting)
-{
-    byway_id id;
-    if (meeting.rank == 0) {
-        check(byway_id_create(&id));
-        meeting.store.set(meeting.key, std::vector<uint8_t>(id.bytes, std::end(id.bytes)));
-        return id;
-    }
-    meeting.store.wait({meeting.key}, meeting.timeout);
-    std::vector<uint8_t> bytes = meeting.store.get(meeting.key);
-    TORCH_CHECK_WITH(DistStoreError, bytes.size() == sizeof id.bytes, "byway: the store's key ",
-                     meeting.key, " holds ", bytes.size(), " bytes, which is no id");
-    std::copy(bytes.begin(), bytes.end(), id.bytes);
-    return id;
-}
-
-// The store can outlast the group, and the next group of this name must not find a spent id.
-void withdraw_id(const Meeting &meeting)
-{
-    try {
-        if (meeting.rank == 0)
-            meeting.store.deleteKey(meeting.key);
-    } catch (const std::exception &) {
-        // A store need not be able to delete.
-    }
-}
-
-Group meet(const Meeting &meeting, at::Device device)
-{
-    byway_id id = share_id(meeting);
-    auto withdraw = c10::make_scope_exit([&] { withdraw_id(meeting); });
-    byway_group_options options = BYWAY_GROUP_OPTIONS_INIT;
-    options.id = &id;
-    options.rank = meeting.rank;
-    options.ranks = meeting.ranks;
-    options.gpu = device.is_cpu() ? BYWAY_GPU_NONE : device.index();
-    options.timeouts.connect = std::chrono::duration<double>(meeting.timeout).count();
-    options.timeouts.operation = options.timeouts.connect;
-    options.default_timeouts.unnoticed = UNNOTICED_SECONDS;
-    options.manual_acknowledge = 1;
-    byway_group *group;
-    check(byway_group_create(&options, &group));
-    return Group(group, byway_group_destroy);
-}
-
 } // namespace
 
-std::shared_ptr<Channel> Channel::open(const Meeting &meeting, at::Device device,
-                                       std::map<int, Group> pairs)
+std::shared_ptr<Channel> Channel::open(Route route, at::Device device, const Members &members)
 {
-    Group group = meet(meeting, device);
-    // Nobody goes on to another meeting before the id has been withdrawn. This is the group's
-    // first collective on every rank, so it cannot match one of the user's.
-    byway_request request;
-    check(byway_barrier(group.get(), nullptr, &request));
-    check(byway_wait(request));
-    auto channel = std::make_shared<Channel>(
-        Route{std::move(group), meeting.is_pair, std::move(pairs)}, device);
+    auto channel = std::make_shared<Channel>(std::move(route), device, members);
     std::lock_guard lock(list_mutex);
     if (list_process.exchange(getpid()) != getpid())
         channel_list.clear();
@@ -101,9 +45,10 @@ std::vector<std::shared_ptr<Channel>> Channel::all()
     return channels;
 }
 
-Channel::Channel(Route route, at::Device where)
+Channel::Channel(Route route, at::Device where, const Members &members)
     : device(where),
-      sequencer_(where.is_cpu() ? std::make_shared<Sequencer>(route.group.get()) : nullptr),
+      sequencer_(where.is_cpu() ? std::make_shared<Sequencer>(route.group.get(), members)
+                                : nullptr),
       process_(getpid()), route_(std::make_shared<Route>(std::move(route)))
 {
 }
@@ -117,10 +62,10 @@ Channel::~Channel()
     }
 }
 
-Group Channel::group_if_open() const
+std::vector<Group> Channel::groups() const
 {
     std::lock_guard lock(mutex_);
-    return route_ ? route_->group : nullptr;
+    return route_ ? route_->groups() : std::vector<Group>();
 }
 
 std::shared_ptr<const Route> Channel::route() const
@@ -135,7 +80,27 @@ Group Channel::group() const
     return route()->group;
 }
 
-Streams Channel::streams_for(int lane, bool aside)
+void Channel::extend(Route route)
+{
+    std::lock_guard lock(mutex_);
+    TORCH_CHECK_WITH(DistBackendError, route_, "byway: the process group has been destroyed");
+    route_ = std::make_shared<Route>(std::move(route));
+}
+
+std::optional<int> Channel::probe(int64_t tag)
+{
+    Group kept = group();
+    return sequencer_->probe(tag);
+}
+
+void Channel::fail_group(const std::string &reason)
+{
+    reported_ = true;
+    if (std::vector<Group> kept = groups(); !kept.empty())
+        sequencer_->fail_group(reason);
+}
+
+Streams Channel::streams_for(LaneId lane, bool aside)
 {
     c10::impl::VirtualGuardImpl runtime(device.type());
     c10::Stream caller = runtime.getStream(device);
@@ -150,7 +115,7 @@ Streams Channel::streams_for(int lane, bool aside)
 
 // Byway orders collectives across streams, but not the copies around them. Where those matter, a
 // collective for the caller's stream goes behind the earlier ones on the lane's, and is joined.
-std::shared_ptr<Operation> Channel::post_on_gpu(Plan plan, int lane, bool aside)
+std::shared_ptr<Operation> Channel::post_on_gpu(Plan plan, LaneId lane, bool aside)
 {
     bool is_collective = lane == COLLECTIVE_LANE;
     bool unpacks = plan.any_use(&Use::unpacks);
@@ -180,7 +145,7 @@ void Channel::join(Operation &operation, const c10::Stream &stream)
     }
 }
 
-std::shared_ptr<Operation> Channel::post(Plan plan, int lane, bool aside)
+std::shared_ptr<Operation> Channel::post(Plan plan, LaneId lane, bool aside)
 {
     std::shared_ptr<Operation> operation;
     try {
@@ -205,7 +170,7 @@ void Channel::note_failure(const Operation &operation)
 }
 
 // Also lets go of the operations that are over.
-void Channel::keep(std::shared_ptr<Operation> operation, int lane)
+void Channel::keep(std::shared_ptr<Operation> operation, LaneId lane)
 {
     std::vector<std::shared_ptr<Operation>> over;
     std::lock_guard lock(mutex_);
@@ -219,9 +184,12 @@ void Channel::keep(std::shared_ptr<Operation> operation, int lane)
             operations.pop_front();
         }
     }
+    std::erase_if(lanes_, [](const auto &entry) {
+        return entry.first.tag && entry.second.operations.empty();
+    });
 }
 
-std::vector<std::shared_ptr<Operation>> Channel::in_flight(std::optional<int> lane) const
+std::vector<std::shared_ptr<Operation>> Channel::in_flight(std::optional<LaneId> lane) const
 {
     std::vector<std::shared_ptr<Operation>> found;
     std::lock_guard lock(mutex_);
@@ -261,17 +229,13 @@ void Channel::check_exposed()
 // A graph's replays have no requests, so any failure may be one of theirs.
 bool Channel::test_replays()
 {
-    std::unique_lock lock(mutex_);
-    std::shared_ptr<const Route> route = route_;
-    lock.unlock();
-    if (!route || !in_graph_)
+    std::vector<Group> open = groups();
+    if (open.empty() || !in_graph_)
         return true;
     bool idle = c10::impl::VirtualGuardImpl(device.type()).getStream(device).query();
-    byway_status status = byway_group_status(route->group.get());
-    for (const auto &pair : route->pairs)
-        status = status ? status : byway_group_status(pair.second.get());
-    if (status)
-        fail(exception_for(status));
+    for (const Group &group : open)
+        if (byway_status status = byway_group_status(group.get()))
+            fail(exception_for(status));
     return idle;
 }
 
@@ -288,12 +252,17 @@ void Channel::dismiss_failure()
 void Channel::abort()
 {
     reported_ = true;
-    Group group = group_if_open();
-    if (!group || byway_group_abort(group.get()) == BYWAY_OK)
+    bool are_free = true;
+    for (const Group &group : groups()) {
+        if (byway_group_abort(group.get()) == BYWAY_OK)
+            continue;
+        byway_log(byway_last_error());
+        are_free = false;
+    }
+    if (are_free)
         return;
-    byway_log(byway_last_error());
     // The GPU may yet touch these tensors, so they are never freed.
-    static auto *const lent = new std::vector<std::map<int, Lane>>;
+    static auto *const lent = new std::vector<std::map<LaneId, Lane>>;
     std::scoped_lock lock(mutex_, list_mutex);
     lent->push_back(std::exchange(lanes_, {}));
 }
@@ -304,7 +273,7 @@ void Channel::close()
         return;
     std::unique_lock lock(mutex_);
     std::shared_ptr<const Route> route = std::exchange(route_, nullptr);
-    std::map<int, Lane> lanes = std::exchange(lanes_, {});
+    std::map<LaneId, Lane> lanes = std::exchange(lanes_, {});
     lock.unlock();
     for (const auto &entry : lanes) {
         for (const auto &operation : entry.second.operations) {

@@ -1,10 +1,8 @@
-// One Byway group, for the tensors of one device, and the operations in flight on it.
+// A process group's route for the tensors of one device, and the operations in flight on it.
 #pragma once
 
 #include "notifier.hpp"
 #include "operation.hpp"
-
-#include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include <deque>
 #include <map>
@@ -12,41 +10,36 @@
 namespace byway_torch
 {
 
-struct Meeting {
-    c10d::Store &store;
-    std::string key;
-    int rank;
-    int ranks;
-    bool is_pair; // two of a process group's ranks
-    std::chrono::milliseconds timeout;
-};
-
 // Thread-safe.
 class Channel
 {
   public:
-    // Blocks until every rank of the meeting has come. `pairs` is as in Route.
-    static std::shared_ptr<Channel> open(const Meeting &meeting, at::Device device,
-                                         std::map<int, Group> pairs = {});
+    static std::shared_ptr<Channel> open(Route route, at::Device device, const Members &members);
 
     // The channels of this process. A forked child has none.
     static std::vector<std::shared_ptr<Channel>> all();
 
-    Channel(Route route, at::Device device);
+    Channel(Route route, at::Device device, const Members &members);
     ~Channel();
 
     // On a GPU, an operation that is `aside` runs on the lane's stream and not the caller's.
-    std::shared_ptr<Operation> post(Plan plan, int lane, bool aside);
+    std::shared_ptr<Operation> post(Plan plan, LaneId lane, bool aside);
 
     // Makes a stream wait for a GPU operation.
     void join(Operation &operation, const c10::Stream &stream);
 
-    // Throws if the channel is closed.
+    // These throw if the channel is closed.
+    std::shared_ptr<const Route> route() const;
     Group group() const;
-    // NULL if it is.
-    Group group_if_open() const;
+    void extend(Route route);
+    // None if it is.
+    std::vector<Group> groups() const;
 
-    std::vector<std::shared_ptr<Operation>> in_flight(std::optional<int> lane = {}) const;
+    // For the CPU: as in Sequencer.
+    std::optional<int> probe(int64_t tag);
+    void fail_group(const std::string &reason);
+
+    std::vector<std::shared_ptr<Operation>> in_flight(std::optional<LaneId> lane = {}) const;
 
     // Throws the operation's error, if it has one.
     void report(const Operation &operation);
@@ -74,10 +67,9 @@ class Channel
         std::deque<std::shared_ptr<Operation>> operations;
     };
 
-    std::shared_ptr<const Route> route() const;
-    Streams streams_for(int lane, bool aside);
-    std::shared_ptr<Operation> post_on_gpu(Plan plan, int lane, bool aside);
-    void keep(std::shared_ptr<Operation> operation, int lane);
+    Streams streams_for(LaneId lane, bool aside);
+    std::shared_ptr<Operation> post_on_gpu(Plan plan, LaneId lane, bool aside);
+    void keep(std::shared_ptr<Operation> operation, LaneId lane);
     void note_failure(const Operation &operation);
     [[noreturn]] void fail(std::exception_ptr error);
 
@@ -92,7 +84,7 @@ class Channel
     // whether it, or one before it that is as yet unjoined, unpacks. The pointer is only compared.
     const Operation *unjoined_ = nullptr;
     bool unjoined_unpacks_ = false;
-    std::map<int, Lane> lanes_;
+    std::map<LaneId, Lane> lanes_;
     std::exception_ptr exposed_error_; // of an operation that has left its lane
 };
 

@@ -11,7 +11,7 @@ void tell(const GroupFailure &failure)
     bool uses_gpu = false;
     for (const auto &channel : Channel::all()) {
         uses_gpu |= !channel->device.is_cpu();
-        if (Group group = channel->group_if_open())
+        for (const Group &group : channel->groups())
             byway_group_acknowledge(group.get());
     }
     if (uses_gpu)

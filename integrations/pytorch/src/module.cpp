@@ -1,8 +1,10 @@
 // The Python module byway_torch._C.
 #include "backend.hpp"
 #include "failure.hpp"
+#include "meeting.hpp"
 
 #include <pybind11/chrono.h>
+#include <pybind11/stl.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/utils/pybind.h>
 
@@ -89,10 +91,13 @@ template <typename Result, typename... Arguments> auto exported(Result (*functio
     };
 }
 
-c10::intrusive_ptr<Backend> create(const c10::intrusive_ptr<c10d::Store> &store, int rank, int size,
+c10::intrusive_ptr<Backend> create(const c10::intrusive_ptr<c10d::Store> &store, int rank,
+                                   const std::vector<int> &labels,
                                    std::chrono::milliseconds timeout, bool has_cuda)
 {
-    return c10::make_intrusive<Backend>(store, rank, size, timeout, has_cuda);
+    Members members{rank, labels, std::make_shared<Timeout>(timeout)};
+    Group group = telling([&] { return meet_at_store(*store, members); });
+    return c10::make_intrusive<Backend>(std::move(group), std::move(members), has_cuda);
 }
 
 std::unique_ptr<Registration> register_tensor(Backend &backend, const at::Tensor &tensor)

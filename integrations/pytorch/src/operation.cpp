@@ -48,10 +48,10 @@ void Operation::post(const Plan &plan)
         check(byway_batch_create(&options.batch));
     std::unique_ptr<byway_batch, void (*)(byway_batch *)> batch(options.batch, byway_batch_destroy);
     for (size_t i = 0; i < plan.steps.size(); i++) {
-        Site site{route_->group.get(), route_->is_pair, options, &requests_[i]};
+        Site site{route_->group.get(), plan.steps[i].peer, options, &requests_[i]};
         if (auto pair = route_->pairs.find(plan.steps[i].peer); pair != route_->pairs.end()) {
             site.group = pair->second.get();
-            site.is_pair = true;
+            site.peer = byway_group_size(site.group) - 1 - byway_group_rank(site.group);
         }
         check(plan.steps[i].post(site));
     }
@@ -109,6 +109,8 @@ bool Operation::advance(bool blocks)
     std::lock_guard ending(mutex_);
     if (std::exchange(route_, nullptr))
         error_ = error;
+    if (entries && entries->size() == 1)
+        source_ = entries->front().receive.source;
     entries_ = nullptr;
     return true;
 }
@@ -132,6 +134,12 @@ std::exception_ptr Operation::error() const
 {
     std::lock_guard lock(mutex_);
     return error_;
+}
+
+int Operation::source() const
+{
+    std::lock_guard lock(mutex_);
+    return source_;
 }
 
 bool Operation::is_over()

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan.hpp"
+#include "route.hpp"
 #include "sequencer.hpp"
 
 #include <c10/core/Event.h>
@@ -14,18 +15,6 @@
 
 namespace byway_torch
 {
-
-// Requests die with their group, so whoever may still use one shares it.
-using Group = std::shared_ptr<byway_group>;
-
-// The groups that carry a channel's steps.
-struct Route {
-    Group group;
-    bool is_pair; // `group` holds only this rank and the steps' peer
-    // By peer: the pairs that connected before `group` did. Each goes on carrying all its messages,
-    // which therefore match in posting order.
-    std::map<int, Group> pairs;
-};
 
 struct Streams {
     c10::Stream caller;
@@ -46,6 +35,8 @@ class Operation
     void wait();
     bool wait_for(std::chrono::milliseconds timeout);
     std::exception_ptr error() const;
+    // The sender, once a lone CPU receive has ended.
+    int source() const;
 
     // It has ended, and so have the copies behind it on its stream.
     bool is_over();
@@ -72,6 +63,7 @@ class Operation
     std::shared_ptr<Sequencer::Entries> entries_; // likewise; they hold the CPU's tensors
     std::vector<Step> held_;                      // a GPU's tensors
     std::exception_ptr error_;
+    int source_ = NO_PEER;
 };
 
 } // namespace byway_torch

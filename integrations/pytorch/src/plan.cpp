@@ -40,6 +40,10 @@ std::optional<byway_type> type_of(at::ScalarType type)
         return BYWAY_FLOAT16;
     case at::kBFloat16:
         return BYWAY_BFLOAT16;
+    case at::kFloat8_e4m3fn:
+        return BYWAY_FLOAT8_E4M3;
+    case at::kFloat8_e5m2:
+        return BYWAY_FLOAT8_E5M2;
     case at::kFloat:
         return BYWAY_FLOAT32;
     case at::kDouble:
@@ -62,7 +66,7 @@ byway_reduction reduction_for_bool(c10d::ReduceOp::RedOpType op)
     if (op == Op::SUM || op == Op::MAX || op == Op::BOR)
         return BYWAY_MAX;
     TORCH_CHECK_VALUE(op == Op::PRODUCT || op == Op::MIN || op == Op::BAND,
-                      "byway: bool tensors reduce by SUM, PRODUCT, MIN, MAX, BAND or BOR");
+                      "byway: bool tensors reduce by SUM, PRODUCT, MIN, MAX, BAND, BOR or BXOR");
     return BYWAY_MIN;
 }
 
@@ -82,8 +86,20 @@ byway_reduction reduction_for_numbers(c10d::ReduceOp::RedOpType op)
     case c10d::ReduceOp::PREMUL_SUM:
         return BYWAY_PREMULTIPLIED_SUM;
     default:
-        C10_THROW_ERROR(ValueError, "byway: BAND, BOR and BXOR of numbers are not supported");
+        C10_THROW_ERROR(ValueError, "byway: BAND, BOR and BXOR are for integers and bool");
     }
+}
+
+// A bool is a bit already, except that a sum must be cut back to one.
+std::optional<byway_reduction> reduction_for_bits(at::ScalarType type, c10d::ReduceOp::RedOpType op)
+{
+    if (op == c10d::ReduceOp::BXOR && c10::isIntegralType(type, true))
+        return BYWAY_SUM;
+    if (op == c10d::ReduceOp::BAND && c10::isIntegralType(type, false))
+        return BYWAY_MIN;
+    if (op == c10d::ReduceOp::BOR && c10::isIntegralType(type, false))
+        return BYWAY_MAX;
+    return std::nullopt;
 }
 
 bool all_have(const Tensors &tensors, int64_t numel)
@@ -98,15 +114,32 @@ void check_numel(const char *name, const at::Tensor &tensor, int64_t numel)
                       " elements, and needs ", numel);
 }
 
-int peer_at(const Site &site, int peer)
-{
-    return site.is_pair ? 1 - byway_group_rank(site.group) : peer;
-}
-
 } // namespace
 
+// How Byway is given a tensor's elements.
+struct Plan::Form {
+    at::ScalarType type;
+    bool as_bits = false; // as in Use
+
+    // Room for `numel` elements, with the same number of rows for each.
+    at::Tensor make_room(const at::Tensor &like, int64_t numel) const
+    {
+        return as_bits ? at::empty({numel * like.element_size(), CHAR_BIT},
+                                   like.options().dtype(at::kByte))
+                       : at::empty({numel}, like.options().dtype(type));
+    }
+
+    // The part of such room that holds `tensor`, after `before` other elements.
+    at::Tensor part_for(const at::Tensor &tensor, const at::Tensor &room, int64_t before) const
+    {
+        int64_t rows = as_bits ? tensor.element_size() : 1;
+        at::Tensor part = room.narrow(0, before * rows, tensor.numel() * rows);
+        return as_bits ? part : part.view(tensor.sizes());
+    }
+};
+
 struct Plan::Reduction {
-    at::ScalarType scalar; // in which it is done
+    Form form;
     Element element;
     byway_reduction op;
     at::Tensor factor;
@@ -156,53 +189,54 @@ void Plan::add_use(Use use)
     uses_.push_back(std::move(use));
 }
 
-// The tensor's elements, in order and as `type`: its own memory if that will do.
-void *Plan::place(const at::Tensor &tensor, at::ScalarType type, bool reads, bool writes)
+// The tensor's elements, in order and in that form: its own memory if that will do.
+void *Plan::place(const at::Tensor &tensor, Form form, bool reads, bool writes)
 {
     admit(tensor, tensor);
-    if (tensor.is_contiguous() && tensor.scalar_type() == type && !tensor.is_conj() &&
-        !tensor.is_neg()) {
+    if (tensor.is_contiguous() && tensor.scalar_type() == form.type && !form.as_bits &&
+        !tensor.is_conj() && !tensor.is_neg()) {
         add_use({tensor, {}, reads, writes});
         return writes ? tensor.mutable_data_ptr() : const_cast<void *>(tensor.const_data_ptr());
     }
-    at::Tensor packed = at::empty(tensor.sizes(), tensor.options().dtype(type));
-    add_use({tensor, packed, reads, writes});
-    return packed.mutable_data_ptr();
+    at::Tensor room = form.make_room(tensor, tensor.numel());
+    add_use({tensor, form.part_for(tensor, room, 0), reads, writes, form.as_bits});
+    return room.mutable_data_ptr();
 }
 
 // The same for tensors end to end, which are either read or written.
-void *Plan::place_list(const Tensors &tensors, at::ScalarType type, bool writes)
+void *Plan::place_list(const Tensors &tensors, Form form, bool writes)
 {
     int64_t numel = 0;
     for (const at::Tensor &tensor : tensors)
         numel += tensor.numel();
-    at::Tensor packed = at::empty({numel}, tensors.front().options().dtype(type));
-    int64_t offset = 0;
+    at::Tensor room = form.make_room(tensors.front(), numel);
+    int64_t before = 0;
     for (const at::Tensor &tensor : tensors) {
-        at::Tensor block = packed.narrow(0, offset, tensor.numel()).view(tensor.sizes());
-        offset += tensor.numel();
-        add_use({tensor, block, !writes, writes});
+        add_use({tensor, form.part_for(tensor, room, before), !writes, writes, form.as_bits});
+        before += tensor.numel();
     }
-    return packed.mutable_data_ptr();
+    return room.mutable_data_ptr();
 }
 
 void *Plan::source(const at::Tensor &tensor)
 {
-    return place(tensor, tensor.scalar_type(), true, false);
+    return place(tensor, {tensor.scalar_type()}, true, false);
 }
 
 void *Plan::target(const at::Tensor &tensor)
 {
-    return place(tensor, tensor.scalar_type(), false, true);
+    return place(tensor, {tensor.scalar_type()}, false, true);
 }
 
 Plan::Reduction Plan::reduction_of(const at::Tensor &tensor, const c10d::ReduceOp &op)
 {
     at::ScalarType scalar = tensor.scalar_type();
+    if (std::optional<byway_reduction> bitwise = reduction_for_bits(scalar, op))
+        return {{scalar, true}, {BYWAY_UINT8, c10::elementSize(scalar) * CHAR_BIT}, *bitwise, {}};
     if (scalar == at::kShort || scalar == at::kUInt16)
         scalar = at::kInt;
     TORCH_CHECK_VALUE(type_of(scalar), "byway: tensors of ", scalar, " cannot be reduced");
-    Reduction how{scalar,
+    Reduction how{{scalar},
                   element_of(scalar),
                   scalar == at::kBool ? reduction_for_bool(op) : reduction_for_numbers(op),
                   {}};
@@ -252,7 +286,7 @@ void Plan::add_collective(std::function<byway_status(Site &)> post)
 void Plan::all_reduce(const at::Tensor &tensor, const c10d::ReduceOp &op)
 {
     Reduction how = reduction_of(tensor, op);
-    void *data = place(tensor, how.scalar, true, true);
+    void *data = place(tensor, how.form, true, true);
     size_t count = tensor.numel() * how.element.count;
     add_collective([=](Site &site) {
         return byway_all_reduce(site.group, data, data, count, how.element.type, how.op,
@@ -271,7 +305,7 @@ void Plan::add_reduce(const void *from, void *to, int64_t numel, const Reduction
 void Plan::reduce(const at::Tensor &tensor, const c10d::ReduceOp &op, int64_t root)
 {
     Reduction how = reduction_of(tensor, op);
-    void *data = place(tensor, how.scalar, true, root == rank_);
+    void *data = place(tensor, how.form, true, root == rank_);
     add_reduce(data, data, tensor.numel(), how, check_rank(root));
 }
 
@@ -314,7 +348,7 @@ void Plan::all_gather(const Tensors &outputs, const at::Tensor &input)
     admit_list(outputs, input);
     check_numel("this rank's output of the all-gather", outputs[rank_], input.numel());
     if (all_have(outputs, input.numel()))
-        return add_all_gather(place_list(outputs, input.scalar_type(), true), input);
+        return add_all_gather(place_list(outputs, {input.scalar_type()}, true), input);
     for (int root = 0; root < ranks_; root++)
         add_broadcast(root == rank_ ? source(input) : nullptr, target(outputs[root]), outputs[root],
                       root);
@@ -322,7 +356,7 @@ void Plan::all_gather(const Tensors &outputs, const at::Tensor &input)
 
 void Plan::add_reduce_scatter(const void *from, const at::Tensor &output, const Reduction &how)
 {
-    void *to = place(output, how.scalar, false, true);
+    void *to = place(output, how.form, false, true);
     size_t count = output.numel() * how.element.count;
     add_collective([=](Site &site) {
         return byway_reduce_scatter(site.group, from, to, count, how.element.type, how.op,
@@ -336,7 +370,7 @@ void Plan::reduce_scatter(const at::Tensor &output, const at::Tensor &input,
     admit(output, input);
     check_numel("the reduce-scatter's input", input, output.numel() * ranks_);
     Reduction how = reduction_of(input, op);
-    add_reduce_scatter(place(input, how.scalar, true, false), output, how);
+    add_reduce_scatter(place(input, how.form, true, false), output, how);
 }
 
 void Plan::reduce_scatter(const at::Tensor &output, const Tensors &inputs, const c10d::ReduceOp &op)
@@ -345,10 +379,10 @@ void Plan::reduce_scatter(const at::Tensor &output, const Tensors &inputs, const
     check_numel("the reduce-scatter's output", output, inputs[rank_].numel());
     Reduction how = reduction_of(output, op);
     if (all_have(inputs, output.numel()))
-        return add_reduce_scatter(place_list(inputs, how.scalar, false), output, how);
+        return add_reduce_scatter(place_list(inputs, how.form, false), output, how);
     for (int root = 0; root < ranks_; root++)
-        add_reduce(place(inputs[root], how.scalar, true, false),
-                   root == rank_ ? place(output, how.scalar, false, true) : nullptr,
+        add_reduce(place(inputs[root], how.form, true, false),
+                   root == rank_ ? place(output, how.form, false, true) : nullptr,
                    inputs[root].numel(), how, root);
 }
 
@@ -421,8 +455,8 @@ void Plan::all_to_all(const Tensors &outputs, const Tensors &inputs)
         received.push_back(outputs[rank].numel());
     }
     at::ScalarType type = inputs.front().scalar_type();
-    add_uneven(place_list(inputs, type, false), std::move(sent), place_list(outputs, type, true),
-               std::move(received), type);
+    add_uneven(place_list(inputs, {type}, false), std::move(sent),
+               place_list(outputs, {type}, true), std::move(received), type);
 }
 
 void Plan::add_gather(void *to, const at::Tensor &input, int root)
@@ -452,7 +486,7 @@ void Plan::gather(const Tensors &outputs, const at::Tensor &input, int64_t root)
     admit_list(outputs, input);
     for (const at::Tensor &output : outputs)
         check_numel("an output of the gather", output, input.numel());
-    add_gather(place_list(outputs, input.scalar_type(), true), input, rank_);
+    add_gather(place_list(outputs, {input.scalar_type()}, true), input, rank_);
 }
 
 void Plan::scatter(const at::Tensor &output, const Tensors &inputs, int64_t root)
@@ -462,7 +496,7 @@ void Plan::scatter(const at::Tensor &output, const Tensors &inputs, int64_t root
         admit_list(inputs, output);
         for (const at::Tensor &input : inputs)
             check_numel("an input of the scatter", input, output.numel());
-        from = place_list(inputs, output.scalar_type(), false);
+        from = place_list(inputs, {output.scalar_type()}, false);
     }
     void *to = target(output);
     Element element = element_of(output.scalar_type());
@@ -487,9 +521,8 @@ void Plan::join_gpus()
     });
 }
 
-void Plan::add_transfer(const at::Tensor &tensor, int peer, int tag, bool receives)
+void Plan::add_transfer(const at::Tensor &tensor, int peer, int64_t tag, bool receives)
 {
-    check_rank(peer);
     void *data = receives ? target(tensor) : source(tensor);
     if (tag && !tensor.is_cpu()) {
         TORCH_WARN_ONCE("byway: the tags of CUDA tensors are ignored, as they are by NCCL: sends "
@@ -499,24 +532,32 @@ void Plan::add_transfer(const at::Tensor &tensor, int peer, int tag, bool receiv
     byway_type type = element_of(tensor.scalar_type()).type;
     Step &step = add_step([=](Site &site) {
         site.options.type = type;
-        int other = peer_at(site, peer);
-        return receives ? byway_recv(site.group, data, bytes, other, &site.options, site.request)
-                        : byway_send(site.group, data, bytes, other, &site.options, site.request);
+        return receives
+                   ? byway_recv(site.group, data, bytes, site.peer, &site.options, site.request)
+                   : byway_send(site.group, data, bytes, site.peer, &site.options, site.request);
     });
     step.peer = peer;
     step.receives = receives;
-    step.tag = tag;
+    step.tag = tensor.is_cpu() ? tag : 0;
+    step.data = data;
     step.bytes = bytes;
 }
 
-void Plan::send(const at::Tensor &tensor, int peer, int tag)
+void Plan::send(const at::Tensor &tensor, int peer, int64_t tag)
 {
-    add_transfer(tensor, peer, tag, false);
+    add_transfer(tensor, check_rank(peer), tag, false);
 }
 
-void Plan::receive(const at::Tensor &tensor, int peer, int tag)
+void Plan::receive(const at::Tensor &tensor, int peer, int64_t tag)
 {
-    add_transfer(tensor, peer, tag, true);
+    add_transfer(tensor, check_rank(peer), tag, true);
+}
+
+void Plan::receive_from_any(const at::Tensor &tensor, int tag)
+{
+    TORCH_CHECK_VALUE(tensor.is_cpu(),
+                      "byway: a receive into a CUDA tensor must name its source, as with NCCL");
+    add_transfer(tensor, ANY_PEER, tag, true);
 }
 
 } // namespace byway_torch

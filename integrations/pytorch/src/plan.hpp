@@ -37,8 +37,9 @@ class Plan
     void scatter(const at::Tensor &output, const Tensors &inputs, int64_t root);
     void barrier();
     void join_gpus();
-    void send(const at::Tensor &tensor, int peer, int tag);
-    void receive(const at::Tensor &tensor, int peer, int tag);
+    void send(const at::Tensor &tensor, int peer, int64_t tag);
+    void receive(const at::Tensor &tensor, int peer, int64_t tag);
+    void receive_from_any(const at::Tensor &tensor, int tag);
 
     // Whether any of its tensors is so used.
     bool any_use(bool (Use::*is_so)() const) const;
@@ -49,14 +50,15 @@ class Plan
 
   private:
     using Counts = std::vector<size_t>;
+    struct Form;
     struct Reduction;
 
     void admit(const at::Tensor &tensor, const at::Tensor &like);
     void admit_list(const Tensors &tensors, const at::Tensor &like);
     int check_rank(int64_t rank) const;
     void add_use(Use use);
-    void *place(const at::Tensor &tensor, at::ScalarType type, bool reads, bool writes);
-    void *place_list(const Tensors &tensors, at::ScalarType type, bool writes);
+    void *place(const at::Tensor &tensor, Form form, bool reads, bool writes);
+    void *place_list(const Tensors &tensors, Form form, bool writes);
     void *source(const at::Tensor &tensor);
     void *target(const at::Tensor &tensor);
     Reduction reduction_of(const at::Tensor &tensor, const c10d::ReduceOp &op);
@@ -69,7 +71,7 @@ class Plan
     void add_uneven(const void *from, Counts sent, void *to, Counts received, at::ScalarType type);
     Step &add_step(std::function<byway_status(Site &)> post);
     void add_collective(std::function<byway_status(Site &)> post);
-    void add_transfer(const at::Tensor &tensor, int peer, int tag, bool receives);
+    void add_transfer(const at::Tensor &tensor, int peer, int64_t tag, bool receives);
 
     int rank_;
     int ranks_;

@@ -8,7 +8,14 @@
 namespace byway_torch
 {
 
-// Returns false if the time runs out first. Its sleeps add little to a wait of any length.
+// The sleep between two polls. It adds little to a wait of any length.
+inline void pause_after(std::chrono::nanoseconds waited)
+{
+    std::this_thread::sleep_for(
+        std::min<std::chrono::nanoseconds>(waited / 64, std::chrono::milliseconds(1)));
+}
+
+// Returns false if the time runs out first.
 template <typename Condition>
 bool poll_until(Condition condition,
                 std::chrono::milliseconds timeout = std::chrono::milliseconds::max())
@@ -18,8 +25,7 @@ bool poll_until(Condition condition,
         Clock::duration waited = Clock::now() - start;
         if (std::chrono::duration_cast<std::chrono::milliseconds>(waited) >= timeout)
             return false;
-        std::this_thread::sleep_for(
-            std::min<Clock::duration>(waited / 64, std::chrono::milliseconds(1)));
+        pause_after(waited);
     }
     return true;
 }

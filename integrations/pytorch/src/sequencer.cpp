@@ -1,9 +1,9 @@
 #include "sequencer.hpp"
 
+#include "poll.hpp"
 #include "status.hpp"
 
 #include <algorithm>
-#include <cstring>
 #include <thread>
 
 namespace byway_torch
@@ -18,21 +18,10 @@ constexpr size_t MAX_POSTED = 128;
 // A caller's post waits while its lane is this long.
 constexpr size_t MAX_QUEUED = 1024;
 
-bool has_header(const Step &step)
-{
-    return step.peer >= 0 && (step.tag || step.bytes == HEADER_BYTES);
-}
-
-bool is_done(byway_request request)
-{
-    bool done = false;
-    check(byway_test(request, &done));
-    return done;
-}
-
 bool conflicts(const Sequencer::Entry &earlier, const Sequencer::Entry &later)
 {
-    bool same_lane = earlier.step.lane() == later.step.lane();
+    // A receive may be copied from the matcher's buffer, which Byway does not order.
+    bool same_lane = earlier.step.lane() == later.step.lane() && !later.step.receives;
     for (size_t i = 0; i < earlier.regions.size(); i++) {
         const Use &first = earlier.step.uses[i];
         if (first.packs() && !first.writes && earlier.is_packed)
@@ -56,15 +45,9 @@ Sequencer::Entry::Entry(Step &&posted) : step(std::move(posted))
         regions.emplace_back(use.tensor);
 }
 
-Sequencer::Sequencer(byway_group *group) : group_(group)
+Sequencer::Sequencer(byway_group *group, Members members)
+    : group_(group), matcher_(group, std::move(members))
 {
-}
-
-Site Sequencer::site_for(byway_request *request) const
-{
-    Site site{group_, false, BYWAY_OP_OPTIONS_INIT, request};
-    site.options.host_memory = true;
-    return site;
 }
 
 // Byway checks a call when a batch records it. This batch is never posted.
@@ -74,15 +57,17 @@ void Sequencer::check_arguments(const Entries &entries) const
     check(byway_batch_create(&batch));
     std::unique_ptr<byway_batch, void (*)(byway_batch *)> owner(batch, byway_batch_destroy);
     for (const Entry &entry : entries) {
-        Site site = site_for(nullptr);
+        Site site = host_site(group_, std::max(entry.step.peer, 0), nullptr);
         site.options.batch = batch;
         check(entry.step.post(site));
     }
 }
 
-// A hook's veto fails the group on every rank, and unlike an abort it tells them why.
+// The reason travels as a hook's veto.
 void Sequencer::fail_group(const std::string &reason) const
 {
+    if (byway_group_status(group_) != BYWAY_OK)
+        return;
     byway_hook_options options = BYWAY_HOOK_OPTIONS_INIT;
     options.name = "pytorch";
     options.context = const_cast<char *>(reason.c_str());
@@ -96,73 +81,59 @@ void Sequencer::fail_group(const std::string &reason) const
     byway_hook_remove(hook);
 }
 
-void Sequencer::find_conflicts(Entry &entry) const
+// Also numbers the entry.
+void Sequencer::find_conflicts(Entry &entry)
 {
-    for (const auto &[key, lane] : lanes_) {
-        size_t count = lane.entries.size();
-        while (count && !conflicts(*lane.entries[count - 1], entry))
-            count--;
-        if (count)
-            entry.after.emplace_back(key, lane.ended + count);
+    entry.number = ++numbered_;
+    for (const auto &[id, lane] : lanes_) {
+        auto last = std::find_if(lane.entries.rbegin(), lane.entries.rend(),
+                                 [&](const Entry *earlier) { return conflicts(*earlier, entry); });
+        if (last != lane.entries.rend())
+            entry.after.emplace_back(id, (*last)->number);
     }
 }
 
-// A lane in which a step that conflicts with the entry has yet to end.
-const Sequencer::Lane *Sequencer::awaited_by(const Entry &entry) const
+// The first entry of a lane in which one that conflicts with this has yet to end.
+Sequencer::Entry *Sequencer::awaited_by(const Entry &entry) const
 {
-    for (auto [key, count] : entry.after)
-        if (const Lane &lane = lanes_.at(key); lane.ended < count)
-            return &lane;
+    for (auto [id, number] : entry.after) {
+        auto lane = lanes_.find(id);
+        if (lane != lanes_.end() && !lane->second.entries.empty() &&
+            lane->second.entries.front()->number <= number)
+            return lane->second.entries.front();
+    }
     return nullptr;
 }
 
-// Whether the message may follow. A receive's buffer never gets a message with another tag.
-bool Sequencer::exchange_header(Entry &entry) const
+void Sequencer::issue(Entry &entry)
 {
     const Step &step = entry.step;
-    if (entry.header.empty()) {
-        entry.header.resize(HEADER_BYTES);
-        char *data = entry.header.data();
-        std::memcpy(data, &step.tag, sizeof step.tag);
-        Site site = site_for(&entry.request);
-        check(step.receives
-                  ? byway_recv(group_, data, HEADER_BYTES, step.peer, &site.options, site.request)
-                  : byway_send(group_, data, HEADER_BYTES, step.peer, &site.options, site.request));
-    }
-    if (!step.receives)
-        return true;
-    if (!is_done(entry.request))
-        return false;
-    int sent;
-    std::memcpy(&sent, entry.header.data(), sizeof sent);
-    TORCH_CHECK_WITH(DistBackendError, sent == step.tag, "byway: rank ", step.peer,
-                     " sent a message with tag ", sent, ", but rank ", byway_group_rank(group_),
-                     "'s receive has tag ", step.tag,
-                     ". Sends and receives match in posting order, and their tags must be equal");
-    return true;
-}
-
-void Sequencer::issue(Entry &entry) const
-{
-    entry.step.pack();
+    if (step.receives)
+        return matcher_.add(entry.receive, step);
+    step.pack();
     entry.is_packed = true;
-    Site site = site_for(&entry.request);
-    check(entry.step.post(site));
+    Site site = host_site(group_, step.peer, &entry.request);
+    if (step.peer != NO_PEER) {
+        entry.header = {step.tag, step.bytes};
+        check(byway_send(group_, &entry.header, sizeof entry.header, step.peer, &site.options,
+                         nullptr));
+    }
+    check(step.post(site));
 }
 
-bool Sequencer::try_post(Entry &entry) const
+bool Sequencer::try_post(Entry &entry)
 {
-    if (awaited_by(entry) || (has_header(entry.step) && !exchange_header(entry)))
+    if (awaited_by(entry))
         return false;
     issue(entry);
     return true;
 }
 
-bool Sequencer::try_end(Entry &entry) const
+bool Sequencer::try_end(Entry &entry)
 {
     if (entry.error)
         return true;
-    if (!is_done(entry.request))
+    if (!(entry.step.receives ? matcher_.test(entry.receive) : is_done(entry.request)))
         return false;
     entry.step.unpack();
     return true;
@@ -172,14 +143,12 @@ bool Sequencer::try_end(Entry &entry) const
 bool Sequencer::progress(Lane &lane)
 {
     // Later steps would match the wrong calls or read stale data, so any error fails the group.
-    auto attempt = [&](bool (Sequencer::*action)(Entry &) const, Entry &entry) {
+    auto attempt = [&](bool (Sequencer::*action)(Entry &), Entry &entry) {
         try {
             return (this->*action)(entry);
         } catch (const std::exception &error) {
             entry.error = std::current_exception();
-            auto *own = dynamic_cast<const c10::Error *>(&error);
-            if (byway_group_status(group_) == BYWAY_OK)
-                fail_group(own ? own->what_without_backtrace() : error.what());
+            fail_group(text_of(error));
             return true;
         }
     };
@@ -188,57 +157,74 @@ bool Sequencer::progress(Lane &lane)
             attempt(&Sequencer::try_post, *lane.entries[lane.posted])) {
             lane.posted++;
         } else if (lane.posted && attempt(&Sequencer::try_end, *lane.entries.front())) {
+            if (lane.entries.front()->step.receives)
+                matcher_.remove(lane.entries.front()->receive);
             lane.entries.front()->has_ended = true;
             lane.entries.pop_front();
             lane.posted--;
-            lane.ended++;
         } else {
             return moved;
         }
     }
 }
 
+// Also forgets the lanes of tags that are no longer in use.
 bool Sequencer::progress_all()
 {
     for (bool moved = false;; moved = true) {
         bool again = false;
         for (auto &entry : lanes_)
             again |= progress(entry.second);
-        if (!again)
-            return moved;
+        if (again)
+            continue;
+        std::erase_if(
+            lanes_, [](const auto &lane) { return lane.first.tag && lane.second.entries.empty(); });
+        return moved;
     }
 }
 
-// Waits for a request without which the lane's first step cannot end. Its result is read later.
-void Sequencer::block_on(const Lane &lane, std::unique_lock<std::mutex> &lock)
+// Waits for something without which a lane's first entry cannot end. Its result is read later.
+void Sequencer::block_on(Entry *first, std::unique_lock<std::mutex> &lock)
 {
-    const Entry *first = lane.entries.front();
-    while (const Lane *awaited = awaited_by(*first))
-        first = awaited->entries.front();
-    byway_request request = first->request;
-    lock.unlock();
-    byway_wait(request);
-    lock.lock();
+    while (Entry *awaited = awaited_by(*first))
+        first = awaited;
+    Matcher::Receive &receive = first->receive;
+    Matcher::Clock::time_point now = Matcher::Clock::now();
+    if (first->step.receives && !(receive.step && receive.awaited_since)) {
+        receive.awaited_since = now;
+    } else {
+        auto request = first->step.receives ? matcher_.next_request(receive) : first->request;
+        auto waited = now - receive.awaited_since.value_or(now);
+        lock.unlock();
+        if (request)
+            byway_wait(*request);
+        else
+            pause_after(waited);
+        lock.lock();
+    }
     progress_all();
 }
 
-bool Sequencer::has_deferred() const
+bool Sequencer::needs_serving() const
 {
-    return std::any_of(lanes_.begin(), lanes_.end(), [](const auto &entry) {
-        return entry.second.posted < entry.second.entries.size();
-    });
+    return matcher_.has_unmatched() || std::ranges::any_of(lanes_, [](const auto &entry) {
+               return entry.second.posted < entry.second.entries.size();
+           });
 }
 
-// A peer may need a deferred step while the script is elsewhere. This polls, since the steps of
-// several lanes wait for different requests.
+// A peer may need a deferred step or a match while the script is elsewhere. This polls, since the
+// steps of several lanes wait for different requests. It stays a while for the next receive.
 void Sequencer::serve()
 {
     constexpr std::chrono::microseconds SHORTEST(50), LONGEST(1000);
-    for (auto pause = SHORTEST;;) {
+    constexpr int IDLE_POLLS = 50;
+    auto pause = SHORTEST;
+    for (int idle = 0;;) {
         std::this_thread::sleep_for(pause);
         std::lock_guard lock(mutex_);
-        pause = progress_all() ? SHORTEST : std::min(2 * pause, LONGEST);
-        is_served_ = has_deferred();
+        idle = needs_serving() ? 0 : idle + 1;
+        pause = !idle && progress_all() ? SHORTEST : std::min(2 * pause, LONGEST);
+        is_served_ = idle < IDLE_POLLS;
         if (!is_served_)
             return;
     }
@@ -267,15 +253,15 @@ std::shared_ptr<Sequencer::Entries> Sequencer::post(std::vector<Step> steps)
         entries->emplace_back(std::move(step));
     std::unique_lock lock(mutex_);
     for (const Entry &entry : *entries)
-        for (const Lane &lane = lanes_[entry.step.lane()]; lane.entries.size() >= MAX_QUEUED;)
-            block_on(lane, lock);
+        while (lanes_[entry.step.lane()].entries.size() >= MAX_QUEUED)
+            block_on(lanes_[entry.step.lane()].entries.front(), lock);
 
-    // Most calls are one step that nothing holds up. Byway checks that one as it is posted.
+    // Most calls are one collective that nothing holds up. Byway checks that one as it is posted.
     if (entries->size() == 1) {
         Entry &entry = entries->front();
         Lane &lane = lanes_[entry.step.lane()];
         find_conflicts(entry);
-        if (entry.after.empty() && !has_header(entry.step) && lane.posted < MAX_POSTED &&
+        if (entry.after.empty() && entry.step.peer == NO_PEER && lane.posted < MAX_POSTED &&
             lane.posted == lane.entries.size()) {
             issue(entry);
             lane.entries.push_back(&entry);
@@ -291,7 +277,7 @@ std::shared_ptr<Sequencer::Entries> Sequencer::post(std::vector<Step> steps)
         lane.entries.push_back(&entry);
         progress(lane);
     }
-    if (has_deferred() && !is_served_)
+    if (!is_served_ && needs_serving())
         start_serving();
     return entries;
 }
@@ -300,15 +286,20 @@ bool Sequencer::advance(const Entries &entries, bool blocks)
 {
     std::unique_lock lock(mutex_);
     for (const Entry &entry : entries) {
-        Lane &lane = lanes_.at(entry.step.lane());
         while (blocks && !entry.has_ended)
-            block_on(lane, lock);
-        if (!entry.has_ended && progress(lane))
+            block_on(lanes_.at(entry.step.lane()).entries.front(), lock);
+        if (!entry.has_ended && progress(lanes_.at(entry.step.lane())))
             progress_all();
         if (!entry.has_ended)
             return false;
     }
     return true;
+}
+
+std::optional<int> Sequencer::probe(int64_t tag)
+{
+    std::lock_guard lock(mutex_);
+    return matcher_.probe(tag);
 }
 
 } // namespace byway_torch

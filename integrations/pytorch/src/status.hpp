@@ -37,4 +37,18 @@ inline void check(byway_status status)
         std::rethrow_exception(exception_for(status));
 }
 
+inline bool is_done(byway_request request)
+{
+    bool done = false;
+    check(byway_test(request, &done));
+    return done;
+}
+
+// Without the backtrace.
+inline std::string text_of(const std::exception &error)
+{
+    auto *own = dynamic_cast<const c10::Error *>(&error);
+    return own ? own->what_without_backtrace() : error.what();
+}
+
 } // namespace byway_torch

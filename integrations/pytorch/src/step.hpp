@@ -1,86 +1,75 @@
 // One call of Byway's, and the tensors that it reads and writes.
 #pragma once
 
-#include <ATen/core/LegacyTypeDispatch.h>
-#include <ATen/core/Tensor.h>
+#include "use.hpp"
+
 #include <byway/byway.h>
 
+#include <compare>
 #include <functional>
 
 namespace byway_torch
 {
 
-// Operations of one lane share a stream, and end in order. Other lanes are a peer's sends, or its
-// receives.
-constexpr int COLLECTIVE_LANE = -1;
-constexpr int BATCH_LANE = -2;
+constexpr int NO_PEER = -1;
+constexpr int ANY_PEER = -2;
 
-inline int transfer_lane(int peer, bool receives)
-{
-    return 2 * peer + receives;
-}
+// Operations of one lane share a stream, and end in order. Other lanes than these two are a peer's
+// sends, or its receives with one tag.
+struct LaneId {
+    int peer;
+    bool receives = false;
+    int64_t tag = 0;
+
+    auto operator<=>(const LaneId &) const = default;
+};
+
+constexpr LaneId COLLECTIVE_LANE{NO_PEER};
+constexpr LaneId BATCH_LANE{ANY_PEER - 1};
 
 // Where a step is posted.
 struct Site {
     byway_group *group;
-    bool is_pair; // the group holds only this rank and the step's peer
+    int peer; // the step's, as `group` numbers it
     byway_op_options options;
     byway_request *request;
 };
 
-struct Use {
-    at::Tensor tensor;
-    at::Tensor packed; // the copy that Byway is given, if it cannot be given the tensor
-    bool reads;
-    bool writes;
-
-    bool packs() const
-    {
-        return reads && packed.defined();
-    }
-
-    bool unpacks() const
-    {
-        return writes && packed.defined();
-    }
-};
-
-using Uses = c10::SmallVector<Use, 2>;
+inline Site host_site(byway_group *group, int peer, byway_request *request)
+{
+    Site site{group, peer, BYWAY_OP_OPTIONS_INIT, request};
+    site.options.host_memory = true;
+    return site;
+}
 
 struct Step {
     std::function<byway_status(Site &)> post;
     Uses uses;
 
     // The rest is for a send or a receive.
-    int peer = -1;
+    int peer = NO_PEER;
     bool receives = false;
-    int tag = 0;
+    int64_t tag = 0;
+    void *data = nullptr;
     size_t bytes = 0;
 
-    int lane() const
+    LaneId lane() const
     {
-        return peer < 0 ? COLLECTIVE_LANE : transfer_lane(peer, receives);
+        return {peer, receives, receives ? tag : 0};
     }
 
     void pack() const
     {
         for (const Use &use : uses)
             if (use.packs())
-                copy(use.packed, use.tensor);
+                use.pack();
     }
 
     void unpack() const
     {
         for (const Use &use : uses)
             if (use.unpacks())
-                copy(use.tensor, use.packed);
-    }
-
-  private:
-    static void copy(const at::Tensor &to, const at::Tensor &from)
-    {
-        at::AutoDispatchBelowADInplaceOrView unrecorded;
-        to.copy_(from);
+                use.unpack();
     }
 };
 

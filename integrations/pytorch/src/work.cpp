@@ -48,7 +48,7 @@ Work::Work(int rank, c10d::OpType type, const char *title, Tensors results)
 {
 }
 
-void Work::start(std::shared_ptr<Channel> channel, Plan plan, int lane, bool aside)
+void Work::start(std::shared_ptr<Channel> channel, Plan plan, LaneId lane, bool aside)
 {
     channel_ = std::move(channel);
     is_collective_ = lane == COLLECTIVE_LANE;
@@ -151,6 +151,13 @@ std::exception_ptr Work::exception() const
     operation_->test();
     std::exception_ptr error = operation_->error();
     return error ? error : first_error(earlier_);
+}
+
+int Work::sourceRank() const
+{
+    int source = operation_->source();
+    TORCH_CHECK_VALUE(source != NO_PEER, "byway: only a CPU receive that has ended has a source");
+    return source;
 }
 
 Tensors Work::result()

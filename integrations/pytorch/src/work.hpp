@@ -22,7 +22,7 @@ class Work : public c10d::Work
   public:
     // The profiler sees `title` from here until start().
     Work(int rank, c10d::OpType type, const char *title, Tensors results);
-    void start(std::shared_ptr<Channel> channel, Plan plan, int lane, bool aside);
+    void start(std::shared_ptr<Channel> channel, Plan plan, LaneId lane, bool aside);
 
     // Makes this a barrier's work: it ends after `earlier`, and wait() blocks, for `timeout` at
     // most.
@@ -32,6 +32,7 @@ class Work : public c10d::Work
     bool isCompleted() override;
     bool isSuccess() const override;
     std::exception_ptr exception() const override;
+    int sourceRank() const override;
     Tensors result() override;
     void synchronize() override;
     bool wait(std::chrono::milliseconds timeout) override;

@@ -1,6 +1,8 @@
 """calls.py DEVICE [TEST]...: every rank runs these tests, in step. It needs three ranks."""
 
 import contextlib
+import functools
+import operator
 import os
 import random
 import time
@@ -54,6 +56,34 @@ class Collectives(Case):
                     tensor = of(RANK, 37, dtype=dtype)
                     dist.all_reduce(tensor, getattr(ReduceOp, name))
                     equal(tensor, fold(everyone, 0).to(dtype))
+
+    def test_8_bit_floats_reduce(self):
+        for dtype in (torch.float8_e4m3fn, torch.float8_e5m2):
+            tensor = torch.tensor([1, RANK, -0.5]).to(dtype).to(DEVICE)
+            dist.all_reduce(tensor)
+            self.assertEqual(tensor.cpu().float().tolist(), [3, 3, -1.5])
+
+    @in_every_form
+    def test_bitwise_reductions(self, form, call):
+        def bits_of(rank, dtype):
+            seeded = torch.Generator().manual_seed(rank)
+            words = torch.randint(-(2**63), 2**63 - 1, (SIZE * 2, 3), generator=seeded)
+            return (words > 0 if dtype == torch.bool else words.to(dtype)).to(DEVICE)
+
+        folds = {"BAND": operator.and_, "BOR": operator.or_, "BXOR": operator.xor}
+        for dtype in (torch.bool, torch.uint8, torch.int16, torch.int64):
+            for name, fold in folds.items():
+                op = getattr(ReduceOp, name)
+                expected = functools.reduce(fold, (bits_of(rank, dtype) for rank in RANKS))
+                tensor = form(bits_of(RANK, dtype))
+                share = form(blank(2, 3).to(dtype))
+                call(dist.reduce_scatter, share, list(tensor.chunk(SIZE)), op)
+                call(dist.all_reduce, tensor, op)
+                equal([tensor, share], [expected, expected.chunk(SIZE)[RANK]])
+        for shape in ((), (0,)):
+            tensor = torch.full(shape, 1 << RANK, device=DEVICE)
+            call(dist.all_reduce, tensor, ReduceOp.BOR)
+            equal(tensor, torch.full_like(tensor, 7))
 
     def test_average_and_premultiplied_sum(self):
         tensor = of(RANK, 9)
@@ -182,6 +212,11 @@ class Collectives(Case):
         manager.wait()
         equal(tensors, [of(root, 5) for root in RANKS])
 
+    def test_all_gather_coalesced(self):
+        outputs = [[blank(5), strided(blank(4, 3))] for _ in RANKS]
+        dist.all_gather_coalesced(outputs, [of(RANK, 5), of(RANK + 1, 4, 3)])
+        equal(outputs, [[of(rank, 5), of(rank + 1, 4, 3)] for rank in RANKS])
+
     def test_functional_collectives(self):
         world = dist.group.WORLD
         inputs = [of(RANK, SIZE * count) for count in (2, 5)]
@@ -207,8 +242,8 @@ class Collectives(Case):
             ("one for each of 3 ranks", dist.reduce_scatter, small, rest),
             ("do not divide", dist.all_to_all_single, blank(4), small),
             ("do not share out", dist.all_to_all_single, blank(4), small, [5, -1, 0], [4, 0, 0]),
-            ("BXOR of numbers", dist.all_reduce, small.int(), ReduceOp.BXOR),
-            ("cannot be reduced", dist.all_reduce, small.to(torch.float8_e5m2)),
+            ("for integers and bool", dist.all_reduce, small, ReduceOp.BXOR),
+            ("cannot be reduced", dist.all_reduce, small.to(torch.float8_e5m2fnuz)),
             ("no rank 3", dist.group.WORLD.broadcast, small, 3),
             ("elements overlap", dist.all_reduce, blank(1).expand(4)),
             ("sparse", dist.all_reduce, torch.ones(3).to_sparse()),
@@ -239,6 +274,35 @@ class Transfers(Case):
         for work in dist.batch_isend_irecv(operations):
             work.wait()
         equal(received, [of(PREVIOUS, LARGE), of(NEXT, 4, 3)])
+
+    def test_a_ring_can_be_a_groups_first_use(self):
+        for order in (1, -1):
+            group = self.group()
+            received = blank(LARGE)
+            calls = [(dist.isend, of(RANK, LARGE), NEXT), (dist.irecv, received, PREVIOUS)]
+            for work in [call(*arguments, group) for call, *arguments in calls[::order]]:
+                work.wait()
+            equal(received, of(PREVIOUS, LARGE))
+
+    def test_after_a_barrier_a_batch_needs_only_its_peers(self):
+        for peers in (
+            ([1], [0], []),
+            ([0], [], []),
+            ([1, 2], [0], [0]),
+            ([1, 2], [0, 2], [0, 1, 2]),
+        ):
+            group = self.group()
+            dist.barrier(group)
+            received = {peer: blank(9) for peer in peers[RANK]}
+            batch = [dist.P2POp(dist.irecv, received[peer], peer, group) for peer in received]
+            batch += [dist.P2POp(dist.isend, of(RANK, 9), peer, group) for peer in received]
+            for work in dist.batch_isend_irecv(batch) if batch else []:
+                work.wait()
+            equal(received, {peer: of(peer, 9) for peer in received})
+            dist.barrier(group)
+            tensor = of(RANK, 9)
+            dist.all_reduce(tensor, group=group)
+            equal(tensor, total(9))
 
     def test_a_pair_needs_no_other_rank(self):
         group = self.group()
@@ -399,43 +463,6 @@ class Order(Case):
         equal(whole[::2], total(SIZE * 4)[::2])
 
 
-@on_cpu
-class Tags(Case):
-    HEADER = 1021  # the size of the message that carries a tag
-
-    def test_equal_tags_match_in_order(self):
-        forms = [(tag, size) for tag in (7, 0, -1) for size in (0, 4, self.HEADER, LARGE)]
-        received = [blank(size).byte() for _, size in forms]
-        works = [
-            dist.irecv(tensor, PREVIOUS, tag=tag)
-            for tensor, (tag, _) in zip(received, forms, strict=True)
-        ]
-        for tag, size in forms:
-            dist.send(of(RANK + tag, size).byte(), NEXT, tag=tag)
-        works[-1].wait()
-        equal(received, [of(PREVIOUS + tag, size).byte() for tag, size in forms])
-
-    def test_tags_that_differ_fail_every_rank_and_deliver_nothing(self):
-        for sent, expected in (
-            ((1, 4), (2, 4)),
-            ((1, 4), (2, 8)),
-            ((0, 4), (2, 4)),
-            ((1, 4), (0, 4)),
-            ((0, self.HEADER), (2, 4)),
-            ((1, 4), (0, self.HEADER)),
-        ):
-            group = self.connected_group()
-            tensor = blank(expected[1]).byte()
-            with self.subTest(sent=sent, expected=expected):
-                with self.assertRaisesRegex(dist.DistBackendError, r"\btag\b"):
-                    if RANK == 0:
-                        dist.send(of(0, sent[1]).byte(), 1, group, tag=sent[0])
-                    if RANK == 1:
-                        dist.recv(tensor, 0, group, tag=expected[0])
-                    dist.barrier(group)
-                self.assertNotEqual(tensor[:4].tolist(), of(0, 4).tolist())
-
-
 class Works(Case):
     def test_futures_chain(self):
         def again(future):
@@ -515,6 +542,13 @@ class Groups(Case):
         group.shutdown()
         with self.assertRaisesRegex(dist.DistBackendError, "has been destroyed"):
             group.allreduce([tensor])
+
+    def test_monitored_barrier(self):
+        dist.group.WORLD.monitored_barrier(timedelta(seconds=60))
+        group = self.connected_group()
+        if RANK < 2:
+            with self.assertRaisesRegex(dist.DistBackendError, r"ranks \[2\] did not reach"):
+                group.monitored_barrier(timedelta(seconds=3))
 
     def test_a_store_can_be_used_again(self):
         for _ in range(2):

@@ -18,6 +18,7 @@ from case import (
     SIZE,
     Case,
     blank,
+    join,
     main,
     on_gpu,
 )
@@ -72,6 +73,36 @@ class Failures(Case):
         if RANK != 2:
             with self.assertRaisesRegex(dist.DistBackendError, "Rank 2 is alive"):
                 dist.all_reduce(blank(1), group=group)
+
+    def test_a_timeout_can_change(self):
+        group = self.connected_group(timeout=timedelta(hours=1))
+        dist.distributed_c10d._set_pg_timeout(timedelta(seconds=1), group)
+        if RANK != 2:
+            with self.assertRaisesRegex(dist.DistBackendError, "Rank 2 is alive"):
+                dist.all_reduce(blank(1), group=group)
+
+    def test_messages_give_the_jobs_rank_numbers(self):
+        pair = self.group()
+        for group in (self.group([1, 2]), pair):
+            if RANK:
+                (dist.send, dist.recv)[RANK - 1](blank(1), 3 - RANK, group)
+            dist.barrier()
+            if RANK == 2:
+                group.abort()
+            if RANK == 1:
+                with self.assertRaisesRegex(dist.DistBackendError, "rank 2 aborted"):
+                    dist.recv(blank(1), 2, group)
+        dist.barrier()
+
+    def test_all_groups_can_be_aborted_and_made_again(self):
+        group = dist.new_group()
+        with contextlib.suppress(dist.DistBackendError):  # another rank may have aborted already
+            dist.all_reduce(blank(1), group=group)
+        dist.distributed_c10d._abort_process_group()
+        self.assertFalse(dist.is_initialized())
+        join()
+        dist.all_reduce(tensor := blank(1) + 1)
+        self.assertEqual(tensor.item(), SIZE)
 
     def test_abort_ends_the_others_waits(self):
         group = self.connected_group()
