@@ -1,7 +1,7 @@
 /*
  * byway-bench-setup [RANKS]...: what forming a group over `tcp` costs each rank, as the group
  * grows. Every rank is a process of this machine. Each then sends round a ring, to show that it
- * works.
+ * works. Then every eighth rank is killed, rank 0 among them, and the rest recover.
  */
 #include <byway/byway.h>
 #include <dirent.h>
@@ -15,6 +15,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/deadline.h"
 #include "base/util.h"
 #include "config/values.h"
 
@@ -24,10 +25,15 @@
 #define TARGET_RANKS 1024
 #define TARGET_KIB 4096
 
+/* The target for a recovery. */
+#define RECOVERY_RANKS 64
+#define RECOVERY_TARGET_MS 2000
+
 enum figure {
     CPU_MS,
     MEMORY_KIB,
     DESCRIPTORS,
+    RECOVERY_MS,
     FIGURES,
 };
 
@@ -69,6 +75,34 @@ static struct cost so_far(void)
     return cost;
 }
 
+static bool is_killed(int rank)
+{
+    return rank % 8 == 0;
+}
+
+static byway_status barrier(byway_group *group)
+{
+    byway_request request;
+    byway_status status = byway_barrier(group, NULL, &request);
+    return status == BYWAY_OK ? byway_wait(request) : status;
+}
+
+/* From the failure to the new group. */
+static double time_recovery(byway_group **group)
+{
+    byway_group *failed = *group;
+    barrier(failed);
+    if (is_killed(byway_group_rank(failed)))
+        raise(SIGKILL);
+    barrier(failed);
+    bw_time begun = bw_now();
+    check(byway_group_recover(failed, NULL, group));
+    double ms = bw_seconds(bw_now() - begun) * 1e3;
+    check(barrier(*group));
+    byway_group_destroy(failed);
+    return ms;
+}
+
 static _Noreturn void be_rank(const byway_id *id, int rank, int ranks, struct cost *cost)
 {
     byway_group_options options = {sizeof options, id, rank, ranks, BYWAY_GPU_NONE};
@@ -85,6 +119,7 @@ static _Noreturn void be_rank(const byway_id *id, int rank, int ranks, struct co
     check(byway_send(group, &rank, sizeof rank, (rank + 1) % ranks, NULL, NULL));
     check(byway_recv(group, &heard, sizeof heard, previous, NULL, &request));
     check(byway_wait(request));
+    cost->of[RECOVERY_MS] = time_recovery(&group);
     check(byway_group_destroy(group));
     _exit(heard != previous);
 }
@@ -102,7 +137,7 @@ static void form_group(int ranks, struct cost *mean, struct cost *most)
         if (fork() == 0)
             be_rank(&id, rank, ranks, &costs[rank]);
     for (int status; wait(&status) > 0;)
-        finished += status == 0;
+        finished += status == 0 || status == SIGKILL;
     if (finished != ranks) {
         fprintf(stderr, "byway-bench-setup: only %d of %d ranks finished\n", finished, ranks);
         exit(1);
@@ -157,12 +192,13 @@ int main(int argc, char **argv)
         for (int i = 0; i < count; i++)
             form_group(sizes[i], &means[i][round], &mosts[i][round]);
     printf("Set-up over tcp, per rank: mean (most). Medians of %d rounds.\n\n", ROUNDS);
-    printf("%5s %18s %18s %14s\n", "ranks", "CPU, ms", "memory, KiB", "descriptors");
+    printf("%5s %18s %18s %14s %20s\n", "ranks", "CPU, ms", "memory, KiB", "descriptors",
+           "slowest recovery, ms");
     for (int i = 0; i < count; i++)
-        printf("%5d %9.2f (%6.2f) %9.0f (%6.0f) %8.1f (%3.0f)\n", sizes[i],
+        printf("%5d %9.2f (%6.2f) %9.0f (%6.0f) %8.1f (%3.0f) %20.0f\n", sizes[i],
                median(means[i], CPU_MS), median(mosts[i], CPU_MS), median(means[i], MEMORY_KIB),
                median(mosts[i], MEMORY_KIB), median(means[i], DESCRIPTORS),
-               median(mosts[i], DESCRIPTORS));
+               median(mosts[i], DESCRIPTORS), median(mosts[i], RECOVERY_MS));
     const struct cost *last = means[count - 1];
     double limit = (double)sizes[count - 1] / sizes[0];
     putchar('\n');
@@ -170,6 +206,12 @@ int main(int argc, char **argv)
     met &= report_growth("Memory", median(last, MEMORY_KIB) / median(means[0], MEMORY_KIB), limit);
     for (int i = 0; i < count; i++) {
         double most = median(mosts[i], MEMORY_KIB);
+        double recovery = median(mosts[i], RECOVERY_MS);
+        if (sizes[i] == RECOVERY_RANKS) {
+            printf("%d ranks recovered in %.0f ms, of %d allowed: %s\n", RECOVERY_RANKS, recovery,
+                   RECOVERY_TARGET_MS, recovery < RECOVERY_TARGET_MS ? "met" : "missed");
+            met &= recovery < RECOVERY_TARGET_MS;
+        }
         if (sizes[i] != TARGET_RANKS)
             continue;
         printf("A rank of %d took at most %.0f KiB, of %d allowed: %s\n", TARGET_RANKS, most,

@@ -1,5 +1,5 @@
 /*
- * A job that loses a rank, shrinks, grows back and goes on. Run it with: elastic
+ * A job that loses a rank, recovers, grows back and goes on. Run it with: elastic
  *
  * The first process is the job's supervisor. Rank 0 hands it an id for the other
  * ranks, and later one for a newcomer.
@@ -38,16 +38,14 @@ static void hand_over(const byway_id *id)
         exit(EXIT_FAILURE);
 }
 
-/* A failed group stays failed. The survivors make a new one, with no help from the dead. */
-static byway_group *shrink(byway_group *failed)
+/* A failed group stays failed. The survivors agree on who is lost, and make a new one. */
+static byway_group *recover(byway_group *failed)
 {
     byway_group *smaller;
-    int lost = byway_group_lost_rank(failed);
-    check(lost < 0 ? byway_group_status(failed) : BYWAY_OK);
-    check(byway_group_shrink(failed, &lost, 1, NULL, &smaller));
+    check(byway_group_recover(failed, NULL, &smaller));
     byway_group_destroy(failed);
-    if (byway_group_rank(smaller) == 0)
-        printf("lost rank %d\n", lost);
+    for (int rank = 0; byway_group_rank(smaller) == 0 && rank < byway_group_size(smaller); rank++)
+        printf("rank %d was rank %d\n", rank, byway_group_parent_rank(smaller, rank));
     return smaller;
 }
 
@@ -87,8 +85,11 @@ static int run_rank(byway_id *id, int rank, bool newcomer)
         if (rank == 1 && step == 2)
             raise(SIGKILL);
         if (reduce(group, &workers, BYWAY_SUM) != BYWAY_OK) {
-            group = shrink(group);
-            check(reduce(group, &step, BYWAY_MIN));
+            int own = step; /* a failed operation's output is undefined */
+            do {
+                group = recover(group);
+                step = own;
+            } while (reduce(group, &step, BYWAY_MIN) != BYWAY_OK);
             continue;
         }
         if (byway_group_rank(group) == 0)

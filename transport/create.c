@@ -56,6 +56,9 @@ static byway_status allocate_peers(byway_group *group, const struct bw_bootstrap
         peer->group = group;
         peer->rank = (int)(peer - group->peers);
         peer->label = bw_bootstrap_label(bootstrap, peer->rank);
+        peer->parent_rank = bootstrap->former && bootstrap->former[peer->rank]
+                                ? bootstrap->former[peer->rank]->rank
+                                : -1;
         peer->info = &group->infos[peer->rank];
         peer->conns = conns[peer->rank];
         for (int role = 0; role < 2; role++)
@@ -212,6 +215,8 @@ byway_status bw_group_make(const byway_group_options *options, struct bw_config 
     made->lineage.options.labels = NULL;
     bw_notice_fill(&outcome, join(made, options, bootstrap, &outcome));
     if (outcome.status != BYWAY_OK) {
+        if (bootstrap->lost && atomic_load(&made->failure.is_set))
+            *bootstrap->lost = made->failure.notice.lost;
         bw_group_dispose(made);
         return bw_fail(outcome.status, "%s", outcome.text);
     }

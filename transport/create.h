@@ -1,4 +1,4 @@
-/* Creates a group. Create, split, shrink and grow all go through this code. */
+/* Creates a group. Create, split, shrink, recover and grow all go through this code. */
 #ifndef BW_TRANSPORT_CREATE_H
 #define BW_TRANSPORT_CREATE_H
 

@@ -2,12 +2,14 @@
  * The new group's rank 0 announces its addresses at its listener in the parent, under a tag that
  * every member can compute alone. The rest is as in byway_group_create().
  */
+#include "transport/derive.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "transport/bootstrap/id.h"
-#include "transport/create.h"
+#include "transport/bootstrap/rendezvous.h"
 #include "transport/group/control.h"
 #include "transport/group/failure.h"
 #include "transport/group/hold.h"
@@ -34,8 +36,8 @@ static double or_else(double given, double inherited)
     return given > 0 ? given : inherited;
 }
 
-static byway_status inherit(const byway_group *parent, const byway_group_options *given,
-                            byway_group **group, byway_group_options *options)
+byway_status bw_derive_options(const byway_group *parent, const byway_group_options *given,
+                               byway_group **group, byway_group_options *options)
 {
     byway_group_options own;
     BW_TRY(bw_group_usable(parent));
@@ -53,17 +55,16 @@ static byway_status inherit(const byway_group *parent, const byway_group_options
     return BYWAY_OK;
 }
 
-/* The caller has set the size, the tag and the former members, this rank among them. */
-static byway_status derive(byway_group *parent, const byway_group_options *options,
-                           struct bw_bootstrap_config *bootstrap, byway_group **group)
+byway_status bw_derive(byway_group *parent, struct bw_listener *root,
+                       const byway_group_options *options, struct bw_bootstrap_config *bootstrap,
+                       byway_group **group)
 {
-    while (bootstrap->former[bootstrap->rank] != &parent->infos[parent->rank])
+    while (bootstrap->former[bootstrap->rank]->rank != parent->rank)
         bootstrap->rank++;
     bootstrap->access = parent->control.access;
     bootstrap->root = BW_ROOT_PARENT;
     bootstrap->addresses = bootstrap->former[0]->addresses;
-    bootstrap->listener = bootstrap->rank ? NULL : parent->control.listener;
-    bootstrap->parent = parent;
+    bootstrap->listener = bootstrap->rank ? NULL : root;
     snprintf(bootstrap->name, sizeof bootstrap->name, "its address in the parent");
     struct bw_config *config;
     struct bw_notice so_far;
@@ -71,10 +72,11 @@ static byway_status derive(byway_group *parent, const byway_group_options *optio
     if (so_far.status != BYWAY_OK) /* the others should hear of it */
         BW_TRY(bw_options_load(&parent->lineage.options, &config));
     bootstrap->access.folder = config->socket_dir;
-    bw_listener_hold_file(parent->control.listener);
+    bw_listener_hold_file(root);
     byway_status status =
         bw_group_make(options, config, bootstrap, bw_notice_raise(&so_far), group);
-    bw_listener_release_file(parent->control.listener);
+    bw_listener_release_file(root);
+    bootstrap->access.folder = parent->control.access.folder; /* the config may have gone */
     return status;
 }
 
@@ -103,14 +105,16 @@ byway_status byway_group_split(byway_group *parent, int colour, int key,
                                const byway_group_options *given, byway_group **group)
 {
     byway_group_options options;
-    BW_TRY(inherit(parent, given, group, &options));
+    BW_TRY(bw_derive_options(parent, given, group, &options));
     if (colour < BYWAY_NO_COLOUR)
         return bw_fail(BYWAY_ERR_ARGUMENT,
                        "`colour` is %d, but must be 0 or more, or BYWAY_NO_COLOUR", colour);
     BW_TRY(bw_group_check(parent));
     struct split_choice *choices = calloc(parent->ranks, sizeof *choices);
     struct bw_bootstrap_config bootstrap = {
-        .former = calloc(parent->ranks, sizeof(struct bw_peer_info *)), .watch = check_parent};
+        .former = calloc(parent->ranks, sizeof(struct bw_peer_info *)),
+        .watch = check_parent,
+        .watched = parent};
     byway_status status =
         choices && bootstrap.former
             ? split(parent, &(struct split_choice){colour, key, parent->rank}, choices, &bootstrap)
@@ -120,7 +124,7 @@ byway_status byway_group_split(byway_group *parent, int colour, int key,
     else if (colour == BYWAY_NO_COLOUR)
         *group = NULL;
     else
-        status = derive(parent, &options, &bootstrap, group);
+        status = bw_derive(parent, parent->control.listener, &options, &bootstrap, group);
     free(choices);
     free((void *)bootstrap.former);
     return status;
@@ -168,23 +172,58 @@ static byway_status list_survivors(byway_group *parent, const int *excluded, int
     return tag_shrink(&parent->lineage, list, bootstrap);
 }
 
+/* Ranks may have named different ones as lost. Those whose lists lack this one need not wait. */
+static void hint_at_loss(byway_group *parent)
+{
+    int lost = byway_group_lost_rank(parent);
+    if (lost >= 0)
+        bw_listener_announce(
+            parent->control.listener,
+            &(struct bw_announcement){.tag = bw_derive_tag(BW_DERIVE_HINT, lost, 0),
+                                      .failure.lost = lost + 1});
+}
+
+static byway_status never_fails(void *unused)
+{
+    (void)unused;
+    return BYWAY_OK;
+}
+
+/* A member that has only given up can look lost too, but its listener in the parent answers. */
+static byway_status note_loss(byway_group *parent, const struct bw_bootstrap_config *bootstrap,
+                              byway_status status)
+{
+    struct bw_notice failure;
+    bw_notice_fill(&failure, status);
+    int lost = *bootstrap->lost;
+    if (lost > 0 && lost <= bootstrap->ranks &&
+        bw_rendezvous_ping(bootstrap, lost - 1, (struct bw_limit){INT64_MAX, -1, never_fails}) !=
+            BYWAY_OK)
+        atomic_store(&parent->lineage.lost, bootstrap->former[lost - 1]->rank + 1);
+    return bw_notice_raise(&failure);
+}
+
 byway_status byway_group_shrink(byway_group *parent, const int *excluded, int count,
                                 const byway_group_options *given, byway_group **group)
 {
     byway_group_options options;
-    BW_TRY(inherit(parent, given, group, &options));
+    BW_TRY(bw_derive_options(parent, given, group, &options));
     if (count < 0 || (count && !excluded))
         return bw_fail(BYWAY_ERR_ARGUMENT, "byway_group_shrink: %s",
                        count < 0 ? "`count` is negative" : "`excluded` is NULL");
     struct bw_bootstrap_config bootstrap = {
         .former = calloc(parent->ranks, sizeof(struct bw_peer_info *)),
+        .lost = &(int){0},
         .advice = "; every rank that stays must call byway_group_shrink() with the same list"};
     byway_status status =
         bootstrap.former ? list_survivors(parent, excluded, count, &bootstrap) : bw_fail_memory();
     if (status == BYWAY_OK) {
         bw_hold_suspend(parent);
         bw_hold_note_recovery(parent);
-        status = derive(parent, &options, &bootstrap, group);
+        hint_at_loss(parent);
+        status = bw_derive(parent, parent->control.listener, &options, &bootstrap, group);
+        if (status != BYWAY_OK)
+            status = note_loss(parent, &bootstrap, status);
         bw_hold_resume(parent);
     }
     free((void *)bootstrap.former);
@@ -195,7 +234,7 @@ byway_status byway_group_grow(byway_group *parent, int ranks, const byway_group_
                               byway_group **group)
 {
     byway_group_options options;
-    BW_TRY(inherit(parent, given, group, &options));
+    BW_TRY(bw_derive_options(parent, given, group, &options));
     if (ranks < parent->ranks || ranks > BW_RANKS_MAX)
         return bw_fail(BYWAY_ERR_ARGUMENT, "`ranks` is %d, but a group of %d can grow to %d to %d",
                        ranks, parent->ranks, parent->ranks, BW_RANKS_MAX);
@@ -203,11 +242,13 @@ byway_status byway_group_grow(byway_group *parent, int ranks, const byway_group_
     struct bw_bootstrap_config bootstrap = {.ranks = ranks,
                                             .tag = bw_derive_grow_tag(parent),
                                             .former = calloc(ranks, sizeof(struct bw_peer_info *)),
-                                            .watch = check_parent};
+                                            .watch = check_parent,
+                                            .watched = parent};
     for (int rank = 0; bootstrap.former && rank < parent->ranks; rank++)
         bootstrap.former[rank] = &parent->infos[rank];
     byway_status status =
-        bootstrap.former ? derive(parent, &options, &bootstrap, group) : bw_fail_memory();
+        bootstrap.former ? bw_derive(parent, parent->control.listener, &options, &bootstrap, group)
+                         : bw_fail_memory();
     atomic_fetch_add(&parent->lineage.grows, 1);
     free((void *)bootstrap.former);
     return status;

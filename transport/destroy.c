@@ -39,6 +39,7 @@
 #include "transport/progress/thread.h"
 #include "transport/progress/wait.h"
 #include "transport/reclaimer.h"
+#include "transport/recovery/membership.h"
 
 /* Closing a socket can discard what it has yet to send, such as a goodbye or a notice. */
 #define LAST_WORDS (500 * BW_MS)
@@ -250,6 +251,7 @@ void bw_group_dispose(byway_group *group)
     bw_live_remove(group);
     bw_hold_lift(group);
     stop_connecting(group);
+    bw_membership_leave(group);
     bw_net_close(group);
     /* Without a monitor it has mapped nothing, and only this tells the peers that it has gone. */
     if (!group->monitor.watched)

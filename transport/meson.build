@@ -44,6 +44,7 @@ library_sources += files(
   'enqueue/side_streams.c',
   'monitor/drain.c', 'monitor/flood.c', 'monitor/hang_detector.c', 'monitor/heartbeat.c',
   'monitor/monitor.c', 'monitor/receive.c', 'monitor/step.c', 'monitor/transfers.c',
+  'recovery/agreement.c', 'recovery/membership.c', 'recovery/watcher.c',
   'coll_setup.c', 'connect.c', 'create.c', 'create_all.c', 'derive.c', 'destroy.c', 'exit.c',
-  'query.c', 'reclaimer.c',
+  'query.c', 'reclaimer.c', 'recover.c',
 )

@@ -15,11 +15,17 @@ byway_status byway_group_status(byway_group *group)
 
 int byway_group_lost_rank(byway_group *group)
 {
-    if (bw_group_usable(group) != BYWAY_OK || bw_group_check(group) == BYWAY_OK)
+    if (bw_group_usable(group) != BYWAY_OK)
         return -1;
-    return group->failure.notice.lost > 0 && group->failure.notice.lost <= group->ranks
-               ? group->failure.notice.lost - 1
-               : -1;
+    int lost = atomic_load(&group->lineage.lost);
+    if (!lost && bw_group_check(group) != BYWAY_OK)
+        lost = group->failure.notice.lost;
+    return lost > 0 && lost <= group->ranks ? lost - 1 : -1;
+}
+
+int byway_group_parent_rank(const byway_group *group, int rank)
+{
+    return group && rank >= 0 && rank < group->ranks ? group->peers[rank].parent_rank : -1;
 }
 
 int byway_group_rank(const byway_group *group)

@@ -118,17 +118,18 @@ BYWAY_API byway_status byway_group_create_all(const byway_group_options *options
                                               const int *gpus, byway_group **groups);
 
 /*
- * The next three make a new group from the ranks of `parent`, and block as byway_group_create()
- * does. The parent stays as it is, and either may be destroyed first. Each rank keeps its GPU. Of
- * `options`, which may be NULL, only `policy_file` and `timeouts` are read: what they leave unset
- * is as in the parent. For one parent, make one of these calls at a time, in the same order on
- * every rank.
+ * The next four make a new group from the ranks of `parent`, and block as byway_group_create()
+ * does. Only a recovery changes the parent, and either may be destroyed first. Each rank keeps its
+ * GPU. Of `options`, which may be NULL, only `policy_file` and `timeouts` are read: what they leave
+ * unset is as in the parent. For one parent, make one of these calls at a time, in the same order
+ * on every rank.
  */
 
 #define BYWAY_NO_COLOUR (-1)
 
-/* Every rank calls it. Those of one colour form a group, in order of `key` and then of rank. A rank
- * with BYWAY_NO_COLOUR gets NULL. */
+/* Every rank calls it, and is waited for until the parent's `operation` deadline. Those of one
+ * colour form a group, in order of `key` and then of rank. A rank with BYWAY_NO_COLOUR gets NULL.
+ */
 BYWAY_API byway_status byway_group_split(byway_group *parent, int colour, int key,
                                          const byway_group_options *options, byway_group **group);
 
@@ -139,6 +140,19 @@ BYWAY_API byway_status byway_group_split(byway_group *parent, int colour, int ke
  */
 BYWAY_API byway_status byway_group_shrink(byway_group *parent, const int *excluded, int count,
                                           const byway_group_options *options, byway_group **group);
+
+/*
+ * Aborts the parent, as byway_group_abort() does. Every rank that can calls it: they agree on who
+ * is lost, and the rest form a group, in their old order. A rank that is silent is waited for until
+ * `peer`, and one that is alive but has not called until `connect`. A rank that is lost meanwhile
+ * is left out too, or else fails the new group, which is then recovered in its turn.
+ *
+ * Ranks that have exited, or have freed the parent, do not count. Of the others the new group needs
+ * more than half, or half with the lowest, so that at most one side of a partition goes on. A rank
+ * that is left out, or is among too few, gets BYWAY_ERR_PEER. In the second case it may call again.
+ */
+BYWAY_API byway_status byway_group_recover(byway_group *parent, const byway_group_options *options,
+                                           byway_group **group);
 
 /*
  * Every rank calls it, and keeps its number in a group of `ranks`. Each newcomer calls
@@ -197,8 +211,8 @@ BYWAY_API byway_status byway_group_status(byway_group *group);
  * A failure holds every stream that has an unfinished operation of the group, so that no later work
  * uses its output. The streams of all the process's failed groups are released when the program has
  * the failure: from a wait, a test or a post, or from byway_group_status() on a thread whose
- * operation it ended. Aborting, shrinking or destroying the group releases them too. If none of
- * that happens within the `unnoticed` deadline, Byway ends the process with status 70.
+ * operation it ended. Aborting, recovering, shrinking or destroying the group releases them too. If
+ * none of that happens within the `unnoticed` deadline, Byway ends the process with status 70.
  *
  * The next two are for any other thread, and for `manual_acknowledge`. On a group that has not
  * failed they do nothing.
@@ -212,8 +226,13 @@ BYWAY_API byway_status byway_group_acknowledge(byway_group *group);
 BYWAY_API byway_status byway_group_extend_hold(byway_group *group);
 
 /* The rank whose death or silence has failed the group, or -1. If several are lost at once, ranks
- * may name different ones. */
+ * may name different ones. Once a shrink of the group has failed for the loss of another, it names
+ * that one. */
 BYWAY_API int byway_group_lost_rank(byway_group *group);
+
+/* The number that `rank` had in the group that this one was made from, which may have been freed.
+ * It is -1 for a newcomer, in a group that has no parent, and if there is no such rank. */
+BYWAY_API int byway_group_parent_rank(const byway_group *group, int rank);
 
 /* Each returns -1 for NULL. byway_group_gpu() returns BYWAY_GPU_NONE for a rank without one. */
 BYWAY_API int byway_group_rank(const byway_group *group);

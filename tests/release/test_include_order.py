@@ -22,6 +22,7 @@ TRANSPORT = [
     "progress",
     "enqueue",
     "monitor",
+    "recovery",
     ".",
     "survey",
 ]

@@ -25,6 +25,7 @@ static void ask(byway_group *group, byway_group **made, byway_id *id, byway_path
 {
     REFUSED(byway_group_split(group, 0, 0, NULL, made));
     REFUSED(byway_group_shrink(group, NULL, 0, NULL, made));
+    REFUSED(byway_group_recover(group, NULL, made));
     REFUSED(byway_group_grow(group, 1, NULL, made));
     REFUSED(byway_group_grow_id(group, id));
     REFUSED(byway_group_path(group, 0, path));

@@ -80,6 +80,7 @@ bool hosts_make(int size)
     int hub = become_root() ? make_space() : -1;
     bool made = hub >= 0 && ip("link set lo up\n"
                                "link add name eth1 up type bridge\n"
+                               "link add name spare up type bridge\n"
                                "address add 10.88.0.254/24 dev eth1\n");
     for (int host = 0; made && host * size < JOB_RANKS; host++)
         made = add_host(host, hub);
@@ -88,6 +89,14 @@ bool hosts_make(int size)
     else
         printf("skipped: it needs user namespaces, ip(8) and a bridge: %s\n", strerror(errno));
     return made;
+}
+
+bool hosts_plug(int host, enum hosts_place place)
+{
+    return ip("link set port%d master %s\n"
+              "link set port%d type bridge_slave isolated %s\n",
+              host, place == HOSTS_SPARE ? "spare" : "eth1", host,
+              place == HOSTS_ISOLATED ? "on" : "off");
 }
 
 void hosts_enter(int rank)

@@ -12,6 +12,15 @@ bool hosts_make(int size);
 /* The first step of that: makes the process root in a user namespace of its own. */
 bool become_root(void);
 
+enum hosts_place {
+    HOSTS_SWITCH,
+    HOSTS_ISOLATED, /* on the switch, but cut off from the other isolated hosts */
+    HOSTS_SPARE,    /* on a second switch, which is a partition */
+};
+
+/* From the test's process. Packets are lost without a word: no host sees its link go down. */
+bool hosts_plug(int host, enum hosts_place place);
+
 /* For a job's `before`. */
 void hosts_enter(int rank);
 

@@ -20,10 +20,10 @@ class Example(ToolTest):
         for count in (1, 4):
             self.check(self.expect(0, *ranks(count, "ring")).stdout, count)
 
-    def test_a_job_loses_a_rank_shrinks_and_grows_back(self):
+    def test_a_job_loses_a_rank_recovers_and_grows_back(self):
         for path in ("staged", "tcp"):
             lines = self.expect(0, "elastic", BYWAY_PATHS=path).stdout.splitlines()
-            self.assertIn("lost rank 1", lines)
+            self.assertIn("rank 1 was rank 2", lines)
             self.assertEqual(
                 lines[-4:],
                 ["step 2: 3 ranks", "step 3: 3 ranks", "step 4: 4 ranks", "step 5: 4 ranks"],

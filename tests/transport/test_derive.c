@@ -26,6 +26,8 @@ static void split_in_several_ways(struct rank *rank)
         expect_members(rank, other, "1 2 3 4");
     CHECK_OK(byway_group_destroy(other));
     expect_members(rank, rank->group, "0 1 2 3 4");
+    CHECK(byway_group_parent_rank(half, byway_group_rank(half)) == rank->rank);
+    CHECK(byway_group_parent_rank(rank->group, 0) == -1);
     CHECK(byway_group_gpu(half) == byway_group_gpu(rank->group));
     replace_group(rank, half);
     expect_members(rank, half, halves[rank->rank % 2]);
@@ -137,6 +139,7 @@ static void miss_one_of_the_dead(struct rank *rank)
     byway_group *group;
     CHECK_FAILS(byway_group_shrink(rank->group, (int[]){1}, 1, NULL, &group), BYWAY_ERR_PEER,
                 "rank 2 (rank 3 of the parent) exited or was killed");
+    CHECK(byway_group_lost_rank(rank->group) == 3);
     CHECK_OK(byway_group_shrink(rank->group, (int[]){1, 3}, 2, NULL, &group));
     expect_members(rank, group, "0 2 4");
     replace_group(rank, group);
@@ -149,6 +152,65 @@ static void a_shrink_names_a_dead_rank_that_its_list_lacks(void **state)
     job_signal(job, 1, SIGKILL);
     job_signal(job, 3, SIGKILL);
     job_run(job, EVERY_RANK, miss_one_of_the_dead);
+    job_end(job);
+}
+
+/* Rank 3 begins with another list than rank 0, as it would if it had named another rank first. */
+static void shrink_by_each_lost_rank(struct rank *rank)
+{
+    byway_group *group;
+    CHECK(await_failure(rank->group) == BYWAY_ERR_PEER);
+    int lost[3] = {rank->rank == 3 ? 5 : byway_group_lost_rank(rank->group)};
+    for (int count = 1; byway_group_shrink(rank->group, lost, count, NULL, &group); count++) {
+        CHECK(count < 3);
+        lost[count] = byway_group_lost_rank(rank->group);
+    }
+    expect_members(rank, group, "0 2 3");
+    replace_group(rank, group);
+}
+
+static void failed_shrinks_lead_every_rank_to_the_same_list(void **state)
+{
+    (void)state;
+    for (int way = 0; way < 2; way++) {
+        struct job *job =
+            job_join(&(struct job_options){.ranks = 6, .environment = both_ways[way]});
+        for (const int *rank = (const int[]){1, 4, 5, 0}; *rank; rank++)
+            job_signal(job, *rank, SIGKILL);
+        job_run(job, EVERY_RANK, shrink_by_each_lost_rank);
+        job_end(job);
+    }
+}
+
+static void join_with_little_patience(struct rank *rank)
+{
+    byway_group *group;
+    byway_group_options options = BYWAY_GROUP_OPTIONS_INIT;
+    options.timeouts.connect = 1;
+    options.timeouts.operation = 15; /* so it warns after 1.5 s */
+    CHECK_OK(byway_group_split(rank->group, 0, 0, &options, &group));
+    replace_group(rank, group);
+}
+
+static void split_in_one(struct rank *rank)
+{
+    byway_group *group;
+    byway_group_options options = BYWAY_GROUP_OPTIONS_INIT;
+    options.timeouts.connect = 1000;
+    CHECK_OK(byway_group_split(rank->group, 0, 0, &options, &group));
+    expect_members(rank, rank->group, "0 1");
+    CHECK_OK(byway_group_destroy(group));
+}
+
+static void a_late_split_is_waited_for_past_the_connect_deadline(void **state)
+{
+    (void)state;
+    struct job *job = job_join(&(struct job_options){.ranks = 2});
+    job_run(job, EVERY_RANK, join_with_little_patience);
+    job_begin(job, 0, split_in_one);
+    job_await(job, "in byway_group_split(): rank 1 is alive", 1);
+    job_run(job, 1, split_in_one);
+    job_finish(job, 0);
     job_end(job);
 }
 
@@ -264,6 +326,8 @@ int main(void)
         JOB_TEST(shrinking_by_nobody_rebuilds_a_failed_group),
         JOB_TEST(a_shrink_that_one_rank_missed_does_not_spoil_the_next),
         JOB_TEST(a_shrink_names_a_dead_rank_that_its_list_lacks),
+        JOB_TEST(failed_shrinks_lead_every_rank_to_the_same_list),
+        JOB_TEST(a_late_split_is_waited_for_past_the_connect_deadline),
         JOB_TEST(wrong_calls_leave_the_parent_as_it_was),
         JOB_TEST(timeouts_come_from_the_options_unless_a_variable_is_set),
         JOB_TEST(a_newcomer_hears_that_the_group_has_failed),

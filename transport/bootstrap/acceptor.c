@@ -280,8 +280,26 @@ void bw_acceptor_lock(void)
     pthread_mutex_lock(&lock);
 }
 
+/* NULL while some group's listener is open. */
+static struct bw_listener *find_last_lingering(void)
+{
+    const struct bw_acceptor *acceptor;
+    const struct bw_binding *binding;
+    struct bw_listener *found = NULL;
+    LIST_FOREACH (acceptor, &acceptors, entry) {
+        LIST_FOREACH (binding, &acceptor->bindings, entry) {
+            if (acceptor->shared && !binding->lingers)
+                return NULL;
+            found = binding->lingers ? binding->listener : found;
+        }
+    }
+    return found;
+}
+
 void bw_acceptor_unlock(void)
 {
+    for (struct bw_listener *listener; (listener = find_last_lingering());)
+        bw_listener_expire(listener);
     struct loop *idle = LIST_EMPTY(&acceptors) ? current : NULL;
     if (idle)
         current = NULL;

@@ -35,6 +35,7 @@ struct bw_binding {
     struct bw_listener *listener;
     struct bw_key key;
     bool forming;         /* its group is forming */
+    bool lingers;         /* it expires once the process has no group's listener open */
     unsigned members;     /* see bw_listener_expect() */
     unsigned file_holds;  /* see bw_listener_hold_file() */
     bw_time expires;      /* or 0 */

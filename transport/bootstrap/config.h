@@ -42,10 +42,11 @@ struct bw_bootstrap_config {
 
     /* For members of a parent. */
     struct bw_listener *listener;
-    const struct bw_peer_info **former;  /* by new rank; NULL for a newcomer */
-    const char *advice;                  /* added to the error if a rank never joins */
-    byway_status (*watch)(void *parent); /* ends the rendezvous if it fails; may be NULL */
-    void *parent;
+    const struct bw_peer_info **former;   /* by new rank; NULL for a newcomer */
+    const char *advice;                   /* added to the error if a rank never joins */
+    byway_status (*watch)(void *watched); /* ends the rendezvous if it fails; may be NULL */
+    void *watched;
+    int *lost; /* for a shrink: gets the member, plus one, whose loss seems to have failed it */
 };
 
 static inline int bw_bootstrap_label(const struct bw_bootstrap_config *bootstrap, int rank)

@@ -39,6 +39,8 @@
     X(CALL)         \
     X(ABSENT)       \
     X(CLOSE)        \
+    X(VOTE)         \
+    X(LEFT_OUT)     \
     X(RETIRED)
 
 #define BW_STEP_NAME(name) BW_STEP_##name,

@@ -1,6 +1,7 @@
 #include "transport/bootstrap/dial.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -270,6 +271,56 @@ byway_status bw_dial(const struct bw_access *access, const struct bw_address_lis
     byway_status status = dial(&dialling, limit, fd);
     for (unsigned i = 0; i < dialling.count; i++)
         bw_socket_close(&dialling.attempts[i].fd);
+    return status;
+}
+
+struct bw_dialling {
+    struct dialling all;
+};
+
+struct bw_dialling *bw_dial_begin(const struct bw_access *access,
+                                  const struct bw_address_list *addresses, unsigned ways)
+{
+    struct bw_dialling *dialling = malloc(sizeof *dialling);
+    if (dialling) {
+        dialling->all = (struct dialling){.access = access, .addresses = addresses};
+        list_attempts(&dialling->all, ways);
+    }
+    return dialling;
+}
+
+static struct pollfd wait_of(const struct attempt *attempt)
+{
+    return (struct pollfd){attempt->fd, attempt->stage == PROVING ? POLLIN : POLLOUT};
+}
+
+bw_time bw_dial_continue(struct bw_dialling *dialling, int *fd)
+{
+    for (unsigned i = 0; i < dialling->all.count; i++) {
+        struct attempt *attempt = &dialling->all.attempts[i];
+        struct pollfd wait = wait_of(attempt);
+        if (attempt->fd >= 0 && bw_wait_fds(&wait, 1, 0) && advance(&dialling->all, attempt)) {
+            *fd = attempt->fd;
+            attempt->fd = -1;
+            return 0;
+        }
+    }
+    return start_due(&dialling->all);
+}
+
+unsigned bw_dial_fds(const struct bw_dialling *dialling, struct pollfd *fds)
+{
+    unsigned count = 0;
+    for (unsigned i = 0; i < dialling->all.count; i++)
+        if (dialling->all.attempts[i].fd >= 0)
+            fds[count++] = wait_of(&dialling->all.attempts[i]);
+    return count;
+}
+
+byway_status bw_dial_end(struct bw_dialling *dialling)
+{
+    byway_status status = give_account(&dialling->all); /* which closes every socket */
+    free(dialling);
     return status;
 }
 

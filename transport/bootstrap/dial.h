@@ -35,6 +35,18 @@ byway_status bw_wait_within(const struct bw_limit *limit, struct pollfd *fds, si
 byway_status bw_dial(const struct bw_access *access, const struct bw_address_list *addresses,
                      unsigned ways, const struct bw_limit *limit, int *fd);
 
+/*
+ * The same without blocking. Beginning gives NULL for want of memory. Continue at once, and then
+ * whenever one of the descriptors is ready, and at the time returned. That is 0 once the dial is
+ * over, and *fd is set if it has succeeded. Ending frees it, and otherwise fails as bw_dial() does.
+ */
+#define BW_DIAL_FDS (2 + BW_IP_ENDPOINTS)
+struct bw_dialling *bw_dial_begin(const struct bw_access *access,
+                                  const struct bw_address_list *addresses, unsigned ways);
+bw_time bw_dial_continue(struct bw_dialling *dialling, int *fd);
+unsigned bw_dial_fds(const struct bw_dialling *dialling, struct pollfd *fds);
+byway_status bw_dial_end(struct bw_dialling *dialling);
+
 /* bw_control_socket_receive(), within such a limit. */
 byway_status bw_receive_within(struct bw_control_socket *sock, const struct bw_limit *limit,
                                struct bw_message **message);

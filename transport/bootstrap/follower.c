@@ -22,7 +22,7 @@ static byway_status take_news(void *argument)
             &follower->ending,
             bw_rendezvous_read_meshed(bootstrap, &follower->connection, 0, &follower->all_linked));
     if (follower->ending.status == BYWAY_OK && bootstrap->watch)
-        bw_notice_fill(&follower->ending, bootstrap->watch(bootstrap->parent));
+        bw_notice_fill(&follower->ending, bootstrap->watch(bootstrap->watched));
     BW_TRY(bw_notice_raise(&follower->ending));
     return bw_listener_check(follower->args->listener,
                              bw_bootstrap_label(bootstrap, bootstrap->rank));
@@ -63,6 +63,17 @@ static bool is_stale(const struct bw_attempts *attempts, const struct bw_announc
             (announcement->attempt < attempts->made && announcement->failure.status != BYWAY_OK));
 }
 
+/* Rank 0 may be shrinking by a list with a dead rank that this one's lacks. */
+static byway_status take_hint(struct follower *follower, const struct bw_announcement *hint)
+{
+    const struct bw_bootstrap_config *bootstrap = follower->bootstrap;
+    for (int rank = 0; bootstrap->lost && rank < bootstrap->ranks; rank++)
+        if (bootstrap->former[rank]->rank + 1 == hint->failure.lost &&
+            bw_rendezvous_ping(bootstrap, rank, follower->limit) == BYWAY_ERR_PEER)
+            return bw_rendezvous_fail_lost(bootstrap, rank);
+    return BYWAY_OK;
+}
+
 static byway_status look_up_leader(struct follower *follower, struct bw_control_socket *root,
                                    struct bw_announcement *announcement)
 {
@@ -70,9 +81,12 @@ static byway_status look_up_leader(struct follower *follower, struct bw_control_
     BW_TRY(bw_rendezvous_dial_root(bootstrap, &follower->limit, root));
     bw_control_socket_send(root, &BW_CONTROL_MESSAGE(LOOKUP, &bootstrap->tag),
                            follower->limit.deadline);
-    do
+    do {
         BW_TRY(receive_announcement(follower, root, announcement));
-    while (is_stale(bootstrap->attempts, announcement));
+        if (bw_is_hint(announcement))
+            BW_TRY(take_hint(follower, announcement));
+    } while (bw_is_hint(announcement) || is_stale(bootstrap->attempts, announcement));
+    bw_rendezvous_note_lost(bootstrap, announcement->failure.lost);
     if (bootstrap->attempts)
         *bootstrap->attempts = (struct bw_attempts){announcement->attempt, announcement->attempt};
     return BYWAY_OK;

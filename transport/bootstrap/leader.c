@@ -51,7 +51,7 @@ static byway_status take_news(void *argument)
     while (leader->ending.status == BYWAY_OK && epoll_wait(leader->limit.news, &event, 1, 0) == 1)
         bw_notice_fill(&leader->ending, read_connection(leader, (int)event.data.u32));
     if (leader->ending.status == BYWAY_OK && leader->bootstrap->watch)
-        bw_notice_fill(&leader->ending, leader->bootstrap->watch(leader->bootstrap->parent));
+        bw_notice_fill(&leader->ending, leader->bootstrap->watch(leader->bootstrap->watched));
     BW_TRY(bw_notice_raise(&leader->ending));
     int label = bw_bootstrap_label(leader->bootstrap, 0);
     BW_TRY(bw_listener_check(leader->root, label));
@@ -126,15 +126,10 @@ static byway_status take_infos(struct leader *leader, const struct bw_notice *fa
 static byway_status call_roll(struct leader *leader)
 {
     const struct bw_bootstrap_config *bootstrap = leader->bootstrap;
-    struct bw_limit limit = leader->limit;
     for (int rank = 1; rank < bootstrap->ranks && bw_now() < leader->limit.deadline; rank++) {
         if (leader->members[rank].heard || !bootstrap->former[rank])
             continue;
-        int fd = -1;
-        limit.deadline = bw_earlier(leader->limit.deadline, bw_after(2 * BW_SECOND));
-        byway_status status = bw_dial(&bootstrap->access, &bootstrap->former[rank]->addresses,
-                                      BW_WAY_ANY, &limit, &fd);
-        bw_socket_close(&fd);
+        byway_status status = bw_rendezvous_ping(bootstrap, rank, leader->limit);
         BW_TRY(take_news(leader));
         BW_TRY(take_infos(leader, NULL));
         if (status == BYWAY_ERR_PEER && !leader->members[rank].heard) {
@@ -260,8 +255,10 @@ static void run_rendezvous(struct leader *leader, struct bw_notice *outcome)
     /* In a group of one, the announcement only closes the root, so its failure is ignored. */
     if (outcome->status == BYWAY_OK)
         bw_notice_fill(outcome, status == BYWAY_OK || !leader->missing ? lead(leader) : status);
-    if (outcome->status != BYWAY_OK)
+    if (outcome->status != BYWAY_OK) {
+        outcome->lost = leader->bootstrap->lost ? *leader->bootstrap->lost : 0;
         spread(leader, outcome);
+    }
     close_root(leader);
 }
 

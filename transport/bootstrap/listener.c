@@ -17,7 +17,8 @@ enum stage {
     ADMITTED, /* its first message has yet to come */
     LOOKING_UP,
     ANNOUNCING,
-    ARRIVED, /* it waits for the rendezvous */
+    WATCHING, /* the vote */
+    ARRIVED,  /* it waits for the rendezvous */
     STAGES,
 };
 
@@ -36,6 +37,10 @@ struct bw_listener {
     int doorbell; /* an eventfd, until the rendezvous ends */
     struct bw_clients clients[STAGES];
     struct published *announcements;
+    unsigned owners;
+    void *vote; /* NULL unless it is kept */
+    size_t vote_bytes;
+    bool has_voted;
 };
 
 static struct published **find_announcement(struct bw_listener *listener, uint64_t tag)
@@ -49,9 +54,27 @@ static struct published **find_announcement(struct bw_listener *listener, uint64
 /* A failed write is ignored: the client has gone, and is dropped at its next read. */
 static void answer(struct bw_client *client, const struct published *published)
 {
-    if (published && published->announcement.tag == client->tag)
-        bw_control_socket_send(&client->sock,
-                               &BW_CONTROL_MESSAGE(ANNOUNCE, &published->announcement), 0);
+    bw_control_socket_send(&client->sock, &BW_CONTROL_MESSAGE(ANNOUNCE, &published->announcement),
+                           0);
+}
+
+static void look_up(struct bw_listener *listener, struct bw_client *client)
+{
+    const struct published *published = *find_announcement(listener, client->tag);
+    if (published)
+        answer(client, published);
+    for (published = listener->announcements; published; published = published->next)
+        if (bw_is_hint(&published->announcement))
+            answer(client, published);
+}
+
+/* A client that cannot keep up finds its connection closed, and asks again. */
+static void send_vote(const struct bw_listener *listener, struct bw_client *client)
+{
+    struct bw_control_message vote = {BW_STEP_VOTE, listener->vote,
+                                      listener->has_voted ? listener->vote_bytes : 0};
+    if (bw_control_socket_send(&client->sock, &vote, 0) != BYWAY_OK)
+        shutdown(client->sock.fd, SHUT_WR);
 }
 
 static byway_status publish(struct bw_listener *listener,
@@ -63,7 +86,8 @@ static byway_status publish(struct bw_listener *listener,
     (*link)->announcement = *announcement;
     struct bw_client *client;
     TAILQ_FOREACH (client, &listener->clients[LOOKING_UP], entry)
-        answer(client, *link);
+        if (client->tag == announcement->tag || bw_is_hint(announcement))
+            answer(client, *link);
     return BYWAY_OK;
 }
 
@@ -74,7 +98,12 @@ static bool serve(struct bw_listener *listener, struct bw_client *client)
     if (message->step == BW_STEP_LOOKUP && message->bytes == sizeof client->tag) {
         memcpy(&client->tag, message->body, sizeof client->tag);
         bw_client_move(client, &listener->clients[LOOKING_UP]);
-        answer(client, *find_announcement(listener, client->tag));
+        look_up(listener, client);
+        return true;
+    }
+    if (message->step == BW_STEP_VOTE) {
+        bw_client_move(client, &listener->clients[WATCHING]);
+        send_vote(listener, client);
         return true;
     }
     if (message->step == BW_STEP_ANNOUNCE && message->bytes == sizeof(struct bw_announcement) &&
@@ -129,6 +158,7 @@ static void free_listener(struct bw_listener *listener)
     }
     if (listener->doorbell >= 0)
         close(listener->doorbell);
+    free(listener->vote);
     free(listener);
 }
 
@@ -154,6 +184,7 @@ byway_status bw_listener_open(const struct bw_listener_options *options,
         .owner = options->owner,
         .serves_once = options->serves_once,
         .frees_itself = !opened,
+        .owners = 1,
         .doorbell = options->on_hello ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1,
     };
     for (int stage = 0; stage < STAGES; stage++)
@@ -192,10 +223,18 @@ byway_status bw_listener_check(const struct bw_listener *listener, int rank)
                    rank);
 }
 
+static void shut_unless_kept(struct bw_listener *listener)
+{
+    listener->on_hello = NULL;
+    listener->binding.lingers = listener->vote != NULL;
+    if (!listener->binding.lingers)
+        shut(listener);
+}
+
 void bw_listener_shut(struct bw_listener *listener)
 {
     bw_acceptor_lock();
-    shut(listener);
+    shut_unless_kept(listener);
     bw_acceptor_unlock();
 }
 
@@ -203,8 +242,34 @@ void bw_listener_close(struct bw_listener *listener)
 {
     if (!listener)
         return;
-    bw_listener_shut(listener);
-    free_listener(listener);
+    bw_acceptor_lock();
+    shut_unless_kept(listener);
+    listener->frees_itself = !--listener->owners;
+    if (listener->frees_itself && !listener->binding.acceptor)
+        free_listener(listener);
+    bw_acceptor_unlock();
+}
+
+bool bw_listener_keep(struct bw_listener *listener, size_t vote_bytes)
+{
+    void *vote = malloc(vote_bytes);
+    bw_acceptor_lock();
+    listener->vote = vote;
+    listener->vote_bytes = vote_bytes;
+    listener->owners += vote != NULL;
+    bw_acceptor_unlock();
+    return vote != NULL;
+}
+
+void bw_listener_set_vote(struct bw_listener *listener, const void *vote)
+{
+    struct bw_client *client;
+    bw_acceptor_lock();
+    memcpy(listener->vote, vote, listener->vote_bytes);
+    listener->has_voted = true;
+    TAILQ_FOREACH (client, &listener->clients[WATCHING], entry)
+        send_vote(listener, client);
+    bw_acceptor_unlock();
 }
 
 static void change_file_holds(struct bw_listener *listener, int change)

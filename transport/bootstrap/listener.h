@@ -23,6 +23,13 @@ struct bw_announcement {
     struct bw_notice failure; /* of the rendezvous, once it has failed */
 };
 
+/* A hint is an announcement that has not failed, but whose `failure.lost` is set, to a rank of the
+ * listener's own group. It answers a lookup of any tag. */
+static inline bool bw_is_hint(const struct bw_announcement *announcement)
+{
+    return announcement->failure.status == BYWAY_OK && announcement->failure.lost;
+}
+
 /* Called on the listener thread with a member's HELLO, and must not block. To keep the socket, the
  * callback sets its `fd` to -1. */
 typedef void bw_hello_fn(void *owner, const struct bw_message *hello,
@@ -55,6 +62,15 @@ void bw_listener_shut(struct bw_listener *listener);
 
 /* Shuts and frees it. NULL is ignored. */
 void bw_listener_close(struct bw_listener *listener);
+
+/*
+ * A client that sends VOTE gets the listener's vote, or an empty one, and then each change.
+ *
+ * Keeping makes room for the vote, once, or gives false. A kept listener needs one more close. Shut
+ * or closed, it goes on answering until no group of the process has an open listener.
+ */
+bool bw_listener_keep(struct bw_listener *listener, size_t vote_bytes);
+void bw_listener_set_vote(struct bw_listener *listener, const void *vote);
 
 /* The socket in the shared folder is a file, which a killed job would leave. So it is there only
  * while somebody needs it: from the opening until the first release, and from each hold to its

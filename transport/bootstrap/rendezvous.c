@@ -15,9 +15,27 @@ const char *bw_rendezvous_name_rank(const struct bw_bootstrap_config *bootstrap,
     return text;
 }
 
+void bw_rendezvous_note_lost(const struct bw_bootstrap_config *bootstrap, int lost)
+{
+    if (bootstrap->lost && lost > 0 && lost <= bootstrap->ranks)
+        *bootstrap->lost = lost;
+}
+
+byway_status bw_rendezvous_ping(const struct bw_bootstrap_config *bootstrap, int rank,
+                                struct bw_limit limit)
+{
+    int fd = -1;
+    limit.deadline = bw_earlier(limit.deadline, bw_after(2 * BW_SECOND));
+    byway_status status =
+        bw_dial(&bootstrap->access, &bootstrap->former[rank]->addresses, BW_WAY_ANY, &limit, &fd);
+    bw_socket_close(&fd);
+    return status;
+}
+
 byway_status bw_rendezvous_fail_lost(const struct bw_bootstrap_config *bootstrap, int rank)
 {
     char name[BW_RANK_TEXT];
+    bw_rendezvous_note_lost(bootstrap, rank + 1);
     return bw_fail(BYWAY_ERR_PEER, "%s exited or was killed while the group was forming",
                    bw_rendezvous_name_rank(bootstrap, rank, name));
 }
@@ -33,6 +51,8 @@ byway_status bw_rendezvous_read_meshed(const struct bw_bootstrap_config *bootstr
         return status == BYWAY_ERR_PEER ? bw_rendezvous_fail_lost(bootstrap, rank) : status;
     status = bw_message_open(message, BW_STEP_MESHED, NULL, 0);
     *heard = status == BYWAY_OK;
+    if (message->step == BW_STEP_NOTICE && message->bytes == sizeof(struct bw_notice))
+        bw_rendezvous_note_lost(bootstrap, ((const struct bw_notice *)message->body)->lost);
     bw_message_free(message);
     return status;
 }

@@ -22,6 +22,10 @@ struct bw_rendezvous_args {
 /* If `so_far` is a failure, this rank only stays long enough to tell the others, and returns it. */
 byway_status bw_rendezvous(const struct bw_rendezvous_args *args, byway_status so_far);
 
+/* Dials a former member's listener in the parent, for 2 s at most. Fails as bw_dial() does. */
+byway_status bw_rendezvous_ping(const struct bw_bootstrap_config *bootstrap, int rank,
+                                struct bw_limit limit);
+
 /* The binomial tree. A rank is the root of a run of consecutive ranks that starts with itself. Its
  * children are rank + 1, rank + 2, rank + 4 and so on, within that run. */
 static inline int bw_tree_parent(int rank)

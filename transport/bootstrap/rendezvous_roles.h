@@ -26,6 +26,9 @@ const char *bw_rendezvous_name_rank(const struct bw_bootstrap_config *bootstrap,
 
 byway_status bw_rendezvous_fail_lost(const struct bw_bootstrap_config *bootstrap, int rank);
 
+/* Keeps a notice's `lost`, for a shrink. */
+void bw_rendezvous_note_lost(const struct bw_bootstrap_config *bootstrap, int lost);
+
 /* Takes in the MESHED that `rank` sends on its connection, and sets *heard, if that has come. */
 byway_status bw_rendezvous_read_meshed(const struct bw_bootstrap_config *bootstrap,
                                        struct bw_control_socket *connection, int rank, bool *heard);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/log.h"
 #include "transport/bootstrap/rendezvous.h"
 #include "transport/group/failure.h"
 #include "transport/link/pattern.h"
@@ -78,6 +79,25 @@ void bw_control_deliver(struct bw_peer *peer, struct bw_message *message)
     bw_ring_doorbell(group->shared_block);
 }
 
+/* Only a split gathers in a group that has formed. A late rank is waited for as in an operation. */
+static byway_status bear_with_split(const struct bw_peer *peer, bw_time waited, bw_time *warn_at)
+{
+    const byway_group *group = peer->group;
+    bool is_over = waited >= group->config->timeouts.operation;
+    if (!is_over && waited < *warn_at)
+        return BYWAY_OK;
+    bw_error_set(
+        "rank %d has waited %.1f s%s in byway_group_split(): rank %d is alive, but it or a "
+        "rank behind it has not called that",
+        group->label, bw_seconds(waited), is_over ? ", the `operation` deadline," : "",
+        peer->label);
+    /* The ranks that are waiting for the result cannot say who is late. */
+    if (!is_over && peer->rank > group->rank)
+        bw_log(BW_LOG_WARN, "%s", byway_last_error());
+    *warn_at = bw_next_warning(group, waited);
+    return is_over ? BYWAY_ERR_TIMEOUT : BYWAY_OK;
+}
+
 static byway_status await_message(struct bw_peer *peer, enum bw_step step,
                                   struct bw_message **message)
 {
@@ -85,7 +105,9 @@ static byway_status await_message(struct bw_peer *peer, enum bw_step step,
     const struct bw_timeouts *timeouts = &group->config->timeouts;
     /* In set-up, the peer may first have to sit out a trial with each rank of its host. */
     bw_time trials = atomic_load(&group->open) ? 0 : (bw_time)bw_min(group->ranks, 64);
-    bw_time deadline = bw_after(timeouts->connect + trials * timeouts->probe);
+    bw_time limit = timeouts->connect + trials * timeouts->probe;
+    bw_time warn_at = bw_next_warning(group, 0);
+    struct bw_timer timer = bw_timer_for(INT64_MAX);
     for (;;) {
         uint32_t doorbell = atomic_load(&group->control.inbox_doorbell);
         bool left = atomic_load(&peer->left); /* first: after this it sends nothing */
@@ -96,13 +118,16 @@ static byway_status await_message(struct bw_peer *peer, enum bw_step step,
             return bw_fail(BYWAY_ERR_PEER,
                            "rank %d left the group while rank %d was waiting for it", peer->label,
                            group->label);
-        if (bw_now() >= deadline)
+        bw_time waited = INT64_MAX - bw_timer_look(&timer);
+        if (step == BW_STEP_GATHER && atomic_load(&group->formed))
+            BW_TRY(bear_with_split(peer, waited, &warn_at));
+        else if (waited >= limit)
             return bw_fail(BYWAY_ERR_TIMEOUT,
                            "rank %d is alive, but %s did not finish setting up with rank %d before "
                            "the `connect` deadline",
                            peer->label, step == BW_STEP_GATHER ? "it, or a rank behind it," : "it",
                            group->label);
-        bw_wait_word(&group->control.inbox_doorbell, doorbell, deadline);
+        bw_wait_word(&group->control.inbox_doorbell, doorbell, bw_after(BW_TIMER_GAP));
     }
 }
 

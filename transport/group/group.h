@@ -68,9 +68,10 @@ struct bw_multicast_segment {
 struct bw_peer {
     byway_group *group;
     int rank;
-    int label;   /* the number by which messages name it */
-    int node;    /* the lowest of the ranks that can share memory with it; all ranks agree */
-    bool remote; /* the pair uses a network, and has no channels until it first needs them */
+    int label;       /* the number by which messages name it */
+    int parent_rank; /* or -1 */
+    int node;        /* the lowest of the ranks that can share memory with it; all ranks agree */
+    bool remote;     /* the pair uses a network, and has no channels until it first needs them */
 
     const struct bw_peer_info *info;
     bool same_process;
@@ -119,13 +120,18 @@ struct bw_extension {
     void (*at_exit)(struct bw_extension *extension); /* in place of `close`; it frees nothing */
 };
 
-/* The state that split, shrink and grow need. */
+/* The state that split, shrink, recover and grow need. */
 struct bw_lineage {
     byway_group_options options; /* owns its `policy_file` */
     uint64_t splits;
     _Atomic uint64_t grows;    /* orders nothing */
     struct bw_shrink *shrinks; /* one for each list */
     size_t shrink_count;
+    atomic_int lost; /* the rank, plus one, whose loss has failed a shrink; orders nothing */
+
+    struct bw_membership *membership; /* NULL until it recovers, unless it comes from a recovery */
+    uint8_t *members;                 /* the set of the membership's ranks that it has */
+    atomic_bool left_out;             /* the others have recovered without it; orders nothing */
 };
 
 struct byway_group {
@@ -264,6 +270,13 @@ static inline bw_time bw_kernel_timeout(const byway_group *group)
 {
     bw_time operation = group->config->timeouts.operation;
     return operation + operation / 4 + 2 * BW_SECOND;
+}
+
+/* How long an operation waits for a late peer before the next warning. `warned` is how long it had
+ * waited at the last one, or 0. */
+static inline bw_time bw_next_warning(const byway_group *group, bw_time warned)
+{
+    return warned ? 2 * warned : bw_earlier(group->config->timeouts.operation / 10, 60 * BW_SECOND);
 }
 
 /* The start of every public call on a group. */

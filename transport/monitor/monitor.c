@@ -143,6 +143,14 @@ void bw_monitor_start(byway_group *group)
     bw_monitor_wake(group);
 }
 
+void bw_monitor_catch_up(byway_group *group)
+{
+    bw_monitor_read_now();
+    pthread_mutex_lock(&lock);
+    bw_monitor_step(group);
+    pthread_mutex_unlock(&lock);
+}
+
 void bw_monitor_stop(byway_group *group)
 {
     if (!group->monitor.watched)

@@ -17,12 +17,8 @@ void bw_monitor_release(byway_group *group);
 void bw_monitor_start(byway_group *group);
 void bw_monitor_stop(byway_group *group);
 
-/* How long an operation waits for a late peer before the next warning. `warned` is how long it had
- * waited at the last one, or 0. */
-static inline bw_time bw_next_warning(const byway_group *group, bw_time warned)
-{
-    return warned ? 2 * warned : bw_earlier(group->config->timeouts.operation / 10, 60 * BW_SECOND);
-}
+/* Takes the monitor's next step for a watched group now, with the messages that have come. */
+void bw_monitor_catch_up(byway_group *group);
 
 /* Whether a peer's heartbeats come. One that is paused is not a broken link. */
 static inline bool bw_is_awake(const struct bw_peer *peer)

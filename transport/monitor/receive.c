@@ -4,6 +4,7 @@
 
 #include "transport/group/control.h"
 #include "transport/group/failure.h"
+#include "transport/group/lineage.h"
 #include "transport/monitor/flood.h"
 #include "transport/path/control_links.h"
 #include "transport/path/net/attach.h"
@@ -73,6 +74,8 @@ static bool take_in(struct bw_peer *peer, const struct bw_message *message)
         bw_flood_take_notice(group, message->body);
     } else if (message->step == BW_STEP_RETIRED) {
         peer->control.retired = true;
+    } else if (message->step == BW_STEP_LEFT_OUT) {
+        bw_lineage_take_fence(group, message);
     } else if (message->step == BW_STEP_FLOOD) {
         bw_flood_take(peer, message);
     } else if (message->step != BW_STEP_HEARTBEAT && message->step != BW_STEP_GOODBYE) {
