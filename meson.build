@@ -25,6 +25,18 @@ endforeach
 assert('.'.join(header_version) == meson.project_version(),
   'the version in include/byway/common.h differs from that in meson.build')
 
+subdir('packaging/needs')
+
+# Under pip, the Python package's folder is the prefix.
+for_pip = get_option('python_package')
+package_dir = ''
+if for_pip
+  python = import('python').find_installation(pure: false)
+  package_dir = python.get_install_dir() / 'byway'
+endif
+bin_dir = package_dir / get_option('bindir')
+lib_dir = package_dir / get_option('libdir')
+
 public_includes = include_directories('include')
 includes = [public_includes, include_directories('.')]
 
@@ -52,20 +64,26 @@ core_dep = declare_dependency(link_with: core, include_directories: includes,
   dependencies: library_deps)
 
 libbyway = shared_library('byway',
-  link_whole: core, dependencies: library_deps, version: meson.project_version(), soversion: '0',
+  link_whole: core, dependencies: library_deps, soversion: '0',
+  kwargs: for_pip ? {} : {'version': meson.project_version()}, # a wheel holds no symbolic links
   # An id's thread can outlast every handle, so the library is never unloaded.
   link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'abi/byway.map',
               '-Wl,-z,nodelete'],
-  link_depends: 'abi/byway.map', install: true)
+  link_depends: 'abi/byway.map', install: true, install_dir: lib_dir)
 byway_dep = declare_dependency(link_with: libbyway, include_directories: public_includes)
 meson.override_dependency('byway', byway_dep)
 
-install_subdir('include/byway', install_dir: get_option('includedir'))
-import('pkgconfig').generate(name: 'byway', libraries: ['-L${libdir}', '-lbyway'],
-  description: 'Moves GPU buffers between ranks over a proved path')
+install_subdir('include/byway', install_dir: package_dir / get_option('includedir'))
 
 subdir('tools')
 subdir('integrations/nccl')
+if for_pip
+  subdir('packaging/python')
+  subdir_done()
+endif
+
+import('pkgconfig').generate(name: 'byway', libraries: ['-L${libdir}', '-lbyway'],
+  description: 'Moves GPU buffers between ranks over a proved path')
 subdir('packaging')
 subdir('examples')
 if get_option('tests') and not meson.is_subproject()

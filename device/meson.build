@@ -1,7 +1,5 @@
 # The kernels ship as PTX, which the driver compiles for the GPU at hand, so the build needs no CUDA
 # toolkit. PTX 6.0 is the first with scoped acquiring loads.
-clang = find_program('clang', 'clang-19', 'clang-18', 'clang-17', 'clang-16', 'clang-15',
-  'clang-14', native: true)
 ptx_command = [clang, '-x', 'cl', '-cl-std=CL1.2', '--target=nvptx64-nvidia-nvcl', '-march=sm_70',
   '-Xclang', '-target-feature', '-Xclang', '+ptx64', '-O3', '-ffp-contract=off', '-S', '-Wall',
   get_option('werror') ? ['-Werror'] : [], '-I', meson.current_source_dir() / 'kernels',

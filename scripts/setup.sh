@@ -63,6 +63,11 @@ install_packages() {
     exit 1
 }
 
+# Debian 12's own clang does not know AMD's MI300 or RDNA 3.
+install_newer_clang() {
+    install_packages clang-19 lld-19
+}
+
 # Without it, Intel's GPUs get no kernels. Its version must be clang's, so that is installed first.
 install_spirv_writer() {
     local name

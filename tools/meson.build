@@ -2,7 +2,8 @@ cli_dep = declare_dependency(dependencies: core_dep,
   link_with: static_library('byway-cli', 'common/cli.c', include_directories: includes))
 
 byway_run = executable('byway-run', 'run/main.c', 'run/nccl.c', 'run/start.c', 'run/strays.c',
-  'run/supervise.c', dependencies: [cli_dep, dependency('libsodium')], install: true)
+  'run/supervise.c', dependencies: [cli_dep, dependency('libsodium')], install: true,
+  install_dir: bin_dir)
 
 byway_probe = executable('byway-probe', 'byway-probe.c', dependencies: core_dep,
   install: true, install_dir: helper_dir)
@@ -10,7 +11,8 @@ byway_probe = executable('byway-probe', 'byway-probe.c', dependencies: core_dep,
 topo_show = executable('topo-show',
   'topo-show/dot.c', 'topo-show/explain.c', 'topo-show/json.c', 'topo-show/main.c',
   'topo-show/matrix.c', 'topo-show/nccl_env.c', 'topo-show/overview.c', 'topo-show/print.c',
-  'topo-show/svg.c', dependencies: cli_dep, install: true)
+  'topo-show/svg.c', dependencies: cli_dep, install: true,
+  install_dir: bin_dir)
 
 # Timed and checked traffic, for byway-perf and the benchmarks.
 measure_dep = declare_dependency(dependencies: cli_dep,
@@ -26,4 +28,5 @@ predict_dep = declare_dependency(dependencies: cli_dep,
 
 byway_perf = executable('byway-perf',
   'perf/main.c', 'perf/options.c', 'perf/paths.c', 'perf/predict.c', 'perf/rank.c', 'perf/report.c',
-  dependencies: [measure_dep, predict_dep, dependency('jansson')], install: true)
+  dependencies: [measure_dep, predict_dep, dependency('jansson')], install: true,
+  install_dir: bin_dir)

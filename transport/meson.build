@@ -2,8 +2,8 @@ library_deps += dependency('libsodium')
 
 # The probe's helper is installed in a folder of Byway's own beside the library. The tools find it by
 # a relative path, so that an installation can be moved.
-helper_dir = get_option('libdir') / 'byway'
-helper_from_bindir = helper_dir
+helper_dir = lib_dir / 'byway'
+helper_from_bindir = get_option('libdir') / 'byway'
 foreach part : get_option('bindir').split('/')
   helper_from_bindir = '..' / helper_from_bindir
 endforeach

@@ -1,7 +1,6 @@
 """Builds the backend against the PyTorch of the environment that it is installed into.
 
-It links the Byway that pkg-config finds. With none, or with BUNDLE_BYWAY=1, it builds this
-checkout's into the package.
+It links the library of that environment's package `byway`, or else the one that pkg-config finds.
 """
 
 import json
@@ -11,7 +10,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -31,63 +29,63 @@ print(json.dumps({
     "abi": int(torch.compiled_with_cxx11_abi()),
 }))
 """
+DESCRIBE_BYWAY = """
+import byway, importlib.metadata, json
+print(json.dumps({"prefix": str(byway.PREFIX), "version": importlib.metadata.version("byway")}))
+"""
 
 
-def describe_torch() -> dict[str, Any]:
-    """Asks another process, since pip hides the environment's packages from this one."""
+def ask_environment(program: str) -> tuple[dict[str, Any], str]:
+    """Asks another process, since pip hides the environment's packages from this one.
+
+    Gives the answer, or an empty one and the error.
+    """
     plain = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
     unhidden = {k: v for k, v in plain.items() if k not in ("PYTHONPATH", "PYTHONNOUSERSITE")}
     for environment in (plain, unhidden):
-        command = [sys.executable, "-c", DESCRIBE_TORCH]
+        command = [sys.executable, "-c", program]
         result = subprocess.run(command, env=environment, capture_output=True, text=True)
         if result.returncode == 0:
-            break
-    else:
+            return json.loads(result.stdout.splitlines()[-1]), ""
+    return {}, result.stderr
+
+
+def describe_torch() -> dict[str, Any]:
+    torch, error = ask_environment(DESCRIBE_TORCH)
+    if not torch:
         sys.exit(
-            f"{result.stderr}\nbyway-torch is built against the PyTorch that will load it, and "
+            f"{error}\nbyway-torch is built against the PyTorch that will load it, and "
             f"{sys.executable} has none. Install PyTorch first; with an installer other than pip, "
             "also pass --no-build-isolation."
         )
-    torch: dict[str, Any] = json.loads(result.stdout.splitlines()[-1])
     torch["release"] = tuple(int(part) for part in torch["version"].split(".")[:2])
     if torch["release"] < OLDEST:
         sys.exit(f"byway-torch needs PyTorch 2.11 or later, and this is {torch['version']}.")
     return torch
 
 
-def installed_byway() -> list[str] | None:
-    """The flags for the Byway that pkg-config knows, if it knows one."""
+def find_byway() -> tuple[list[str], list[str]]:
+    """Gives the compiler's flags, and the requirements.
+
+    The loader finds the library by its name, so the backend shares it with the NCCL library.
+    """
+    package, _ = ask_environment(DESCRIBE_BYWAY)
+    if package:
+        prefix = package["prefix"]
+        # The first holds wherever the environment is moved; the second if `byway` lies in another.
+        places = ["-Wl,-rpath,$ORIGIN/../byway/lib", f"-Wl,-rpath,{prefix}/lib"]
+        flags = [f"-I{prefix}/include", f"-L{prefix}/lib", "-lbyway", *places]
+        return flags, [f"byway=={package['version']}"]
     command = [os.environ.get("PKG_CONFIG", "pkg-config"), "--cflags", "--libs", "byway"]
-    if os.environ.get("BUNDLE_BYWAY") == "1" or not shutil.which(command[0]):
-        return None
-    result = subprocess.run(command, capture_output=True, text=True)
-    if result.returncode != 0:
-        return None
-    flags = shlex.split(result.stdout)
-    return flags + [f"-Wl,-rpath,{flag[2:]}" for flag in flags if flag.startswith("-L")]
-
-
-def bundle_byway(work: Path, package: Path) -> list[str]:
-    """Puts the library and its probe's helper into the package, and returns the flags for it."""
-    configure = ["meson", "setup", "-Dtests=false", "-Ddebug=false", str(work), str(CHECKOUT)]
-    # Meson may be a Python package of the environment, which pip hides.
-    environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
-    try:
-        subprocess.run(configure, check=True, env=environment)
-        subprocess.run(
-            ["meson", "compile", "-C", str(work), "byway:shared_library", "byway-probe"],
-            check=True,
-            env=environment,
-        )
-    except (OSError, subprocess.CalledProcessError) as error:
-        sys.exit(
-            f"Byway is not installed, and could not be built: {error}\n"
-            "It needs the `build_packages` that scripts/setup.sh lists."
-        )
-    (package / "byway").mkdir(exist_ok=True)
-    shutil.copy(work / "libbyway.so.0", package)
-    shutil.copy(work / "tools/byway-probe", package / "byway")
-    return [f"-I{CHECKOUT / 'include'}", f"-L{work}", "-lbyway", "-Wl,-rpath,$ORIGIN"]
+    if shutil.which(command[0]):
+        result = subprocess.run(command, capture_output=True, text=True)
+        if result.returncode == 0:
+            flags = shlex.split(result.stdout)
+            return flags + [f"-Wl,-rpath,{flag[2:]}" for flag in flags if flag[:2] == "-L"], []
+    sys.exit(
+        f"byway-torch is built against Byway, and {sys.executable} has none. First install Byway's "
+        "wheel, or run `pip install .` at the top of the checkout."
+    )
 
 
 class Build(build_ext):  # type: ignore[misc]
@@ -95,24 +93,21 @@ class Build(build_ext):  # type: ignore[misc]
         package = Path(self.get_ext_fullpath(extension.name)).parent
         package.mkdir(parents=True, exist_ok=True)
         (package / "torch-version").write_text(TORCH["version"])
-        with tempfile.TemporaryDirectory() as folder:
-            flags = installed_byway() or bundle_byway(Path(folder), package)
-            # PyTorch's headers take far longer than the sources, so they are read only once.
-            whole = Path(self.build_temp) / "whole.cpp"
-            whole.parent.mkdir(parents=True, exist_ok=True)
-            whole.write_text("".join(f'#include "{HERE / name}"\n' for name in extension.sources))
-            extension.sources = [str(whole)]
-            extension.extra_compile_args += [flag for flag in flags if flag.startswith("-I")]
-            extension.extra_link_args += [flag for flag in flags if not flag.startswith("-I")]
-            self.force = True
-            super().build_extension(extension)
+        # PyTorch's headers take far longer than the sources, so they are read only once.
+        whole = Path(self.build_temp) / "whole.cpp"
+        whole.parent.mkdir(parents=True, exist_ok=True)
+        whole.write_text("".join(f'#include "{HERE / name}"\n' for name in extension.sources))
+        extension.sources = [str(whole)]
+        self.force = True
+        super().build_extension(extension)
 
 
+BYWAY_FLAGS, BYWAY_REQUIRES = find_byway()
 TORCH = describe_torch()
 
 setup(
     version=re.findall(r"^ *version: '(.*)',$", (CHECKOUT / "meson.build").read_text(), re.M)[0],
-    install_requires=["torch=={}.{}.*".format(*TORCH["release"])],
+    install_requires=["torch=={}.{}.*".format(*TORCH["release"]), *BYWAY_REQUIRES],
     cmdclass={"build_ext": Build},
     ext_modules=[
         Extension(
@@ -124,6 +119,8 @@ setup(
                 *("-std=c++20", "-O2", "-g0", "-Wall", "-Wextra", "-fvisibility=hidden"),
                 *(f"-isystem{folder}" for folder in TORCH["includes"] if folder != "/usr/include"),
             ],
+            include_dirs=[flag[2:] for flag in BYWAY_FLAGS if flag.startswith("-I")],
+            extra_link_args=[flag for flag in BYWAY_FLAGS if not flag.startswith("-I")],
             library_dirs=TORCH["libraries"],
             libraries=["c10", "torch_cpu", "torch_python"],
         )

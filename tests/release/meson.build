@@ -21,7 +21,7 @@ foreach name, needs : {
     depends: needs, suite: 'release', timeout: 300)
 endforeach
 
-foreach name, case : {'subproject': 'Subproject', 'dist': 'Archive'}
+foreach name, case : {'subproject': 'Subproject', 'dist': 'Archive', 'pip': 'Pip'}
   test(name, tools_python, args: [files('test_elsewhere.py'), case], env: tools_env,
     depends: sim_targets, suite: ['release', 'large'], timeout: 1800)
 endforeach

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import unittest
+from pathlib import Path
 
 from outside import ON_GPUS, ROOT, OutsideTest, this_build
 
@@ -54,6 +55,16 @@ class Archive(OutsideTest):
         shutil.rmtree(source)
         shutil.rmtree(build)
         self.use_installation(prefix)
+
+
+class Pip(OutsideTest):
+    def test_a_git_url_gives_a_prefix_in_the_environment(self):
+        run(sys.executable, "-m", "venv", self.folder / "venv")
+        python = self.folder / "venv/bin/python"
+        options = "--config-settings=setup-args=-Damd_targets=gfx90a"
+        run(python, "-m", "pip", "install", options, f"git+{ROOT.as_uri()}")
+        self.expect(0, self.folder / "venv/bin/topo-show", "--version")
+        self.use_installation(Path(self.expect(0, python, "-m", "byway").stdout.strip()))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,12 @@ class Installation(OutsideTest):
             with self.subTest(check.__name__):
                 check()
 
+    def test_a_build_names_every_package_that_it_lacks(self):
+        nothing = {"PKG_CONFIG_LIBDIR": str(self.folder), "PKG_CONFIG_PATH": "", "CMAKE": "false"}
+        said = self.expect(1, "meson", "setup", self.folder / "build", ROOT, **nothing).stdout
+        self.assertRegex(said, "apt-get install libexpat1-dev libhwloc-dev .* libyaml-dev")
+        self.assertRegex(said, "conda install .* libhwloc .* yaml")
+
     def options_of(self, tool):
         usage = self.expect(0, self.prefix / "bin" / tool, "--help").stdout
         return set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", usage, re.MULTILINE))

@@ -1,0 +1,5 @@
+"""`python -m byway` prints the prefix."""
+
+from byway import PREFIX
+
+print(PREFIX)

@@ -1,0 +1,2 @@
+/* A linker script, for -lbyway, since a wheel holds no symbolic links. */
+INPUT(libbyway.so.0)
