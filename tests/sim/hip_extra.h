@@ -52,6 +52,8 @@ struct bw_hip_access { /* hipMemAccessDesc, from ROCm 6 */
     X(hipHostMalloc, (void **, size_t, unsigned))                          \
     X(hipHostFree, (void *))                                               \
     X(hipMemGetInfo, (size_t *, size_t *))                                 \
+    X(hipStreamSynchronize, (void *))                                      \
+    X(hipDeviceSynchronize, (void))                                        \
     X(hipModuleUnload, (void *))                                           \
     X(hipStreamBeginCapture, (void *, int))                                \
     X(hipStreamEndCapture, (void *, void **))                              \

@@ -32,6 +32,8 @@ sim_hip = shared_library('amdhip64',
   c_args: has_hip_headers ? [rocm_include, '-DBW_SIM_HIP_HEADERS', '-Wno-enum-conversion'] : [],
   dependencies: sim_core_dep, gnu_symbol_visibility: 'hidden', soversion: '7')
 
+shared_library('hip-as-cuda', 'hip_as_cuda.c', link_with: sim_hip, include_directories: includes)
+
 sim_supervise = executable('supervise', 'supervise.c', 'hip/kfd.c', sim_machine,
   include_directories: includes, dependencies: dependency('threads'))
 subdir('level_zero')

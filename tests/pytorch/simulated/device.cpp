@@ -202,6 +202,10 @@ struct Hooks : at::CUDAHooksInterface {
     {
         return true;
     }
+    bool hasROCM() const override
+    {
+        return getenv("TEST_ROCM");
+    }
     bool isBuilt() const override
     {
         return true;

@@ -6,6 +6,7 @@ import os
 
 if "LOCAL_RANK" in os.environ:
     # Before PyTorch, so that its symbols come first.
+    hip = "TEST_ROCM" in os.environ and ctypes.CDLL("libhip-as-cuda.so", ctypes.RTLD_GLOBAL)
     library = ctypes.CDLL(os.environ["TEST_SIMULATED_DEVICE"])
 
     import torch
@@ -17,7 +18,7 @@ if "LOCAL_RANK" in os.environ:
         return storage
 
     def call(name, *arguments):
-        assert getattr(library, name)(*arguments) == 0, name
+        assert getattr(hip or library, name)(*arguments) == 0, name
 
     def current_handle():
         return ctypes.c_void_p(torch.accelerator.current_stream().stream_id)

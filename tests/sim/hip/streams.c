@@ -54,6 +54,20 @@ hipError_t hipStreamQuery(hipStream_t stream)
     return bw_sim_hip_result(bw_sim_stream_query(context, stream));
 }
 
+hipError_t hipStreamSynchronize(hipStream_t stream)
+{
+    struct bw_sim_context *context = NULL;
+    HIP_TRY(bw_sim_hip_owner(stream, &context));
+    return bw_sim_hip_result(bw_sim_stream_wait(context, stream));
+}
+
+hipError_t hipDeviceSynchronize(void)
+{
+    struct bw_sim_context *context = NULL;
+    HIP_TRY(bw_sim_hip_current(&context));
+    return bw_sim_hip_result(bw_sim_context_wait(context));
+}
+
 hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags)
 {
     (void)flags;
