@@ -1,6 +1,10 @@
 /* Contexts, and what a GPU can do within one. */
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/log.h"
 #include "base/status.h"
 #include "device/level_zero/backend.h"
 #include "device/level_zero/tickets.h"
@@ -81,10 +85,41 @@ static bool waits_on_memory(const struct bw_ze_gpu *gpu)
            size.bytes == sizeof(uint64_t);
 }
 
+/* On failure errno says why. */
+static bool read_line(const char *path, char *line, int room)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    bool any = fgets(line, room, file);
+    fclose(file);
+    return any;
+}
+
+/* Only i915 has this parameter, and only root can read it. Others can see the kernel's options. */
+static void warn_of_request_timeout(const struct bw_gpu_id *id)
+{
+    char path[128];
+    char text[4096];
+    snprintf(path, sizeof path,
+             "/sys/bus/pci/devices/%s/driver/module/parameters/request_timeout_ms", id->bus_id);
+    bool limited = read_line(path, text, sizeof text)
+                       ? strcmp(text, "0\n") != 0
+                       : errno == EACCES && !(read_line("/proc/cmdline", text, sizeof text) &&
+                                              strstr(text, "i915.request_timeout_ms=0"));
+    if (limited)
+        bw_log(
+            BW_LOG_WARN,
+            "GPU %s uses the i915 driver, which by default ends its context when a stream has "
+            "waited 20 s for a peer. Boot with i915.request_timeout_ms=0 i915.enable_hangcheck=0",
+            id->bus_id);
+}
+
 static byway_status prepare(struct bw_ze_site *site)
 {
     const struct bw_ze_gpu *gpu = site->gpu;
     BW_TRY(bw_ze_engines_open(site));
+    warn_of_request_timeout(&gpu->id);
     site->waits_on_memory = waits_on_memory(gpu);
     BW_TRY(bw_ze_tickets_stock(site));
     if (bw_ze_module_build(site) != BYWAY_OK)

@@ -3,7 +3,7 @@
 import json
 import unittest
 
-from harness import ToolTest, ranks, warnings
+from harness import ToolTest, ranks, run, warnings
 
 PERF = ("byway-perf", "sendrecv", "--memory", "gpu", "--sizes", "1K,3M", "--iters", "2", "--json")
 COMPOSITE = {"ZE_FLAT_DEVICE_HIERARCHY": "COMPOSITE"}
@@ -47,6 +47,24 @@ class Intel(ToolTest):
         paths, said = self.job("no-fp64", 2)
         self.assertEqual(paths, ["staged"])
         self.assertTrue(any("NEO_FP64_EMULATION=1" in warning for warning in said), said)
+
+    def test_the_time_limit_of_i915_is_warned_of(self):
+        devices = self.new_folder()
+        script = 'mount --bind "$0" /sys/bus/pci/devices && exec "$@"'
+        private = ("unshare", "--map-root-user", "--mount", "sh", "-c", script, devices)
+        if run(*private, "true").returncode != 0:
+            self.skipTest("it needs user namespaces, and PCI in sysfs")
+        bus_id = self.show()["gpus"][0]["bus_id"]
+        limit = devices / bus_id / "driver/module/parameters/request_timeout_ms"
+        limit.parent.mkdir(parents=True)
+        without_rights = ("setpriv", "--bounding-set=-dac_override,-dac_read_search")
+        job = (*private, *without_rights, *simulated("one-engine", *ranks(2, *PERF)))
+        for value, mode, count in (("0", 0o400, 0), ("20000", 0o400, 1), ("20000", 0, 1)):
+            limit.unlink(missing_ok=True)
+            limit.write_text(value + "\n")
+            limit.chmod(mode)
+            said = warnings(self.expect(0, *job, BYWAY_PROBE="never"))
+            self.assertEqual(sum(f"{bus_id} uses the i915" in line for line in said), count, said)
 
     def test_flat_tiles_are_shown_and_probed(self):
         report = self.show("--probe", ZE_AFFINITY_MASK="3,1,0")
