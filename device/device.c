@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "device/cuda/backend.h"
 #include "device/hip/backend.h"
+#include "device/kernels/args.h"
 #include "device/level_zero/backend.h"
 
 /* In the order in which their GPUs are listed. */
@@ -185,6 +186,16 @@ byway_status bw_allocate_private(struct bw_device *device, size_t bytes, uint64_
 {
     const struct bw_device_ops *ops = device->ops;
     return (ops->allocate_private ? ops->allocate_private : ops->allocate)(device, bytes, address);
+}
+
+byway_status bw_copy_after_wait(struct bw_device *device, void *stream, uint64_t to, uint64_t from,
+                                size_t bytes, uint64_t copying)
+{
+    if (!device->copies_by_kernel)
+        return device->ops->copy(device, stream, to, from, bytes);
+    struct bw_copy_args args = {to, from, bytes, .copying = copying};
+    return device->ops->launch(device, stream, BW_KERNEL_COPY,
+                               bw_min(bytes / (64 * BW_KIB) + 1, BW_BLOCKS), &args);
 }
 
 struct stream_watch {

@@ -104,6 +104,7 @@ struct bw_device {
     const struct bw_device_ops *ops;
     struct bw_gpu_id id;
     unsigned resident_blocks; /* how many blocks of any kernel it can run at once */
+    bool copies_by_kernel;    /* see bw_copy_after_wait() */
     void *context;            /* what `open_in` takes to open another GPU beside it; or NULL */
 };
 
@@ -227,6 +228,12 @@ byway_status bw_device_switch(struct bw_device **entered, struct bw_device *devi
 
 /* Memory that only this GPU uses while a kernel runs, as an application's buffers are. */
 byway_status bw_allocate_private(struct bw_device *device, size_t bytes, uint64_t *address);
+
+/* A copy that may be behind a wait for a peer, between addresses that the GPU's kernels can use.
+ * Where it would wait inside a copy engine that all streams share, a kernel does it, and then sets
+ * the flag `copying`, unless that is 0, while it runs. */
+byway_status bw_copy_after_wait(struct bw_device *device, void *stream, uint64_t to, uint64_t from,
+                                size_t bytes, uint64_t copying);
 
 /* Waits until a stream of the entered device has drained; BYWAY_ERR_TIMEOUT at the deadline. */
 byway_status bw_stream_wait(struct bw_device *device, void *stream, bw_time deadline);

@@ -115,6 +115,8 @@ static byway_status prepare_entered(struct bw_hip_device *hip)
     id->needs_hdp_flush = !hip->gpu.bypasses_hdp;
     id->no_spin = id->no_kernels || id->incoherent || id->needs_hdp_flush;
     id->serial = true;
+    /* HIP hands a copy to an SDMA ring at once, where it waits for the stream's earlier work. */
+    hip->device.copies_by_kernel = !id->no_kernels;
     return BYWAY_OK;
 }
 

@@ -4,8 +4,9 @@
 #include "flags.h"
 
 /* Like a stream's own wait, this one ends only by its flag, which the monitor can write. */
-KERNEL void byway_flags(const struct bw_hip_flags_args args)
+KERNEL void byway_flags(const struct bw_hip_flags_args passed)
 {
+#define args IN_PLACE(struct bw_hip_flags_args, passed)
     for (unsigned i = 0; thread_index() == 0 && i < args.count; i++) {
         if (args.steps[i].wait) {
             while (load_flag(args.steps[i].address) < args.steps[i].value)
@@ -15,4 +16,5 @@ KERNEL void byway_flags(const struct bw_hip_flags_args args)
             store_flag(args.steps[i].address, args.steps[i].value);
         }
     }
+#undef args
 }

@@ -51,6 +51,10 @@ OUTLINE void block_copy(bw_u64 to, bw_u64 from, bw_u64 bytes)
 #define show_progress store_flag
 #endif
 
+#ifndef fence_inputs
+#define fence_inputs()
+#endif
+
 /* These two show the monitor that a kernel is running, and not waiting for a multiprocessor. The
  * last block sets the flag, since it is the last to be scheduled. */
 INLINE void begin_copying(bw_u64 flag)
@@ -89,6 +93,7 @@ KERNEL void byway_copy(const struct bw_copy_args args)
     const bw_u64 share = share_of(args.bytes);
     const bw_u64 start = share * block_index();
     begin_copying(args.copying);
+    fence_inputs();
     if (start < args.bytes)
         block_copy((other ? args.device_to : args.to) + start,
                    (other ? args.device_from : args.from) + start,

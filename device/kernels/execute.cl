@@ -460,8 +460,9 @@ OUTLINE void fetch_run(SHARED struct block *block, unsigned index)
          (i) < (count) && thread_index() % 32 < LINE_WORDS; (i) += (thread_count() + 3) / 4)
 
 /* One entry point for all the work, since the driver compiles the arithmetic again for each. */
-KERNEL void byway_execute(const struct bw_execute_args args)
+KERNEL void byway_execute(const struct bw_execute_args passed)
 {
+#define args IN_PLACE(struct bw_execute_args, passed)
     SHARED struct block block;
     const unsigned index = args.runs[block_index() % BW_GRID];
     if (is_last_thread() && args.run_count && !args.work)
@@ -504,4 +505,5 @@ KERNEL void byway_execute(const struct bw_execute_args args)
         hold_stream(args.abort_flag, args.hold);
     else
         hold_if_failed(args.abort_flag, args.hold, args.lease, peek_flag(args.lease));
+#undef args
 }

@@ -12,6 +12,12 @@
 #define SHARED
 #endif
 
+/* A kernel's argument, for a kernel that indexes it. A target may have a way that copies nothing.
+ */
+#ifndef IN_PLACE
+#define IN_PLACE(type, argument) (argument)
+#endif
+
 #define EACH_THREAD(i, count) \
     for (unsigned(i) = thread_index(); (i) < (count); (i) += thread_count())
 

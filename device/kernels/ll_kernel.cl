@@ -144,8 +144,9 @@ INLINE vector16 own_vector(struct bw_ll_move move, unsigned lane, unsigned vecto
             (move).to_count, (move).own_at                                           \
     }
 
-KERNEL void byway_ll(const struct bw_ll_args args)
+KERNEL void byway_ll(const struct bw_ll_args passed)
 {
+#define args IN_PLACE(struct bw_ll_args, passed)
     SHARED struct ll_block block;
     if (!args.run_count)
         return;
@@ -270,4 +271,5 @@ KERNEL void byway_ll(const struct bw_ll_args args)
     else
         hold_if_failed(args.abort_flag, args.hold, args.lease, leased);
 #undef RUN
+#undef args
 }

@@ -83,7 +83,7 @@ def read_kernel(text):
 
 
 def kernel_faults(kernel, threads):
-    """What would make a launch, as Byway makes it, fail."""
+    """What would make a launch, as Byway makes it, fail or stall."""
     arguments = zip(kernel[".offset"], kernel[".value_kind"], strict=True)
     passed = [(offset, kind) for offset, kind in arguments if not kind.startswith("hidden_")]
     registers = 512 if kernel[".wavefront_size"] == 64 else 1024  # of a lane, on each of 4 SIMDs
@@ -94,8 +94,9 @@ def kernel_faults(kernel, threads):
         "allows a whole block": kernel[".max_flat_workgroup_size"] == threads,
         "fits a block's registers": kernel[".vgpr_count"] * waves <= registers,
         "fits the shared memory": kernel[".group_segment_fixed_size"] <= 65536,
-        "has a stack of known size": kernel.get(".uses_dynamic_stack") != "true"
-        and kernel[".private_segment_fixed_size"] < 16384,
+        "has a stack of known size": kernel.get(".uses_dynamic_stack") != "true",
+        # ROCr keeps a queue's scratch between launches only if it is small.
+        "needs little scratch": kernel[".private_segment_fixed_size"] < 512,
     }
     return [f"{kernel['.name']} fails: {what}" for what, holds in checks.items() if not holds]
 

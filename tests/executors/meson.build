@@ -26,6 +26,10 @@ foreach vendor : ['nvidia', 'amd']
     timeout: 900)
 endforeach
 
+test('uploads, amd', simulate, depends: executors_needs, env: deadlock_ends,
+  args: [simulate_build, '--gpus', 'amd:2', '--', executor_tests['posts'], '1', 'upload_*'],
+  suite: ['executors', 'amd'], timeout: 300)
+
 # AMD's sends use the stream executor, whose steps fill the driver's queue before that.
 test('posts of 1 GiB, nvidia', simulate, depends: executors_needs, env: deadlock_ends,
   args: [simulate_build, '--gpus', 'nvidia:3', '--', executor_tests['posts'], '1024',

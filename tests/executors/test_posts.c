@@ -79,6 +79,33 @@ static void receive_before_sending(struct rank *rank)
     CHECK_OK(byway_group_destroy(other_group.group));
 }
 
+/* The peer sends only once the application's upload, on another stream, has ended. */
+static void upload_beside_a_receive(struct rank *rank)
+{
+    struct rank other = on_another_stream(rank);
+    struct buffer in = buffer_make(rank, DEVICE, 64 * BW_KIB, 0);
+    struct buffer batch = buffer_make(rank, PINNED, 64 * BW_KIB, 0);
+    struct buffer uploaded = buffer_make(&other, DEVICE, batch.bytes, 0);
+    byway_request request;
+    buffer_fill(&in, rank->rank);
+    buffer_fill(&batch, 7);
+    buffer_fill(&uploaded, 0xdead);
+    if (rank->rank == 0) {
+        CHECK_OK(byway_recv(rank->group, in.data, in.bytes, 1, &rank->on_stream, &request));
+        buffer_write(&uploaded, batch.data, batch.bytes);
+    }
+    rank_barrier(rank);
+    if (rank->rank == 1)
+        CHECK_OK(byway_send(rank->group, in.data, in.bytes, 0, &rank->on_stream, &request));
+    CHECK_OK(byway_wait(request));
+    buffer_check(&in, 1);
+    if (rank->rank == 0)
+        buffer_check(&uploaded, 7);
+    buffer_free(&in);
+    buffer_free(&batch);
+    buffer_free(&uploaded);
+}
+
 /* Only the last two ranks have GPUs. The others make the group large, which must not shrink what a
  * pair may post. */
 static void send_before_receiving(struct rank *rank)
@@ -161,6 +188,8 @@ int main(int argc, char **argv)
         /* Only CUDA's queues: in one of HIP's, even a running kernel blocks what is behind it. */
         ROW(receive_before_sending, 2, "staged", STAGED "CUDA_DEVICE_MAX_CONNECTIONS=1"),
         ROW(receive_before_sending, 2, "tcp", TCP "CUDA_DEVICE_MAX_CONNECTIONS=1"),
+        ROW(upload_beside_a_receive, 2, "mapped", ""),
+        ROW(upload_beside_a_receive, 2, "tcp", TCP),
         ROW(send_before_receiving, 8, "staged", STAGED),
         ROW(send_before_receiving, 8, "tcp", TCP),
         ROW(reduce_in_opposite_orders, 2, "staged", STAGED),

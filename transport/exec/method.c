@@ -56,7 +56,9 @@ void bw_flags_arrive(struct bw_flags *flags)
 
 void bw_flags_copying(struct bw_flags *flags, bool copying)
 {
-    if (flags->end->peer->chosen == BYWAY_PATH_P2P && !flags->end->track.guarded)
+    const struct bw_end *end = flags->end;
+    if (end->peer->chosen == BYWAY_PATH_P2P && !end->track.guarded &&
+        !end->source.group->device->copies_by_kernel)
         bw_flags_write(flags, &flags->end->mine->copying, copying);
 }
 
@@ -121,20 +123,26 @@ void bw_flags_borrow(struct bw_flags *flags)
     bw_flags_wait(flags, &end->theirs->arrived, count);
 }
 
+byway_status bw_copy_for(const struct bw_end *end, uint64_t to, uint64_t from, uint64_t bytes)
+{
+    return bw_copy_after_wait(end->source.group->device, end->track.stream, to, from, bytes,
+                              bw_copying_flag(end));
+}
+
 byway_status bw_copy_to_lender(struct bw_end *end, uint64_t to, uint64_t from, uint64_t bytes)
 {
     const byway_group *group = end->source.group;
     struct bw_device *device = group->device;
     struct bw_track *track = &end->track;
     if (!track->guarded)
-        return device->ops->copy(device, track->stream, to, from, bytes);
+        return bw_copy_for(end, to, from, bytes);
     /* The flag is fetched once for each run, into device memory, where many blocks can read it. */
     uint64_t stop = bw_sync_on_gpu(group, end) + offsetof(struct bw_run_sync, stop);
     if (!track->guard_fetched)
-        BW_TRY(device->ops->copy(device, track->stream, stop,
-                                 group->shared.shared_block_on_gpu +
-                                     offsetof(struct bw_shared_block, failed),
-                                 sizeof(bw_u64)));
+        BW_TRY(bw_copy_after_wait(device, track->stream, stop,
+                                  group->shared.shared_block_on_gpu +
+                                      offsetof(struct bw_shared_block, failed),
+                                  sizeof(bw_u64), 0));
     track->guard_fetched = true;
     uint64_t copying = bw_copying_flag(end);
     struct bw_bulk_args bulk = {to, from, (to | from) % 16 ? 0 : bytes / 16 * 16, stop, copying};

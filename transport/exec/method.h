@@ -61,6 +61,9 @@ byway_status bw_flags_send(struct bw_flags *flags);
 /* The same flag as a kernel's `copying`: a kernel may first have to wait for a multiprocessor. */
 uint64_t bw_copying_flag(const struct bw_end *end);
 
+/* A plain copy on the end's stream, between the two calls of bw_flags_copying(). */
+byway_status bw_copy_for(const struct bw_end *end, uint64_t to, uint64_t from, uint64_t bytes);
+
 /* Does work that is put on the track's stream now have to wait for earlier operations itself? */
 bool bw_must_follow(const struct bw_end *end);
 

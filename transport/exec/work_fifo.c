@@ -48,7 +48,7 @@ byway_status bw_stream_ops_copy(struct bw_stream_ops *stream_ops, uint64_t to, u
 {
     BW_TRY(bw_stream_ops_flush(stream_ops));
     stream_ops->entries++;
-    return stream_ops->device->ops->copy(stream_ops->device, stream_ops->stream, to, from, bytes);
+    return bw_copy_after_wait(stream_ops->device, stream_ops->stream, to, from, bytes, 0);
 }
 
 void bw_stream_ops_announce(struct bw_stream_ops *stream_ops)

@@ -29,6 +29,13 @@ typedef unsigned int vector16 __attribute__((ext_vector_type(4)));
 #define writable(address, bytes) ((void)(bytes), (GLOBAL void *)(address))
 #define written(address, bytes) ((void)(address), (void)(bytes))
 
+/* Clang gives each thread a copy of an indexed argument, in scratch. For that much scratch, ROCr
+ * stops the queue at every launch. */
+#define IN_PLACE(type, argument) (*(const __constant type *)__builtin_amdgcn_kernarg_segment_ptr())
+
+/* The start of a kernel need not drop the lines that this GPU has cached of a peer's memory. */
+#define fence_inputs() fence_system()
+
 /* From ballot.c. */
 void bw_ballot_set(int value);
 int bw_ballot(void);

@@ -54,6 +54,7 @@ struct bw_sim_context {
     int queues;       /* in-order hardware queues, which its streams share */
     unsigned entries; /* that a stream holds before it blocks the caller; 0 for 1,024 */
     bool serial;      /* a copy or a kernel holds up all that is behind it in its queue */
+    bool one_ring;    /* all its streams' copies to and from pinned memory run in order */
     bool synchronous; /* a copy or a kernel has ended when its call returns */
     /* Each of these is complete in itself and publishes nothing, so it pairs with nothing. */
     atomic_bool created;

@@ -37,6 +37,7 @@ int bw_sim_prepare_copy(const struct bw_sim_context *context, uint64_t to, uint6
     BW_SIM_TRY(check_end(context, to, bytes, BW_SIM_WRITE, &copy->to_pageable, &to_host));
     BW_SIM_TRY(check_end(context, from, bytes, BW_SIM_READ, &copy->from_pageable, &from_host));
     copy->synchronous = copy->to_pageable || copy->from_pageable || (to_host && from_host);
+    copy->pinned = !copy->synchronous && (to_host || from_host);
     return BW_SIM_OK;
 }
 

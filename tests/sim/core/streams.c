@@ -150,6 +150,18 @@ static int wait_for_admission(struct bw_sim_stream *stream, enum bw_sim_work_kin
     }
 }
 
+/* Makes a copy the next in the context's ring, behind the last one, on whatever stream that is. */
+static int join_ring(struct bw_sim_stream *stream)
+{
+    static struct bw_sim_point ends[BW_SIM_MAX_GPUS];
+    struct bw_sim_point *end = &ends[stream->context->gpu];
+    struct bw_sim_work mark = {.kind = BW_SIM_MARK, .after = *end};
+    if (end->stream != stream && !bw_sim_reached(*end))
+        BW_SIM_TRY(bw_sim_engine_add(stream, &mark, NULL, 0));
+    *end = (struct bw_sim_point){stream, stream->submitted + 1};
+    return BW_SIM_OK;
+}
+
 int bw_sim_enqueue(struct bw_sim_stream *stream, const struct bw_sim_work *work, const void *data,
                    size_t bytes)
 {
@@ -157,6 +169,8 @@ int bw_sim_enqueue(struct bw_sim_stream *stream, const struct bw_sim_work *work,
         return bw_sim_capture_work(stream, work, data, bytes);
     BW_SIM_TRY(wait_for_admission(stream, work->kind));
     BW_SIM_TRY(follow_tied_streams(stream));
+    if (stream->context->one_ring && work->kind == BW_SIM_COPY && work->copy.pinned)
+        BW_SIM_TRY(join_ring(stream));
     BW_SIM_TRY(bw_sim_engine_add(stream, work, data, bytes));
     if ((work->kind == BW_SIM_COPY && work->copy.synchronous) ||
         (work->kind >= BW_SIM_COPY && stream->context->synchronous))

@@ -38,6 +38,7 @@ struct bw_sim_copy {
     bool to_pageable;
     bool from_pageable;
     bool synchronous;
+    bool pinned;         /* one end is pinned host memory, and the other is device memory */
     bw_time arrival;     /* when the next chunk has crossed its link; 0 before it sets out */
     bw_time paced_until; /* it does not end before this */
 };

@@ -73,6 +73,7 @@ static void set_up(void)
     visible_count = bw_sim_hip_apply_masks(visible);
     for (int i = 0; i < visible_count; i++) {
         bw_sim_context_of(visible[i])->serial = true;
+        bw_sim_context_of(visible[i])->one_ring = true;
         bw_sim_context_of(visible[i])->entries = STREAM_ENTRIES;
     }
     start_result = visible_count ? bw_sim_start(2 * queues) : BW_hipErrorNoDevice;

@@ -39,7 +39,6 @@ const struct bw_method bw_lend_method = {
 
 static byway_status copy_call(struct bw_end *end, const struct bw_call *call, uint64_t *shown)
 {
-    struct bw_device *device = end->source.group->device;
     bool can_stall = end->peer->chosen == BYWAY_PATH_P2P;
     uint64_t to = end->role == BW_SENDER ? call->remote : (uintptr_t)call->buffer;
     uint64_t from = end->role == BW_SENDER ? (uintptr_t)call->buffer : call->remote;
@@ -52,8 +51,7 @@ static byway_status copy_call(struct bw_end *end, const struct bw_call *call, ui
             BW_TRY(bw_flags_send(&flags));
         }
         BW_TRY(end->role == BW_SENDER ? bw_copy_to_lender(end, to + offset, from + offset, bytes)
-                                      : device->ops->copy(device, end->track.stream, to + offset,
-                                                          from + offset, bytes));
+                                      : bw_copy_for(end, to + offset, from + offset, bytes));
     }
     return BYWAY_OK;
 }

@@ -95,8 +95,8 @@ static byway_status copy_chunk(struct bw_flags *flags, enum bw_role role, uint64
         return bw_copy_to_lender(end, own, on_host, bytes);
     if (!by_kernel) {
         uint64_t slot = signature & BW_SIGN_DEVICE || call->by_gpudirect ? on_device : on_host;
-        return device->ops->copy(device, end->track.stream, role == BW_SENDER ? slot : own,
-                                 role == BW_SENDER ? own : slot, bytes);
+        return bw_copy_for(end, role == BW_SENDER ? slot : own, role == BW_SENDER ? own : slot,
+                           bytes);
     }
 
     struct bw_copy_args args = {
