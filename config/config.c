@@ -216,6 +216,18 @@ byway_status bw_config_list_ignored(struct bw_ignored **list, size_t *count)
     return BYWAY_OK;
 }
 
+byway_status bw_config_offer(struct bw_config *config, const char *variable, const char *text)
+{
+    const struct bw_setting *setting = bw_setting_named(variable);
+    struct bw_origin *origin = &config->origins[setting - bw_settings];
+    if (variable_value(variable))
+        return BYWAY_OK;
+    free(origin->value);
+    free(origin->source);
+    *origin = (struct bw_origin){0};
+    return bw_setting_offer(config, setting, text, "the group's options");
+}
+
 void bw_config_set_timeout(struct bw_config *config, const char *variable, bw_time duration)
 {
     bw_time *timeout = (void *)((char *)config + bw_setting_named(variable)->detail);

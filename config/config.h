@@ -78,6 +78,8 @@ struct bw_config {
     char *net_plugins;             /* NCCL_NET_PLUGIN */
     char *net_name;                /* NCCL_NET */
 
+    struct bw_count max_blocks; /* NCCL_MAX_CTAS */
+
     char *policy_file;        /* BYWAY_POLICY */
     char *topology_file;      /* BYWAY_TOPOLOGY */
     char *nccl_topology_file; /* NCCL_TOPO_FILE, unless BYWAY_TOPOLOGY is set */
@@ -108,6 +110,10 @@ struct bw_ignored {
 /* NCCL's variables that the table of settings lacks, and the lines of its files that did not count.
  * The caller frees the array. */
 byway_status bw_config_list_ignored(struct bw_ignored **list, size_t *count);
+
+/* A caller's value for a setting that has no key in a policy file. It counts unless `variable` is
+ * set. */
+byway_status bw_config_offer(struct bw_config *config, const char *variable, const char *text);
 
 /* A caller's value for the timeout that `variable` names, which counts unless that is set. */
 void bw_config_set_timeout(struct bw_config *config, const char *variable, bw_time duration);

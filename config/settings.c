@@ -419,6 +419,10 @@ const struct bw_setting bw_settings[] = {
      store_nothing},
     {"NCCL_COMM_BLOCKING", NULL, NULL,
      "In the NCCL library, `0` or `1` overrides each communicator's `blocking`", store_nothing},
+    {"NCCL_MAX_CTAS", NULL, NULL,
+     "The most thread blocks for a collective, or for a batch of sends and receives beyond one for "
+     "each",
+     store_count, FIELD(max_blocks)},
     {"NCCL_P2P_DISABLE", NULL, NULL, "`1` denies `p2p`", store_denial, BYWAY_PATH_P2P},
     {"NCCL_P2P_LEVEL", NULL, NULL,
      "Denies `p2p` unless a pair is known to be within `LOC`, `NVL`, `NVB`, `PIX`, `PXB`, `PHB` or "

@@ -2,6 +2,7 @@
 #include "transport/create.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -240,6 +241,11 @@ byway_status bw_options_read(const byway_group_options *given, byway_group_optio
           options->timeouts.operation >= 0 && options->default_timeouts.operation >= 0 &&
           options->default_timeouts.unnoticed >= 0))
         return bw_fail(BYWAY_ERR_ARGUMENT, "one of `timeouts` is negative, or not a number");
+    if (!memchr(options->network, 0, sizeof options->network))
+        return bw_fail(BYWAY_ERR_ARGUMENT, "the name in `network` has no end");
+    if (options->traffic_class > 255 || options->service_level > 15)
+        return bw_fail(BYWAY_ERR_ARGUMENT,
+                       "`traffic_class` is above 255, or `service_level` is above 15");
     return BYWAY_OK;
 }
 
@@ -260,9 +266,30 @@ static void set_default_timeout(struct bw_config *config, const char *variable, 
         bw_config_set_default_timeout(config, variable, duration_of(seconds));
 }
 
+static byway_status offer_number(struct bw_config *config, const char *variable, unsigned number)
+{
+    char text[16];
+    snprintf(text, sizeof text, "%u", number);
+    return number ? bw_config_offer(config, variable, text) : BYWAY_OK;
+}
+
+static byway_status offer_settings(const byway_group_options *options, struct bw_config *config)
+{
+    BW_TRY(offer_number(config, "NCCL_IB_TC", options->traffic_class));
+    BW_TRY(offer_number(config, "NCCL_IB_SL", options->service_level));
+    BW_TRY(offer_number(config, "NCCL_MAX_CTAS", options->max_blocks));
+    return *options->network ? bw_config_offer(config, "NCCL_NET", options->network) : BYWAY_OK;
+}
+
 byway_status bw_options_load(const byway_group_options *options, struct bw_config **config)
 {
     BW_TRY(bw_config_load(options->policy_file, config));
+    byway_status status = offer_settings(options, *config);
+    if (status != BYWAY_OK) {
+        bw_config_free(*config);
+        *config = NULL;
+        return status;
+    }
     set_default_timeout(*config, "BYWAY_TIMEOUT_OPERATION", options->default_timeouts.operation);
     set_default_timeout(*config, "BYWAY_TIMEOUT_UNNOTICED", options->default_timeouts.unnoticed);
     set_timeout(*config, "BYWAY_TIMEOUT_CONNECT", options->timeouts.connect);

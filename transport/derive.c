@@ -52,6 +52,11 @@ byway_status bw_derive_options(const byway_group *parent, const byway_group_opti
     options->timeouts.stall = or_else(own.timeouts.stall, options->timeouts.stall);
     options->timeouts.peer = or_else(own.timeouts.peer, options->timeouts.peer);
     options->timeouts.operation = or_else(own.timeouts.operation, options->timeouts.operation);
+    options->traffic_class = own.traffic_class ? own.traffic_class : options->traffic_class;
+    options->service_level = own.service_level ? own.service_level : options->service_level;
+    options->max_blocks = own.max_blocks ? own.max_blocks : options->max_blocks;
+    if (*own.network)
+        memcpy(options->network, own.network, sizeof own.network);
     return BYWAY_OK;
 }
 

@@ -94,11 +94,17 @@ typedef struct byway_group_options {
     /* For a group of some of a job's ranks: the number in the job of each of the `ranks`, or NULL.
      * Messages name the ranks by these. Calls, hooks and policy rules do not. */
     const int *labels;
+    /* This group's NCCL_NET, NCCL_IB_TC, NCCL_IB_SL and NCCL_MAX_CTAS, which count unless those
+     * variables are set. An empty name or 0 leaves one as it is. */
+    char network[32];
+    uint16_t traffic_class;
+    uint16_t service_level;
+    uint32_t max_blocks;
 } byway_group_options;
 
 #define BYWAY_GROUP_OPTIONS_INIT                                                                 \
     BYWAY_SIZED_(byway_group_options, NULL, -1, -1, BYWAY_GPU_NONE, NULL, NULL, {0, 0, 0, 0, 0}, \
-                 NULL, 0, {0, 0}, NULL)
+                 NULL, 0, {0, 0}, NULL, "", 0, 0, 0)
 
 /*
  * Joins a group: meets the other ranks, probes and maps every pair, and agrees on the paths. Every
@@ -120,9 +126,9 @@ BYWAY_API byway_status byway_group_create_all(const byway_group_options *options
 /*
  * The next four make a new group from the ranks of `parent`, and block as byway_group_create()
  * does. Only a recovery changes the parent, and either may be destroyed first. Each rank keeps its
- * GPU. Of `options`, which may be NULL, only `policy_file` and `timeouts` are read: what they leave
- * unset is as in the parent. For one parent, make one of these calls at a time, in the same order
- * on every rank.
+ * GPU. Of `options`, which may be NULL, only `policy_file`, `timeouts` and the fields from
+ * `network` to `max_blocks` are read: what they leave unset is as in the parent. For one parent,
+ * make one of these calls at a time, in the same order on every rank.
  */
 
 #define BYWAY_NO_COLOUR (-1)

@@ -78,12 +78,18 @@ typedef enum {
     ncclStatGpuMemTotal,
 } ncclCommMemStat_t;
 
-/* How every version begins. The rest tunes NCCL's own kernels and networks. */
+/* How it begins; an older version ends sooner. The rest tunes NCCL's own kernels and networks. */
 typedef struct {
     size_t size;
     unsigned magic;
     unsigned version;
     int blocking;
+    int cgaClusterSize;
+    int minCTAs;
+    int maxCTAs;
+    const char *netName;
+    int splitShare;
+    int trafficClass;
 } ncclConfig_t;
 
 typedef struct {

@@ -1,4 +1,5 @@
 /* The calls that make communicators. Each checks its arguments, and leaves the rest to a task. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,7 +20,7 @@ _Static_assert(sizeof(ncclUniqueId) == sizeof(byway_id), "an id must fit NCCL's"
 
 static byway_status join(const struct task *task, byway_group **group)
 {
-    byway_group_options options = BYWAY_GROUP_OPTIONS_INIT;
+    byway_group_options options = task->options;
     options.id = &task->id;
     options.rank = task->rank;
     options.ranks = task->ranks;
@@ -39,8 +40,8 @@ static byway_status split(const struct task *task, byway_group **group)
     byway_status status =
         task->parent->revoked ? byway_group_shrink(parent, NULL, 0, NULL, &rebuilt) : BYWAY_OK;
     if (status == BYWAY_OK)
-        status =
-            byway_group_split(rebuilt ? rebuilt : parent, task->colour, task->key, NULL, group);
+        status = byway_group_split(rebuilt ? rebuilt : parent, task->colour, task->key,
+                                   &task->options, group);
     byway_group_destroy(rebuilt);
     return status;
 }
@@ -50,7 +51,8 @@ static byway_status shrink(const struct task *task, byway_group **group)
     byway_group *parent = task->parent->group;
     byway_status status = task->aborts_parent ? byway_group_abort(parent) : BYWAY_OK;
     if (status == BYWAY_OK)
-        status = byway_group_shrink(parent, task->excluded, task->excluded_count, NULL, group);
+        status =
+            byway_group_shrink(parent, task->excluded, task->excluded_count, &task->options, group);
     /* Callers watch the parent's state to learn how the shrinking went. */
     if (status == BYWAY_OK && byway_group_status(parent) != BYWAY_OK)
         task->parent->forgiven = true;
@@ -59,11 +61,31 @@ static byway_status shrink(const struct task *task, byway_group **group)
 
 static byway_status grow(const struct task *task, byway_group **group)
 {
-    return byway_group_grow(task->parent->group, task->ranks, NULL, group);
+    return byway_group_grow(task->parent->group, task->ranks, &task->options, group);
 }
 
-static ncclResult_t read_config(const ncclConfig_t *config, bool *blocking)
+/* The size cannot tell which fields a config has, since some took the place of padding. */
+static ncclResult_t read_limits(const ncclConfig_t *config, byway_group_options *options)
 {
+    if (!config || config->version < 21700)
+        return ncclSuccess;
+    if (config->maxCTAs != NCCL_CONFIG_UNDEF_INT && config->maxCTAs < 1)
+        return FAIL(ncclInvalidArgument, "the config's `maxCTAs` is %d", config->maxCTAs);
+    options->max_blocks = config->maxCTAs > 0 ? config->maxCTAs : 0;
+    if (config->netName && (size_t)snprintf(options->network, sizeof options->network, "%s",
+                                            config->netName) >= sizeof options->network)
+        return FAIL(ncclInvalidUsage, "no network has a name as long as '%s'", config->netName);
+    /* NCCL takes the one number for RoCE's traffic class and for InfiniBand's service level. */
+    int number = config->version >= 22600 ? config->trafficClass : 0;
+    options->traffic_class = number > 0 && number <= 255 ? number : 0;
+    options->service_level = number > 0 && number <= 15 ? number : 0;
+    return ncclSuccess;
+}
+
+static ncclResult_t read_config(const ncclConfig_t *config, bool *blocking,
+                                byway_group_options *options)
+{
+    *options = (byway_group_options)BYWAY_GROUP_OPTIONS_INIT;
     if (config && (config->magic != NCCL_API_MAGIC ||
                    config->size < offsetof(ncclConfig_t, blocking) + sizeof config->blocking))
         return FAIL(ncclInvalidArgument, "the config did not start from NCCL_CONFIG_INITIALIZER");
@@ -76,7 +98,7 @@ static ncclResult_t read_config(const ncclConfig_t *config, bool *blocking)
     const char *forced = byway_getenv("NCCL_COMM_BLOCKING");
     if (forced && (!strcmp(forced, "0") || !strcmp(forced, "1")))
         *blocking = *forced == '1';
-    return ncclSuccess;
+    return read_limits(config, options);
 }
 
 /* Adds a copy of the task to the thread's group of calls. With `made`, it gets a child. */
@@ -135,9 +157,9 @@ static ncclResult_t end_making(ncclResult_t result, ncclComm_t *made)
 }
 
 static ncclResult_t add_join(int ranks, const ncclUniqueId *id, int rank, int gpu, bool blocking,
-                             ncclComm_t *made)
+                             const byway_group_options *options, ncclComm_t *made)
 {
-    struct task task = {join, .rank = rank, .ranks = ranks};
+    struct task task = {join, .options = *options, .rank = rank, .ranks = ranks};
     NEED(made);
     NEED(id);
     if (rank < 0 || rank >= ranks)
@@ -150,14 +172,15 @@ static ncclResult_t add_join(int ranks, const ncclUniqueId *id, int rank, int gp
 static ncclResult_t init_rank(ncclComm_t *made, int ranks, const ncclUniqueId *id, int rank,
                               const ncclConfig_t *config)
 {
+    byway_group_options options;
     bool blocking = true;
     int gpu = 0;
     begin_making(made);
-    ncclResult_t result = read_config(config, &blocking);
+    ncclResult_t result = read_config(config, &blocking, &options);
     if (result == ncclSuccess)
         result = driver_current_gpu(&gpu);
     if (result == ncclSuccess)
-        result = add_join(ranks, id, rank, gpu, blocking, made);
+        result = add_join(ranks, id, rank, gpu, blocking, &options, made);
     return end_making(result, made);
 }
 
@@ -194,6 +217,7 @@ NCCL_CALL(ncclCommInitRankScalable, ncclComm_t *made, int ranks, int rank, int i
 
 NCCL_CALL(ncclCommInitAll, ncclComm_t *made, int ranks, const int *gpus)
 {
+    const byway_group_options options = BYWAY_GROUP_OPTIONS_INIT;
     ncclUniqueId id;
     int gpu;
     NEED(made);
@@ -209,7 +233,8 @@ NCCL_CALL(ncclCommInitAll, ncclComm_t *made, int ranks, const int *gpus)
     for (int rank = 0; rank < ranks; rank++) {
         made[rank] = NULL;
         if (result == ncclSuccess)
-            result = add_join(ranks, &id, rank, gpus ? gpus[rank] : rank, true, &made[rank]);
+            result =
+                add_join(ranks, &id, rank, gpus ? gpus[rank] : rank, true, &options, &made[rank]);
     }
     result = calls_end(result);
     for (int rank = 0; rank < ranks; rank++)
@@ -222,7 +247,7 @@ static ncclResult_t add_derivation(struct task *task, const int *excluded,
 {
     bool blocking = config || task->parent->blocking;
     NEED(made);
-    TRY(read_config(config, &blocking));
+    TRY(read_config(config, &blocking, &task->options));
     if (task->excluded_count < 0 || task->excluded_count > byway_group_size(task->parent->group) ||
         (task->excluded_count && !excluded))
         return FAIL(ncclInvalidArgument, "%d ranks cannot be excluded by that list",

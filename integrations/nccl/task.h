@@ -11,6 +11,7 @@ struct task {
     struct comm *child;
     struct task *next;
 
+    byway_group_options options; /* with what the communicator's config sets */
     byway_id id;
     int rank;
     int ranks;

@@ -31,7 +31,7 @@ static void count_each_kind(struct rank *rank)
     CHECK_OK(counts_take(rank->device->id.vendor, &(struct counts){0}));
 
     CHECK_OK(application_of(rank)->run_new_kernel(rank->device, rank->stream));
-    expect_counts(rank, (struct counts){{[BW_SIM_LAUNCHES] = 1}});
+    expect_counts(rank, (struct counts){{[BW_SIM_LAUNCHES] = 1, [BW_SIM_BLOCKS] = 1}});
     copy(&device, &pinned);
     expect_counts(rank, one_copy);
     marker_put(&marker, rank);

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "tests/application/counts.h"
 #include "tests/nccl/program.h"
 
 static ncclConfig_t non_blocking(void)
@@ -125,6 +126,84 @@ static void splits_outlive_their_parent(void **state)
     program_run(3, "", split_twice, false);
 }
 
+/* The blocks that an all-reduce of 4 MiB takes, or an exchange of that much. */
+static uint64_t count_blocks(struct rank *rank, ncclComm_t which, bool exchanges)
+{
+    const size_t bytes = 4 * BW_MIB;
+    struct buffer in = allocate(rank, bytes);
+    struct buffer out = allocate(rank, bytes);
+    struct counts counts;
+    buffer_fill_part(&in, 0, bytes, 5);
+    CHECK_OK(counts_take(BYWAY_VENDOR_NVIDIA, &counts));
+    CHECK_NCCL(ncclGroupStart());
+    if (exchanges) {
+        CHECK_NCCL(ncclSend(in.data, bytes, ncclChar, rank->peer, which, rank->stream));
+        CHECK_NCCL(ncclRecv(out.data, bytes, ncclChar, rank->peer, which, rank->stream));
+    } else {
+        CHECK_NCCL(
+            ncclAllReduce(in.data, out.data, bytes / 4, ncclInt, ncclMax, which, rank->stream));
+    }
+    CHECK_NCCL(ncclGroupEnd());
+    finish(rank, which);
+    CHECK_OK(counts_take(BYWAY_VENDOR_NVIDIA, &counts));
+    buffer_check_part(&out, 0, bytes, 5);
+    return counts.of[BW_SIM_BLOCKS];
+}
+
+/* Ranks need not have the same limit. A split without a config has its parent's. */
+static void limit_blocks(struct rank *rank)
+{
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    ncclComm_t limited[2];
+    /* Only the simulator counts, and AMD's sends take a launch for each chunk. */
+    if (counts_take(BYWAY_VENDOR_NVIDIA, &(struct counts){0}) != BYWAY_OK ||
+        rank->device->id.vendor != BYWAY_VENDOR_NVIDIA)
+        return;
+    config.maxCTAs = 2 + rank->rank;
+    CHECK_NCCL(ncclCommSplit(comm, 0, 0, &limited[0], &config));
+    CHECK_NCCL(ncclCommSplit(limited[0], 0, 0, &limited[1], NULL));
+    for (int exchanges = 0; exchanges < 2; exchanges++) {
+        CHECK(count_blocks(rank, comm, exchanges) > 3);
+        for (int i = 0; i < 2; i++)
+            CHECK(count_blocks(rank, limited[i], exchanges) <= (uint64_t)config.maxCTAs);
+    }
+    for (int i = 0; i < 2; i++)
+        CHECK_NCCL(ncclCommDestroy(limited[i]));
+}
+
+static void a_config_limits_the_blocks(void **state)
+{
+    (void)state;
+    program_run(2, "", limit_blocks, false);
+}
+
+/* The job may use only `tcp`. As in NCCL, the variable outweighs the config. */
+static void name_networks(struct rank *rank)
+{
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    ncclComm_t other;
+    config.netName = "IB";
+    ncclResult_t result =
+        ncclCommInitRankConfig(&other, 2, share_new_id(rank), rank->rank, &config);
+    if (byway_getenv("NCCL_NET")) {
+        CHECK_NCCL(result);
+        CHECK_NCCL(ncclCommDestroy(other));
+        return;
+    }
+    CHECK_GIVES(result, ncclSystemError, "NCCL_NET=IB (the group's options)");
+    config.netName = "Socket";
+    CHECK_NCCL(ncclCommInitRankConfig(&other, 2, share_new_id(rank), rank->rank, &config));
+    check_sum(rank, other, rank->rank, 2, 3, 6);
+    CHECK_NCCL(ncclCommDestroy(other));
+}
+
+static void a_config_names_the_network(void **state)
+{
+    (void)state;
+    program_run(2, "BYWAY_PATHS=tcp", name_networks, true);
+    program_run(2, "BYWAY_PATHS=tcp NCCL_NET=Socket", name_networks, true);
+}
+
 static void shrink_and_grow(struct rank *rank)
 {
     ncclComm_t pair = NULL;
@@ -235,6 +314,8 @@ int main(void)
         JOB_TEST(a_failure_to_join_is_explained),
         JOB_TEST(a_full_stderr_holds_up_no_call),
         JOB_TEST(splits_outlive_their_parent),
+        JOB_TEST(a_config_limits_the_blocks),
+        JOB_TEST(a_config_names_the_network),
         JOB_TEST(a_rank_leaves_and_comes_back),
         JOB_TEST(a_non_blocking_communicator_never_waits_for_a_peer),
         JOB_TEST(joining_can_be_aborted),

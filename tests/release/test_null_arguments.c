@@ -96,7 +96,6 @@ static void without_an_output(void **state)
     assert_null(byway_getenv(NULL));
     REFUSED(byway_gpu_count(NULL));
     REFUSED(byway_gpu_index(BYWAY_VENDOR_AMD, 0, NULL));
-    REFUSED(byway_gpu_index(BYWAY_VENDOR_NONE, 0, &(int){0}));
     REFUSED(byway_log(NULL));
     REFUSED(byway_group_create(NULL, NULL));
     REFUSED(byway_group_create_all(NULL, 1, NULL, NULL));

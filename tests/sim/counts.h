@@ -8,6 +8,7 @@
 /* Entries are counted as they go on a stream: a graph's at each launch, and none at its capture. */
 enum bw_sim_count {
     BW_SIM_LAUNCHES,
+    BW_SIM_BLOCKS,
     BW_SIM_COPIES,
     BW_SIM_FLAG_ENTRIES,  /* a batch of stream waits and writes is one entry */
     BW_SIM_EVENT_ENTRIES, /* records and waits */

@@ -4,6 +4,7 @@
 #include "config/config.h"
 #include "config/values.h"
 #include "tests/topology/testing.h"
+#include "transport/create.h"
 
 static void durations(void **state)
 {
@@ -18,6 +19,24 @@ static void durations(void **state)
     }
     for (size_t i = 0; i < BW_COUNT(wrong); i++)
         assert_int_equal(bw_parse_duration(wrong[i], &duration), BYWAY_ERR_CONFIG);
+}
+
+static void a_groups_options_yield_to_the_environment(void **state)
+{
+    (void)state;
+    byway_group_options options = BYWAY_GROUP_OPTIONS_INIT;
+    struct bw_config *config;
+    options.traffic_class = 96;
+    options.service_level = 3;
+    options.max_blocks = 4;
+    setenv("NCCL_MAX_CTAS", "8", 1);
+    assert_int_equal(bw_options_load(&options, &config), BYWAY_OK);
+    unsetenv("NCCL_MAX_CTAS");
+    assert_true(config->traffic_class == 96 && config->service_level == 3);
+    assert_int_equal(config->max_blocks.value, 8);
+    bw_config_free(config);
+    options.service_level = 16;
+    assert_int_equal(bw_options_read(&options, &(byway_group_options){0}), BYWAY_ERR_ARGUMENT);
 }
 
 static void the_environment_fills_the_fields(void **state)
@@ -100,6 +119,7 @@ int main(void)
     setenv("BYWAY_NCCL_CONF", "0", 1);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(durations),
+        cmocka_unit_test(a_groups_options_yield_to_the_environment),
         cmocka_unit_test(the_environment_fills_the_fields),
         cmocka_unit_test(nccls_numbers_mean_what_they_do_there),
         cmocka_unit_test(nccls_lists_mean_what_they_do_there),

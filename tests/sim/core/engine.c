@@ -243,6 +243,7 @@ int bw_sim_engine_add(struct bw_sim_stream *stream, const struct bw_sim_work *wo
         memcpy(entry->data, data, bytes);
     stream->submitted++;
     count_entry(work->kind);
+    bw_sim_count(BW_SIM_BLOCKS, work->kind == BW_SIM_KERNEL ? work->launch.blocks : 0);
     if (stream->queue < 0)
         bw_sim_engine_join(stream, 0, stream->context->queues);
     struct queue *queue = &engine->queues[stream->queue];

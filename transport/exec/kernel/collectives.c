@@ -154,7 +154,8 @@ static unsigned blocks_for(const byway_group *group, const struct bw_stage *stag
 {
     /* The rest of the rank's share of its GPU is left for its sends and receives. */
     uint64_t most = bw_min(bw_max(group->kernel.resident_blocks * 3 / 4, 1), BW_BLOCKS);
-    return bw_min(bw_min(bw_chunk_count(stage->longest, stage->chunk), stage->lanes), most);
+    return bw_min(bw_min(bw_chunk_count(stage->longest, stage->chunk), stage->lanes),
+                  bw_blocks_allowed(group, most));
 }
 
 static void add_stage(struct bw_work *work, const struct bw_coll_call *coll_call, unsigned index)

@@ -145,7 +145,7 @@ static unsigned blocks_to_spare(const byway_group *group, uint64_t stream_id)
                 taken += bw_load(&end->blocks);
     return bw_min((group->kernel.resident_blocks - bw_min(taken, group->kernel.resident_blocks)) /
                       2,
-                  BW_BLOCKS + 1);
+                  bw_blocks_allowed(group, BW_BLOCKS + 1));
 }
 
 /* The sender writes straight to a lent receive buffer, so the receiver handles only flags. */

@@ -32,6 +32,13 @@ static inline unsigned bw_work_stride(const byway_group *group)
     return bw_min(bw_max(group->kernel.resident_blocks & ~1U, 2), BW_GRID);
 }
 
+/* As many of `blocks` as the user allows one launch. */
+static inline uint64_t bw_blocks_allowed(const byway_group *group, uint64_t blocks)
+{
+    int most = group->config->max_blocks.value;
+    return most > 0 ? bw_min(blocks, most) : blocks;
+}
+
 static inline unsigned bw_segment_words(unsigned connectors, unsigned moves, unsigned edges)
 {
     return BW_WORDS(struct bw_segment) + connectors * BW_WORDS(struct bw_connector) +
