@@ -8,6 +8,7 @@ import functools
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -79,11 +80,18 @@ class Backend(unittest.TestCase):
             self.skipTest("CUDA tensors have no tags")
         self.assertEqual(self.torchrun(3, "tags.py", self.device)[0], 0)
 
-    def test_a_group_shrinks_twice(self):
-        status, output = self.torchrun(4, "shrunk.py", self.device)
+    def test_a_group_recovers_and_shrinks(self):
+        status, output = self.torchrun(5, "shrunk.py", self.device)
         self.assertEqual(status, 0)
         expected = [f"{rank} is {rank - 1} of 2 on {self.device}" for rank in (1, 2)]
         self.assertEqual(sorted(output.splitlines()), expected)
+
+    def test_the_example_trains_on_after_a_kill(self):
+        example = HERE.parents[1] / "examples/recover.py"
+        status, output = run(*self.launcher, sys.executable, example, LOCAL_RANK="0")
+        self.assertEqual(status, 0)
+        self.assertRegex(output, r"rank 0 on .*\nranks \[1, 2\] go on from step [45]\n")
+        self.assertLess(float(re.findall(r"2 ranks ended with a loss of (.*)", output)[0]), 1e-3)
 
     def test_a_restart_waits_for_the_new_id(self):
         if self.device != "cpu":

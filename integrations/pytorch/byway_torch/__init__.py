@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import torch
     from torch.distributed import ProcessGroup
 
-__all__ = ["Registration", "check", "set_blocking_wait"]
+__all__ = ["Registration", "check", "recover", "set_blocking_wait"]
 
 _plugin.install()
 
@@ -25,6 +25,37 @@ def check() -> None:
     does this itself. After a graph's replay, it waits for the current stream.
     """
     _plugin.load().check()
+
+
+def recover() -> list[int]:
+    """Replaces the default process group by one of its surviving ranks, who all call this.
+
+    Every other process group is aborted. Returns the rank that each survivor had, in the new order.
+    Raises `DistBackendError` if this rank has been left out, or is among too few.
+    """
+    import torch.distributed as dist
+    from torch.distributed import distributed_c10d as c10d
+
+    world = c10d._get_default_group()
+    backends = [_plugin.backend_of(world, device) for device in world._device_types]
+    if not all(backends):
+        raise ValueError("byway: recover() needs a default group whose only backend is Byway")
+    # A survivor that waits in another group must come here too.
+    for group in list(c10d._world.pg_names):
+        if group != world:
+            group.abort()
+    backend, former = _plugin.load().recover(backends[0])
+
+    # Gloo's keys, for one, outlast their group, and the new groups will have the old ones' names.
+    store = dist.PrefixStore("recovered", c10d._get_default_store())
+    device = world.bound_device_id
+    c10d._abort_process_group()
+    _plugin.ready.append(backend)
+    dist.init_process_group(
+        _plugin.NAME, store=store, rank=backend.rank(), world_size=backend.size()
+    )
+    c10d._get_default_group().bound_device_id = device
+    return list(former)
 
 
 def set_blocking_wait(on: bool | None) -> None:
@@ -48,12 +79,10 @@ class Registration:
         group = group or dist.group.WORLD
         if group is None:
             raise ValueError("byway: call init_process_group() before registering a tensor")
-        native = _plugin.load()
-        backend = group._get_backend(tensor.device)
-        backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
-        if not isinstance(backend, native.Backend):
+        backend = _plugin.backend_of(group, tensor.device)
+        if backend is None:
             raise ValueError(f"byway: the group has another backend for {tensor.device}")
-        self._native = native.register_tensor(backend, tensor)
+        self._native = _plugin.load().register_tensor(backend, tensor)
 
     def close(self) -> None:
         self._native.close()

@@ -9,14 +9,19 @@ import os
 import sys
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from byway_torch import _hooks
 
 if TYPE_CHECKING:
+    import torch
     from torch._C._distributed_c10d import _DistributedBackendOptions
+    from torch.distributed import ProcessGroup
 
 NAME = "byway"
+
+# A backend that exists already, for the process group that is being made.
+ready: list[object] = []
 
 
 def install() -> None:
@@ -46,9 +51,18 @@ def load() -> ModuleType:
     return native
 
 
+def backend_of(group: ProcessGroup, device: torch.device) -> Any:
+    """The group's backend for a device, or None if that is not Byway."""
+    backend = group._get_backend(device)
+    backend = getattr(backend, "wrapped_pg", backend)  # under TORCH_DISTRIBUTED_DEBUG=DETAIL
+    return backend if isinstance(backend, load().Backend) else None
+
+
 def create(options: _DistributedBackendOptions, _backend_options: object) -> object:
     import torch
 
+    if ready:
+        return ready.pop()
     labels = options.global_ranks_in_group or list(range(options.group_size))
     return load().create(
         options.store, options.group_rank, labels, options.timeout, torch.version.hip is None

@@ -21,6 +21,9 @@ class Backend : public c10d::Backend
     // The channel that all the ranks share for a device. They all call this for a GPU's first use.
     std::shared_ptr<Channel> channel(at::Device device);
 
+    // The survivors' backend, and the rank that each of them had in this one.
+    std::pair<c10::intrusive_ptr<Backend>, std::vector<int>> recover();
+
     const std::string getBackendName() const override;
     c10::intrusive_ptr<Options> getBackendOptions() override;
     void setSequenceNumberForGroup() override;

@@ -90,4 +90,13 @@ c10::intrusive_ptr<c10d::Backend> Backend::shrink(const std::vector<int64_t> &ex
     return child;
 }
 
+std::pair<c10::intrusive_ptr<Backend>, std::vector<int>> Backend::recover()
+{
+    c10::intrusive_ptr<Backend> child = succeed(true, *members_.timeout, byway_group_recover);
+    std::vector<int> former(child->getSize());
+    for (int rank = 0; rank < child->getSize(); rank++)
+        former[rank] = byway_group_parent_rank(child->host_->group().get(), rank);
+    return {child, former};
+}
+
 } // namespace byway_torch

@@ -100,6 +100,11 @@ c10::intrusive_ptr<Backend> create(const c10::intrusive_ptr<c10d::Store> &store,
     return c10::make_intrusive<Backend>(std::move(group), std::move(members), has_cuda);
 }
 
+std::pair<c10::intrusive_ptr<Backend>, std::vector<int>> recover(Backend &backend)
+{
+    return backend.recover();
+}
+
 std::unique_ptr<Registration> register_tensor(Backend &backend, const at::Tensor &tensor)
 {
     return std::make_unique<Registration>(backend, tensor);
@@ -115,6 +120,7 @@ PYBIND11_MODULE(_C, module)
         .def("perform_nocolor_split", [](const Backend &, const pybind11::object &) {});
     pybind11::class_<Registration>(module, "Registration").def("close", &Registration::close);
     module.def("create", exported(create));
+    module.def("recover", exported(recover));
     module.def("register_tensor", exported(register_tensor));
     module.def("check", exported(check_all));
     module.def("leave", exported(leave_all));

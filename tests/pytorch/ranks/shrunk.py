@@ -1,10 +1,11 @@
-"""shrunk.py DEVICE: of four ranks, two leave in turn, and the rest shrink their group each time.
+"""shrunk.py DEVICE: of five ranks, three leave in turn. The rest recover once, and shrink twice.
 
 Each survivor prints a line.
 """
 
 import os
 
+import byway_torch
 import torch
 import torch.distributed as dist
 from case import DEVICE, RANK, blank, join
@@ -17,6 +18,19 @@ def check_sums(expected):
 
 
 join()
+check_sums(10)
+
+# Rank 1 waits in another group for rank 0, which has seen rank 4 go.
+side = dist.new_group([0, 1])
+dist.barrier()
+if RANK == 4:
+    dist.destroy_process_group()
+    os._exit(0)
+try:
+    dist.all_reduce(blank(5), group=side if RANK == 1 else None)
+    raise AssertionError("a collective ended without one of its ranks")
+except dist.DistBackendError:
+    assert byway_torch.recover() == [0, 1, 2, 3]
 check_sums(6)
 dist.barrier()
 if RANK == 3:
