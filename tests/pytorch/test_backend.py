@@ -179,6 +179,16 @@ class Simulated(Backend):
     )
 
 
+@unittest.skipUnless("TEST_SIMULATED_DEVICE" in os.environ, "simulated/device.cpp is not built")
+class SimulatedRocm(Simulated):
+    """As in a ROCm build, "cuda" is an AMD GPU. Byway counts the host's NVIDIA GPU before it."""
+
+    launcher = (
+        *(HERE.parents[1] / "scripts/simulate", "--gpus", "nvidia:1,amd:1", "--"),
+        *("env", f"PYTHONPATH={HERE / 'simulated'}", "TEST_ROCM=1"),
+    )
+
+
 class Upstream(unittest.TestCase):
     def test_pytorchs_own_suite(self):
         counts = result_in(run(sys.executable, HERE / "upstream.py")[1])

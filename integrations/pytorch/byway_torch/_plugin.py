@@ -59,11 +59,7 @@ def backend_of(group: ProcessGroup, device: torch.device) -> Any:
 
 
 def create(options: _DistributedBackendOptions, _backend_options: object) -> object:
-    import torch
-
     if ready:
         return ready.pop()
     labels = options.global_ranks_in_group or list(range(options.group_size))
-    return load().create(
-        options.store, options.group_rank, labels, options.timeout, torch.version.hip is None
-    )
+    return load().create(options.store, options.group_rank, labels, options.timeout)

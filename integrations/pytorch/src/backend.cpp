@@ -31,9 +31,9 @@ bool suffices(const Route &route, const Plan &plan, bool needs_all)
 
 } // namespace
 
-Backend::Backend(Group group, Members members, bool has_cuda)
+Backend::Backend(Group group, Members members)
     : c10d::Backend(members.rank, members.size()), members_(std::move(members)),
-      has_cuda_(has_cuda), host_(Channel::open({std::move(group), {}}, at::kCPU, members_))
+      host_(Channel::open({std::move(group), {}}, at::kCPU, members_))
 {
     init();
 }
@@ -55,8 +55,8 @@ std::vector<std::shared_ptr<Channel>> Backend::channels() const
 std::shared_ptr<Channel> Backend::connect(const Plan &plan, bool needs_all)
 {
     at::Device device = *plan.device;
-    TORCH_CHECK_WITH(NotImplementedError, device.is_cuda() && has_cuda_, "byway: tensors on ",
-                     device, " are not supported: ROCm and XPU builds of PyTorch are not covered");
+    TORCH_CHECK_WITH(NotImplementedError, device.is_cuda(), "byway: tensors on ", device,
+                     " are not supported: XPU builds of PyTorch are not covered");
     std::lock_guard connecting(connecting_);
     std::shared_ptr<Channel> made = gpu();
     Route route = made ? *made->route() : Route{};

@@ -14,9 +14,8 @@ class Backend : public c10d::Backend
     using Handle = c10::intrusive_ptr<c10d::Work>;
     using Lists = std::vector<Tensors>;
 
-    // `group` is the members', without GPUs. `has_cuda` is false for builds in which "cuda" is not
-    // NVIDIA's.
-    Backend(Group group, Members members, bool has_cuda);
+    // `group` is the members', without GPUs.
+    Backend(Group group, Members members);
 
     // The channel that all the ranks share for a device. They all call this for a GPU's first use.
     std::shared_ptr<Channel> channel(at::Device device);
@@ -101,7 +100,6 @@ class Backend : public c10d::Backend
                                         Derive derive);
 
     const Members members_;
-    const bool has_cuda_;
     const std::shared_ptr<Channel> host_;
     std::atomic<uint64_t> collectives_{0};
     std::atomic<bool> has_met_{false}; // every rank has taken part in a call of the script's

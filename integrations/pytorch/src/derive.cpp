@@ -33,7 +33,7 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
     Members members = members_.some(ranks);
     members.timeout = std::make_shared<Timeout>(options->timeout);
     Group group = telling([&] { return meet_at_store(*store, members); });
-    child = c10::make_intrusive<Backend>(std::move(group), std::move(members), has_cuda_);
+    child = c10::make_intrusive<Backend>(std::move(group), std::move(members));
     last_split_ = child;
     last_split_store_ = store;
     return child;
@@ -65,7 +65,7 @@ c10::intrusive_ptr<Backend> Backend::succeed(bool aborts, std::chrono::milliseco
     members.rank = byway_group_rank(derived);
     members.labels.resize(byway_group_size(derived));
     std::iota(members.labels.begin(), members.labels.end(), 0);
-    auto child = c10::make_intrusive<Backend>(std::move(group), std::move(members), has_cuda_);
+    auto child = c10::make_intrusive<Backend>(std::move(group), std::move(members));
     child->has_met_ = true;
     return child;
 }

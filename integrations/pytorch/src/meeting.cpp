@@ -1,6 +1,7 @@
 #include "meeting.hpp"
 
 #include "status.hpp"
+#include "vendor.hpp"
 
 #include <c10/util/ScopeExit.h>
 
@@ -96,7 +97,7 @@ Group create_group(const byway_id &id, const Members &members, at::Device device
     options.rank = members.rank;
     options.ranks = members.size();
     options.labels = members.labels.data();
-    options.gpu = device.is_cpu() ? BYWAY_GPU_NONE : device.index();
+    options.gpu = gpu_index(device);
     byway_group *group;
     check(byway_group_create(&options, &group));
     return Group(group, byway_group_destroy);

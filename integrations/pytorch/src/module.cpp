@@ -93,11 +93,11 @@ template <typename Result, typename... Arguments> auto exported(Result (*functio
 
 c10::intrusive_ptr<Backend> create(const c10::intrusive_ptr<c10d::Store> &store, int rank,
                                    const std::vector<int> &labels,
-                                   std::chrono::milliseconds timeout, bool has_cuda)
+                                   std::chrono::milliseconds timeout)
 {
     Members members{rank, labels, std::make_shared<Timeout>(timeout)};
     Group group = telling([&] { return meet_at_store(*store, members); });
-    return c10::make_intrusive<Backend>(std::move(group), std::move(members), has_cuda);
+    return c10::make_intrusive<Backend>(std::move(group), std::move(members));
 }
 
 std::pair<c10::intrusive_ptr<Backend>, std::vector<int>> recover(Backend &backend)

@@ -2,6 +2,7 @@
 
 #include "poll.hpp"
 #include "status.hpp"
+#include "vendor.hpp"
 
 #include <c10/core/StreamGuard.h>
 
@@ -43,7 +44,7 @@ Operation::Operation(std::shared_ptr<const Route> route, std::shared_ptr<Sequenc
 void Operation::post(const Plan &plan)
 {
     byway_op_options options = BYWAY_OP_OPTIONS_INIT;
-    options.stream = {BYWAY_VENDOR_NVIDIA, streams->own.native_handle()};
+    options.stream = {gpu_vendor(), streams->own.native_handle()};
     if (plan.steps.size() > 1)
         check(byway_batch_create(&options.batch));
     std::unique_ptr<byway_batch, void (*)(byway_batch *)> batch(options.batch, byway_batch_destroy);

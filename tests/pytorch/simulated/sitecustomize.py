@@ -7,7 +7,7 @@ import os
 if "LOCAL_RANK" in os.environ:
     # Before PyTorch, so that its symbols come first.
     hip = "TEST_ROCM" in os.environ and ctypes.CDLL("libhip-as-cuda.so", ctypes.RTLD_GLOBAL)
-    library = ctypes.CDLL(os.environ["TEST_SIMULATED_DEVICE"])
+    library = ctypes.CDLL(os.environ["TEST_SIMULATED_DEVICE"], ctypes.RTLD_GLOBAL)
 
     import torch
 
