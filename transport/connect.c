@@ -8,6 +8,7 @@
 #include "transport/coll_setup.h"
 #include "transport/group/control.h"
 #include "transport/group/device_layout.h"
+#include "transport/group/failure.h"
 #include "transport/path/control_links.h"
 #include "transport/path/mapped/device_buffers.h"
 #include "transport/path/net/attach.h"
@@ -234,12 +235,12 @@ byway_status bw_connect(byway_group *group)
     /* Nobody starts before all have finished: set-up's driver calls could block behind a peer's
      * parked stream, and a failure must find every shared block mapped. */
     atomic_store(&group->open, true);
+    BW_TRY(bw_control_gather(group, NULL, NULL, 0));
+    /* Nor does anybody return before all know that, since it may then fail or exit at once. A
+     * failure from here on is for the first call to tell. */
     byway_status status = bw_control_gather(group, NULL, NULL, 0);
-    /* If another rank has passed the barrier and then failed, that is for the first call to tell.
-     */
-    if (status != BYWAY_OK &&
-        !(atomic_load(&group->failure.is_set) && group->failure.notice.formed))
-        return status;
+    if (status != BYWAY_OK)
+        bw_group_fail(group, status);
     atomic_store(&group->formed, true);
     return BYWAY_OK;
 }

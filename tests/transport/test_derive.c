@@ -1,5 +1,6 @@
 /* Groups that come from groups: split, shrink and grow. */
 #include <signal.h>
+#include <unistd.h>
 
 #include "tests/support/regroup.h"
 
@@ -182,6 +183,22 @@ static void failed_shrinks_lead_every_rank_to_the_same_list(void **state)
     }
 }
 
+static void shrink_and_die(struct rank *rank)
+{
+    byway_group *group;
+    CHECK_OK(byway_group_shrink(rank->group, NULL, 0, NULL, &group));
+    _exit(0);
+}
+
+static void a_rank_that_dies_as_it_returns_fails_no_other_rank_s_call(void **state)
+{
+    (void)state;
+    struct job *job = job_join(&(struct job_options){.ranks = 16});
+    job_begin(job, EVERY_RANK, shrink_and_die);
+    for (int rank = 0; rank < 16; rank++)
+        assert_int_equal(job_await_exit(job, rank), 0);
+}
+
 static void join_with_little_patience(struct rank *rank)
 {
     byway_group *group;
@@ -327,6 +344,7 @@ int main(void)
         JOB_TEST(a_shrink_that_one_rank_missed_does_not_spoil_the_next),
         JOB_TEST(a_shrink_names_a_dead_rank_that_its_list_lacks),
         JOB_TEST(failed_shrinks_lead_every_rank_to_the_same_list),
+        JOB_TEST(a_rank_that_dies_as_it_returns_fails_no_other_rank_s_call),
         JOB_TEST(a_late_split_is_waited_for_past_the_connect_deadline),
         JOB_TEST(wrong_calls_leave_the_parent_as_it_was),
         JOB_TEST(timeouts_come_from_the_options_unless_a_variable_is_set),

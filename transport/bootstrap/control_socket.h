@@ -83,9 +83,9 @@ struct bw_control_message {
 /* The body of a NOTICE: why a group has failed. */
 struct bw_notice {
     byway_status status;
-    int lost;   /* the rank whose death or silence is the cause, plus one; or 0 */
-    int formed; /* some rank had finished making the group by then */
-    int left;   /* the cause is that a rank has left in good order */
+    int lost; /* the rank whose death or silence is the cause, plus one; or 0 */
+    int unused;
+    int left; /* the cause is that a rank has left in good order */
     char text[BW_ERROR_MAX];
 };
 

@@ -128,7 +128,6 @@ static void fail_once(byway_group *group, const struct bw_notice *notice, bool f
             group->failure.notice = *notice;
         else
             adopt(group, notice);
-        group->failure.notice.formed |= atomic_load(&group->formed);
         spread(group);
     }
     pthread_mutex_unlock(&group->failure.lock);

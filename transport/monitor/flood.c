@@ -92,19 +92,18 @@ void bw_flood_notice(byway_group *group, bool all)
 }
 
 /* Peers that share memory with this rank learn through that. */
-static void tell_ahead(byway_group *group, struct bw_notice notice)
+static void tell_ahead(byway_group *group, const struct bw_notice *notice)
 {
-    notice.formed |= atomic_load(&group->formed);
     bw_ring_mend(group);
     BW_EACH_LINKED (peer, group)
         if (bw_is_watched(peer) && !atomic_load(&peer->shared_block))
-            tell(peer, &notice);
+            tell(peer, notice);
 }
 
 void bw_flood_take_notice(byway_group *group, const struct bw_notice *notice)
 {
     if (!bw_failed(group))
-        tell_ahead(group, *notice);
+        tell_ahead(group, notice);
     bw_group_fail_from(group, notice);
 }
 
@@ -115,6 +114,6 @@ void bw_flood_loss(const struct bw_peer *peer, byway_status status)
     notice.lost = peer->rank + 1;
     if (bw_group_check(peer->group) != BYWAY_OK)
         return;
-    tell_ahead(peer->group, notice);
+    tell_ahead(peer->group, &notice);
     bw_group_fail_with(peer->group, &notice);
 }
