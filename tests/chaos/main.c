@@ -16,6 +16,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -147,8 +148,13 @@ int main(int argc, char **argv)
         return 1;
     dirname(folder);
     show_all = first == last;
+    bw_time begun = bw_now();
     run_seeds(first, last, rdma ? 1 : jobs); /* the rails are shared */
     printf("%u seeds ended in right data, %u in named errors, %u were skipped and %u failed\n",
            right, named, skipped, failed);
+    struct rusage usage;
+    getrusage(RUSAGE_CHILDREN, &usage);
+    printf("They took %.0f s, and %ld s of CPU\n", bw_seconds(bw_now() - begun),
+           usage.ru_utime.tv_sec + usage.ru_stime.tv_sec);
     return failed != 0;
 }

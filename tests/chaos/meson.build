@@ -11,8 +11,8 @@ endforeach
 
 # The player calls one of two libraries, which each program supplies.
 player_dep = declare_dependency(dependencies: [plot_dep, rails_dep], link_args: wraps,
-  link_whole: static_library('player', 'one_seed.c', 'player.c', 'requests.c', 'steps.c',
-    'trouble.c', 'witness.c', dependencies: plot_dep))
+  link_whole: static_library('player', 'one_seed.c', 'player.c', 'recovery.c', 'requests.c',
+    'steps.c', 'trouble.c', 'witness.c', dependencies: plot_dep))
 
 chaos_needs = [sim_targets,
   executable('one_seed', 'library_byway.c', dependencies: player_dep),
@@ -36,9 +36,9 @@ foreach name : ['counters', 'cycles', 'processes']
   endforeach
 endforeach
 
-test('chaos', chaos, args: ['1', '48'], depends: chaos_needs, suite: chaos_suites,
+test('chaos', chaos, args: ['--jobs', '8', '1', '48'], depends: chaos_needs, suite: chaos_suites,
   timeout: 600)
-test('chaos, 1,000 seeds', chaos, args: ['1', '1000'], depends: chaos_needs,
+test('chaos, 1,000 seeds', chaos, args: ['--jobs', '12', '1', '1000'], depends: chaos_needs,
   suite: ['chaos', 'large'], timeout: 3600)
 test('chaos over rdma', with_verbs, args: ['--guest', chaos, '--rdma', '1', '2'],
   depends: chaos_needs, suite: ['chaos'] + in_guest_suites, timeout: 900)

@@ -13,6 +13,8 @@
 #include <unistd.h>
 
 #include "tests/chaos/library.h"
+#include "tests/chaos/recovery.h"
+#include "tests/chaos/trouble.h"
 #include "tests/rdma/rails.h"
 #include "tests/support/hosts.h"
 #include "tests/support/regroup.h"
@@ -21,34 +23,34 @@
 
 static const char *cache; /* also the socket folder */
 
-static void sleep_for(bw_time time)
-{
-    bw_wait_fds(NULL, 0, bw_after(time));
-}
-
 static bool has_cue(void *unused)
 {
     (void)unused;
     return stage->cue;
 }
 
-static void cut_rails(void)
+static void await_moment(void)
 {
     assert_true(bw_wait_until(has_cue, NULL, bw_after(PATIENCE)));
-    sleep_for(plot.delay);
+    trouble_sleep(plot.delay);
+}
+
+static void cut_rails(void)
+{
+    await_moment();
     for (int rail = 0; rail < 2; rail++)
         if (plot.mischief == CUT_EVERY_RAIL || rail == plot.step % 2)
             rail_cut(rail, plot.requests % 2 ? NO_CARRIER : SILENT_LOSS);
 }
 
-/* The victim signals itself. */
-static void await_signal(struct job *job, int signal)
+static void suspend(struct job *job)
 {
-    siginfo_t info;
-    assert_int_equal(waitid(P_PID, job_pid(job, plot.victim), &info, WEXITED | WSTOPPED | WNOWAIT),
-                     0);
-    assert_true(info.si_code != CLD_EXITED && info.si_status == signal);
-    job_signal(job, plot.victim, signal);
+    await_moment();
+    for (int rank = 0; rank < plot.job.ranks; rank++)
+        job_signal(job, rank, SIGSTOP);
+    trouble_sleep(plot.duration);
+    for (int rank = 0; rank < plot.job.ranks; rank++)
+        job_signal(job, rank, SIGCONT);
 }
 
 static void play(struct job *job)
@@ -58,12 +60,14 @@ static void play(struct job *job)
     job_begin(job, EVERY_RANK, player_play);
     if (mischief == CUT_ONE_RAIL || mischief == CUT_EVERY_RAIL)
         cut_rails();
+    if (mischief == SUSPEND)
+        suspend(job);
     if (mischief == KILL || mischief == PAUSE || stops)
-        await_signal(job, mischief == KILL ? SIGKILL : SIGSTOP);
+        trouble_await_signal(job, plot.victim, mischief == KILL ? SIGKILL : SIGSTOP);
     if (stops)
         job_finish(job, EVERY_RANK);
     if (mischief == PAUSE)
-        sleep_for((bw_time)plot.requests * BW_MS);
+        trouble_sleep(plot.duration);
     if (mischief == PAUSE || stops)
         job_signal(job, plot.victim, mischief == STOP_THEN_KILL ? SIGKILL : SIGCONT);
     job_finish(job, EVERY_RANK);
@@ -81,12 +85,14 @@ static bool has_no_children(void *unused)
     return pid < 0 && errno == ECHILD;
 }
 
-/* The probe's verdicts stay. So do the sockets of a rank that is killed while a group forms, and of
- * an id whose process is, until a later job clears them away. */
+/* The probe's verdicts stay. So do the sockets of a rank that is killed while a group forms or
+ * recovers, and of an id whose process is, until a later job clears them away. */
 static void expect_no_files(const char *path, bool id_has_served)
 {
     DIR *folder = opendir(path);
     int sockets = !id_has_served + 2 * (plot.mischief == KILL || plot.mischief == STOP_THEN_KILL);
+    for (int rank = 0; rank < plot.job.ranks; rank++)
+        sockets += stage->second == KILL && stage->ranks[rank].doomed;
     CHECK(folder);
     for (struct dirent *entry; (entry = readdir(folder));) {
         bool verdict = !strncmp(entry->d_name, "probe-", 6) && !strchr(entry->d_name, '.');
@@ -106,7 +112,7 @@ static void run_plot(void **state)
     stage->recovering = true;
     stage->ended = false;
     stage->arrivals = 0;
-    job_run(job, EVERY_RANK, player_recover);
+    recovery_direct(job);
     job_run(job, EVERY_RANK, player_leave);
     job_run(job, EVERY_RANK, player_count);
     job_end(job);

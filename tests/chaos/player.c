@@ -6,14 +6,11 @@
 #include <unistd.h>
 
 #include "tests/chaos/library.h"
+#include "tests/chaos/recovery.h"
 #include "tests/chaos/requests.h"
 #include "tests/chaos/steps.h"
 #include "tests/chaos/trouble.h"
 #include "tests/chaos/witness.h"
-
-/* In seconds: far above the plot's short deadlines, and below its long ones, which nothing should
- * have to wait for. */
-#define CALL_LIMIT 45
 
 struct plot plot;
 struct stage *stage;
@@ -105,7 +102,10 @@ void role_drop(struct player *player, struct role *role)
     byway_status status = library_destroy(role);
     if (status != BYWAY_OK)
         witness_release();
-    call_end(player, stage->recovering && plot.mischief >= KILL ? BYWAY_OK : status);
+    call_end(player, stage->recovering && (plot.mischief >= KILL ||
+                                           (plot.ending == RECOVER && role == &player->first))
+                         ? BYWAY_OK
+                         : status);
     role->handle = NULL;
 }
 
@@ -160,7 +160,7 @@ static void abort_role(struct player *player, struct role *role)
     stage->ranks[player->rank->rank].wedged = true;
 }
 
-static bool any_is_wedged(void)
+bool any_is_wedged(void)
 {
     for (int rank = 0; rank < plot.job.ranks; rank++)
         if (stage->ranks[rank].wedged)
@@ -293,8 +293,10 @@ static byway_status join_afresh(const struct rank *rank, void **made)
 static bool form_again(struct player *player)
 {
     void *handle = NULL;
-    if (!WORKS(player, plot.ending == ABORT_AND_JOIN ? join_afresh(player->rank, &handle)
-                                                     : shrink(&player->first, &handle)))
+    if (plot.ending == RECOVER)
+        handle = recovery_play(player);
+    else if (!WORKS(player, plot.ending == ABORT_AND_JOIN ? join_afresh(player->rank, &handle)
+                                                          : shrink(&player->first, &handle)))
         return false;
     if (player->is_held)
         check_silence(player);
@@ -312,13 +314,14 @@ void player_recover(struct rank *rank)
     if (!stage->ranks[rank->rank].member || any_is_wedged())
         return;
     if (plot.mischief < REFUSE_DEVICE)
-        library_set_deadlines(CALL_LIMIT - 5);
+        library_set_deadlines(PATIENT_SECONDS);
     player->meetings = 0;
     player->step = PLOT_STEPS;
     role_drop(player, &player->derived);
     player->has_derived = true;
     bool well = form_again(player);
-    for (; well && player->step < PLOT_STEPS + RECOVERY_STEPS; player->step += well)
+    for (; well && survives(rank->rank) && player->step < PLOT_STEPS + RECOVERY_STEPS;
+         player->step += well)
         well = step_take(player, &plot.steps[player->step]);
     if (well)
         player->act_count = 0;

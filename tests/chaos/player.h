@@ -19,8 +19,11 @@ struct stage {
     atomic_bool ended; /* some rank has met an error, or left */
     atomic_bool shrink_failed;
     bool recovering;
+    enum mischief second;   /* the plot's, unless it does not fit who is left */
+    atomic_bool has_struck; /* that has */
     struct {
         bool member; /* of the first group, and alive */
+        bool doomed; /* the second mischief keeps it from going on */
         bool wedged; /* its GPU work will never end */
         bool failed;
     } ranks[PLOT_RANKS];
@@ -29,6 +32,18 @@ struct stage {
 /* Both are set before the ranks are forked. */
 extern struct plot plot;
 extern struct stage *stage;
+
+static inline bool survives(int rank)
+{
+    return stage->ranks[rank].member && !stage->ranks[rank].doomed;
+}
+
+bool any_is_wedged(void);
+
+/* In seconds: the most that a call may take. That is far above the plot's short deadlines, and
+ * below its long ones, which nothing should have to wait for. A recovery's are only just below. */
+#define CALL_LIMIT 45
+#define PATIENT_SECONDS (CALL_LIMIT - 5)
 
 /* A rank, as a member of one group. */
 struct role {

@@ -51,6 +51,7 @@ static const char *mischief_name(enum mischief mischief)
     static const char *const names[] = {
         [NOTHING] = "nothing",
         [PAUSE] = "a pause",
+        [SUSPEND] = "a suspension",
         [CUT_ONE_RAIL] = "a cut rail",
         [KILL] = "a kill",
         [STOP_THEN_KILL] = "a stop and a kill",
@@ -62,6 +63,7 @@ static const char *mischief_name(enum mischief mischief)
         [CUT_EVERY_RAIL] = "every rail cut",
         [REFUSE_DEVICE] = "refused GPU memory",
         [LATE_HANG] = "a late hang",
+        [PARTITION] = "a partition",
     };
     return names[mischief];
 }
@@ -74,9 +76,10 @@ static enum mischief draw_kind(const struct plot *plot)
     if (scale != SMALL)
         return ONE_OF(enum mischief, PAUSE, KILL, KILL, KILL, KILL, STOP_THEN_KILL, ABORT, ABORT,
                       ABORT, LEAVE, REFUSE_HOST, scale == MANY_RANKS ? NOTHING : LATE_HANG);
-    return ONE_OF(enum mischief, NOTHING, NOTHING, PAUSE, KILL, KILL, KILL, KILL, STOP_THEN_KILL,
-                  STOP_THEN_CONTINUE, ABORT, ABORT, LEAVE, REFUSE_HOST, REFUSE_HOST, REFUSE_HOST,
-                  REFUSE_HOST, NO_DESCRIPTORS, NO_DESCRIPTORS, REFUSE_DEVICE, LATE_HANG);
+    return ONE_OF(enum mischief, NOTHING, NOTHING, PAUSE, PAUSE, PAUSE, KILL, KILL, KILL, KILL,
+                  STOP_THEN_KILL, STOP_THEN_CONTINUE, ABORT, ABORT, LEAVE, REFUSE_HOST, REFUSE_HOST,
+                  REFUSE_HOST, REFUSE_HOST, NO_DESCRIPTORS, NO_DESCRIPTORS, REFUSE_DEVICE,
+                  LATE_HANG);
 }
 
 static int draw_ranks(const struct plot *plot)
@@ -95,7 +98,8 @@ static int draw_ranks(const struct plot *plot)
 static void draw_moment(struct plot *plot)
 {
     bool needs_group = plot->mischief == ABORT || plot->mischief == LEAVE ||
-                       plot->mischief == CUT_ONE_RAIL || plot->mischief == CUT_EVERY_RAIL;
+                       plot->mischief == SUSPEND || plot->mischief == CUT_ONE_RAIL ||
+                       plot->mischief == CUT_EVERY_RAIL;
     plot->in_flight = scale != SMALL || one_in(3);
     needs_group |= plot->in_flight;
     plot->victim = below(plot->job.ranks);
@@ -104,6 +108,8 @@ static void draw_moment(struct plot *plot)
     if (plot->mischief != REFUSE_HOST && (needs_group || !one_in(3)))
         plot->delay = scale != SMALL ? (up_to_bits(10) << 7) * BW_US
                                      : up_to_bits(plot->step ? 14 : 17) * BW_US;
+    plot->duration =
+        plot->mischief == SUSPEND ? (bw_time)(3.5 * SHORT * BW_SECOND) : up_to_bits(11) * BW_MS;
     plot->amount =
         plot->mischief == NO_DESCRIPTORS ? up_to_bits(4) - 1 : ONE_OF(int, 1, 1, 1, 3, 1000000);
 }
@@ -169,7 +175,8 @@ static void draw_job(struct plot *plot)
     bool rdma = plot->rdma;
     enum mischief mischief = plot->mischief;
     bool needs_gpus = mischief >= REFUSE_DEVICE || plot->nccl || scale != SMALL;
-    bool needs_processes = mischief == PAUSE || (mischief >= KILL && mischief < ABORT);
+    bool needs_processes =
+        mischief == PAUSE || mischief == SUSPEND || (mischief >= KILL && mischief < ABORT);
     const char *paths = ONE_OF(const char *, "p2p,ipc,staged,tcp", "p2p,ipc,staged,tcp",
                                "p2p,ipc,staged,tcp", "staged", "tcp", "tcp", "p2p,ipc,tcp");
     if (scale != SMALL && one_in(2))
@@ -196,6 +203,8 @@ static void shorten_deadlines(struct plot *plot)
     /* Nobody can know of a rank that ends before it has arrived. */
     if (mischief >= KILL)
         plot->options.timeouts.connect = (scale == MANY_RANKS ? 4 : 2) * brief;
+    if (mischief == SUSPEND)
+        plot->options.timeouts.peer = plot->options.timeouts.stall = 3 * SHORT;
     if (mischief == STOP_THEN_KILL || mischief == STOP_THEN_CONTINUE)
         plot->options.timeouts.peer = brief;
     if (mischief == STOP_THEN_KILL || mischief == STOP_THEN_CONTINUE || mischief == LATE_HANG) {
@@ -217,6 +226,32 @@ static void draw_for_nccl(struct plot *plot)
     /* One thread's abort would release another's streams; and a failed join leaves its id open. */
     if (plot->ending == SHRINK_AT_ONCE ? plot->job.threads : plot->mischief >= REFUSE_DEVICE)
         plot->ending = ABORT_AND_SHRINK;
+}
+
+/* The first ranks lead a recovery, so they are struck more often. */
+static int draw_second_victim(const struct plot *plot)
+{
+    return below(one_in(2) ? 2 : plot->job.ranks);
+}
+
+static void draw_recovery(struct plot *plot)
+{
+    if (plot->mischief >= REFUSE_DEVICE || one_in(4))
+        return;
+    plot->ending = RECOVER;
+    if (plot->job.threads || plot->rdma)
+        return;
+    plot->second.mischief = ONE_OF(enum mischief, NOTHING, PAUSE, KILL, KILL, KILL, KILL,
+                                   STOP_THEN_CONTINUE, REFUSE_HOST);
+    if (plot->host_size && one_in(2))
+        plot->second.mischief = PARTITION;
+    plot->second.victims[0] = draw_second_victim(plot);
+    plot->second.victims[1] = one_in(2) ? draw_second_victim(plot) : -1;
+    plot->second.delay = one_in(2) ? up_to_bits(10) * 100 * BW_US : 0;
+    plot->second.requests = one_in(2) ? up_to_bits(9) : 1 + below(60 * plot->job.ranks);
+    plot->second.amount = 1 + below(3);
+    plot->second.duration = up_to_bits(11) * BW_MS;
+    plot->second.peer_timeout = (scale == MANY_RANKS ? 6 : 3) * SHORT;
 }
 
 static byway_operation draw_collective(const struct plot *plot)
@@ -329,6 +364,8 @@ void plot_draw(struct plot *plot, uint64_t seed, bool rdma, bool nccl)
     shorten_deadlines(plot);
     if (nccl)
         draw_for_nccl(plot);
+    else
+        draw_recovery(plot);
     draw_steps(plot);
 }
 
@@ -336,7 +373,8 @@ void plot_print(const struct plot *plot)
 {
     static const char *const kinds[] = {"plain", "batch",  "graph",          "register",
                                         "split", "shrink", "shrink and grow"};
-    static const char *const endings[] = {"abort and shrink", "shrink at once", "abort and join"};
+    static const char *const endings[] = {"abort and shrink", "shrink at once", "abort and join",
+                                          "recover"};
     const struct job_options *job = &plot->job;
     printf("seed %" PRIu64 ": %d %s, %d without a GPU, host size %d, %s%s%s\n", plot->seed,
            job->ranks, job->threads ? "threads" : "processes",
@@ -346,6 +384,10 @@ void plot_print(const struct plot *plot)
            mischief_name(plot->mischief), plot->victim, plot->step,
            plot->in_flight ? ", in flight" : "", bw_seconds(plot->delay), plot->requests,
            plot->amount, endings[plot->ending]);
+    if (plot->second.mischief)
+        printf("during that, %s for ranks %d and %d, after %.6f s or %u requests\n",
+               mischief_name(plot->second.mischief), plot->second.victims[0],
+               plot->second.victims[1], bw_seconds(plot->second.delay), plot->second.requests);
     for (int k = 1; k < (int)BW_COUNT(plot->steps); k++) {
         const struct step *step = &plot->steps[k];
         if (!step->acts)

@@ -13,7 +13,8 @@
 enum mischief {
     /* After these, every call must succeed. */
     NOTHING,
-    PAUSE, /* a stop that ends long before any deadline */
+    PAUSE,   /* a stop that ends long before any deadline */
+    SUSPEND, /* of every rank, for longer than `peer` and `stall` */
     CUT_ONE_RAIL,
     /* After these, the ranks that are left must be able to form a group that works. */
     KILL,
@@ -27,13 +28,17 @@ enum mischief {
     /* These last. */
     REFUSE_DEVICE,
     LATE_HANG,
+    /* Only during a recovery. */
+    PARTITION,
 };
 
-/* What the ranks do after an error. Only NCCL's plots have the last two. */
+/* What the ranks do after an error. Only NCCL's plots have the second and third, and never the
+ * last. */
 enum ending {
     ABORT_AND_SHRINK, /* NCCL's word for this abort is revoke */
     SHRINK_AT_ONCE,   /* with NCCL_SHRINK_ABORT, so the streams stay held until the recovery */
     ABORT_AND_JOIN,   /* ncclCommAbort(), and a new id */
+    RECOVER,
 };
 
 enum step_kind {
@@ -78,7 +83,19 @@ struct plot {
     bw_time delay;     /* from that step's start; or if 0, */
     unsigned requests; /* at this request to the system */
     unsigned amount;   /* of refusals, or of spare descriptors */
+    bw_time duration;  /* of a mischief that passes */
     enum ending ending;
+
+    /* What strikes byway_group_recover(). Its times and requests count from the call. */
+    struct {
+        enum mischief mischief;
+        int victims[2]; /* only a kill has the second */
+        bw_time delay;
+        unsigned requests;
+        unsigned amount;
+        bw_time duration;
+        double peer_timeout; /* where a rank goes silent */
+    } second;
 
     int length;  /* the steps from here up to PLOT_STEPS are left out */
     size_t room; /* for the acts of any one step */

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/chaos/library.h"
@@ -45,7 +46,7 @@ static void strike(void)
 
 static void *strike_later(void *unused)
 {
-    bw_wait_fds(NULL, 0, bw_after(plot.delay));
+    trouble_sleep(plot.delay);
     strike();
     return unused;
 }
@@ -80,4 +81,12 @@ void trouble_end(struct player *victim)
     struck = true;
     requests_refuse(0, 0);
     CHECK(!setrlimit(RLIMIT_NOFILE, &descriptors));
+}
+
+void trouble_await_signal(struct job *job, int victim, int signal)
+{
+    siginfo_t info;
+    assert_int_equal(waitid(P_PID, job_pid(job, victim), &info, WEXITED | WSTOPPED | WNOWAIT), 0);
+    assert_true(info.si_code != CLD_EXITED && info.si_status == signal);
+    job_signal(job, victim, signal);
 }

@@ -10,4 +10,12 @@ void trouble_begin(struct player *victim);
 /* Once the victim has stopped playing. A signal that is still due comes now, and refusals end. */
 void trouble_end(struct player *victim);
 
+/* For the test's own process, since the victim signals itself. */
+void trouble_await_signal(struct job *job, int victim, int signal);
+
+static inline void trouble_sleep(bw_time time)
+{
+    bw_wait_fds(NULL, 0, bw_after(time));
+}
+
 #endif
