@@ -121,6 +121,11 @@ class CommId(Cluster):
                 output, errors = rank.communicate(timeout=PATIENCE)
                 self.assertEqual((rank.returncode, output), (0, "joined\n"), errors)
 
+    def test_the_library_keeps_to_the_interfaces_of_nccl_conf(self):
+        (self.folder / "nccl.conf").write_text("NCCL_SOCKET_IFNAME=absent0\n")
+        said = self.finish(self.own_ids([self.host()]), 1).stderr
+        self.assertRegex(said, "NCCL_SOCKET_IFNAME")
+
     def test_what_is_wrong_names_the_variable(self):
         host = self.host()
         for address, message in (
