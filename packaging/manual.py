@@ -16,10 +16,11 @@ SECTIONS = {
     "byway-policy": 5,
     "byway-run": 1,
     "byway-settings": 7,
+    "byway-status": 1,
     "topo-show": 1,
 }
 PAGES = {"api": "byway", "collectives": "byway", "topo-show": "topo-show"} | {
-    page: f"byway-{page}" for page in ("policy", "settings")
+    page: f"byway-{page}" for page in ("policy", "settings", "status")
 }
 
 

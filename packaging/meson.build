@@ -1,5 +1,6 @@
 # Man pages and shell completion are made from docs/ and from each tool's --help.
-tools = {'byway-perf': byway_perf, 'byway-run': byway_run, 'topo-show': topo_show}
+tools = {'byway-perf': byway_perf, 'byway-run': byway_run, 'byway-status': byway_status,
+         'topo-show': topo_show}
 packaged = []
 
 foreach name, tool : tools
@@ -17,6 +18,7 @@ manual = not lowdown.found() ? {} : {
   'byway-policy.5': ['rules for the paths between ranks', ['policy.md']],
   'byway-run.1': ['start the ranks of a job on this host', ['tools.md#byway-run']],
   'byway-settings.7': ['the variables that Byway reads', ['settings.md']],
+  'byway-status.1': ['show whom a running job is waiting for', ['status.md']],
   'topo-show.1': ['show how the GPUs are wired, and what is wrong', ['topo-show.md']],
 }
 foreach page, facts : manual

@@ -5,6 +5,10 @@ byway_run = executable('byway-run', 'run/main.c', 'run/nccl.c', 'run/start.c', '
   'run/supervise.c', dependencies: [cli_dep, dependency('libsodium')], install: true,
   install_dir: bin_dir)
 
+byway_status = executable('byway-status', 'status/analyse.c', 'status/diagnose.c', 'status/gather.c',
+  'status/json.c', 'status/main.c', 'status/prometheus.c', 'status/stragglers.c', 'status/text.c',
+  'status/view.c', dependencies: cli_dep, install: true, install_dir: bin_dir)
+
 byway_probe = executable('byway-probe', 'byway-probe.c', dependencies: core_dep,
   install: true, install_dir: helper_dir)
 

@@ -6,7 +6,7 @@ import unittest
 
 from outside import ROOT, OutsideTest, this_build
 
-TOOLS = ("byway-perf", "byway-run", "topo-show")
+TOOLS = ("byway-perf", "byway-run", "byway-status", "topo-show")
 
 
 class Installation(OutsideTest):

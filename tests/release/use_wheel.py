@@ -62,7 +62,7 @@ class Wheel(unittest.TestCase):
 
     def test_every_tool_is_on_the_path(self):
         tools = {tool.name for tool in (self.prefix / "bin").iterdir()}
-        self.assertLessEqual({"byway-perf", "byway-run", "topo-show"}, tools)
+        self.assertLessEqual({"byway-perf", "byway-run", "byway-status", "topo-show"}, tools)
         for tool in tools:
             self.assertIn(tool, self.output(self.venv / "bin" / tool, "--version"))
 

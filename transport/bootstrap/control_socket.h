@@ -38,6 +38,7 @@
     X(RECEIPT)      \
     X(CALL)         \
     X(ABSENT)       \
+    X(STATUS)       \
     X(CLOSE)        \
     X(VOTE)         \
     X(LEFT_OUT)     \

@@ -48,6 +48,7 @@ void bw_peer_info_fill(struct bw_peer_info *info, int rank, int ranks)
     if (sched_getaffinity(0, sizeof info->cpus, &info->cpus)) /* more than the set can hold */
         memset(&info->cpus, 0xff, sizeof info->cpus);
     name_process(info->process);
+    info->pid = getpid();
     info->boot = bw_boot_hash();
     info->masks = bw_masks_hash();
 }

@@ -21,6 +21,7 @@ struct bw_peer_info {
     struct bw_gpu_id gpu;
     /* Its rules allow it no path that shares memory, so it need not look for neighbours. */
     uint8_t solitary;
+    int pid;        /* in its own namespace; only for people */
     uint64_t rules; /* equal for ranks whose rules say the same about the networks */
 };
 

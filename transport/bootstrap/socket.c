@@ -157,11 +157,15 @@ bool bw_socket_can_bind(const struct bw_address *address)
     return can;
 }
 
+bool bw_socket_peer(int fd, struct ucred *peer)
+{
+    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, peer, &(socklen_t){sizeof *peer}) == 0;
+}
+
 bool bw_socket_same_user(int fd)
 {
     struct ucred peer;
-    return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
-           peer.uid == geteuid();
+    return bw_socket_peer(fd, &peer) && peer.uid == geteuid();
 }
 
 bool bw_socket_is_local(int fd)

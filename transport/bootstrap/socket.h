@@ -33,6 +33,7 @@ void bw_socket_close(int *fd);
 /* Is it an address of this host? */
 bool bw_socket_can_bind(const struct bw_address *address);
 
+bool bw_socket_peer(int fd, struct ucred *peer);
 bool bw_socket_same_user(int fd);
 bool bw_socket_is_local(int fd);
 

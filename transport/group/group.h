@@ -89,10 +89,11 @@ struct bw_peer {
     bool connected;                     /* a pattern has crossed its path in shared memory */
 
     struct bw_control_peer control;
-    atomic_bool left;     /* it said goodbye, after all that it wrote to the channels */
-    atomic_bool gone;     /* its socket has closed, or its listener has */
-    uint64_t collectives; /* that it had begun when it left; `left` releases this */
-    uint64_t posted[2];   /* by its role, as a remote peer last said; the monitor's */
+    atomic_bool left;           /* it said goodbye, after all that it wrote to the channels */
+    atomic_bool gone;           /* its socket has closed, or its listener has */
+    uint64_t collectives;       /* that it had begun when it left; `left` releases this */
+    uint64_t posted[2];         /* by its role, as a remote peer last said; the monitor's */
+    struct bw_peer_waits waits; /* the monitor's */
 
     /* For `p2p` and `ipc`. */
     uint64_t device_buffer;      /* this rank's device memory for the pair */

@@ -6,6 +6,39 @@
 
 #include "base/deadline.h"
 
+/* These are for byway-status: see monitor/waits.h. */
+enum bw_call_phase {
+    BW_NOT_POSTED, /* as far as can be seen: a graph's call shows only once it has begun */
+    BW_POSTED,
+    BW_BEGUN,
+};
+
+/* The oldest call that is not over. */
+struct bw_sampled_call {
+    uint64_t number; /* from 1 */
+    enum bw_call_phase phase;
+    bw_time since;
+};
+
+struct bw_tally {
+    bw_time total;
+    bw_time recent; /* it decays */
+};
+
+struct bw_waits {
+    bw_time due;
+    bw_time sampled_at;
+    bw_time changed_at;
+    struct bw_sampled_call collective;
+    struct bw_tally sampled;
+    struct bw_tally in_collectives;
+};
+
+struct bw_peer_waits {
+    struct bw_sampled_call messages[2]; /* by role */
+    struct bw_tally in_messages;
+};
+
 struct bw_monitor {
     atomic_bool news;      /* the group needs a look before `due`; orders nothing */
     atomic_bool abort_due; /* the monitor is to abort, and say whom the rank was waiting for */
@@ -16,6 +49,7 @@ struct bw_monitor {
 
     /* Under the monitor's lock. */
     byway_group *next;
+    uint64_t id; /* the same on every rank, and never 0 */
     bw_time due;
     bw_time tick;
     bw_time beat; /* between heartbeats */
@@ -26,6 +60,7 @@ struct bw_monitor {
     bw_time roll_called_at; /* at an abort; or 0 */
     bw_time failed_at;      /* when the monitor saw the failure; or 0 */
     bw_time held_for;
+    struct bw_waits waits;
 };
 
 #endif

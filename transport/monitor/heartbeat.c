@@ -25,7 +25,8 @@ static bool ask_one(struct bw_peer *peer)
 static bool is_awaited(const struct bw_peer *peer)
 {
     return peer->ends[BW_SENDER].watch.waited || peer->ends[BW_RECEIVER].watch.waited ||
-           (bw_net_holds_up_collective(peer) &&
+           ((bw_net_holds_up_collective(peer, BW_SENDER) ||
+             bw_net_holds_up_collective(peer, BW_RECEIVER)) &&
             bw_coll_waited(peer->group) >= peer->group->monitor.beat);
 }
 

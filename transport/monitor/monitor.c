@@ -7,6 +7,7 @@
 #include "base/stderr.h"
 #include "base/thread.h"
 #include "transport/group/monitor_wake.h"
+#include "transport/monitor/status.h"
 #include "transport/monitor/step.h"
 
 #define IDLE (60 * BW_SECOND)
@@ -37,6 +38,11 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(NULL, NULL, start_afresh);
 }
 
+byway_group *bw_monitor_groups(void)
+{
+    return groups;
+}
+
 /* An event carries a serial number, since its group may have gone. */
 static void ring_armed(void)
 {
@@ -64,11 +70,11 @@ static bw_time step_all(void)
 static void *run_monitor(void *unused)
 {
     bw_stderr_never_wait();
+    struct pollfd fds[3 + BW_STATUS_FDS] = {
+        {bw_monitor_fds.doorbell, POLLIN}, {connections, POLLIN}, {bw_monitor_fds.armed, POLLIN}};
+    unsigned status_count = 0;
     for (bw_time next = 0; !atomic_load(&stopping);) {
-        struct pollfd fds[3] = {{bw_monitor_fds.doorbell, POLLIN},
-                                {connections, POLLIN},
-                                {bw_monitor_fds.armed, POLLIN}};
-        bw_wait_fds(fds, BW_COUNT(fds), next);
+        bw_wait_fds(fds, 3 + status_count, next);
         if (fds[0].revents)
             eventfd_read(bw_monitor_fds.doorbell, &(eventfd_t){0});
         if (fds[1].revents)
@@ -76,7 +82,9 @@ static void *run_monitor(void *unused)
         pthread_mutex_lock(&lock);
         if (fds[2].revents)
             ring_armed();
+        bw_status_serve(fds + 3, status_count);
         next = step_all();
+        status_count = bw_status_fds(fds + 3, &next);
         pthread_mutex_unlock(&lock);
     }
     return unused;
@@ -89,10 +97,12 @@ static void close_descriptors(void)
     if (bw_monitor_fds.armed >= 0)
         close(bw_monitor_fds.armed);
     bw_mux_stop();
+    bw_status_stop();
 }
 
-static byway_status start_thread(void)
+static byway_status start_thread(const byway_group *group)
 {
+    bw_status_start(&group->infos[group->rank]);
     bw_monitor_fds.doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     bw_monitor_fds.armed = epoll_create1(EPOLL_CLOEXEC);
     atomic_store(&stopping, false);
@@ -109,7 +119,7 @@ static byway_status start_thread(void)
 byway_status bw_monitor_retain(byway_group *group)
 {
     pthread_mutex_lock(&users_lock);
-    byway_status status = users ? BYWAY_OK : start_thread();
+    byway_status status = users ? BYWAY_OK : start_thread(group);
     if (status == BYWAY_OK) {
         users++;
         group->monitor.serial = ++serials;

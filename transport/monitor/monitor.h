@@ -20,6 +20,9 @@ void bw_monitor_stop(byway_group *group);
 /* Takes the monitor's next step for a watched group now, with the messages that have come. */
 void bw_monitor_catch_up(byway_group *group);
 
+/* Within a step, which has the monitor's lock: the watched groups, linked by `monitor.next`. */
+byway_group *bw_monitor_groups(void);
+
 /* Whether a peer's heartbeats come. One that is paused is not a broken link. */
 static inline bool bw_is_awake(const struct bw_peer *peer)
 {

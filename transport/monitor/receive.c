@@ -6,6 +6,7 @@
 #include "transport/group/failure.h"
 #include "transport/group/lineage.h"
 #include "transport/monitor/flood.h"
+#include "transport/monitor/status.h"
 #include "transport/path/control_links.h"
 #include "transport/path/net/attach.h"
 
@@ -66,7 +67,7 @@ static void take_heartbeat(struct bw_peer *peer, const struct bw_peer_counts *co
 }
 
 /* False if the message is for a caller. */
-static bool take_in(struct bw_peer *peer, const struct bw_message *message)
+static bool take_in(struct bw_peer *peer, struct bw_message *message)
 {
     byway_group *group = peer->group;
     if (message->step == BW_STEP_NOTICE && message->bytes == sizeof(struct bw_notice)) {
@@ -78,6 +79,8 @@ static bool take_in(struct bw_peer *peer, const struct bw_message *message)
         bw_lineage_take_fence(group, message);
     } else if (message->step == BW_STEP_FLOOD) {
         bw_flood_take(peer, message);
+    } else if (message->step == BW_STEP_STATUS) {
+        bw_status_relay(message);
     } else if (message->step != BW_STEP_HEARTBEAT && message->step != BW_STEP_GOODBYE) {
         return false;
     } else if (message->bytes == sizeof(struct bw_peer_counts)) {

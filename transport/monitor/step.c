@@ -12,6 +12,7 @@
 #include "transport/monitor/heartbeat.h"
 #include "transport/monitor/receive.h"
 #include "transport/monitor/transfers.h"
+#include "transport/monitor/waits.h"
 #include "transport/path/net/net.h"
 
 #define TICK (200 * BW_MS)
@@ -66,7 +67,8 @@ static bw_time watch_healthy(byway_group *group, bw_time now)
         watch_all(group, elapsed);
         bw_coll_watch(group, elapsed);
     }
-    return next_period(state->last_tick, state->tick);
+    bw_time next_tick = next_period(state->last_tick, state->tick);
+    return bw_earlier(next_tick, bw_waits_sample(group, now, next_tick));
 }
 
 static void announce_failure(byway_group *group, bw_time now)
@@ -105,6 +107,7 @@ void bw_monitor_step_begin(byway_group *group)
     state->beat = beat > BW_MS ? beat : BW_MS;
     state->tick = bw_earlier(TICK, state->beat);
     state->last_tick = bw_now();
+    state->id = bw_hash(group->infos[0].addresses.token, BW_TOKEN_BYTES);
 }
 
 bw_time bw_monitor_step(byway_group *group)

@@ -92,9 +92,8 @@ static bool is_on_the_link(const struct bw_end *end, uint64_t number)
             (bw_load(&end->mine->started) > number && bw_load(&end->theirs->started) > number));
 }
 
-/* The oldest unfinished message. A GPU is done with a send over a network once that is in the ring.
- */
-static uint64_t oldest_message(const struct bw_end *end)
+/* A GPU is done with a send over a network once that is in the ring. */
+uint64_t bw_oldest_message(const struct bw_end *end)
 {
     uint64_t done = bw_load(&end->mine->done);
     return end->peer->remote ? bw_min(done, bw_load(&end->theirs->done)) : done;
@@ -105,7 +104,7 @@ static void watch_end(struct bw_end *end, bw_time elapsed)
     const struct bw_timeouts *timeouts = &end->source.group->config->timeouts;
     struct bw_watch *watch = &end->watch;
     bool left = atomic_load(&end->peer->left); /* first: after this its counts are final */
-    uint64_t number = oldest_message(end);
+    uint64_t number = bw_oldest_message(end);
     uint64_t posted = bw_end_posted(end->mine);
     uint64_t mark = number < posted ? bw_progress_mark(end) : 0;
     uint64_t unmatched = bw_max(number, posted_by_peer(end));
@@ -146,7 +145,7 @@ void bw_transfers_describe_wait(const byway_group *group, char *text, size_t siz
     char state[BW_DESCRIPTION];
     BW_EACH_ATTACHED (peer, group) {
         for (const struct bw_end *end = peer->ends; end < peer->ends + 2; end++) {
-            uint64_t number = oldest_message(end);
+            uint64_t number = bw_oldest_message(end);
             if (number < bw_end_posted(end->mine) && bw_load(&end->mine->arrived) > number)
                 bw_text_append(text, size, " %s was waiting for rank %d: %s.",
                                bw_describe(end, number, call), peer->label,

@@ -4,6 +4,9 @@
 
 #include "transport/group/group.h"
 
+/* The number, from 0, of the end's first message that is not over. */
+uint64_t bw_oldest_message(const struct bw_end *end);
+
 /* At every tick of an open group. */
 void bw_transfers_watch(byway_group *group, bw_time elapsed);
 

@@ -30,4 +30,5 @@ def become(name: str) -> None:
 
 byway_perf = functools.partial(become, "byway-perf")
 byway_run = functools.partial(become, "byway-run")
+byway_status = functools.partial(become, "byway-status")
 topo_show = functools.partial(become, "topo-show")

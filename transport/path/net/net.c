@@ -87,10 +87,9 @@ void bw_net_await(struct bw_peer *peer, bool collectives, enum bw_role role, boo
     atomic_store_explicit(noted, held_up, memory_order_relaxed);
 }
 
-bool bw_net_holds_up_collective(const struct bw_peer *peer)
+bool bw_net_holds_up_collective(const struct bw_peer *peer, enum bw_role role)
 {
-    const struct bw_net_line *line = &bw_remote_of(peer)->lines[BW_FOR_COLLECTIVES];
-    return line->held_up[BW_SENDER] || line->held_up[BW_RECEIVER];
+    return bw_remote_of(peer)->lines[BW_FOR_COLLECTIVES].held_up[role];
 }
 
 static void arm_line(const byway_group *group, const struct bw_net_line *line)

@@ -26,7 +26,7 @@ void bw_net_await(struct bw_peer *peer, bool collectives, enum bw_role role, boo
 /* The rest is for the transport itself. */
 
 /* What bw_net_await() was last told. No lock is needed. */
-bool bw_net_holds_up_collective(const struct bw_peer *peer);
+bool bw_net_holds_up_collective(const struct bw_peer *peer, enum bw_role role);
 
 byway_status bw_net_create(byway_group *group);
 
