@@ -16,7 +16,7 @@ endforeach
 
 # Each case sleeps for as long as the samples take to tell.
 straggler = executable('test_straggler', 'test_straggler.c', dependencies: ask_dep)
-foreach name, run : {'16 ranks': ['16', 'sums'], 'groups and sends': ['8', 's*_*'], 'GPUs': ['4', 'gpu_*']}
+foreach name, run : {'16 ranks': ['16', 'sums'], 'groups and sends': ['8', 's*_*'], 'GPUs': ['16', 'gpu_*']}
   test('status straggler, ' + name, simulate, env: status_env, depends: status_needs, timeout: 600,
     args: [simulate_build, '--gpus', 'nvidia:4', '--', straggler, run], suite: ['status', 'large'])
 endforeach

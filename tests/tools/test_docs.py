@@ -14,6 +14,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 # What the fragments take for granted.
 PRELUDE = """
+#include <stdlib.h>
 #include <byway/byway.h>
 #define LIMIT 1
 byway_group *group;
