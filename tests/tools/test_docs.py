@@ -22,6 +22,7 @@ void *stream, *list, *context, *in, *out, *gradients;
 size_t bytes, count;
 int next, previous;
 byway_request request;
+byway_status train_step(byway_group *);
 void *graph;
 enum { cudaErrorNotReady };
 int cudaGraphLaunch(void *, void *), cudaStreamQuery(void *);
