@@ -11,7 +11,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
         libjansson-dev libcmocka-dev libseccomp-dev lld:ld.lld libibverbs-dev lowdown:lowdown)
     test_packages=(qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 ibverbs-providers
         libze-dev spirv-tools:spirv-val libamdhip64-dev llvm:llvm-readelf abigail-tools:abidiff mandoc:mandoc
-        zsh:zsh git:git)
+        nftables zsh:zsh git:git)
     bench_packages=(libopenmpi-dev openmpi-bin:mpirun libucx-dev perftest)
 }
 

@@ -242,7 +242,7 @@ static bool links_are_flushed(void *group)
 static void stop_connecting(byway_group *group)
 {
     if (group->control.listener)
-        bw_listener_shut(group->control.listener);
+        bw_listener_refuse(group->control.listener);
     bw_net_stop(group);
 }
 
@@ -261,6 +261,8 @@ void bw_group_dispose(byway_group *group)
     if (bw_gpu_is_idle(group) && (!group->device || is_finished_with(group)))
         stop_threads(group);
     bw_wait_until(links_are_flushed, group, bw_after(LAST_WORDS));
+    if (group->control.listener)
+        bw_listener_shut(group->control.listener);
     if (!group->teardown.listed) {
         /* A stuck plug-in keeps the group's slots, and so the group. */
         if (bw_wait_until(plugin_has_let_go, group, bw_after(LAST_WORDS)))
@@ -344,6 +346,12 @@ static byway_status drain(byway_group *group)
     return bw_group_check(group);
 }
 
+static bool goodbyes_are_settled(void *group)
+{
+    return bw_failed(group) || links_are_flushed(group);
+}
+
+/* A peer that missed the goodbye would take this rank for lost, so an outage is waited out. */
 static void say_goodbye(byway_group *group)
 {
     BW_EACH_LINKED (peer, group) {
@@ -352,6 +360,7 @@ static void say_goodbye(byway_group *group)
         counts.collectives = bw_coll_begun(group);
         bw_control_send(peer, &BW_CONTROL_MESSAGE(GOODBYE, &counts));
     }
+    bw_wait_until(goodbyes_are_settled, group, bw_after(group->config->timeouts.peer));
 }
 
 /* A receive's data is in, but a send's may have yet to cross a network. */

@@ -2,10 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/support/job.h"
@@ -102,4 +104,31 @@ bool hosts_plug(int host, enum hosts_place place)
 void hosts_enter(int rank)
 {
     CHECK(setns(spaces[rank / host_size], CLONE_NEWNET) == 0);
+}
+
+bool hosts_run(int rank, const char *command)
+{
+    int status = 1;
+    pid_t pid = fork();
+    if (!pid) {
+        if (!setns(spaces[rank / host_size], CLONE_NEWNET))
+            execlp("sh", "sh", "-c", "PATH=$PATH:/usr/sbin:/sbin; eval \"$0\"", command, NULL);
+        _exit(1);
+    }
+    return pid > 0 && waitpid(pid, &status, 0) == pid && status == 0;
+}
+
+/* The socket is on the switch, and connects to itself. */
+bool hosts_can_reset(void)
+{
+    struct sockaddr_in own = {AF_INET, htons(20000), {htonl(INADDR_LOOPBACK)}};
+    int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    bool can = !bind(fd, (struct sockaddr *)&own, sizeof own) &&
+               !connect(fd, (struct sockaddr *)&own, sizeof own) &&
+               !system("PATH=$PATH:/usr/sbin:/sbin " HOSTS_RESET) &&
+               bw_wait_fds(&(struct pollfd){.fd = fd}, 1, 0);
+    close(fd);
+    if (!can)
+        printf("skipped: it needs ss(8), and a kernel with CONFIG_INET_DIAG_DESTROY\n");
+    return can;
 }

@@ -24,4 +24,13 @@ bool hosts_plug(int host, enum hosts_place place);
 /* For a job's `before`. */
 void hosts_enter(int rank);
 
+/* Runs a shell command on a rank's host, and gives whether it succeeded. */
+bool hosts_run(int rank, const char *command);
+
+/* For that: resets the host's TCP connections, at both ends. */
+#define HOSTS_RESET "ss --kill --tcp state established >/dev/null 2>&1"
+
+/* Not every kernel can. If this one cannot, it says why the test is SKIPPED. */
+bool hosts_can_reset(void);
+
 #endif

@@ -50,6 +50,11 @@ endif
 test('transport regroup_apart', executable('test_regroup_apart', 'test_regroup_apart.c',
   dependencies: job_dep), suite: 'transport', timeout: 600)
 
+foreach name : ['outages', 'resumable']
+  test('transport ' + name, executable('test_' + name, 'test_@0@.c'.format(name),
+    dependencies: job_dep), suite: 'transport', timeout: 600)
+endforeach
+
 test('transport damage', simulate, depends: [sim_targets, transport_probe], timeout: 600,
   args: [simulate_build, '--gpus', 'nvidia:1', '--',
     executable('test_damage', 'test_damage.c', dependencies: job_dep, link_args: '-Wl,--wrap=sendmsg')],

@@ -11,6 +11,7 @@
 #include "base/stderr.h"
 #include "base/thread.h"
 #include "transport/bootstrap/listen.h"
+#include "transport/bootstrap/reconnect.h"
 
 /* Beyond this many, and one for each member of the largest group, the one that has been unproved
  * for longest goes. A member tries again. */
@@ -123,17 +124,37 @@ static bool check_proof(struct bw_client *client)
     const struct bw_acceptor *acceptor = client->acceptor;
     const struct bw_binding *binding;
     LIST_FOREACH (binding, &acceptor->bindings, entry) {
-        if (!bw_handshake_fits(&client->handshake, &binding->key))
+        if (binding->refuses || !bw_handshake_fits(&client->handshake, &binding->key))
             continue;
         client->listener = binding->listener;
         bw_listener_admit(client);
         return bw_handshake_reply(&client->handshake, &binding->key, client->sock.fd);
     }
+    struct bw_key key;
+    client->resumes = bw_reconnect_find_key(bw_handshake_resumes(&client->handshake), &key) &&
+                      bw_handshake_fits(&client->handshake, &key);
+    if (client->resumes)
+        return bw_handshake_reply(&client->handshake, &key, client->sock.fd);
     struct bw_key closed = bw_key_closed(&acceptor->addresses);
     bw_handshake_reply(&client->handshake, acceptor->shared ? &closed : NULL, client->sock.fd);
     bw_log(BW_LOG_INFO, "dropped a connection that did not know the job's secret%s",
-           acceptor->shared ? ", or was for a group that has ended" : "");
+           acceptor->shared ? ", or was for a group or a socket that has ended" : "");
     return false;
+}
+
+static void read_attempt(struct bw_client *client)
+{
+    struct bw_control_socket *sock = &client->sock;
+    struct iovec rest = {(char *)&client->tag + sock->got, sizeof client->tag - sock->got};
+    size_t moved;
+    int error = bw_socket_move(sock->fd, false, &rest, 1, &moved);
+    sock->got += moved;
+    if (!error && moved < rest.iov_len)
+        return;
+    bw_client_ignore(client);
+    if (!error)
+        bw_reconnect_accept(bw_handshake_resumes(&client->handshake), client->tag, &sock->fd);
+    bw_client_drop(client);
 }
 
 /* A connection that cannot be accepted does not say whom it is for. While groups are forming it is
@@ -145,7 +166,9 @@ static void count_refusal(struct bw_acceptor *acceptor, bool refused)
     LIST_FOREACH (binding, &acceptor->bindings, entry)
         any_forming |= binding->forming;
     LIST_FOREACH (binding, &acceptor->bindings, entry)
-        binding->refusals = refused && binding->forming == any_forming ? binding->refusals + 1 : 0;
+        binding->refusals = refused && !binding->refuses && binding->forming == any_forming
+                                ? binding->refusals + 1
+                                : 0;
     if (refused && !acceptor->overloaded)
         bw_log(BW_LOG_WARN, "cannot accept a connection: too many open files; raise `ulimit -n`");
     acceptor->overloaded |= refused;
@@ -191,8 +214,8 @@ static bool handle_event(void)
     struct bw_client *client = event.data.ptr;
     if (client->queue == &client->acceptor->sockets)
         return accept_from(client);
-    if (client->listener) {
-        bw_listener_read(client);
+    if (client->listener || client->resumes) {
+        (client->resumes ? read_attempt : bw_listener_read)(client);
         return true;
     }
     enum bw_handshake_state state = bw_handshake_continue(&client->handshake, client->sock.fd);
@@ -318,7 +341,7 @@ byway_status bw_acceptor_update_file(struct bw_acceptor *acceptor)
     bool needed = false;
     int fd;
     LIST_FOREACH (binding, &acceptor->bindings, entry)
-        needed |= folder && binding->file_holds;
+        needed |= folder && binding->file_holds && !binding->refuses;
     if (needed == (acceptor->file != NULL))
         return BYWAY_OK;
     if (!needed) {

@@ -23,6 +23,7 @@ struct bw_client {
     struct bw_listener *listener; /* NULL until it has proved a key */
     struct bw_control_socket sock;
     bw_time since;
+    bool resumes; /* it has proved the key of a socket, and `tag` is to be its attempt's number */
     uint64_t tag;
     struct bw_message *message;
     struct bw_handshake handshake;
@@ -34,6 +35,7 @@ struct bw_binding {
     struct bw_acceptor *acceptor; /* NULL while it is not bound */
     struct bw_listener *listener;
     struct bw_key key;
+    bool refuses;         /* see bw_listener_refuse() */
     bool forming;         /* its group is forming */
     bool lingers;         /* it expires once the process has no group's listener open */
     unsigned members;     /* see bw_listener_expect() */

@@ -23,14 +23,27 @@ static const char *step_name(unsigned step)
     return step < BW_COUNT(names) ? names[step] : "unknown";
 }
 
-/* After a call that moved nothing: waits for another try, or says why not. */
-static byway_status await_retry(int fd, short event, bw_time deadline)
+/* Waits a while, or gives false at the deadline, which a pause of this process puts off. */
+static bool await_socket(int fd, short event, bw_time *deadline)
 {
-    if (errno == EPIPE || errno == ECONNRESET)
-        return bw_fail(BYWAY_ERR_PEER, "the connection closed");
+    bw_time start = bw_now();
+    if (start >= *deadline)
+        return false;
+    bool paused = bw_socket_is_paused(fd);
+    bw_time until = bw_earlier(*deadline, start + (paused ? BW_SOCKET_PAUSE : BW_TIMER_GAP));
+    bw_wait_fds(&(struct pollfd){.fd = paused ? -1 : fd, .events = event}, 1, until);
+    bw_time overslept = bw_now() - until;
+    if (overslept > BW_TIMER_GAP)
+        *deadline += bw_earlier(overslept, INT64_MAX - *deadline);
+    return true;
+}
+
+/* After a call that moved nothing: waits for another try, or says why not. */
+static byway_status await_retry(int fd, short event, bw_time *deadline)
+{
     if (errno != EAGAIN && errno != EINTR)
-        return bw_fail_errno("a control connection failed");
-    if (!deadline || !bw_wait_fds(&(struct pollfd){.fd = fd, .events = event}, 1, deadline))
+        return bw_socket_fail(errno);
+    if (!*deadline || !await_socket(fd, event, deadline))
         return bw_fail(BYWAY_ERR_TIMEOUT, "no answer came in time");
     return BYWAY_OK;
 }
@@ -63,9 +76,9 @@ byway_status bw_control_socket_push(struct bw_control_socket *sock,
         union fd_space space;
         if (outgoing->fd_count && !*written)
             attach_fds(&packet, &space, outgoing);
-        ssize_t sent = sendmsg(sock->fd, &packet, MSG_NOSIGNAL | MSG_DONTWAIT);
+        ssize_t sent = bw_socket_send(sock->fd, &packet);
         if (sent < 0)
-            return await_retry(sock->fd, POLLOUT, 0);
+            return await_retry(sock->fd, POLLOUT, &(bw_time){0});
         *written += sent;
     }
     sock->sent++;
@@ -79,10 +92,9 @@ byway_status bw_control_socket_send(struct bw_control_socket *sock,
     byway_status status;
     do
         status = bw_control_socket_push(sock, outgoing, 0, &written);
-    while (status == BYWAY_ERR_TIMEOUT && deadline &&
-           bw_wait_fds(&(struct pollfd){.fd = sock->fd, .events = POLLOUT}, 1, deadline));
+    while (status == BYWAY_ERR_TIMEOUT && await_socket(sock->fd, POLLOUT, &deadline));
     if (status != BYWAY_OK && written) /* half a message: nothing can follow it */
-        shutdown(sock->fd, SHUT_WR);
+        bw_socket_shut(sock->fd);
     return status;
 }
 
@@ -114,11 +126,11 @@ static byway_status fill(struct bw_control_socket *sock, void *to, size_t start,
                                 .msg_iovlen = 1,
                                 .msg_control = &space,
                                 .msg_controllen = sizeof space};
-        ssize_t got = recvmsg(sock->fd, &packet, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+        ssize_t got = bw_socket_receive(sock->fd, &packet);
         if (got == 0)
             errno = EPIPE;
         if (got <= 0) {
-            BW_TRY(await_retry(sock->fd, POLLIN, deadline));
+            BW_TRY(await_retry(sock->fd, POLLIN, &deadline));
             continue;
         }
         keep_fds(&packet, sock->partial);

@@ -19,7 +19,10 @@
 
 #define ATTENTION (200 * BW_MS)
 
-#define ATTEMPTS (2 + BW_IP_ENDPOINTS)
+/* A brief dial's limits, before and after an address has taken the connection. The kernel's own
+ * tries come ever more slowly, and would miss the end of an outage. */
+#define BRIEF_CONNECTING (2500 * BW_MS)
+#define BRIEF_PROVING (10 * BW_SECOND)
 
 enum stage {
     WAITING,
@@ -41,37 +44,46 @@ struct attempt {
     struct bw_handshake handshake;
 };
 
-struct dialling {
+struct bw_dialling {
     const struct bw_access *access;
     const struct bw_address_list *addresses;
-    bool maybe_here; /* in this network namespace */
+    bool maybe_here;    /* in this network namespace */
+    bw_time brief_from; /* 0 unless it is a brief dial */
     bw_time refused_at;
+    bool closed;
     unsigned count;
-    struct attempt attempts[ATTEMPTS];
+    struct attempt attempts[BW_DIAL_FDS];
 };
+
+bool bw_limit_is_reached(const struct bw_limit *limit)
+{
+    return limit->retries ? !bw_timer_look(&limit->retries->timer) : bw_now() >= limit->deadline;
+}
 
 byway_status bw_wait_within(const struct bw_limit *limit, struct pollfd *fds, size_t count,
                             bw_time until)
 {
+    bw_time deadline = limit->retries ? bw_after(limit->retries->timer.left) : limit->deadline;
     fds[count] = (struct pollfd){limit->news, POLLIN};
-    int ready = bw_wait_fds(fds, count + 1,
-                            bw_earlier(bw_earlier(until, limit->deadline), bw_after(ATTENTION)));
+    int ready =
+        bw_wait_fds(fds, count + 1, bw_earlier(bw_earlier(until, deadline), bw_after(ATTENTION)));
     return ready > (fds[count].revents != 0) ? BYWAY_OK : limit->attend(limit->argument);
 }
 
-static void add(struct dialling *dialling, struct bw_address address,
+static void add(struct bw_dialling *dialling, struct bw_address address,
                 const struct bw_ip_endpoint *endpoint, bool telling)
 {
     dialling->attempts[dialling->count++] =
         (struct attempt){.address = address, .endpoint = endpoint, .telling = telling, .fd = -1};
 }
 
-static void list_attempts(struct dialling *dialling, unsigned ways)
+static void list_attempts(struct bw_dialling *dialling, unsigned ways)
 {
     const struct bw_access *access = dialling->access;
     const struct bw_address_list *addresses = dialling->addresses;
     struct bw_address local;
     uint64_t space = access->space;
+    dialling->brief_from = ways & BW_WAY_BRIEFLY ? bw_now() : 0;
     dialling->maybe_here = !space || !addresses->space || space == addresses->space;
     if (ways & BW_WAY_ABSTRACT && bw_address_list_local(addresses, NULL, &local) == BYWAY_OK)
         add(dialling, local, NULL, space && space == addresses->space);
@@ -85,7 +97,7 @@ static void list_attempts(struct dialling *dialling, unsigned ways)
     }
 }
 
-static void end(struct dialling *dialling, struct attempt *attempt, byway_status status,
+static void end(struct bw_dialling *dialling, struct attempt *attempt, byway_status status,
                 const char *why)
 {
     bool is_no = status == BYWAY_ERR_PEER || status == BYWAY_ERR_CONFIG;
@@ -97,10 +109,10 @@ static void end(struct dialling *dialling, struct attempt *attempt, byway_status
         dialling->refused_at = bw_now();
 }
 
-static void try_again(struct dialling *dialling, struct attempt *attempt)
+static void try_again(struct bw_dialling *dialling, struct attempt *attempt)
 {
     if (attempt->tries >= TRIES) {
-        end(dialling, attempt, BYWAY_ERR_PEER, "it keeps closing the connection");
+        end(dialling, attempt, BYWAY_ERR_NO_PATH, "it keeps closing the connection");
         return;
     }
     bw_socket_close(&attempt->fd);
@@ -108,11 +120,11 @@ static void try_again(struct dialling *dialling, struct attempt *attempt)
     attempt->due = bw_after(BW_MS * attempt->tries * attempt->tries);
 }
 
-static void end_with_errno(struct dialling *dialling, struct attempt *attempt, int error)
+static void end_with_errno(struct bw_dialling *dialling, struct attempt *attempt, int error)
 {
     char text[64];
     byway_status status = BYWAY_ERR_NO_PATH;
-    if (error == EAGAIN || error == ECONNRESET) {
+    if (error == EAGAIN || error == ECONNRESET || error == ECONNABORTED) {
         try_again(dialling, attempt);
         return;
     }
@@ -124,7 +136,7 @@ static void end_with_errno(struct dialling *dialling, struct attempt *attempt, i
         end(dialling, attempt, status, strerror_r(error, text, sizeof text));
 }
 
-static void start(struct dialling *dialling, struct attempt *attempt)
+static void start(struct bw_dialling *dialling, struct attempt *attempt)
 {
     struct bw_ip_endpoint own;
     attempt->tries++;
@@ -143,7 +155,7 @@ static void start(struct dialling *dialling, struct attempt *attempt)
 }
 
 /* True once the other end has proved itself. */
-static bool advance(struct dialling *dialling, struct attempt *attempt)
+static bool advance(struct bw_dialling *dialling, struct attempt *attempt)
 {
     enum bw_handshake_state state;
     if (attempt->stage == CONNECTING) {
@@ -163,6 +175,7 @@ static bool advance(struct dialling *dialling, struct attempt *attempt)
         state = bw_handshake_continue(&attempt->handshake, attempt->fd);
     }
     attempt->telling |= state == BW_CLOSED;
+    dialling->closed |= state == BW_CLOSED;
     if (state == BW_STRANGER)
         end(dialling, attempt, BYWAY_ERR_CONFIG, "it has another secret, or is somebody else");
     else if (state == BW_CLOSED)
@@ -175,7 +188,7 @@ static bool advance(struct dialling *dialling, struct attempt *attempt)
 }
 
 /* Starts the attempts whose turn it is. Returns when to look again, or 0 if all are over. */
-static bw_time start_due(struct dialling *dialling)
+static bw_time start_due(struct bw_dialling *dialling)
 {
     bw_time next = 0;
     bw_time turn = 0; /* before which no further address is to be tried */
@@ -211,7 +224,7 @@ static int gravity(byway_status status)
     return 0;
 }
 
-static byway_status give_account(struct dialling *dialling)
+static byway_status give_account(struct bw_dialling *dialling)
 {
     char account[BW_ERROR_MAX / 2] = "";
     byway_status worst = BYWAY_ERR_NO_PATH;
@@ -225,7 +238,7 @@ static byway_status give_account(struct dialling *dialling)
             end(dialling, attempt, BYWAY_ERR_TIMEOUT, "it took the connection and stayed silent");
         untried |= attempt->stage == WAITING;
         if (attempt->stage == WAITING ||
-            (!attempt->endpoint && attempt->status == BYWAY_ERR_NO_PATH))
+            (!attempt->endpoint && attempt->status == BYWAY_ERR_NO_PATH && attempt->tries < TRIES))
             continue;
         worst = gravity(attempt->status) > gravity(worst) ? attempt->status : worst;
         bw_text_append(account, sizeof account, "%s%s: %s", *account ? "; " : "",
@@ -242,49 +255,25 @@ static byway_status give_account(struct dialling *dialling)
                                                    : "it offers no address to other hosts");
 }
 
-static byway_status dial(struct dialling *dialling, const struct bw_limit *limit, int *fd)
+static bw_time look_next(struct bw_dialling *dialling)
 {
-    for (bw_time look; (look = start_due(dialling));) {
-        struct pollfd fds[ATTEMPTS + 1];
-        for (unsigned i = 0; i < dialling->count; i++)
-            fds[i] = (struct pollfd){dialling->attempts[i].fd,
-                                     dialling->attempts[i].stage == PROVING ? POLLIN : POLLOUT};
-        BW_TRY(bw_wait_within(limit, fds, dialling->count, look));
-        for (unsigned i = 0; i < dialling->count; i++) {
-            if (fds[i].revents && advance(dialling, &dialling->attempts[i])) {
-                *fd = dialling->attempts[i].fd;
-                dialling->attempts[i].fd = -1;
-                return BYWAY_OK;
-            }
-        }
-        if (bw_now() >= limit->deadline)
-            break;
-    }
-    return give_account(dialling);
+    bw_time look = start_due(dialling);
+    bw_time end = dialling->brief_from + BRIEF_CONNECTING;
+    if (!dialling->brief_from)
+        return look;
+    for (unsigned i = 0; i < dialling->count; i++)
+        if (dialling->attempts[i].stage == PROVING)
+            end = dialling->brief_from + BRIEF_PROVING;
+    return bw_now() < end ? bw_earlier(look, end) : 0;
 }
-
-byway_status bw_dial(const struct bw_access *access, const struct bw_address_list *addresses,
-                     unsigned ways, const struct bw_limit *limit, int *fd)
-{
-    struct dialling dialling = {.access = access, .addresses = addresses};
-    list_attempts(&dialling, ways);
-    byway_status status = dial(&dialling, limit, fd);
-    for (unsigned i = 0; i < dialling.count; i++)
-        bw_socket_close(&dialling.attempts[i].fd);
-    return status;
-}
-
-struct bw_dialling {
-    struct dialling all;
-};
 
 struct bw_dialling *bw_dial_begin(const struct bw_access *access,
                                   const struct bw_address_list *addresses, unsigned ways)
 {
     struct bw_dialling *dialling = malloc(sizeof *dialling);
     if (dialling) {
-        dialling->all = (struct dialling){.access = access, .addresses = addresses};
-        list_attempts(&dialling->all, ways);
+        *dialling = (struct bw_dialling){.access = access, .addresses = addresses};
+        list_attempts(dialling, ways);
     }
     return dialling;
 }
@@ -296,31 +285,79 @@ static struct pollfd wait_of(const struct attempt *attempt)
 
 bw_time bw_dial_continue(struct bw_dialling *dialling, int *fd)
 {
-    for (unsigned i = 0; i < dialling->all.count; i++) {
-        struct attempt *attempt = &dialling->all.attempts[i];
+    for (unsigned i = 0; i < dialling->count; i++) {
+        struct attempt *attempt = &dialling->attempts[i];
         struct pollfd wait = wait_of(attempt);
-        if (attempt->fd >= 0 && bw_wait_fds(&wait, 1, 0) && advance(&dialling->all, attempt)) {
+        if (attempt->fd >= 0 && bw_wait_fds(&wait, 1, 0) && advance(dialling, attempt)) {
             *fd = attempt->fd;
             attempt->fd = -1;
             return 0;
         }
     }
-    return start_due(&dialling->all);
+    return look_next(dialling);
 }
 
 unsigned bw_dial_fds(const struct bw_dialling *dialling, struct pollfd *fds)
 {
     unsigned count = 0;
-    for (unsigned i = 0; i < dialling->all.count; i++)
-        if (dialling->all.attempts[i].fd >= 0)
-            fds[count++] = wait_of(&dialling->all.attempts[i]);
+    for (unsigned i = 0; i < dialling->count; i++)
+        if (dialling->attempts[i].fd >= 0)
+            fds[count++] = wait_of(&dialling->attempts[i]);
     return count;
+}
+
+struct bw_dial_findings bw_dial_findings(const struct bw_dialling *dialling)
+{
+    return (struct bw_dial_findings){dialling->refused_at != 0, dialling->closed,
+                                     dialling->attempts[0].status == BYWAY_ERR_CONFIG};
 }
 
 byway_status bw_dial_end(struct bw_dialling *dialling)
 {
-    byway_status status = give_account(&dialling->all); /* which closes every socket */
+    byway_status status = give_account(dialling); /* which closes every socket */
     free(dialling);
+    return status;
+}
+
+/* No firewall stands before a local socket. */
+static bool has_surely_gone(const struct bw_dialling *dialling)
+{
+    bool gone = dialling->closed;
+    for (unsigned i = 0; i < dialling->count; i++)
+        gone |= !dialling->attempts[i].endpoint && dialling->attempts[i].status == BYWAY_ERR_PEER;
+    return gone;
+}
+
+static byway_status dial(struct bw_dialling *dialling, const struct bw_limit *limit, int *fd)
+{
+    int proved = -1;
+    for (bw_time look = look_next(dialling); look;) {
+        struct pollfd fds[BW_DIAL_FDS + 1];
+        BW_TRY(bw_wait_within(limit, fds, bw_dial_fds(dialling, fds), look));
+        look = bw_dial_continue(dialling, &proved);
+        if (bw_limit_is_reached(limit))
+            break;
+    }
+    if (proved >= 0) {
+        *fd = proved;
+        return BYWAY_OK;
+    }
+    byway_status status = give_account(dialling);
+    if (limit->retries) {
+        limit->retries->unreached = status == BYWAY_ERR_NO_PATH || status == BYWAY_ERR_TIMEOUT;
+        limit->retries->refused = status == BYWAY_ERR_PEER && !has_surely_gone(dialling);
+    }
+    return status;
+}
+
+byway_status bw_dial(const struct bw_access *access, const struct bw_address_list *addresses,
+                     unsigned ways, const struct bw_limit *limit, int *fd)
+{
+    struct bw_dialling dialling = {.access = access, .addresses = addresses};
+    list_attempts(&dialling, ways | (limit->retries ? BW_WAY_BRIEFLY : 0));
+    byway_status status = dial(&dialling, limit, fd);
+    for (unsigned i = 0; i < dialling.count; i++)
+        bw_socket_close(&dialling.attempts[i].fd);
     return status;
 }
 
@@ -329,8 +366,10 @@ byway_status bw_receive_within(struct bw_control_socket *sock, const struct bw_l
 {
     for (;;) {
         byway_status status = bw_control_socket_receive(sock, 0, message);
-        if (status != BYWAY_ERR_TIMEOUT || bw_now() >= limit->deadline)
+        if (status != BYWAY_ERR_TIMEOUT || bw_limit_is_reached(limit))
             return status;
-        BW_TRY(bw_wait_within(limit, (struct pollfd[2]){{sock->fd, POLLIN}}, 1, INT64_MAX));
+        bool paused = bw_socket_is_paused(sock->fd);
+        BW_TRY(bw_wait_within(limit, (struct pollfd[2]){{paused ? -1 : sock->fd, POLLIN}}, 1,
+                              paused ? bw_after(BW_SOCKET_PAUSE) : INT64_MAX));
     }
 }

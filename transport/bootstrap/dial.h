@@ -10,6 +10,15 @@ enum bw_way {
     BW_WAY_FOLDER = 2,
     BW_WAY_TCP = 4,
     BW_WAY_ANY = 7,
+    BW_WAY_BRIEFLY = 8, /* added to those: give up after a few seconds, to dial afresh */
+};
+
+/* For a caller that dials again and again. Each dial is then BW_WAY_BRIEFLY. */
+struct bw_retries {
+    struct bw_timer timer; /* takes the place of the deadline, except for sends */
+    /* The caller clears these, and a dial that fails sets them. */
+    bool unreached; /* no address answered, as in an outage */
+    bool refused;   /* over TCP alone, where that may be a firewall's doing */
 };
 
 /* A limit on a wait. `attend` is called whenever `news` has input, and several times a second
@@ -19,7 +28,10 @@ struct bw_limit {
     int news; /* or -1 */
     byway_status (*attend)(void *argument);
     void *argument;
+    struct bw_retries *retries; /* or NULL */
 };
+
+bool bw_limit_is_reached(const struct bw_limit *limit);
 
 /* Waits a while for the descriptors, after which there must be room for one more. */
 byway_status bw_wait_within(const struct bw_limit *limit, struct pollfd *fds, size_t count,
@@ -46,6 +58,15 @@ struct bw_dialling *bw_dial_begin(const struct bw_access *access,
 bw_time bw_dial_continue(struct bw_dialling *dialling, int *fd);
 unsigned bw_dial_fds(const struct bw_dialling *dialling, struct pollfd *fds);
 byway_status bw_dial_end(struct bw_dialling *dialling);
+
+/* What a dial has found so far. */
+struct bw_dial_findings {
+    bool refused;
+    bool closed;            /* the right process answered, and does not have that key */
+    bool stranger_at_first; /* another process answered at the first address */
+};
+
+struct bw_dial_findings bw_dial_findings(const struct bw_dialling *dialling);
 
 /* bw_control_socket_receive(), within such a limit. */
 byway_status bw_receive_within(struct bw_control_socket *sock, const struct bw_limit *limit,

@@ -14,8 +14,9 @@ byway_status bw_crypto_start(void)
 struct bw_key bw_key_for(const struct bw_access *access, const struct bw_address_list *addresses)
 {
     struct bw_key key;
-    crypto_generichash(key.bytes, sizeof key.bytes, addresses->token, sizeof addresses->token,
-                       access->secret, sizeof access->secret);
+    crypto_generichash(key.bytes, sizeof key.bytes, addresses->token,
+                       access->resumes ? 0 : sizeof addresses->token, access->secret,
+                       sizeof access->secret);
     return key;
 }
 
@@ -42,6 +43,13 @@ bool bw_handshake_fits(const struct bw_handshake *handshake, const struct bw_key
     return !crypto_verify_32(proof, handshake->heard + (handshake->is_client ? 0 : BW_PROOF_BYTES));
 }
 
+uint64_t bw_handshake_resumes(const struct bw_handshake *handshake)
+{
+    uint64_t name;
+    memcpy(&name, handshake->challenges[1], sizeof name);
+    return name;
+}
+
 /* A new socket always has room for these few bytes. */
 static bool say(int fd, const void *bytes, size_t count)
 {
@@ -61,6 +69,8 @@ enum bw_handshake_state bw_handshake_start(struct bw_handshake *handshake,
         handshake->closed = bw_key_closed(addresses);
     }
     randombytes_buf(handshake->challenges[is_client], BW_PROOF_BYTES);
+    if (is_client && access->resumes)
+        memcpy(handshake->challenges[1], &access->resumes, sizeof access->resumes);
     return is_client || say(fd, handshake->challenges[0], BW_PROOF_BYTES) ? BW_UNPROVED
                                                                           : BW_HUNG_UP;
 }

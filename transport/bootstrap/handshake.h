@@ -17,6 +17,7 @@ struct bw_access {
     bool loopback_only;
     uint64_t space;     /* its own; see bw_space_hash() */
     const char *folder; /* BYWAY_SOCKET_DIR, or NULL */
+    uint64_t resumes;   /* the name of the socket that a client dials for, or 0; see reconnect.h */
 };
 
 struct bw_key {
@@ -43,7 +44,7 @@ enum bw_handshake_state {
     BW_HUNG_UP,
 };
 
-/* The key to the listener at `addresses`. */
+/* The key to the listener at `addresses`, or to the socket that `access` resumes. */
 struct bw_key bw_key_for(const struct bw_access *access, const struct bw_address_list *addresses);
 
 /* The key with which shared sockets say that none of their listeners fits. */
@@ -60,6 +61,9 @@ enum bw_handshake_state bw_handshake_continue(struct bw_handshake *handshake, in
 
 /* For the listener, after BW_ANSWERED: whether the client has this key. */
 bool bw_handshake_fits(const struct bw_handshake *handshake, const struct bw_key *key);
+
+/* Likewise: the client's `resumes`. Without one it is random. */
+uint64_t bw_handshake_resumes(const struct bw_handshake *handshake);
 
 /* Sends the listener's proof. With no key it sends zeros, so that a rank with the wrong secret can
  * say so. False if the client has gone. */

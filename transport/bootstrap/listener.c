@@ -142,10 +142,15 @@ void bw_listener_read(struct bw_client *client)
         bw_client_drop(client);
 }
 
-static void shut(struct bw_listener *listener)
+static void drop_clients(struct bw_listener *listener)
 {
     for (int stage = 0; stage < STAGES; stage++)
         bw_clients_drop(&listener->clients[stage]);
+}
+
+static void shut(struct bw_listener *listener)
+{
+    drop_clients(listener);
     bw_acceptor_unbind(&listener->binding);
 }
 
@@ -221,6 +226,19 @@ byway_status bw_listener_check(const struct bw_listener *listener, int rank)
     return bw_fail(BYWAY_ERR_SYSTEM,
                    "rank %d cannot accept a connection: too many open files; raise `ulimit -n`",
                    rank);
+}
+
+void bw_listener_refuse(struct bw_listener *listener)
+{
+    struct bw_binding *binding = &listener->binding;
+    bw_acceptor_lock();
+    listener->on_hello = NULL;
+    binding->refuses = !listener->vote;
+    if (binding->refuses && binding->acceptor) {
+        drop_clients(listener);
+        bw_acceptor_update_file(binding->acceptor);
+    }
+    bw_acceptor_unlock();
 }
 
 static void shut_unless_kept(struct bw_listener *listener)

@@ -57,7 +57,11 @@ void bw_listener_expect(struct bw_listener *listener, int members);
  * accepted. */
 byway_status bw_listener_check(const struct bw_listener *listener, int rank);
 
-/* Stops accepting. `on_hello` is not called again, and the other calls may still be made. */
+/* Admits no more members. `on_hello` is not called again, and the other calls may still be made.
+ * The listening sockets stay, so that the group's resumable sockets can still be reached. */
+void bw_listener_refuse(struct bw_listener *listener);
+
+/* The same, and lets go of the listening sockets. */
 void bw_listener_shut(struct bw_listener *listener);
 
 /* Shuts and frees it. NULL is ignored. */

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "transport/bootstrap/reconnect.h"
 
 #define CHANNEL_MAX ((1U << 24) - 1)
 #define BUCKETS 64
@@ -27,6 +28,7 @@ struct connection {
     uint64_t name;
     uint64_t route; /* 0 at the accepting end */
     bool local;
+    bool has_liveness; /* or is getting it; at the dialling end */
     struct bw_control_socket sock;
     LIST_HEAD(, bw_mux_channel) channels[BUCKETS];
     unsigned channel_count;
@@ -95,17 +97,18 @@ static void empty(struct queue *queue)
         bw_message_free(pop(queue));
 }
 
-static int watch(struct connection *connection, int operation)
+static bool watch(struct connection *connection)
 {
     uint32_t wanted = EPOLLIN | (connection->outgoing.first && !connection->corked ? EPOLLOUT : 0);
-    return epoll_ctl(events, operation, connection->sock.fd,
-                     &(struct epoll_event){wanted, {.ptr = connection}});
+    bool is_read = connection->failure == BYWAY_OK && connection->channel_count;
+    return bw_socket_watch(events, connection->sock.fd,
+                           (struct epoll_event){is_read ? wanted : 0, {.ptr = connection}});
 }
 
 /* Nothing can follow a lost message. The other end reads that as this process's death. */
 static void stop_writing(struct connection *connection)
 {
-    shutdown(connection->sock.fd, SHUT_WR);
+    bw_socket_shut(connection->sock.fd);
     empty(&connection->outgoing);
     connection->partly_written = 0;
     connection->dequeued = connection->queued;
@@ -116,7 +119,7 @@ static void fail_connection(struct connection *connection, byway_status status)
 {
     connection->failure = status;
     bw_text_copy(connection->why, sizeof connection->why, byway_last_error());
-    watch(connection, EPOLL_CTL_DEL);
+    watch(connection);
     if (connection->outgoing.first || !connection->sending_count)
         stop_writing(connection);
     struct bw_mux_channel *channel;
@@ -142,7 +145,7 @@ static void write_queued(struct connection *connection)
         connection->partly_written = 0;
         connection->dequeued++;
     }
-    watch(connection, EPOLL_CTL_MOD);
+    watch(connection);
 }
 
 static byway_status copy_message(const struct bw_control_message *outgoing, struct bw_message *copy)
@@ -174,7 +177,7 @@ static byway_status enqueue(struct connection *connection, uint32_t number,
     copy->channel = number;
     append(&connection->outgoing, copy);
     connection->queued++;
-    watch(connection, EPOLL_CTL_MOD);
+    watch(connection);
     return BYWAY_OK;
 }
 
@@ -264,8 +267,7 @@ void bw_mux_progress(void)
     for (int i = 0; i < count; i++) {
         if (ready[i].events & EPOLLOUT)
             write_queued(ready[i].data.ptr);
-        if (ready[i].events & ~EPOLLOUT)
-            read_some(ready[i].data.ptr);
+        read_some(ready[i].data.ptr);
     }
     pthread_mutex_unlock(&lock);
 }
@@ -317,7 +319,7 @@ static struct bw_mux_channel *add_connection(uint64_t route, uint64_t name,
                                       .numbered = 1,
                                       .corked = !route};
     struct bw_mux_channel *channel = add_channel(connection, 1, news);
-    if (!channel || watch(connection, EPOLL_CTL_ADD)) {
+    if (!channel || !watch(connection)) {
         free(channel ? channel->close : NULL);
         free(channel);
         free(connection);
@@ -369,6 +371,26 @@ struct bw_mux_channel *bw_mux_accept(const struct bw_mux_offer *offer,
     return channel;
 }
 
+bool bw_mux_came_from(const struct bw_mux_channel *channel, const struct bw_mux_offer *offer)
+{
+    return channel->connection->name == offer->connection && channel->number == offer->channel;
+}
+
+bool bw_mux_claim_liveness(const struct bw_mux_channel *channel)
+{
+    struct connection *connection = channel->connection;
+    pthread_mutex_lock(&lock);
+    bool is_first = !connection->local && !connection->has_liveness;
+    connection->has_liveness = true;
+    pthread_mutex_unlock(&lock);
+    return is_first;
+}
+
+void bw_mux_add_liveness(const struct bw_mux_channel *channel, int *fd)
+{
+    bw_reconnect_add_liveness(channel->connection->sock.fd, fd);
+}
+
 void bw_mux_answer(struct bw_mux_channel *channel, struct bw_control_socket *sock)
 {
     struct connection *connection = channel->connection;
@@ -413,9 +435,15 @@ bool bw_mux_has_ended(const struct bw_mux_channel *channel)
 {
     int fd = channel->connection->sock.fd;
     pthread_mutex_lock(&lock);
-    bool shut = channel->shut_by_peer;
+    bool shut = channel->shut_by_peer || channel->connection->failure == BYWAY_ERR_PEER;
     pthread_mutex_unlock(&lock);
-    return shut || bw_wait_fds(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0);
+    return shut || (channel->connection->local &&
+                    bw_wait_fds(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0));
+}
+
+bool bw_mux_is_refused(const struct bw_mux_channel *channel)
+{
+    return bw_reconnect_is_refused(channel->connection->sock.fd);
 }
 
 uint64_t bw_mux_activity(const struct bw_mux_channel *channel)
@@ -438,7 +466,7 @@ bool bw_mux_has_room(const struct bw_mux_channel *channel)
     pthread_mutex_lock(&lock);
     bool queues = connection->outgoing.first != NULL;
     pthread_mutex_unlock(&lock);
-    return !queues &&
+    return !queues && !bw_socket_is_paused(connection->sock.fd) &&
            bw_wait_fds(&(struct pollfd){.fd = connection->sock.fd, .events = POLLOUT}, 1, 0);
 }
 
@@ -493,7 +521,7 @@ void bw_mux_close(struct bw_mux_channel *channel)
     free(channel);
     if (!--connection->channel_count) {
         LIST_REMOVE(connection, entry);
-        watch(connection, EPOLL_CTL_DEL);
+        watch(connection);
         bw_control_socket_close(&connection->sock);
         empty(&connection->outgoing);
         free(connection);

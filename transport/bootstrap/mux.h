@@ -7,6 +7,8 @@
  * connection, the channel goes there and the socket is closed; else the socket becomes a new
  * connection. A connection closes with its last channel.
  *
+ * A connection over TCP is resumable, for as long as it takes: the groups time its silence.
+ *
  * Nothing here blocks, and any thread may call it. What a socket does not take is queued.
  */
 #ifndef BW_TRANSPORT_BOOTSTRAP_MUX_H
@@ -51,6 +53,13 @@ struct bw_mux_channel *bw_mux_accept(const struct bw_mux_offer *offer,
                                      struct bw_control_socket *sock, atomic_bool *news);
 void bw_mux_answer(struct bw_mux_channel *channel, struct bw_control_socket *sock);
 
+/* An offer is repeated if its answer is lost. */
+bool bw_mux_came_from(const struct bw_mux_channel *channel, const struct bw_mux_offer *offer);
+
+/* See bw_reconnect_add_liveness(). The first is true once for a connection over TCP. */
+bool bw_mux_claim_liveness(const struct bw_mux_channel *channel);
+void bw_mux_add_liveness(const struct bw_mux_channel *channel, int *fd);
+
 /* BYWAY_ERR_PEER if the other end has gone, or after bw_mux_shut(). */
 byway_status bw_mux_send(struct bw_mux_channel *channel, const struct bw_control_message *outgoing);
 
@@ -58,8 +67,12 @@ byway_status bw_mux_send(struct bw_mux_channel *channel, const struct bw_control
  * shut the channel or died, or why the channel or its connection failed. */
 byway_status bw_mux_receive(struct bw_mux_channel *channel, struct bw_message **message);
 
-/* The other end has shut the channel or died, even if the connection can no longer be read. */
+/* The other end has shut the channel or died. A local connection shows that even if it can no
+ * longer be read. */
 bool bw_mux_has_ended(const struct bw_mux_channel *channel);
+
+/* The connection is broken, and the other host or a firewall refuses a new one. */
+bool bw_mux_is_refused(const struct bw_mux_channel *channel);
 
 /* Changes whenever anything has come from the other process, on any channel of the connection. */
 uint64_t bw_mux_activity(const struct bw_mux_channel *channel);

@@ -11,6 +11,8 @@
 
 #include "base/descriptor.h"
 #include "base/status.h"
+#include "transport/bootstrap/reconnect.h"
+#include "transport/bootstrap/resumable.h"
 
 #define SOCKET_TYPE (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
 
@@ -74,6 +76,7 @@ void bw_socket_close(int *fd)
     if (*fd < 0)
         return;
     int saved = errno;
+    bw_reconnect_forget(*fd);
     lock_list();
     for (size_t i = 0; i < open_sockets.count; i++)
         if (open_sockets.fds[i] == *fd)
@@ -137,15 +140,99 @@ int bw_socket_connect(const struct bw_address *address)
     return fd;
 }
 
-int bw_socket_move(int fd, bool sending, const struct iovec *parts, unsigned count, size_t *moved)
+ssize_t bw_socket_send(int fd, const struct msghdr *packet)
 {
-    struct msghdr message = {.msg_iov = (struct iovec *)parts, .msg_iovlen = count};
-    ssize_t done = sending ? sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)
-                           : recvmsg(fd, &message, MSG_DONTWAIT);
+    struct bw_resumable *resumable = bw_resumable_of(fd);
+    return resumable ? bw_resumable_send(resumable, packet, false)
+                     : sendmsg(fd, packet, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+ssize_t bw_socket_receive(int fd, struct msghdr *packet)
+{
+    struct bw_resumable *resumable = bw_resumable_of(fd);
+    return resumable ? bw_resumable_receive(resumable, packet)
+                     : recvmsg(fd, packet, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+}
+
+static int outcome_of(ssize_t done, size_t *moved)
+{
     *moved = done > 0 ? (size_t)done : 0;
     if (done >= 0)
         return done ? 0 : BW_SOCKET_CLOSED;
     return errno == EAGAIN || errno == EINTR ? 0 : errno;
+}
+
+int bw_socket_move(int fd, bool sending, const struct iovec *parts, unsigned count, size_t *moved)
+{
+    struct msghdr packet = {.msg_iov = (struct iovec *)parts, .msg_iovlen = count};
+    return outcome_of(sending ? bw_socket_send(fd, &packet) : bw_socket_receive(fd, &packet),
+                      moved);
+}
+
+int bw_socket_lend(int fd, const struct iovec *parts, unsigned count, size_t *moved)
+{
+    struct bw_resumable *resumable = bw_resumable_of(fd);
+    struct msghdr packet = {.msg_iov = (struct iovec *)parts, .msg_iovlen = count};
+    return outcome_of(resumable ? bw_resumable_send(resumable, &packet, true)
+                                : bw_socket_send(fd, &packet),
+                      moved);
+}
+
+static byway_status explain(int error)
+{
+    if (error == BW_SOCKET_CLOSED || error == EPIPE || error == ECONNRESET || error == ECONNABORTED)
+        return bw_fail(BYWAY_ERR_PEER, "the connection closed");
+    if (error == BW_SOCKET_NOT_RESUMED)
+        return bw_fail(BYWAY_ERR_NO_PATH,
+                       "the connection was reset or cut, and no new one could be "
+                       "made by the `peer` deadline");
+    if (error == BW_SOCKET_LOST_BYTES)
+        return bw_fail(BYWAY_ERR_NO_PATH,
+                       "the connection was reset, and the bytes that the peer lacks were not kept; "
+                       "a proxy on the way may have acknowledged them");
+    errno = error;
+    return bw_fail_errno("the connection failed");
+}
+
+byway_status bw_socket_fail(int error)
+{
+    byway_status status = explain(error);
+    errno = error;
+    return status;
+}
+
+bool bw_epoll_set(int epoll, int fd, struct epoll_event event)
+{
+    if (!event.events)
+        return !epoll_ctl(epoll, EPOLL_CTL_DEL, fd, NULL) || errno == ENOENT;
+    return !epoll_ctl(epoll, EPOLL_CTL_MOD, fd, &event) ||
+           !epoll_ctl(epoll, EPOLL_CTL_ADD, fd, &event);
+}
+
+bool bw_socket_watch(int epoll, int fd, struct epoll_event event)
+{
+    struct bw_resumable *resumable = bw_resumable_of(fd);
+    return resumable ? bw_resumable_watch(resumable, epoll, event) : bw_epoll_set(epoll, fd, event);
+}
+
+bool bw_socket_is_paused(int fd)
+{
+    struct bw_resumable *resumable = bw_resumable_of(fd);
+    return resumable && bw_resumable_is_paused(bw_resumable_state(resumable));
+}
+
+void bw_socket_shut(int fd)
+{
+    struct bw_resumable *resumable = bw_resumable_of(fd);
+    if (resumable)
+        bw_resumable_end(resumable, EPIPE);
+    else
+        shutdown(fd, SHUT_WR);
+}
+
+void bw_socket_discard_at_close(int fd)
+{
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
 }
 
 bool bw_socket_can_bind(const struct bw_address *address)
@@ -177,7 +264,10 @@ bool bw_socket_is_local(int fd)
 
 bool bw_socket_is_flushed(int fd)
 {
+    struct bw_resumable *resumable = bw_resumable_of(fd);
     int unacknowledged = 0;
+    if (resumable)
+        return bw_resumable_is_flushed(resumable);
     return ioctl(fd, SIOCOUTQ, &unacknowledged) || !unacknowledged ||
            bw_wait_fds(&(struct pollfd){.fd = fd}, 1, 0);
 }

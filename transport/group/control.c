@@ -10,7 +10,8 @@
 static bool is_written(void *argument)
 {
     const struct bw_peer *peer = argument;
-    return bw_mux_is_written(peer->control.channel) || bw_failed(peer->group);
+    return bw_mux_is_written(peer->control.channel) || bw_failed(peer->group) ||
+           !bw_is_present(peer);
 }
 
 byway_status bw_control_send(struct bw_peer *peer, const struct bw_control_message *outgoing)

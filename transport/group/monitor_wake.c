@@ -21,6 +21,5 @@ void bw_monitor_arm(const byway_group *group, const struct pollfd *fd)
 {
     struct epoll_event event = {EPOLLONESHOT | (uint32_t)fd->events,
                                 {.u64 = group->monitor.serial}};
-    if (epoll_ctl(bw_monitor_fds.armed, EPOLL_CTL_MOD, fd->fd, &event))
-        epoll_ctl(bw_monitor_fds.armed, EPOLL_CTL_ADD, fd->fd, &event);
+    bw_socket_watch(bw_monitor_fds.armed, fd->fd, event);
 }

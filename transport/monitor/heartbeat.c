@@ -99,10 +99,14 @@ static void watch_silence(struct bw_peer *peer, bw_time elapsed)
     if (peer->control.silent >= group->config->timeouts.peer)
         bw_flood_loss(peer, bw_fail(BYWAY_ERR_PEER,
                                     "rank %d on %s is stopped or frozen%s: rank %d has heard "
-                                    "nothing from it for %.1f s, the `peer` deadline",
+                                    "nothing from it for %.1f s, the `peer` deadline%s",
                                     peer->label, peer->info->host,
                                     bw_mux_is_local(peer->control.channel) ? "" : ", or cut off",
-                                    group->label, bw_seconds(peer->control.silent)));
+                                    group->label, bw_seconds(peer->control.silent),
+                                    bw_mux_is_refused(peer->control.channel)
+                                        ? ". Its connection was reset and a new one is refused: a "
+                                          "firewall rejects it, or the process has ended"
+                                        : ""));
 }
 
 void bw_heartbeats_watch(byway_group *group, bw_time elapsed)

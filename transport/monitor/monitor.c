@@ -6,6 +6,7 @@
 
 #include "base/stderr.h"
 #include "base/thread.h"
+#include "transport/bootstrap/reconnect.h"
 #include "transport/group/monitor_wake.h"
 #include "transport/monitor/status.h"
 #include "transport/monitor/step.h"
@@ -19,6 +20,7 @@ static uint64_t serials;
 static pthread_t thread;
 static atomic_bool stopping;
 static int connections; /* see bw_mux_start() */
+static int outages;     /* see bw_reconnect_start() */
 
 /* The thread holds it for each round, so that a group cannot go in the middle of its step. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -70,21 +72,24 @@ static bw_time step_all(void)
 static void *run_monitor(void *unused)
 {
     bw_stderr_never_wait();
-    struct pollfd fds[3 + BW_STATUS_FDS] = {
-        {bw_monitor_fds.doorbell, POLLIN}, {connections, POLLIN}, {bw_monitor_fds.armed, POLLIN}};
+    struct pollfd fds[4 + BW_STATUS_FDS] = {{bw_monitor_fds.doorbell, POLLIN},
+                                            {connections, POLLIN},
+                                            {bw_monitor_fds.armed, POLLIN},
+                                            {outages, POLLIN}};
     unsigned status_count = 0;
     for (bw_time next = 0; !atomic_load(&stopping);) {
-        bw_wait_fds(fds, 3 + status_count, next);
+        bw_wait_fds(fds, 4 + status_count, next);
         if (fds[0].revents)
             eventfd_read(bw_monitor_fds.doorbell, &(eventfd_t){0});
+        next = bw_reconnect_progress(fds[3].revents);
         if (fds[1].revents)
             bw_mux_progress();
         pthread_mutex_lock(&lock);
         if (fds[2].revents)
             ring_armed();
-        bw_status_serve(fds + 3, status_count);
-        next = step_all();
-        status_count = bw_status_fds(fds + 3, &next);
+        bw_status_serve(fds + 4, status_count);
+        next = bw_earlier(next, step_all());
+        status_count = bw_status_fds(fds + 4, &next);
         pthread_mutex_unlock(&lock);
     }
     return unused;
@@ -97,6 +102,7 @@ static void close_descriptors(void)
     if (bw_monitor_fds.armed >= 0)
         close(bw_monitor_fds.armed);
     bw_mux_stop();
+    bw_reconnect_stop();
     bw_status_stop();
 }
 
@@ -109,6 +115,8 @@ static byway_status start_thread(const byway_group *group)
     byway_status status = bw_monitor_fds.doorbell < 0 || bw_monitor_fds.armed < 0
                               ? bw_fail_errno("cannot make an eventfd or an epoll")
                               : bw_mux_start(&connections);
+    if (status == BYWAY_OK)
+        status = bw_reconnect_start(&outages);
     if (status == BYWAY_OK)
         status = bw_thread_start(&thread, run_monitor, NULL, "byway-monitor");
     if (status != BYWAY_OK)

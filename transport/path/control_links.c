@@ -1,5 +1,7 @@
 #include "transport/path/control_links.h"
 
+#include <sodium.h>
+
 #include "transport/group/monitor_wake.h"
 #include "transport/path/net/connector.h"
 
@@ -24,6 +26,47 @@ static bool install(struct bw_peer *peer, struct bw_mux_channel *channel, bool a
     return is_first;
 }
 
+/* A connect request is simply made again. */
+static void make_resumable(const struct bw_peer *peer, const struct bw_hello *hello, int fd)
+{
+    const byway_group *group = peer->group;
+    bool dialled = hello->rank == group->rank;
+    struct bw_reconnect_terms terms = {
+        .access = &group->control.access,
+        .peer = dialled ? &peer->info->addresses : &hello->addresses,
+        .nonce = hello->nonce,
+        .dialled = dialled,
+        .received = dialled ? 0 : sizeof(struct bw_message_header) + sizeof *hello,
+        .patience = hello->purpose < BW_FOR_CONTROL ? group->config->timeouts.peer : BW_FOR_EVER,
+        .label = group->label,
+        .peer_label = peer->label,
+    };
+    if (hello->purpose != BW_FOR_CONNECT_REQUEST)
+        bw_reconnect_enable(fd, &terms);
+}
+
+static void accept_control(struct bw_peer *peer, const struct bw_hello *hello,
+                           struct bw_control_socket *sock)
+{
+    byway_group *group = peer->group;
+    if (atomic_load(&peer->control.linked) &&
+        bw_mux_came_from(peer->control.channel, &hello->offer)) {
+        bw_mux_answer(peer->control.channel, sock);
+        return;
+    }
+    /* The link is installed before the ANSWER, after which the peer counts on it. */
+    struct bw_mux_channel *channel = bw_mux_accept(&hello->offer, sock, &group->monitor.news);
+    if (channel && install(peer, channel, !atomic_load(&group->control.has_met)))
+        bw_mux_answer(channel, sock);
+}
+
+static void accept_liveness(const struct bw_peer *peer, struct bw_control_socket *sock)
+{
+    if (atomic_load(&peer->control.linked) &&
+        bw_control_socket_send(sock, BW_SIGNAL(ANSWER), 0) == BYWAY_OK)
+        bw_mux_add_liveness(peer->control.channel, &sock->fd);
+}
+
 void bw_links_on_hello(void *owner, const struct bw_message *message,
                        struct bw_control_socket *sock)
 {
@@ -34,14 +77,14 @@ void bw_links_on_hello(void *owner, const struct bw_message *message,
         hello.purpose > BW_FOR_CONNECT_REQUEST)
         return;
     struct bw_peer *peer = &group->peers[hello.rank];
-    if (hello.purpose != BW_FOR_CONTROL) {
+    bw_address_list_sanitize(&hello.addresses);
+    make_resumable(peer, &hello, sock->fd);
+    if (hello.purpose == BW_FOR_CONTROL)
+        accept_control(peer, &hello, sock);
+    else if (hello.purpose == BW_FOR_LIVENESS)
+        accept_liveness(peer, sock);
+    else
         bw_connector_on_hello(peer, &hello, sock);
-        return;
-    }
-    /* The link is installed before the ANSWER, after which the peer counts on it. */
-    struct bw_mux_channel *channel = bw_mux_accept(&hello.offer, sock, &group->monitor.news);
-    if (channel && install(peer, channel, !atomic_load(&group->control.has_met)))
-        bw_mux_answer(channel, sock);
 }
 
 static byway_status dial_listener(const struct bw_peer *peer, unsigned ways,
@@ -51,17 +94,44 @@ static byway_status dial_listener(const struct bw_peer *peer, unsigned ways,
     return bw_dial(&peer->group->control.access, &peer->info->addresses, ways, limit, &sock->fd);
 }
 
-static byway_status say_hello(const struct bw_peer *peer, struct bw_hello hello,
-                              const struct bw_limit *limit, struct bw_control_socket *sock,
-                              void *answer, size_t bytes)
+static byway_status say_hello_once(const struct bw_peer *peer, struct bw_hello hello,
+                                   const struct bw_limit *limit, struct bw_control_socket *sock,
+                                   void *answer, size_t bytes)
 {
     struct bw_message *message;
     hello.rank = peer->group->rank;
+    hello.addresses = peer->group->infos[hello.rank].addresses;
+    randombytes_buf(hello.nonce, sizeof hello.nonce);
+    make_resumable(peer, &hello, sock->fd);
     BW_TRY(bw_control_socket_send(sock, &BW_CONTROL_MESSAGE(HELLO, &hello), limit->deadline));
     BW_TRY(bw_receive_within(sock, limit, &message));
     byway_status status = bw_message_open(message, BW_STEP_ANSWER, answer, bytes);
     bw_message_free(message);
     return status;
+}
+
+/* A socket cannot be resumed if the HELLO was lost, or the peer has answered and closed it. An
+ * extra socket is not asked for twice, since the two ends number those as they come. */
+static bool may_repeat(const struct bw_hello *hello, int fd)
+{
+    if (hello->purpose == BW_FOR_CONNECT_REQUEST)
+        return !bw_socket_is_local(fd);
+    return !hello->wanted && bw_reconnect_has_broken(fd);
+}
+
+static byway_status say_hello(const struct bw_peer *peer, struct bw_hello hello,
+                              const struct bw_limit *limit, struct bw_control_socket *sock,
+                              void *answer, size_t bytes)
+{
+    for (;;) {
+        byway_status status = say_hello_once(peer, hello, limit, sock, answer, bytes);
+        if (status == BYWAY_ERR_TIMEOUT && bw_reconnect_is_refused(sock->fd))
+            return bw_fail(BYWAY_ERR_PEER, "it reset the connection, and refuses a new one");
+        if (status != BYWAY_ERR_PEER || !may_repeat(&hello, sock->fd) || bw_limit_is_reached(limit))
+            return status;
+        bw_control_socket_close(sock);
+        BW_TRY(dial_listener(peer, BW_WAY_TCP, limit, sock));
+    }
 }
 
 byway_status bw_links_call(struct bw_peer *peer, struct bw_hello hello, unsigned ways,
@@ -103,6 +173,18 @@ static bool may_share_node(const struct bw_peer *peer)
     return !own->solitary && !peer->info->solitary && bw_may_share_kernel(own, peer->info);
 }
 
+static byway_status dial_liveness(struct bw_peer *peer, const struct bw_limit *limit)
+{
+    struct bw_hello hello = {.purpose = BW_FOR_LIVENESS};
+    struct bw_control_socket sock;
+    if (!bw_is_adjacent(peer) || !bw_mux_claim_liveness(peer->control.channel))
+        return BYWAY_OK;
+    BW_TRY(bw_links_call(peer, hello, BW_WAY_TCP, limit, &sock));
+    bw_mux_add_liveness(peer->control.channel, &sock.fd);
+    bw_control_socket_close(&sock);
+    return BYWAY_OK;
+}
+
 static byway_status link_down(struct bw_peer *peer, const struct bw_limit *limit)
 {
     const byway_group *group = peer->group;
@@ -111,6 +193,8 @@ static byway_status link_down(struct bw_peer *peer, const struct bw_limit *limit
         return BYWAY_OK;
     byway_status status =
         bw_links_dial(peer, needed ? BW_WAY_ANY : BW_WAY_ABSTRACT | BW_WAY_FOLDER, limit);
+    if (status == BYWAY_OK)
+        status = dial_liveness(peer, limit);
     if (status == BYWAY_OK)
         return BYWAY_OK;
     BW_TRY(limit->attend(limit->argument));

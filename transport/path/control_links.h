@@ -9,6 +9,7 @@
 #define BW_TRANSPORT_PATH_CONTROL_LINKS_H
 
 #include "transport/bootstrap/dial.h"
+#include "transport/bootstrap/reconnect.h"
 #include "transport/bootstrap/rendezvous.h"
 #include "transport/group/group.h"
 
@@ -20,6 +21,7 @@ enum bw_purpose {
     BW_FOR_TRANSFERS,
     BW_FOR_COLLECTIVES,
     BW_FOR_CONTROL,
+    BW_FOR_LIVENESS, /* of a control connection between neighbours; see reconnect.h */
     BW_FOR_CONNECT_REQUEST,
 };
 
@@ -30,6 +32,9 @@ struct bw_hello {
     uint32_t wanted;
     uint32_t tries_rdma;
     struct bw_mux_offer offer; /* for a control link */
+    /* For resuming the socket. A HELLO can come before the peer infos do. */
+    unsigned char nonce[BW_NONCE_BYTES];
+    struct bw_address_list addresses;
 };
 
 /* For the group's listener. */
@@ -38,7 +43,8 @@ bw_hello_fn bw_links_on_hello;
 /* For the rendezvous: makes the links that set-up needs. */
 byway_status bw_links_start(void *group, const struct bw_limit *limit);
 
-/* Dials the peer's listener, and waits for its ANSWER. Fails as bw_dial() does. */
+/* Dials the peer's listener, and waits for its ANSWER. Fails as bw_dial() does. A TCP socket is
+ * resumable from the HELLO on. */
 byway_status bw_links_call(struct bw_peer *peer, struct bw_hello hello, unsigned ways,
                            const struct bw_limit *limit, struct bw_control_socket *sock);
 

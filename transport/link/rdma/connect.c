@@ -36,9 +36,9 @@ struct report {
 struct search {
     struct bw_rdma_conn *conn;
     struct bw_control_socket sock;
-    bw_time deadline;
-    bw_time timeout; /* the time left; no trial starts without any */
-    int side;        /* this rank's index in arrays of two */
+    bw_time patience; /* for each exchange */
+    bw_time timeout;  /* the time left; no trial starts without any */
+    int side;         /* this rank's index in arrays of two */
     struct bw_port_list lists[2];
     struct bw_pairing pairing;
     unsigned count;
@@ -72,8 +72,8 @@ static byway_status swap(struct search *search, enum bw_step step, const void *o
                          size_t bytes)
 {
     struct bw_control_message outgoing = {.step = step, .body = own, .bytes = bytes};
-    BW_TRY(bw_control_socket_send(&search->sock, &outgoing, search->deadline));
-    return bw_control_socket_expect(&search->sock, step, peer, bytes, search->deadline);
+    BW_TRY(bw_control_socket_send(&search->sock, &outgoing, bw_after(search->patience)));
+    return bw_control_socket_expect(&search->sock, step, peer, bytes, bw_after(search->patience));
 }
 
 static byway_status swap_reports(struct search *search, enum bw_step step)
@@ -268,7 +268,7 @@ static byway_status try_wave(struct search *search)
     for_each_alive(search, write_pattern);
     BW_TRY(swap_reports(search, BW_STEP_WROTE));
     bw_time start = bw_now();
-    bw_wait_until(wave_is_over, search, bw_earlier(start + BW_SILENCE, search->deadline));
+    bw_wait_until(wave_is_over, search, start + bw_earlier(BW_SILENCE, search->patience));
     spend_time(search, start);
     for_each_alive(search, judge);
     BW_TRY(swap_reports(search, BW_STEP_VERDICT));
@@ -345,7 +345,7 @@ byway_status bw_verbs_connect(struct bw_nics *nics, const struct bw_rdma_terms *
     conn->socket = -1;
     struct search search = {.conn = conn,
                             .sock = BW_CONTROL_SOCKET(*socket),
-                            .deadline = deadline,
+                            .patience = deadline - bw_now(),
                             .side = verbs->rank > terms->peer,
                             .own.fault.result = BW_TRIAL_PASSED};
     byway_status status = find_rails(&search);

@@ -40,7 +40,7 @@ void bw_rdma_conn_choose_stripes(struct bw_rdma_conn *conn)
 /* A socket that times out says nothing about the peer: it may have run over a lost link. */
 static void lose_socket(struct bw_rdma_conn *conn, int error)
 {
-    conn->peer_gone = error == EPIPE || error == ECONNRESET;
+    conn->peer_gone = error == BW_SOCKET_CLOSED || error == EPIPE || error == ECONNRESET;
     bw_socket_close(&conn->socket);
 }
 
@@ -48,12 +48,13 @@ static void read_socket(struct bw_rdma_conn *conn)
 {
     struct bw_ack *ack = &conn->socket_ack;
     while (conn->socket >= 0 && !conn->socket_ready) {
-        ssize_t got = recv(conn->socket, (char *)ack + conn->socket_got,
-                           sizeof *ack - conn->socket_got, MSG_DONTWAIT);
-        if (got < 0 && (errno == EAGAIN || errno == EINTR))
+        struct iovec rest = {(char *)ack + conn->socket_got, sizeof *ack - conn->socket_got};
+        size_t got;
+        int error = bw_socket_move(conn->socket, false, &rest, 1, &got);
+        if (error)
+            lose_socket(conn, error);
+        if (!got)
             return;
-        if (got <= 0)
-            return lose_socket(conn, got ? errno : EPIPE);
         conn->socket_got = (conn->socket_got + got) % sizeof *ack;
         if (conn->socket_got)
             continue;
@@ -69,9 +70,10 @@ static void write_socket(struct bw_rdma_conn *conn)
     bw_ack_fill(conn, &ack);
     if (conn->socket < 0)
         return;
-    ssize_t sent = send(conn->socket, &ack, sizeof ack, MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (sent != (ssize_t)sizeof ack)
-        lose_socket(conn, sent < 0 ? errno : ENOBUFS);
+    size_t sent;
+    int error = bw_socket_move(conn->socket, true, &(struct iovec){&ack, sizeof ack}, 1, &sent);
+    if (sent != sizeof ack)
+        lose_socket(conn, error);
 }
 
 static void stop_rail(struct bw_rdma_conn *conn, unsigned index)

@@ -178,13 +178,21 @@ static void start(struct bw_stripes *stripes, unsigned count)
 }
 
 /* The sender may have taken a socket whose dial then failed, so the receiver sends the count. */
+static bool move_count(const struct bw_stripes *stripes, void *count)
+{
+    size_t moved;
+    bw_socket_move(stripes->sockets[0].served.fd, !stripes->sending, &(struct iovec){count, 1}, 1,
+                   &moved);
+    return moved;
+}
+
 void bw_stripes_confirm(struct bw_stripes *stripes)
 {
     pthread_mutex_lock(&stripes->lock);
     uint8_t count = stripes->added;
     if (count) {
         start(stripes, count);
-        send(stripes->sockets[0].served.fd, &count, 1, MSG_NOSIGNAL);
+        move_count(stripes, &count);
     }
     pthread_mutex_unlock(&stripes->lock);
 }
@@ -194,8 +202,7 @@ bool bw_stripes_are_ready(struct bw_stripes *stripes)
     if (stripes && stripes->sending && !stripes->count) {
         uint8_t count;
         pthread_mutex_lock(&stripes->lock);
-        if (stripes->added && recv(stripes->sockets[0].served.fd, &count, 1, 0) == 1 &&
-            count <= stripes->added)
+        if (stripes->added && move_count(stripes, &count) && count <= stripes->added)
             start(stripes, count);
         pthread_mutex_unlock(&stripes->lock);
     }

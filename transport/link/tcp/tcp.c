@@ -20,8 +20,12 @@
 #define BUSY_BYTES (16 * BW_MIB)
 #define ENOUGH_FLOWS 32
 
-/* So that a long message can start to use extra sockets on its way. */
+/* The first lets a long message start to use extra sockets on its way. Without those, a long record
+ * saves copies: see bw_socket_lend(). */
 #define RECORD_MAX (4 * BW_MIB)
+#define LONG_RECORD_MAX BW_GIB
+
+_Static_assert(1 + BW_ENDPOINT_PIECES <= BW_SOCKET_LEND_PARTS, "a record goes in one call");
 
 /* A record and a small message take one system call. */
 #define READ_AHEAD (4 * BW_KIB)
@@ -124,7 +128,8 @@ static size_t use_socket(const struct tcp_endpoint *tcp, struct flow *flow,
     for (unsigned i = 0; i < count; i++)
         offered += parts[i].iov_len;
     if (!flow->error)
-        flow->error = bw_socket_move(tcp->socket, flow->sending, parts, count, &moved);
+        flow->error = flow->sending ? bw_socket_lend(tcp->socket, parts, count, &moved)
+                                    : bw_socket_move(tcp->socket, false, parts, count, &moved);
     flow->paused = moved < offered || moved >= LONG_COPY;
     return moved;
 }
@@ -149,9 +154,10 @@ static unsigned count_large(struct tcp_endpoint *tcp, uint64_t bytes)
 static void plan_record(struct tcp_endpoint *tcp, struct rest rest, bool large)
 {
     bool stripes = large && bw_stripes_are_ready(tcp->out.stripes);
+    uint32_t most = tcp->terms.sockets ? RECORD_MAX : LONG_RECORD_MAX;
     struct record record = {0};
-    while (rest.count && record.direct + record.striped < RECORD_MAX) {
-        size_t bytes = first_part(&rest, RECORD_MAX - record.direct - record.striped).iov_len;
+    while (rest.count && record.direct + record.striped < most) {
+        size_t bytes = first_part(&rest, most - record.direct - record.striped).iov_len;
         if (stripes && rest.pieces->bytes >= LARGE_PIECE)
             record.striped += bytes;
         else if (!record.striped)
@@ -269,9 +275,7 @@ static byway_status report(struct flow *flow, uint64_t most, size_t *moved)
         return BYWAY_OK;
     if (error == EBADMSG)
         return bw_fail(BYWAY_ERR_MISMATCH, "the peer sent a malformed record");
-    errno = error;
-    return error == BW_SOCKET_CLOSED ? bw_fail(BYWAY_ERR_PEER, "the connection closed")
-                                     : bw_fail(BYWAY_ERR_PEER, "the connection failed: %m");
+    return bw_socket_fail(error);
 }
 
 static byway_status move(struct tcp_endpoint *tcp, struct flow *flow, struct rest rest,

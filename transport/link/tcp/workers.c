@@ -6,6 +6,7 @@
 
 #include "base/descriptor.h"
 #include "base/thread.h"
+#include "transport/bootstrap/socket.h"
 
 /* An event names a slot, since its socket may have gone by the time that a worker has the lock. */
 struct slot {
@@ -40,15 +41,14 @@ __attribute__((constructor)) static void watch_forks(void)
     pthread_atfork(NULL, NULL, start_afresh);
 }
 
-static bool control(int operation, int fd, uint32_t events, unsigned slot)
+static bool watch(int fd, uint32_t events, unsigned slot)
 {
-    return !epoll_ctl(workers.events, operation, fd, &(struct epoll_event){events, {.u32 = slot}});
+    return bw_socket_watch(workers.events, fd, (struct epoll_event){events, {.u32 = slot}});
 }
 
 static void arm(const struct bw_served_socket *socket)
 {
-    control(EPOLL_CTL_MOD, socket->fd, EPOLLONESHOT | (socket->sending ? EPOLLOUT : EPOLLIN),
-            socket->slot);
+    watch(socket->fd, EPOLLONESHOT | (socket->sending ? EPOLLOUT : EPOLLIN), socket->slot);
 }
 
 /* With the lock, which it releases meanwhile. */
@@ -101,7 +101,7 @@ static bool start_threads(unsigned count, const cpu_set_t *cpus)
     if (!is_open) {
         workers.events = bw_fd_above_standard(epoll_create1(EPOLL_CLOEXEC));
         workers.stop = bw_fd_above_standard(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-        is_open = control(EPOLL_CTL_ADD, workers.stop, EPOLLIN, BW_WORKER_SOCKETS);
+        is_open = watch(workers.stop, EPOLLIN, BW_WORKER_SOCKETS);
     }
     for (pthread_t thread; is_open && workers.threads < count &&
                            !bw_thread_create(&thread, run_worker, NULL, "byway-tcp");
@@ -122,7 +122,7 @@ bool bw_workers_add(struct bw_served_socket *socket, unsigned threads, const cpu
     while (slot < BW_WORKER_SOCKETS && (workers.slots[slot].socket || workers.slots[slot].serving))
         slot++;
     bool added = slot < BW_WORKER_SOCKETS && start_threads(threads, cpus) &&
-                 control(EPOLL_CTL_ADD, socket->fd, EPOLLONESHOT, slot);
+                 watch(socket->fd, EPOLLONESHOT, slot);
     if (added) {
         socket->slot = slot;
         workers.slots[slot] = (struct slot){socket};
@@ -153,7 +153,7 @@ void bw_workers_remove(const struct bw_served_socket *socket)
     slot->socket = NULL;
     while (slot->serving && !slot->socket)
         pthread_cond_wait(&served, &lock);
-    control(EPOLL_CTL_DEL, socket->fd, 0, 0);
+    watch(socket->fd, 0, 0);
     if (!--workers.sockets)
         eventfd_write(workers.stop, 1);
     pthread_mutex_unlock(&lock);

@@ -13,6 +13,9 @@
 #define REQUEST_AGAIN (500 * BW_MS)
 #define DOUBLINGS 3
 
+/* Before a dial is repeated. */
+#define DIAL_AGAIN (100 * BW_MS)
+
 #define THREADS_PER_TASK 16
 
 enum task {
@@ -107,9 +110,11 @@ static byway_status check_wanted(void *argument)
     return BYWAY_OK;
 }
 
-static struct bw_limit limit_for(byway_group *group)
+/* Time for which this process is stopped does not count. */
+static struct bw_limit limit_for(byway_group *group, bw_time timeout, struct bw_retries *retries)
 {
-    return (struct bw_limit){bw_after(group->config->timeouts.peer), -1, check_wanted, group};
+    *retries = (struct bw_retries){bw_timer_for(timeout)};
+    return (struct bw_limit){bw_after(timeout), -1, check_wanted, group, retries};
 }
 
 /* The handshake's deadline starts only when the lower rank has a thread for it, which may be after
@@ -117,11 +122,12 @@ static struct bw_limit limit_for(byway_group *group)
 static byway_status meet(const struct bw_peer *peer, int socket)
 {
     struct bw_control_socket sock = BW_CONTROL_SOCKET(socket);
-    struct bw_limit limit = limit_for(peer->group);
+    const struct bw_timeouts *timeouts = &peer->group->config->timeouts;
+    struct bw_retries retries;
+    struct bw_limit limit = limit_for(peer->group, timeouts->peer + timeouts->operation, &retries);
     struct bw_message *message = NULL;
     if (peer->rank > peer->group->rank)
-        return bw_control_socket_send(&sock, BW_SIGNAL(READY), limit.deadline);
-    limit.deadline += peer->group->config->timeouts.operation;
+        return bw_control_socket_send(&sock, BW_SIGNAL(READY), bw_after(timeouts->peer));
     byway_status status = bw_receive_within(&sock, &limit, &message);
     if (status == BYWAY_OK)
         status = bw_message_open(message, BW_STEP_READY, NULL, 0);
@@ -142,8 +148,8 @@ static byway_status try_rdma(struct bw_peer *peer, int *socket, struct bw_endpoi
     for (unsigned i = 0; i < plan->count; i++)
         terms.may_use_tcp |= plan->order[i] == BYWAY_PATH_TCP && !plan->fail_on_fallback;
     BW_TRY(meet(peer, *socket));
-    BW_TRY(bw_rdma_connect(group->net->nics, &terms, socket, limit_for(group).deadline, &trial,
-                           endpoint));
+    BW_TRY(bw_rdma_connect(group->net->nics, &terms, socket, bw_after(group->config->timeouts.peer),
+                           &trial, endpoint));
     return bw_net_revise(peer, BYWAY_PATH_RDMA, &trial);
 }
 
@@ -167,31 +173,30 @@ static byway_status open_endpoint(struct bw_peer *peer, int which, int socket, b
     return status;
 }
 
-static byway_status dial_down(struct bw_peer *peer, unsigned missing)
+static byway_status dial_down(struct bw_peer *peer, unsigned missing, const struct bw_limit *limit)
 {
-    struct bw_limit limit = limit_for(peer->group);
     if (missing & CONTROL)
-        BW_TRY(bw_links_dial(peer, BW_WAY_ANY, &limit));
+        BW_TRY(bw_links_dial(peer, BW_WAY_ANY, limit));
     for (int which = 0; which < 2; which++) {
         struct bw_hello hello = {.purpose = which, .tries_rdma = peer->chosen == BYWAY_PATH_RDMA};
         struct bw_control_socket sock;
         if (!(missing >> which & 1))
             continue;
-        BW_TRY(bw_links_call(peer, hello, BW_WAY_TCP, &limit, &sock));
+        BW_TRY(bw_links_call(peer, hello, BW_WAY_TCP, limit, &sock));
         atomic_fetch_or(&bw_remote_of(peer)->begun, 1U << which);
         BW_TRY(open_endpoint(peer, which, sock.fd, hello.tries_rdma));
     }
     return BYWAY_OK;
 }
 
-static byway_status request_connect(struct bw_peer *peer, unsigned missing)
+static byway_status request_connect(struct bw_peer *peer, unsigned missing,
+                                    const struct bw_limit *limit)
 {
     struct bw_remote *remote = bw_remote_of(peer);
-    struct bw_limit limit = limit_for(peer->group);
     struct bw_control_socket sock;
     BW_TRY(bw_links_call(peer,
                          (struct bw_hello){.purpose = BW_FOR_CONNECT_REQUEST, .wanted = missing},
-                         BW_WAY_ANY, &limit, &sock));
+                         BW_WAY_ANY, limit, &sock));
     bw_control_socket_close(&sock);
     remote->repeats = missing & ~remote->requested ? 0 : bw_min(remote->repeats + 1, DOUBLINGS);
     remote->requested = missing;
@@ -226,18 +231,44 @@ static byway_status answer(struct bw_peer *peer)
     return BYWAY_OK;
 }
 
-static byway_status dial(struct bw_peer *peer)
+static byway_status dial_missing(struct bw_peer *peer, const struct bw_limit *limit)
 {
-    struct bw_limit limit = limit_for(peer->group);
-    bw_striping_dial(peer, &limit);
     bool present = bw_is_present(peer); /* first: after it has left, it begins nothing */
     unsigned missing = missing_for(peer);
     if (!missing)
         return BYWAY_OK;
     if (!present)
         return bw_fail(BYWAY_ERR_PEER, "it is not there");
-    return peer->rank < peer->group->rank ? dial_down(peer, missing)
-                                          : request_connect(peer, missing);
+    return peer->rank < peer->group->rank ? dial_down(peer, missing, limit)
+                                          : request_connect(peer, missing, limit);
+}
+
+static bool has_accepted(const struct bw_peer *peer)
+{
+    const struct bw_net_line *lines = bw_remote_of(peer)->lines;
+    return atomic_load(&lines[0].accepted) || atomic_load(&lines[1].accepted);
+}
+
+/* A refusal is doubted only where believing it would fail an operation. */
+static byway_status dial(struct bw_peer *peer)
+{
+    byway_group *group = peer->group;
+    struct bw_retries retries;
+    struct bw_limit limit = limit_for(group, group->config->timeouts.peer, &retries);
+    bw_striping_dial(peer, &limit);
+    limit = limit_for(group, group->config->timeouts.peer, &retries);
+    while (!has_accepted(peer)) {
+        retries.unreached = retries.refused = false;
+        byway_status status = dial_missing(peer, &limit);
+        bool may_pass = retries.unreached || (retries.refused && missing_for(peer) & ENDPOINTS);
+        if (!may_pass)
+            return status;
+        if (bw_limit_is_reached(&limit))
+            return bw_fail(status, "it has tried until the `peer` deadline: %s",
+                           byway_last_error());
+        BW_TRY(bw_wait_within(&limit, (struct pollfd[1]){{0}}, 0, bw_after(DIAL_AGAIN)));
+    }
+    return BYWAY_OK;
 }
 
 /*
@@ -270,7 +301,7 @@ static enum task task_for(const struct bw_peer *peer, bw_time now)
     const struct bw_net_line *lines = remote->lines;
     if (remote->connecting)
         return NOTHING;
-    if (atomic_load(&lines[0].accepted) || atomic_load(&lines[1].accepted))
+    if (has_accepted(peer))
         return ANSWER;
     if (atomic_load(&lines[0].extra_sockets) || atomic_load(&lines[1].extra_sockets))
         return DIAL;
