@@ -154,7 +154,10 @@ byway_status bw_dispatch_post(const struct bw_op_list *ops)
             see_off(&ops->tickets[i], ops->requests[i], status);
         if (ops->tickets[i].blocks)
             free(ops->tickets[i].blocks);
-        bw_hold_answer(ops->tickets[i].call.group, status);
+        byway_group *group = ops->tickets[i].call.group;
+        if (status != BYWAY_OK && bw_failed(group))
+            atomic_store(&group->failure.has_refused, true);
+        bw_hold_answer(group, status);
     }
     return status;
 }

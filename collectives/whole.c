@@ -5,6 +5,7 @@
 #include "transport/enqueue/launch_order.h"
 #include "transport/group/coll_status.h"
 #include "transport/group/failure.h"
+#include "transport/group/graph_resources.h"
 #include "transport/group/hold.h"
 #include "transport/progress/wait.h"
 
@@ -28,7 +29,10 @@ static byway_status visit_latest(byway_group *group, bool *done)
         for (struct bw_end *end = peer->ends; end < peer->ends + 2; end++)
             BW_TRY(hook_call(bw_request(&end->source, bw_load(&end->mine->posted)), done));
     BW_TRY(hook_call(bw_coll_latest(group), done));
-    return bw_hold_answer_query(group, bw_group_check(group));
+    /* Neither a refused post nor a graph's launch has a request. */
+    if (atomic_load(&group->failure.has_refused) || bw_coll_has_graphs(group))
+        return bw_hold_answer_query(group, bw_group_check(group));
+    return BYWAY_OK;
 }
 
 byway_status byway_group_wait(byway_group *group)
@@ -49,7 +53,7 @@ byway_status byway_group_test(byway_group *group, bool *done)
 static bool can_leave(void *group)
 {
     bool done = false;
-    return byway_group_test(group, &done) != BYWAY_OK ||
+    return bw_failed(group) || byway_group_test(group, &done) != BYWAY_OK ||
            (done && bw_coll_launches_are_over(group) && bw_group_is_flushed(group));
 }
 

@@ -206,7 +206,7 @@ BYWAY_API byway_status byway_group_abort(byway_group *group);
 BYWAY_API byway_status byway_group_set_timeout(byway_group *group, double seconds);
 
 /* As byway_wait() and byway_test() in transfer.h, for all that this rank has posted so far. The
- * launches of a graph do not count. */
+ * launches of a graph are not waited for, but while a graph exists any failure is returned. */
 BYWAY_API byway_status byway_group_wait(byway_group *group);
 BYWAY_API byway_status byway_group_test(byway_group *group, bool *done);
 

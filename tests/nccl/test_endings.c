@@ -112,7 +112,7 @@ static void abort_from_another_thread(struct rank *rank)
 {
     if (rank->rank == 1) {
         CHECK_GIVES(await_error(comm), ncclRemoteError, "rank 0 aborted");
-        CHECK_GIVES(ncclCommDestroy(comm), ncclRemoteError, "rank 0 aborted");
+        CHECK_NCCL(ncclCommDestroy(comm));
     } else {
         pthread_t watchdog;
         start_a_sum(rank);
@@ -213,6 +213,30 @@ static void a_rank_that_has_finished_may_abort_or_just_exit(void **state)
     job_end(job);
 }
 
+static void end_after_the_death(struct rank *rank)
+{
+    CHECK_GIVES(await_error(comm), ncclRemoteError, "rank 2");
+    if (rank->rank == 0) {
+        CHECK_GIVES(ncclCommDestroy(comm), ncclRemoteError, "rank 2");
+    } else {
+        CHECK_NCCL(ncclCommFinalize(comm));
+        CHECK_NCCL(ncclCommDestroy(comm));
+    }
+    comm = NULL;
+}
+
+static void ending_fails_only_where_an_operation_has(void **state)
+{
+    (void)state;
+    struct job *job = program_start(3, false, "");
+    job_run(job, EVERY_RANK, join);
+    job_run(job, 0, start_a_sum);
+    job_signal(job, 2, SIGKILL);
+    job_run(job, 0, end_after_the_death);
+    job_run(job, 1, end_after_the_death);
+    job_end(job);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -223,6 +247,7 @@ int main(void)
         JOB_TEST(a_revoked_communicator_can_be_split),
         JOB_TEST(sizes_that_differ_are_shown),
         JOB_TEST(a_rank_that_has_finished_may_abort_or_just_exit),
+        JOB_TEST(ending_fails_only_where_an_operation_has),
     };
     return machine_has_gpu() ? cmocka_run_group_tests(tests, NULL, NULL) : SKIPPED;
 }

@@ -134,8 +134,12 @@ static void discard_too_early(struct rank *rank)
         rank->group = NULL;
     }
     rank_barrier(rank);
-    if (rank->rank == 0)
+    if (rank->rank == 0) {
+        CHECK_FAILS(byway_group_status(rank->group), BYWAY_ERR_PEER, "rank 1 aborted");
+        CHECK_OK(byway_group_wait(rank->group));
+        CHECK_FAILS(byway_barrier(rank->group, NULL, NULL), BYWAY_ERR_PEER, "rank 1 aborted");
         CHECK_FAILS(byway_group_wait(rank->group), BYWAY_ERR_PEER, "rank 1 aborted");
+    }
 }
 
 static void discarding_aborts_only_if_it_must(void **state)

@@ -12,6 +12,7 @@ struct bw_failure_state {
     struct bw_notice notice; /* constant once `is_set`, which releases it */
     bw_time drain_at;        /* likewise; see BW_DRAIN_DELAY_NS */
     atomic_bool is_set;
+    atomic_bool has_refused; /* a post of this rank's has failed with the group; orders nothing */
 };
 
 /* What the program knows of a group's failure. It only rises. */
