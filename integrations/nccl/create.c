@@ -6,12 +6,9 @@
 #include "calls.h"
 #include "driver.h"
 
-/* NCCL waits for ever, and PyTorch makes a communicator only at its first use, which one rank may
- * reach long before another. This is PyTorch's own patience. */
-#define CONNECT_SECONDS 600
-
-/* A framework has a timeout of its own, which Byway cannot see and must not undercut. */
-#define OPERATION_SECONDS 7200
+/* A framework has a timeout of its own, which Byway cannot see and must not undercut. That holds
+ * for meeting too: PyTorch makes a communicator at its first use, which one rank may reach late. */
+#define WAIT_SECONDS 7200
 
 /* A program that has not asked by then is waiting for its GPU, and never will. */
 #define UNNOTICED_SECONDS 10
@@ -25,8 +22,8 @@ static byway_status join(const struct task *task, byway_group **group)
     options.rank = task->rank;
     options.ranks = task->ranks;
     options.gpu = task->gpu;
-    options.timeouts.connect = CONNECT_SECONDS;
-    options.default_timeouts.operation = OPERATION_SECONDS;
+    options.timeouts.connect = WAIT_SECONDS;
+    options.default_timeouts.operation = WAIT_SECONDS;
     options.default_timeouts.unnoticed = UNNOTICED_SECONDS;
     options.manual_acknowledge = 1; /* an error may reach only a watchdog thread */
     return byway_group_create(&options, group);

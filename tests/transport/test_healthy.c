@@ -81,6 +81,23 @@ static void a_deadline_can_change_and_ranks_go_by_their_labels(void **state)
     assert_false(job_said(job, "ank 0") || job_said(job, "ank 1 ") || job_said(job, "ank 2 "));
 }
 
+static void join_in_vain(struct rank *rank)
+{
+    rank->options.timeouts.connect = 2;
+    CHECK(byway_group_create(&rank->options, &rank->group) == BYWAY_ERR_TIMEOUT);
+}
+
+static void ranks_that_have_not_come_are_named_before_the_deadline(void **state)
+{
+    (void)state;
+    for (int rank = 0; rank < 2; rank++) {
+        struct job *job = job_start(&(struct job_options){.ranks = 3});
+        job_run(job, rank, join_in_vain);
+        assert_true(job_said(job, rank ? "s for rank 0 to come" : "s for ranks 1, 2 of 3 to come"));
+        job_end(job);
+    }
+}
+
 /* The warnings are due after 1, 2 and 4 s of the 10. */
 static void a_late_rank_is_named_again_and_again(void **state)
 {
@@ -272,6 +289,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         JOB_TEST(a_late_rank_is_named_again_and_again),
+        JOB_TEST(ranks_that_have_not_come_are_named_before_the_deadline),
         JOB_TEST(a_deadline_can_change_and_ranks_go_by_their_labels),
         JOB_TEST(an_abort_says_whom_the_rank_was_waiting_for),
         JOB_TEST(a_paused_rank_is_no_stalled_link),

@@ -1,4 +1,5 @@
 /* A rendezvous, for every rank but 0. */
+#include "base/log.h"
 #include "transport/bootstrap/rendezvous_roles.h"
 
 struct follower {
@@ -8,7 +9,20 @@ struct follower {
     struct bw_control_socket connection; /* to rank 0 */
     struct bw_notice ending;             /* a failure that rank 0 or the parent reported */
     bool all_linked;
+    struct bw_join_warning warning;
 };
+
+/* Once rank 0 is there, it alone knows who is absent. */
+static void warn_of_leader(struct follower *follower)
+{
+    const struct bw_bootstrap_config *bootstrap = follower->bootstrap;
+    char name[BW_RANK_TEXT];
+    double waited = bw_join_warning_take(&follower->warning, follower->limit.deadline);
+    if (waited > 0 && follower->connection.fd < 0)
+        bw_log(BW_LOG_WARN, "rank %d has waited %.0f s for %s to come to a new group",
+               bw_bootstrap_label(bootstrap, bootstrap->rank), waited,
+               bw_rendezvous_name_rank(bootstrap, 0, name));
+}
 
 /* Reads rank 0's messages. It leaves the last error alone unless it fails. */
 static byway_status take_news(void *argument)
@@ -24,6 +38,7 @@ static byway_status take_news(void *argument)
     if (follower->ending.status == BYWAY_OK && bootstrap->watch)
         bw_notice_fill(&follower->ending, bootstrap->watch(bootstrap->watched));
     BW_TRY(bw_notice_raise(&follower->ending));
+    warn_of_leader(follower);
     return bw_listener_check(follower->args->listener,
                              bw_bootstrap_label(bootstrap, bootstrap->rank));
 }
@@ -172,8 +187,11 @@ static void report(struct follower *follower, struct bw_notice *outcome)
 void bw_rendezvous_follow(const struct bw_rendezvous_args *args, struct bw_notice *outcome)
 {
     bw_time timeout = args->config->timeouts.connect;
-    struct follower follower = {
-        args, args->bootstrap, {0, -1, take_news, &follower}, BW_CONTROL_SOCKET(-1)};
+    struct follower follower = {args,
+                                args->bootstrap,
+                                {0, -1, take_news, &follower},
+                                BW_CONTROL_SOCKET(-1),
+                                .warning = bw_join_warning_start(args->config)};
     if (outcome->status == BYWAY_OK) {
         follower.limit.deadline = bw_after(timeout);
         bw_notice_fill(outcome, take_part(&follower));

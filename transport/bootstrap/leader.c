@@ -58,18 +58,36 @@ static byway_status take_news(void *argument)
     return bw_listener_check(leader->args->listener, label);
 }
 
-static byway_status fail_absent(const struct leader *leader, const char *what, const char *advice)
+#define ABSENT_TEXT 192
+
+/* "ranks 2, 5 of 8" */
+static const char *list_absent(const struct leader *leader, char text[ABSENT_TEXT])
 {
-    char list[128] = "";
     int count = 0;
+    bw_text_copy(text, ABSENT_TEXT, leader->missing > 1 ? "ranks " : "rank ");
     for (int rank = 1; rank < leader->bootstrap->ranks; rank++)
         if (!leader->members[rank].heard && count++ < 12)
-            bw_text_append(list, sizeof list, "%s%d", count > 1 ? ", " : "",
+            bw_text_append(text, ABSENT_TEXT, "%s%d", count > 1 ? ", " : "",
                            bw_bootstrap_label(leader->bootstrap, rank));
-    return bw_fail(BYWAY_ERR_TIMEOUT,
-                   "rank%s %s%s of %d did not %s before the `connect` deadline%s",
-                   count > 1 ? "s" : "", list, count > 12 ? " and more" : "",
-                   leader->bootstrap->ranks, what, advice ? advice : "");
+    bw_text_append(text, ABSENT_TEXT, "%s of %d", count > 12 ? " and more" : "",
+                   leader->bootstrap->ranks);
+    return text;
+}
+
+static byway_status fail_absent(const struct leader *leader, const char *what, const char *advice)
+{
+    char absent[ABSENT_TEXT];
+    return bw_fail(BYWAY_ERR_TIMEOUT, "%s did not %s before the `connect` deadline%s",
+                   list_absent(leader, absent), what, advice ? advice : "");
+}
+
+static void warn_of_absent(const struct leader *leader, struct bw_join_warning *warning)
+{
+    char absent[ABSENT_TEXT];
+    double waited = leader->missing ? bw_join_warning_take(warning, leader->limit.deadline) : 0;
+    if (waited > 0)
+        bw_log(BW_LOG_WARN, "rank %d has waited %.0f s for %s to come to a new group",
+               bw_bootstrap_label(leader->bootstrap, 0), waited, list_absent(leader, absent));
 }
 
 static byway_status check_info(const struct leader *leader, const struct bw_message *message,
@@ -143,6 +161,7 @@ static byway_status call_roll(struct leader *leader)
 static byway_status await_infos(struct leader *leader)
 {
     struct pollfd fds[2] = {{bw_listener_doorbell(leader->args->listener), POLLIN}};
+    struct bw_join_warning warning = bw_join_warning_start(leader->args->config);
     for (bw_time roll = bw_after(ROLL_CALL); leader->missing;) {
         byway_status status = bw_wait_within(&leader->limit, fds, 1, INT64_MAX);
         /* Rank 0's own deadline has passed, or a follower has reported that its has. */
@@ -152,6 +171,7 @@ static byway_status await_infos(struct leader *leader)
         BW_TRY(take_infos(leader, NULL));
         if (leader->missing && bw_now() >= leader->limit.deadline)
             return fail_absent(leader, "join the group", leader->bootstrap->advice);
+        warn_of_absent(leader, &warning);
         if (leader->bootstrap->former && bw_now() >= roll) {
             BW_TRY(call_roll(leader));
             roll = bw_after(ROLL_CALL);

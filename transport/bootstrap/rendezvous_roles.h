@@ -7,6 +7,28 @@
 /* How long a failed rendezvous goes on so that every rank can hear why. */
 #define BW_LINGER (2 * BW_SECOND)
 
+/* When a rank that waits for others to join next warns of them. The wait doubles each time. */
+struct bw_join_warning {
+    bw_time began;
+    bw_time due; /* since then */
+};
+
+static inline struct bw_join_warning bw_join_warning_start(const struct bw_config *config)
+{
+    return (struct bw_join_warning){bw_now(),
+                                    bw_earlier(config->timeouts.connect / 2, 60 * BW_SECOND)};
+}
+
+/* The seconds waited, if a warning is due before the deadline; or 0. */
+static inline double bw_join_warning_take(struct bw_join_warning *warning, bw_time deadline)
+{
+    bw_time now = bw_now();
+    if (now - warning->began < warning->due || now >= deadline)
+        return 0;
+    warning->due = 2 * (now - warning->began);
+    return bw_seconds(now - warning->began);
+}
+
 /* Each sets *outcome, unless that is a failure already. */
 void bw_rendezvous_lead(const struct bw_rendezvous_args *args, struct bw_notice *outcome);
 void bw_rendezvous_follow(const struct bw_rendezvous_args *args, struct bw_notice *outcome);
