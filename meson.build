@@ -1,9 +1,11 @@
-project('byway', 'c',
+project('byway',
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>=1.0',
   default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized',
                     'pkgconfig.relocatable=true'])
+
+subdir('packaging/needs')
 
 cc = meson.get_compiler('c')
 add_project_arguments(
@@ -24,8 +26,6 @@ foreach line : import('fs').read('include/byway/common.h').split('\n')
 endforeach
 assert('.'.join(header_version) == meson.project_version(),
   'the version in include/byway/common.h differs from that in meson.build')
-
-subdir('packaging/needs')
 
 # Under pip, the Python package's folder is the prefix.
 for_pip = get_option('python_package')

@@ -1,13 +1,14 @@
 # Names all that the build lacks at once, with the packages that have it.
+missing = add_languages('c', native: false, required: false) ? [] : [['gcc', 'c-compiler']]
 clang = find_program('clang', 'clang-19', 'clang-18', 'clang-17', 'clang-16', 'clang-15',
   'clang-14', native: true, required: false)
-missing = clang.found() ? [] : [['clang', 'clang']]
+missing += clang.found() ? [] : [['clang', 'clang']]
 if not find_program('pkg-config', 'pkgconf', native: true, required: false).found()
   missing += [['pkg-config', 'pkg-config']]
 endif
 foreach name, packages : {
   'expat': ['libexpat1-dev', 'expat'],
-  'hwloc': ['libhwloc-dev', 'libhwloc'],
+  'hwloc': ['libhwloc-dev', 'libhwloc libxml2-devel'],
   'jansson': ['libjansson-dev', 'jansson'],
   'libibverbs': ['libibverbs-dev', 'rdma-core'],
   'libsodium': ['libsodium-dev', 'libsodium'],

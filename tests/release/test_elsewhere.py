@@ -59,6 +59,9 @@ class Archive(OutsideTest):
 
 class Pip(OutsideTest):
     def test_a_git_url_gives_a_prefix_in_the_environment(self):
+        shallow = self.expect(0, "git", "-C", ROOT, "rev-parse", "--is-shallow-repository")
+        if shallow.stdout.strip() == "true":
+            self.skipTest("pip's partial clone of a shallow repository makes git fork without end")
         run(sys.executable, "-m", "venv", self.folder / "venv")
         python = self.folder / "venv/bin/python"
         options = "--config-settings=setup-args=-Damd_targets=gfx90a"
