@@ -1,5 +1,9 @@
 jansson = dependency('jansson')
-library_deps += [dependency('hwloc', version: '>=2.1'), dependency('expat'), jansson]
+hwloc = dependency('hwloc', version: '>=2.1')
+# A prefix such as conda's has GNU libiconv, whose header then hides libc's.
+iconv = cc.find_library('iconv', required: false,
+  dirs: hwloc.get_variable(pkgconfig: 'libdir', default_value: '/usr/lib'))
+library_deps += [hwloc, iconv, dependency('expat'), jansson]
 library_sources += files(
   'attribute.c', 'numa.c', 'cores.c', 'finding.c', 'machine.c', 'masks.c', 'pairs.c', 'tree.c', 'wiring.c',
   'files/hosts.c', 'files/hwloc.c', 'files/hwloc_links.c', 'files/kfd.c', 'files/nccl.c',
