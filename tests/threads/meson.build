@@ -33,7 +33,7 @@ threads_runs = {
 }
 borrowed = [['transport', 'endings'], ['transport', 'remote'], ['transport', 'derive'],
             ['transport', 'many_groups'], ['transport', 'reclaim'],
-            ['transport', 'connecting'], ['transport', 'stripes'],
+            ['transport', 'connecting'], ['transport', 'stripes'], ['transport', 'outages'],
             ['executors', 'endings'], ['collectives', 'hooks'], ['hold', 'releasing']]
 if real_nccl != ''
   borrowed += [['nccl', 'communicators'], ['nccl', 'endings']]

@@ -293,6 +293,27 @@ static void a_rank_that_leaves_first_delivers_what_it_has_sent(void **state)
     }
 }
 
+static void be_reset_while_forming(struct rank *rank)
+{
+    byway_group *group;
+    CHECK(byway_group_create(&rank->options, &group) == BYWAY_ERR_PEER);
+    CHECK(error_says("was reset while the group was forming") && !error_says("was killed"));
+}
+
+/* Rank 2 never comes. */
+static void a_reset_of_a_rendezvous_is_not_called_a_death(void **state)
+{
+    (void)state;
+    struct job *job = job_start(&(struct job_options){
+        .ranks = 3, .environment = PATIENT " BYWAY_LOG=debug", .before = hosts_enter});
+    for (int rank = 0; rank < 2; rank++)
+        job_begin(job, rank, be_reset_while_forming);
+    job_await(job, "rank 1 of 3 has come", 1);
+    on_host(1, HOSTS_RESET);
+    job_finish(job, EVERY_RANK);
+    job_end(job);
+}
+
 #define TEST(name) cmocka_unit_test_teardown(name, restore)
 
 int main(int argc, char **argv)
@@ -309,6 +330,7 @@ int main(int argc, char **argv)
         TEST(a_first_connection_waits_for_the_network),
         TEST(a_first_connection_outlasts_a_suspension),
         TEST(a_rank_that_leaves_first_delivers_what_it_has_sent),
+        TEST(a_reset_of_a_rendezvous_is_not_called_a_death),
     };
     cmocka_set_test_filter(argc > 1 ? argv[1] : "*");
     if (!hosts_make(1) || !hosts_can_reset())

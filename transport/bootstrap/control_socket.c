@@ -129,6 +129,8 @@ static byway_status fill(struct bw_control_socket *sock, void *to, size_t start,
         ssize_t got = bw_socket_receive(sock->fd, &packet);
         if (got == 0)
             errno = EPIPE;
+        else if (got < 0 && (errno == ECONNRESET || errno == ECONNABORTED))
+            sock->was_reset = !bw_socket_is_local(sock->fd);
         if (got <= 0) {
             BW_TRY(await_retry(sock->fd, POLLIN, &deadline));
             continue;

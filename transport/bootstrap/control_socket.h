@@ -98,6 +98,7 @@ struct bw_control_socket {
     struct bw_message_header header; /* of the message being received */
     size_t got;
     struct bw_message *partial;
+    bool was_reset; /* a receive found that, and it is a TCP socket: the peer may be alive */
 };
 
 #define BW_CONTROL_SOCKET(socket) ((struct bw_control_socket){.fd = (socket)})

@@ -62,10 +62,11 @@ static byway_status receive_announcement(struct follower *follower, struct bw_co
     if (status != BYWAY_OK)
         BW_TRY(take_news(follower));
     if (status == BYWAY_ERR_PEER && bootstrap->root == BW_ROOT_ID)
-        return bw_fail(status, "the process that made the id ended while the group was forming");
+        return bw_fail(status, "the process that made the id ended%s while the group was forming",
+                       root->was_reset ? ", or the connection to it was reset," : "");
     if (status != BYWAY_OK)
         return status == BYWAY_ERR_TIMEOUT ? fail_unheard(follower)
-                                           : bw_rendezvous_fail_lost(bootstrap, 0);
+                                           : bw_rendezvous_fail_closed(bootstrap, root, 0);
     status = bw_message_open(message, BW_STEP_ANNOUNCE, announcement, sizeof *announcement);
     bw_message_free(message);
     return status;

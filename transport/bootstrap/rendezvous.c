@@ -40,6 +40,18 @@ byway_status bw_rendezvous_fail_lost(const struct bw_bootstrap_config *bootstrap
                    bw_rendezvous_name_rank(bootstrap, rank, name));
 }
 
+byway_status bw_rendezvous_fail_closed(const struct bw_bootstrap_config *bootstrap,
+                                       const struct bw_control_socket *connection, int rank)
+{
+    char name[BW_RANK_TEXT];
+    byway_status status = bw_rendezvous_fail_lost(bootstrap, rank);
+    if (connection->was_reset)
+        bw_error_set("the connection to %s was reset while the group was forming, by the network "
+                     "or by the end of its process",
+                     bw_rendezvous_name_rank(bootstrap, rank, name));
+    return status;
+}
+
 byway_status bw_rendezvous_read_meshed(const struct bw_bootstrap_config *bootstrap,
                                        struct bw_control_socket *connection, int rank, bool *heard)
 {
@@ -48,7 +60,8 @@ byway_status bw_rendezvous_read_meshed(const struct bw_bootstrap_config *bootstr
     if (status == BYWAY_ERR_TIMEOUT)
         return BYWAY_OK;
     if (status != BYWAY_OK)
-        return status == BYWAY_ERR_PEER ? bw_rendezvous_fail_lost(bootstrap, rank) : status;
+        return status == BYWAY_ERR_PEER ? bw_rendezvous_fail_closed(bootstrap, connection, rank)
+                                        : status;
     status = bw_message_open(message, BW_STEP_MESHED, NULL, 0);
     *heard = status == BYWAY_OK;
     if (message->step == BW_STEP_NOTICE && message->bytes == sizeof(struct bw_notice))

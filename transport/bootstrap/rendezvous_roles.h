@@ -48,6 +48,10 @@ const char *bw_rendezvous_name_rank(const struct bw_bootstrap_config *bootstrap,
 
 byway_status bw_rendezvous_fail_lost(const struct bw_bootstrap_config *bootstrap, int rank);
 
+/* The same, after a receive from that rank has given BYWAY_ERR_PEER. */
+byway_status bw_rendezvous_fail_closed(const struct bw_bootstrap_config *bootstrap,
+                                       const struct bw_control_socket *connection, int rank);
+
 /* Keeps a notice's `lost`, for a shrink. */
 void bw_rendezvous_note_lost(const struct bw_bootstrap_config *bootstrap, int lost);
 

@@ -25,8 +25,7 @@
 #define STALL_MS 2000
 #define STALL_TRIES 3
 
-/* In seconds. Keep-alives hold a firewall's state, and show a waiting receiver that it is lost. */
-#define KEEPALIVE_IDLE 10
+/* Only keep-alives show a receiver that waits that its connection is lost. */
 #define KEEPALIVE_INTERVAL 1
 #define KEEPALIVE_TRIES 5
 
@@ -57,14 +56,6 @@ struct bw_resumable *bw_resumable_of(int fd)
     return page ? page->sockets[fd % PAGE] : NULL;
 }
 
-static void set_options(int fd)
-{
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){KEEPALIVE_IDLE}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &(int){KEEPALIVE_INTERVAL}, sizeof(int));
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &(int){KEEPALIVE_TRIES}, sizeof(int));
-    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-}
-
 bool bw_resumable_init(struct bw_resumable *socket, int fd, uint64_t received)
 {
     if (fd >= PAGE * PAGES)
@@ -77,7 +68,7 @@ bool bw_resumable_init(struct bw_resumable *socket, int fd, uint64_t received)
         return false;
     *socket = (struct bw_resumable){
         .fd = fd, .lock = PTHREAD_MUTEX_INITIALIZER, .received = received, .epoll = -1};
-    set_options(fd);
+    bw_socket_keep_alive(fd, KEEPALIVE_INTERVAL, KEEPALIVE_TRIES);
     (*page)->sockets[fd % PAGE] = socket;
     return true;
 }
@@ -445,7 +436,7 @@ static void replace(struct bw_resumable *socket, int fd)
         end(socket, errno);
         return;
     }
-    set_options(socket->fd);
+    bw_socket_keep_alive(socket->fd, KEEPALIVE_INTERVAL, KEEPALIVE_TRIES);
     socket->count_due = sizeof socket->peer_count;
     /* A new connection has room. A failed call takes the error, and a read would then see a FIN. */
     ssize_t sent =

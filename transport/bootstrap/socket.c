@@ -16,6 +16,12 @@
 
 #define SOCKET_TYPE (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
 
+/* In seconds. Keep-alives keep a firewall from forgetting an idle connection. One that cannot be
+ * resumed gives up on them only after as long as the kernel allows. */
+#define KEEPALIVE_IDLE 10
+#define KEEPALIVE_INTERVAL 10
+#define KEEPALIVE_TRIES 127
+
 unsigned bw_fork_count;
 
 /* Every open socket. The lock is held from a socket's creation until it is listed, and across
@@ -87,6 +93,15 @@ void bw_socket_close(int *fd)
     errno = saved;
 }
 
+void bw_socket_keep_alive(int fd, int interval, int tries)
+{
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){KEEPALIVE_IDLE}, sizeof(int));
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &interval, sizeof interval);
+    setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &tries, sizeof tries);
+    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+}
+
+/* An accepted socket inherits its listener's options. */
 static int open_socket(const struct bw_address *address)
 {
     lock_list();
@@ -95,6 +110,7 @@ static int open_socket(const struct bw_address *address)
     if (fd >= 0 && address->storage.ss_family != AF_UNIX) {
         setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+        bw_socket_keep_alive(fd, KEEPALIVE_INTERVAL, KEEPALIVE_TRIES);
     }
     return fd;
 }

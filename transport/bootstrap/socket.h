@@ -62,6 +62,9 @@ bool bw_socket_is_paused(int fd);
 /* The peer reads the end of the stream, and nothing more is sent. */
 void bw_socket_shut(int fd);
 
+/* An idle TCP connection fails after so many unanswered keep-alives, `interval` seconds apart. */
+void bw_socket_keep_alive(int fd, int interval, int tries);
+
 void bw_socket_discard_at_close(int fd);
 
 /* Closes *fd unless it is -1, and sets it to -1. */
