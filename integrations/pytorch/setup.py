@@ -30,8 +30,8 @@ print(json.dumps({
 }))
 """
 DESCRIBE_BYWAY = """
-import byway, importlib.metadata, json
-print(json.dumps({"prefix": str(byway.PREFIX), "version": importlib.metadata.version("byway")}))
+import byway, json
+print(json.dumps({"prefix": str(byway.PREFIX)}))
 """
 
 
@@ -64,8 +64,8 @@ def describe_torch() -> dict[str, Any]:
     return torch
 
 
-def find_byway() -> tuple[list[str], list[str]]:
-    """Gives the compiler's flags, and the requirements.
+def find_byway() -> list[str]:
+    """Gives the compiler's flags.
 
     The loader finds the library by its name, so the backend shares it with the NCCL library.
     """
@@ -74,14 +74,13 @@ def find_byway() -> tuple[list[str], list[str]]:
         prefix = package["prefix"]
         # The first holds wherever the environment is moved; the second if `byway` lies in another.
         places = ["-Wl,-rpath,$ORIGIN/../byway/lib", f"-Wl,-rpath,{prefix}/lib"]
-        flags = [f"-I{prefix}/include", f"-L{prefix}/lib", "-lbyway", *places]
-        return flags, [f"byway=={package['version']}"]
+        return [f"-I{prefix}/include", f"-L{prefix}/lib", "-lbyway", *places]
     command = [os.environ.get("PKG_CONFIG", "pkg-config"), "--cflags", "--libs", "byway"]
     if shutil.which(command[0]):
         result = subprocess.run(command, capture_output=True, text=True)
         if result.returncode == 0:
             flags = shlex.split(result.stdout)
-            return flags + [f"-Wl,-rpath,{flag[2:]}" for flag in flags if flag[:2] == "-L"], []
+            return flags + [f"-Wl,-rpath,{flag[2:]}" for flag in flags if flag[:2] == "-L"]
     sys.exit(
         f"byway-torch is built against Byway, and {sys.executable} has none. First install Byway's "
         "wheel, or run `pip install .` at the top of the checkout."
@@ -102,12 +101,13 @@ class Build(build_ext):  # type: ignore[misc]
         super().build_extension(extension)
 
 
-BYWAY_FLAGS, BYWAY_REQUIRES = find_byway()
+BYWAY_FLAGS = find_byway()
 TORCH = describe_torch()
 
 setup(
     version=re.findall(r"^ *version: '(.*)',$", (CHECKOUT / "meson.build").read_text(), re.M)[0],
-    install_requires=["torch=={}.{}.*".format(*TORCH["release"]), *BYWAY_REQUIRES],
+    # Not `byway`, which is on no index: pip might fetch somebody else's package of that name.
+    install_requires=["torch=={}.{}.*".format(*TORCH["release"])],
     cmdclass={"build_ext": Build},
     ext_modules=[
         Extension(
