@@ -30,6 +30,15 @@ bool hosts_run(int rank, const char *command);
 /* For that: resets the host's TCP connections, at both ends. */
 #define HOSTS_RESET "ss --kill --tcp state established >/dev/null 2>&1"
 
+/* Likewise: a firewall that refuses all connections to and from the host, and its removal. */
+#define HOSTS_REJECT                                                           \
+    "nft 'add table inet t; "                                                  \
+    "add chain inet t i {type filter hook input priority 0;}; "                \
+    "add chain inet t o {type filter hook output priority 0;}; "               \
+    "add rule inet t i iif != lo tcp flags & rst == 0 reject with tcp reset; " \
+    "add rule inet t o oif != lo tcp flags & rst == 0 reject with tcp reset'"
+#define HOSTS_ADMIT "nft flush ruleset"
+
 /* Not every kernel can. If this one cannot, it says why the test is SKIPPED. */
 bool hosts_can_reset(void);
 

@@ -245,6 +245,22 @@ static void of_two_halves_the_one_with_the_lowest_rank_goes_on(void **state)
     job_end(job);
 }
 
+static void a_firewall_s_refusals_are_no_exits(void **state)
+{
+    (void)state;
+    if (!hosts_run(0, HOSTS_REJECT " && " HOSTS_ADMIT)) {
+        print_message("it needs nft(8)\n");
+        skip();
+    }
+    struct job *job = start((struct job_options){.before = hosts_enter});
+    assert_true(hosts_run(0, HOSTS_REJECT));
+    plan->options.timeouts.peer = BRIEF;
+    expect("2 3 4 5", "too few ranks");
+    job_run(job, EVERY_RANK, recover);
+    assert_true(hosts_run(0, HOSTS_ADMIT));
+    job_end(job);
+}
+
 /* Hosts 0 and 1 each have a leader, and each would have a majority with host 2. */
 static void two_leaders_that_cannot_meet_form_one_group(void **state)
 {
@@ -335,6 +351,7 @@ int main(int argc, char **argv)
         JOB_TEST(the_majority_of_a_partition_goes_on),
         JOB_TEST(if_neither_side_has_a_quorum_they_can_try_again),
         JOB_TEST(of_two_halves_the_one_with_the_lowest_rank_goes_on),
+        JOB_TEST(a_firewall_s_refusals_are_no_exits),
         JOB_TEST(two_leaders_that_cannot_meet_form_one_group),
         JOB_TEST(all_hear_why_the_group_cannot_form),
         JOB_TEST(ranks_die_during_it),

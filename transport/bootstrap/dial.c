@@ -306,19 +306,6 @@ unsigned bw_dial_fds(const struct bw_dialling *dialling, struct pollfd *fds)
     return count;
 }
 
-struct bw_dial_findings bw_dial_findings(const struct bw_dialling *dialling)
-{
-    return (struct bw_dial_findings){dialling->refused_at != 0, dialling->closed,
-                                     dialling->attempts[0].status == BYWAY_ERR_CONFIG};
-}
-
-byway_status bw_dial_end(struct bw_dialling *dialling)
-{
-    byway_status status = give_account(dialling); /* which closes every socket */
-    free(dialling);
-    return status;
-}
-
 /* No firewall stands before a local socket. */
 static bool has_surely_gone(const struct bw_dialling *dialling)
 {
@@ -326,6 +313,20 @@ static bool has_surely_gone(const struct bw_dialling *dialling)
     for (unsigned i = 0; i < dialling->count; i++)
         gone |= !dialling->attempts[i].endpoint && dialling->attempts[i].status == BYWAY_ERR_PEER;
     return gone;
+}
+
+struct bw_dial_findings bw_dial_findings(const struct bw_dialling *dialling)
+{
+    return (struct bw_dial_findings){dialling->refused_at != 0, dialling->closed,
+                                     dialling->attempts[0].status == BYWAY_ERR_CONFIG,
+                                     has_surely_gone(dialling)};
+}
+
+byway_status bw_dial_end(struct bw_dialling *dialling)
+{
+    byway_status status = give_account(dialling); /* which closes every socket */
+    free(dialling);
+    return status;
 }
 
 static byway_status dial(struct bw_dialling *dialling, const struct bw_limit *limit, int *fd)

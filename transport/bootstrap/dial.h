@@ -64,6 +64,7 @@ struct bw_dial_findings {
     bool refused;
     bool closed;            /* the right process answered, and does not have that key */
     bool stranger_at_first; /* another process answered at the first address */
+    bool gone;              /* it is closed, or a local socket refuses: no firewall does either */
 };
 
 struct bw_dial_findings bw_dial_findings(const struct bw_dialling *dialling);

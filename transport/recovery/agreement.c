@@ -25,6 +25,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "transport/monitor/monitor.h"
+#include "transport/path/control_links.h"
 #include "transport/recovery/watcher.h"
 
 /* A rank that has found no leader watches twice as many lower ranks after this long. */
@@ -42,9 +43,9 @@
 struct voter {
     struct bw_watcher watcher;
     int parent_rank; /* or -1 */
-    bool exited;
-    bool wanted;  /* its watcher is to run */
-    unsigned fds; /* its share of the latest wait's */
+    bool exited;     /* for sure; see has_exited() */
+    bool wanted;     /* its watcher is to run */
+    unsigned fds;    /* its share of the latest wait's */
 };
 
 struct bw_agreement {
@@ -66,6 +67,7 @@ struct bw_agreement {
     int tries;
     int tried_size;
     bool gave_verdict;
+    bool suspects_firewall;
     struct voter voters[];
 };
 
@@ -82,11 +84,19 @@ static int label_of(const struct bw_agreement *agreement, int rank)
     return bw_label(agreement->parent, agreement->voters[rank].parent_rank);
 }
 
+/* A host's refusal is normally all that shows of an exit, but a firewall can refuse too. */
+static bool has_exited(const struct bw_agreement *agreement, int rank)
+{
+    const struct voter *voter = &agreement->voters[rank];
+    return voter->exited ||
+           (voter->watcher.dialled == BYWAY_ERR_PEER && !agreement->suspects_firewall);
+}
+
 /* NULL if none has come, or if the rank has been lost since. */
 static struct bw_vote *vote_of(const struct bw_agreement *agreement, int rank)
 {
     const struct voter *voter = &agreement->voters[rank];
-    bool has_one = voter->watcher.message && !voter->watcher.silent && !voter->exited;
+    bool has_one = voter->watcher.message && !voter->watcher.silent && !has_exited(agreement, rank);
     return has_one ? voter->watcher.message->body : NULL;
 }
 
@@ -109,8 +119,10 @@ static enum standing standing_of(const struct bw_agreement *agreement, int rank)
 {
     const struct voter *voter = &agreement->voters[rank];
     struct bw_vote *vote = rank == agreement->rank ? agreement->own : vote_of(agreement, rank);
-    if (voter->exited || voter->watcher.silent)
-        return voter->exited ? EXITED : SILENT;
+    if (has_exited(agreement, rank))
+        return EXITED;
+    if (voter->watcher.silent)
+        return SILENT;
     if ((voter->watcher.answered && !bw_set_has(agreement->allowed, rank)) ||
         (vote && !bw_set_has(allowed_by(agreement, vote), agreement->rank)))
         return BARRED;
@@ -145,19 +157,26 @@ static byway_status fail_left_out(const struct bw_agreement *agreement)
                    agreement->parent->label);
 }
 
-/* Containers that share only a folder have no socket to refuse a dial, but a local link does not
- * break by itself. */
-static bool has_hung_up(const struct bw_agreement *agreement, const struct voter *voter)
+/* An exit ends a neighbour's link in the parent, and a firewall does not. Containers that share
+ * only a folder have no socket to refuse a dial, but a local link does not break by itself. */
+static void consult_link(struct bw_agreement *agreement, struct voter *voter)
 {
-    const struct bw_control_peer *control = &agreement->parent->peers[voter->parent_rank].control;
-    return voter->watcher.dialled == BYWAY_ERR_NO_PATH && atomic_load(&control->linked) &&
-           bw_mux_is_local(control->channel) && bw_mux_has_ended(control->channel);
+    const struct bw_peer *peer = &agreement->parent->peers[voter->parent_rank];
+    if (voter->exited || !atomic_load(&peer->control.linked))
+        return;
+    bool has_ended = bw_mux_has_ended(peer->control.channel);
+    if (voter->watcher.dialled == BYWAY_ERR_PEER) {
+        voter->exited = has_ended;
+        agreement->suspects_firewall |= !has_ended && bw_is_adjacent(peer);
+    } else if (voter->watcher.dialled == BYWAY_ERR_NO_PATH) {
+        voter->exited = has_ended && bw_mux_is_local(peer->control.channel);
+    }
 }
 
 static byway_status take_in(struct bw_agreement *agreement, int rank)
 {
     struct voter *voter = &agreement->voters[rank];
-    struct bw_vote *vote = vote_of(agreement, rank);
+    struct bw_vote *vote = voter->watcher.message ? voter->watcher.message->body : NULL;
     if (vote) {
         const uint8_t *formed = bw_vote_set(vote, BW_SET_FORMED, agreement->ranks);
         if (!bw_set_has(formed, agreement->rank))
@@ -166,9 +185,10 @@ static byway_status take_in(struct bw_agreement *agreement, int rank)
             bw_set_intersect(agreement->formed, formed, agreement->ranks);
         bw_set_intersect(agreement->allowed, agreement->formed, agreement->ranks);
     }
-    voter->exited |= voter->watcher.dialled == BYWAY_ERR_PEER || has_hung_up(agreement, voter) ||
+    voter->exited |= (voter->watcher.gone && voter->watcher.dialled == BYWAY_ERR_PEER) ||
                      (vote && vote->phase == BW_PHASE_LEFT &&
                       bw_set_has(allowed_by(agreement, vote), agreement->rank));
+    consult_link(agreement, voter);
     return atomic_load(&agreement->parent->lineage.left_out) ? fail_left_out(agreement) : BYWAY_OK;
 }
 
@@ -188,6 +208,7 @@ static byway_status watch(struct bw_agreement *agreement, bw_time deadline)
     }
     bw_wait_fds(agreement->fds, fds - agreement->fds, deadline);
     fds = agreement->fds;
+    agreement->suspects_firewall = false;
     for (struct voter *voter = agreement->voters; voter < end; voter++) {
         bool has_input = false;
         for (unsigned i = 0; i < voter->fds; i++)
@@ -215,9 +236,9 @@ static int find_leader(struct bw_agreement *agreement)
     int watched = 0;
     for (int rank = 0; rank < agreement->rank; rank++) {
         enum standing standing = standing_of(agreement, rank);
-        if (!bw_set_has(agreement->allowed, rank) || standing == EXITED)
+        agreement->voters[rank].wanted = bw_set_has(agreement->allowed, rank);
+        if (!agreement->voters[rank].wanted || standing == EXITED)
             continue;
-        agreement->voters[rank].wanted = true;
         if (standing != BARRED && is_in_call(vote_of(agreement, rank))) {
             agreement->widen_at = bw_after(WIDENING);
             return rank;
@@ -268,7 +289,7 @@ static bool choose(struct bw_agreement *agreement)
             bw_set_intersect(chosen, allowed_by(agreement, vote_of(agreement, rank)),
                              agreement->ranks);
     for (int rank = agreement->ranks - 1; rank >= 0; rank--) {
-        if (!bw_set_has(agreement->formed, rank) || agreement->voters[rank].exited)
+        if (!bw_set_has(agreement->formed, rank) || has_exited(agreement, rank))
             continue;
         balance += bw_set_has(chosen, rank) ? 1 : -1;
         lowest = rank;

@@ -8,8 +8,10 @@
 
 static void hang_up(struct bw_watcher *watcher)
 {
-    if (watcher->dialling)
+    if (watcher->dialling) {
+        watcher->gone = bw_dial_findings(watcher->dialling).gone;
         watcher->dialled = bw_dial_end(watcher->dialling);
+    }
     watcher->dialling = NULL;
     bw_control_socket_close(&watcher->sock);
     watcher->sock = BW_CONTROL_SOCKET(-1);

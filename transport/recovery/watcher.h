@@ -21,6 +21,7 @@ struct bw_watcher {
     bool asking;   /* an answer is due */
     bool answered; /* at some time since the start */
     bool silent;
+    bool gone;                  /* see struct bw_dial_findings */
     byway_status dialled;       /* what the latest dial gave, as bw_dial() does */
     struct bw_message *message; /* with its latest vote; NULL if it has none */
 
