@@ -35,17 +35,29 @@ static void await_moment(void)
     trouble_sleep(plot.delay);
 }
 
-static void cut_rails(void)
+static void cut_rails(bool every)
 {
-    await_moment();
     for (int rail = 0; rail < 2; rail++)
-        if (plot.mischief == CUT_EVERY_RAIL || rail == plot.step % 2)
+        if (every || rail == plot.step % 2)
             rail_cut(rail, plot.requests % 2 ? NO_CARRIER : SILENT_LOSS);
+}
+
+static void strike_network(void)
+{
+    for (unsigned i = 0; i < plot.amount; i++) {
+        if (plot.rdma) {
+            cut_rails(scramble(plot.seed + i) % 2);
+            trouble_sleep(plot.duration);
+            rails_mend();
+        } else {
+            trouble_on_network(plot.mischief, plot.victim, plot.duration);
+        }
+        trouble_sleep(plot.delay);
+    }
 }
 
 static void suspend(struct job *job)
 {
-    await_moment();
     for (int rank = 0; rank < plot.job.ranks; rank++)
         job_signal(job, rank, SIGSTOP);
     trouble_sleep(plot.duration);
@@ -58,8 +70,12 @@ static void play(struct job *job)
     enum mischief mischief = plot.mischief;
     bool stops = mischief == STOP_THEN_KILL || mischief == STOP_THEN_CONTINUE;
     job_begin(job, EVERY_RANK, player_play);
+    if ((mischief >= SUSPEND && mischief <= CUT_ONE_RAIL) || mischief == CUT_EVERY_RAIL)
+        await_moment();
     if (mischief == CUT_ONE_RAIL || mischief == CUT_EVERY_RAIL)
-        cut_rails();
+        cut_rails(mischief == CUT_EVERY_RAIL);
+    if (strikes_network(mischief))
+        strike_network();
     if (mischief == SUSPEND)
         suspend(job);
     if (mischief == KILL || mischief == PAUSE || stops)
@@ -125,6 +141,16 @@ static void run_plot(void **state)
     expect_no_files(cache, stage->ranks[0].member);
 }
 
+static bool can_strike(enum mischief mischief)
+{
+    if (mischief != FLAP || plot.rdma || plot.outage != REJECTED)
+        return mischief != RESET || hosts_can_reset();
+    bool can = hosts_run(0, HOSTS_REJECT " && " HOSTS_ADMIT);
+    if (!can)
+        puts("skipped: it needs nft(8)");
+    return can;
+}
+
 int main(int argc, char **argv)
 {
     cache = getenv("BYWAY_CACHE_DIR");
@@ -136,6 +162,8 @@ int main(int argc, char **argv)
     /* The helpers of a killed rank become this process's children. */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (plot.host_size && !hosts_make(plot.host_size))
+        return SKIPPED;
+    if (!can_strike(plot.mischief) || !can_strike(plot.second.mischief))
         return SKIPPED;
     if (plot.socket_folder)
         setenv("BYWAY_SOCKET_DIR", cache, 1);

@@ -20,6 +20,7 @@ struct stage {
     atomic_bool shrink_failed;
     bool recovering;
     enum mischief second;   /* the plot's, unless it does not fit who is left */
+    atomic_int callers;     /* the members that have yet to call byway_group_recover() */
     atomic_bool has_struck; /* that has */
     struct {
         bool member; /* of the first group, and alive */

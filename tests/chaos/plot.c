@@ -52,6 +52,8 @@ static const char *mischief_name(enum mischief mischief)
         [NOTHING] = "nothing",
         [PAUSE] = "a pause",
         [SUSPEND] = "a suspension",
+        [FLAP] = "flaps",
+        [RESET] = "resets",
         [CUT_ONE_RAIL] = "a cut rail",
         [KILL] = "a kill",
         [STOP_THEN_KILL] = "a stop and a kill",
@@ -71,15 +73,16 @@ static const char *mischief_name(enum mischief mischief)
 static enum mischief draw_kind(const struct plot *plot)
 {
     if (plot->rdma)
-        return ONE_OF(enum mischief, CUT_ONE_RAIL, CUT_ONE_RAIL, CUT_EVERY_RAIL, KILL, REFUSE_HOST,
+        return ONE_OF(enum mischief, CUT_ONE_RAIL, FLAP, FLAP, CUT_EVERY_RAIL, KILL, REFUSE_HOST,
                       STOP_THEN_CONTINUE, ABORT, NO_DESCRIPTORS);
     if (scale != SMALL)
-        return ONE_OF(enum mischief, PAUSE, KILL, KILL, KILL, KILL, STOP_THEN_KILL, ABORT, ABORT,
-                      ABORT, LEAVE, REFUSE_HOST, scale == MANY_RANKS ? NOTHING : LATE_HANG);
-    return ONE_OF(enum mischief, NOTHING, NOTHING, PAUSE, PAUSE, PAUSE, KILL, KILL, KILL, KILL,
-                  STOP_THEN_KILL, STOP_THEN_CONTINUE, ABORT, ABORT, LEAVE, REFUSE_HOST, REFUSE_HOST,
-                  REFUSE_HOST, REFUSE_HOST, NO_DESCRIPTORS, NO_DESCRIPTORS, REFUSE_DEVICE,
-                  LATE_HANG);
+        return ONE_OF(enum mischief, PAUSE, FLAP, RESET, RESET, KILL, KILL, KILL, KILL,
+                      STOP_THEN_KILL, ABORT, ABORT, ABORT, LEAVE, REFUSE_HOST,
+                      scale == MANY_RANKS ? NOTHING : LATE_HANG);
+    return ONE_OF(enum mischief, NOTHING, NOTHING, PAUSE, PAUSE, SUSPEND, FLAP, FLAP, RESET, RESET,
+                  KILL, KILL, KILL, KILL, STOP_THEN_KILL, STOP_THEN_CONTINUE, ABORT, ABORT, LEAVE,
+                  REFUSE_HOST, REFUSE_HOST, REFUSE_HOST, REFUSE_HOST, NO_DESCRIPTORS,
+                  NO_DESCRIPTORS, REFUSE_DEVICE, LATE_HANG);
 }
 
 static int draw_ranks(const struct plot *plot)
@@ -98,8 +101,8 @@ static int draw_ranks(const struct plot *plot)
 static void draw_moment(struct plot *plot)
 {
     bool needs_group = plot->mischief == ABORT || plot->mischief == LEAVE ||
-                       plot->mischief == SUSPEND || plot->mischief == CUT_ONE_RAIL ||
-                       plot->mischief == CUT_EVERY_RAIL;
+                       plot->mischief == SUSPEND || strikes_network(plot->mischief) ||
+                       plot->mischief == CUT_ONE_RAIL || plot->mischief == CUT_EVERY_RAIL;
     plot->in_flight = scale != SMALL || one_in(3);
     needs_group |= plot->in_flight;
     plot->victim = below(plot->job.ranks);
@@ -108,10 +111,14 @@ static void draw_moment(struct plot *plot)
     if (plot->mischief != REFUSE_HOST && (needs_group || !one_in(3)))
         plot->delay = scale != SMALL ? (up_to_bits(10) << 7) * BW_US
                                      : up_to_bits(plot->step ? 14 : 17) * BW_US;
-    plot->duration =
-        plot->mischief == SUSPEND ? (bw_time)(3.5 * SHORT * BW_SECOND) : up_to_bits(11) * BW_MS;
-    plot->amount =
-        plot->mischief == NO_DESCRIPTORS ? up_to_bits(4) - 1 : ONE_OF(int, 1, 1, 1, 3, 1000000);
+    bool is_long = plot->mischief == SUSPEND || (plot->mischief == FLAP && one_in(4));
+    plot->duration = is_long ? (bw_time)(3.5 * SHORT * BW_SECOND) : up_to_bits(11) * BW_MS;
+    plot->outage = below(3);
+    if (strikes_network(plot->mischief))
+        plot->amount = is_long ? 1 : 1 + below(plot->mischief == FLAP ? 3 : 8);
+    else
+        plot->amount =
+            plot->mischief == NO_DESCRIPTORS ? up_to_bits(4) - 1 : ONE_OF(int, 1, 1, 1, 3, 1000000);
 }
 
 static void break_links(struct plot *plot, int gpus)
@@ -175,11 +182,11 @@ static void draw_job(struct plot *plot)
     bool rdma = plot->rdma;
     enum mischief mischief = plot->mischief;
     bool needs_gpus = mischief >= REFUSE_DEVICE || plot->nccl || scale != SMALL;
-    bool needs_processes =
-        mischief == PAUSE || mischief == SUSPEND || (mischief >= KILL && mischief < ABORT);
+    bool needs_processes = mischief == PAUSE || mischief == SUSPEND || strikes_network(mischief) ||
+                           (mischief >= KILL && mischief < ABORT);
     const char *paths = ONE_OF(const char *, "p2p,ipc,staged,tcp", "p2p,ipc,staged,tcp",
                                "p2p,ipc,staged,tcp", "staged", "tcp", "tcp", "p2p,ipc,tcp");
-    if (scale != SMALL && one_in(2))
+    if ((scale != SMALL && one_in(2)) || (strikes_network(mischief) && !strstr(paths, "tcp")))
         paths = "tcp";
     plot->job.threads = !rdma && !needs_processes && scale != MANY_RANKS && one_in(4);
     ADD(plot->environment, "BYWAY_PATHS=%s",
@@ -189,6 +196,8 @@ static void draw_job(struct plot *plot)
     if (!rdma && !plot->job.threads && plot->job.ranks > 2 && strstr(paths, "tcp") &&
         one_in(scale == MANY_RANKS ? 2 : 5))
         plot->host_size = scale == MANY_RANKS ? 4 : 2;
+    if (!rdma && strikes_network(mischief) && !plot->host_size)
+        plot->host_size = scale == MANY_RANKS ? 4 : 1 + (plot->job.ranks > 2);
     plot->socket_folder = !plot->host_size && one_in(6);
     plot->hooks = !plot->nccl && one_in(3);
     plot->nan_check = one_in(6);
@@ -203,6 +212,8 @@ static void shorten_deadlines(struct plot *plot)
     /* Nobody can know of a rank that ends before it has arrived. */
     if (mischief >= KILL)
         plot->options.timeouts.connect = (scale == MANY_RANKS ? 4 : 2) * brief;
+    if (mischief == FLAP && !plot->rdma) /* an outage is no stall */
+        plot->options.timeouts.stall = 3 * SHORT;
     if (mischief == SUSPEND)
         plot->options.timeouts.peer = plot->options.timeouts.stall = 3 * SHORT;
     if (mischief == STOP_THEN_KILL || mischief == STOP_THEN_CONTINUE)
@@ -243,8 +254,8 @@ static void draw_recovery(struct plot *plot)
         return;
     plot->second.mischief = ONE_OF(enum mischief, NOTHING, PAUSE, KILL, KILL, KILL, KILL,
                                    STOP_THEN_CONTINUE, REFUSE_HOST);
-    if (plot->host_size && one_in(2))
-        plot->second.mischief = PARTITION;
+    if (plot->host_size && !one_in(3))
+        plot->second.mischief = ONE_OF(enum mischief, PARTITION, PARTITION, FLAP, RESET);
     plot->second.victims[0] = draw_second_victim(plot);
     plot->second.victims[1] = one_in(2) ? draw_second_victim(plot) : -1;
     plot->second.delay = one_in(2) ? up_to_bits(10) * 100 * BW_US : 0;
@@ -326,13 +337,15 @@ size_t act_room(byway_operation operation, size_t bytes)
 
 static void draw_steps(struct plot *plot)
 {
+    /* A rendezvous is not resumed. */
+    bool may_regroup = !plot->shares_queues && !strikes_network(plot->mischief);
     for (int k = 1; k < (int)BW_COUNT(plot->steps); k++) {
         struct step *step = &plot->steps[k];
         if (k >= plot->length && k < PLOT_STEPS)
             continue;
         *step = plot->in_flight && k == plot->step
                     ? draw_struck_step(plot)
-                    : draw_step(plot, draw_step_kind(k < PLOT_STEPS && !plot->shares_queues));
+                    : draw_step(plot, draw_step_kind(k < PLOT_STEPS && may_regroup));
         size_t room = 0;
         for (int i = 0; i < step->acts; i++)
             room += (1 + (step->operations[i] == BYWAY_SEND)) *
@@ -375,6 +388,8 @@ void plot_print(const struct plot *plot)
                                         "split", "shrink", "shrink and grow"};
     static const char *const endings[] = {"abort and shrink", "shrink at once", "abort and join",
                                           "recover"};
+    static const char *const outages[] = {"drops packets", "takes the link down",
+                                          "rejects packets"};
     const struct job_options *job = &plot->job;
     printf("seed %" PRIu64 ": %d %s, %d without a GPU, host size %d, %s%s%s\n", plot->seed,
            job->ranks, job->threads ? "threads" : "processes",
@@ -384,6 +399,8 @@ void plot_print(const struct plot *plot)
            mischief_name(plot->mischief), plot->victim, plot->step,
            plot->in_flight ? ", in flight" : "", bw_seconds(plot->delay), plot->requests,
            plot->amount, endings[plot->ending]);
+    if (plot->mischief == FLAP)
+        printf("each lasts %.3f s, and %s\n", bw_seconds(plot->duration), outages[plot->outage]);
     if (plot->second.mischief)
         printf("during that, %s for ranks %d and %d, after %.6f s or %u requests\n",
                mischief_name(plot->second.mischief), plot->second.victims[0],

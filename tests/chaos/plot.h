@@ -15,6 +15,8 @@ enum mischief {
     NOTHING,
     PAUSE,   /* a stop that ends long before any deadline */
     SUSPEND, /* of every rank, for longer than `peer` and `stall` */
+    FLAP,    /* of the victim's link, or of rails */
+    RESET,   /* of its host's TCP connections */
     CUT_ONE_RAIL,
     /* After these, the ranks that are left must be able to form a group that works. */
     KILL,
@@ -39,6 +41,13 @@ enum ending {
     SHRINK_AT_ONCE,   /* with NCCL_SHRINK_ABORT, so the streams stay held until the recovery */
     ABORT_AND_JOIN,   /* ncclCommAbort(), and a new id */
     RECOVER,
+};
+
+/* How a host's link flaps. */
+enum outage {
+    DROPPED,
+    LINK_DOWN,
+    REJECTED, /* by a firewall */
 };
 
 enum step_kind {
@@ -82,8 +91,9 @@ struct plot {
     bool in_flight;    /* the victim awaits the others' posts, and that is the step's start */
     bw_time delay;     /* from that step's start; or if 0, */
     unsigned requests; /* at this request to the system */
-    unsigned amount;   /* of refusals, or of spare descriptors */
+    unsigned amount;   /* of refusals, spare descriptors, flaps or resets */
     bw_time duration;  /* of a mischief that passes */
+    enum outage outage;
     enum ending ending;
 
     /* What strikes byway_group_recover(). Its times and requests count from the call. */
@@ -101,6 +111,11 @@ struct plot {
     size_t room; /* for the acts of any one step */
     struct step steps[PLOT_STEPS + RECOVERY_STEPS];
 };
+
+static inline bool strikes_network(enum mischief mischief)
+{
+    return mischief == FLAP || mischief == RESET;
+}
 
 /* For the memory of one act. */
 size_t act_room(byway_operation operation, size_t bytes);

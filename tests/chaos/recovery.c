@@ -36,6 +36,7 @@ static void choose_the_doomed(void)
     int members = 0;
     for (int rank = 0; rank < plot.job.ranks; rank++)
         members += stage->ranks[rank].member;
+    stage->callers = members;
     stage->second = stage->ranks[plot.second.victims[0]].member ? mischief : NOTHING;
     if ((mischief == STOP_THEN_CONTINUE && members < 3) || (mischief == KILL && members < 2) ||
         (mischief == PARTITION && !has_quorum(true) && !has_quorum(false)))
@@ -51,6 +52,12 @@ static void choose_the_doomed(void)
             *doomed = is_first && stage->second == STOP_THEN_CONTINUE;
         *doomed &= stage->ranks[rank].member;
     }
+}
+
+static bool all_have_called(void *unused)
+{
+    (void)unused;
+    return !stage->callers;
 }
 
 void recovery_direct(struct job *job)
@@ -71,10 +78,14 @@ void recovery_direct(struct job *job)
             job_finish(job, EVERY_RANK);
         job_signal(job, victim, SIGCONT);
     }
-    if (mischief == PARTITION) {
+    if (mischief == PARTITION || strikes_network(mischief)) {
+        bw_wait_until(all_have_called, NULL, bw_after(60 * BW_SECOND));
         trouble_sleep(plot.second.delay);
-        assert_true(hosts_plug(victim / plot.host_size, HOSTS_SPARE));
     }
+    if (mischief == PARTITION)
+        assert_true(hosts_plug(victim / plot.host_size, HOSTS_SPARE));
+    if (strikes_network(mischief))
+        trouble_on_network(mischief, victim, plot.second.duration);
     stage->has_struck = true;
     job_finish(job, EVERY_RANK);
     if (mischief == PARTITION)
@@ -119,6 +130,7 @@ static byway_status recover_first(struct player *player, const byway_group_optio
         requests_trap(plot.second.requests, strike);
     if (is_victim && stage->second == REFUSE_HOST)
         requests_refuse(plot.second.requests, plot.second.amount);
+    stage->callers--;
     call_begin(player, "byway_group_recover");
     byway_status status = byway_group_recover(player->first.handle, options, made);
     requests_refuse(0, 0);

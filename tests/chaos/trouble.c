@@ -10,6 +10,7 @@
 #include "tests/chaos/library.h"
 #include "tests/chaos/requests.h"
 #include "tests/chaos/witness.h"
+#include "tests/support/hosts.h"
 
 static struct role *role;
 static pthread_t striker;
@@ -89,4 +90,24 @@ void trouble_await_signal(struct job *job, int victim, int signal)
     assert_int_equal(waitid(P_PID, job_pid(job, victim), &info, WEXITED | WSTOPPED | WNOWAIT), 0);
     assert_true(info.si_code != CLD_EXITED && info.si_status == signal);
     job_signal(job, victim, signal);
+}
+
+static bool set_link(int victim, bool works)
+{
+    if (plot.outage == DROPPED)
+        return hosts_plug(victim / plot.host_size, works ? HOSTS_SWITCH : HOSTS_SPARE);
+    if (plot.outage == REJECTED)
+        return hosts_run(victim, works ? HOSTS_ADMIT : HOSTS_REJECT);
+    return hosts_run(victim, works ? "ip link set eth1 up" : "ip link set eth1 down");
+}
+
+void trouble_on_network(enum mischief mischief, int victim, bw_time duration)
+{
+    if (mischief == RESET) {
+        hosts_run(victim, HOSTS_RESET); /* it fails if a connection closes meanwhile */
+        return;
+    }
+    assert_true(set_link(victim, false));
+    trouble_sleep(duration);
+    assert_true(set_link(victim, true));
 }

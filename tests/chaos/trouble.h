@@ -1,4 +1,4 @@
-/* The mischief that the victim's own process does, which no scheduler can make late. */
+/* Doing mischief. Where it can, the victim's own process does, which no scheduler can make late. */
 #ifndef BW_TESTS_CHAOS_TROUBLE_H
 #define BW_TESTS_CHAOS_TROUBLE_H
 
@@ -12,6 +12,9 @@ void trouble_end(struct player *victim);
 
 /* For the test's own process, since the victim signals itself. */
 void trouble_await_signal(struct job *job, int victim, int signal);
+
+/* For the test's own process: one flap, which it waits out, or one reset. */
+void trouble_on_network(enum mischief mischief, int victim, bw_time duration);
 
 static inline void trouble_sleep(bw_time time)
 {
