@@ -132,7 +132,7 @@ struct bw_lineage {
 
     struct bw_membership *membership; /* NULL until it recovers, unless it comes from a recovery */
     uint8_t *members;                 /* the set of the membership's ranks that it has */
-    atomic_bool left_out;             /* the others have recovered without it; orders nothing */
+    atomic_bool left_out;             /* see bw_lineage_fence(); orders nothing */
 };
 
 struct byway_group {

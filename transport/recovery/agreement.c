@@ -149,8 +149,11 @@ static void seek(struct bw_agreement *agreement)
     cast(agreement, BW_PHASE_SEEKING, agreement->own->leader, agreement->own->ballot);
 }
 
-static byway_status fail_left_out(const struct bw_agreement *agreement)
+static byway_status check_not_left_out(const struct bw_agreement *agreement)
 {
+    if (bw_set_has(agreement->formed, agreement->rank) &&
+        !atomic_load(&agreement->parent->lineage.left_out))
+        return BYWAY_OK;
     return bw_fail(BYWAY_ERR_PEER,
                    "rank %d has been left out: the other ranks have recovered without it, while "
                    "it was stopped, cut off or late",
@@ -173,15 +176,14 @@ static void consult_link(struct bw_agreement *agreement, struct voter *voter)
     }
 }
 
-static byway_status take_in(struct bw_agreement *agreement, int rank)
+static void take_in(struct bw_agreement *agreement, int rank)
 {
     struct voter *voter = &agreement->voters[rank];
     struct bw_vote *vote = voter->watcher.message ? voter->watcher.message->body : NULL;
     if (vote) {
         const uint8_t *formed = bw_vote_set(vote, BW_SET_FORMED, agreement->ranks);
-        if (!bw_set_has(formed, agreement->rank))
-            atomic_store(&agreement->parent->lineage.left_out, true);
-        else if (agreement->own->phase != BW_PHASE_FORMING)
+        /* A rank that is left out passes the news on in its own vote. */
+        if (agreement->own->phase != BW_PHASE_FORMING || !bw_set_has(formed, agreement->rank))
             bw_set_intersect(agreement->formed, formed, agreement->ranks);
         bw_set_intersect(agreement->allowed, agreement->formed, agreement->ranks);
     }
@@ -189,7 +191,6 @@ static byway_status take_in(struct bw_agreement *agreement, int rank)
                      (vote && vote->phase == BW_PHASE_LEFT &&
                       bw_set_has(allowed_by(agreement, vote), agreement->rank));
     consult_link(agreement, voter);
-    return atomic_load(&agreement->parent->lineage.left_out) ? fail_left_out(agreement) : BYWAY_OK;
 }
 
 /* Runs the watchers that are wanted and no others, until one has news or until `deadline`. */
@@ -218,9 +219,9 @@ static byway_status watch(struct bw_agreement *agreement, bw_time deadline)
             return bw_fail(status, "rank %d cannot look for rank %d: %s", agreement->parent->label,
                            bw_label(agreement->parent, voter->parent_rank), byway_last_error());
         if (voter->watcher.running)
-            BW_TRY(take_in(agreement, (int)(voter - agreement->voters)));
+            take_in(agreement, (int)(voter - agreement->voters));
     }
-    return BYWAY_OK;
+    return check_not_left_out(agreement);
 }
 
 /* Wants the ranks of `set`, or with NULL nobody. */
@@ -325,8 +326,7 @@ static byway_status decide(struct bw_agreement *agreement, bool is_quorum)
     int label = agreement->parent->label;
     /* Ranks that have exited may have gone on without this one first. */
     bw_monitor_catch_up(agreement->parent);
-    if (atomic_load(&agreement->parent->lineage.left_out))
-        return fail_left_out(agreement);
+    BW_TRY(check_not_left_out(agreement));
     list_absent(agreement, absent, sizeof absent);
     agreement->gave_verdict = !is_quorum;
     if (!is_quorum)
@@ -377,6 +377,7 @@ static byway_status hear_verdict(const struct bw_agreement *agreement)
 
 byway_status bw_agree(struct bw_agreement *agreement)
 {
+    BW_TRY(check_not_left_out(agreement));
     for (;;) {
         BW_TRY(hear_verdict(agreement));
         want(agreement, NULL);
@@ -443,7 +444,7 @@ bool bw_agreement_goes_on(struct bw_agreement *agreement, byway_status status)
     agreement->tried_size = size;
     agreement->gave_verdict =
         agreement->own->leader == agreement->rank && agreement->tries >= TRIES;
-    if (agreement->gave_verdict || atomic_load(&agreement->parent->lineage.left_out))
+    if (agreement->gave_verdict)
         return false;
     bw_notice_fill(&agreement->own->failure, status);
     bw_log(BW_LOG_INFO, "rank %d tries again to recover: %s", agreement->parent->label,
