@@ -65,11 +65,9 @@ static void set(ze_event_handle_t event)
 static ze_result_t signal_on_host(ze_event_handle_t event)
 {
     check_visible(event);
-    bool awaited = atomic_load(&event->uses) > 0;
-    int waiter = atomic_load(&event->waiter);
-    set(event);
-    if (awaited)
-        bw_sim_ze_wake(waiter);
+    set(event); /* first, since a wait may be appended meanwhile */
+    if (atomic_load(&event->uses) > 0)
+        bw_sim_ze_wake(atomic_load(&event->waiter));
     return ZE_RESULT_SUCCESS;
 }
 
