@@ -72,6 +72,8 @@ struct bw_config {
     int gid_index;
     int service_level;             /* NCCL_IB_SL */
     int traffic_class;             /* NCCL_IB_TC */
+    struct bw_count ib_timeout;    /* NCCL_IB_TIMEOUT */
+    struct bw_count ib_retries;    /* NCCL_IB_RETRY_CNT */
     bool strict_ordering;          /* NCCL_IB_PCI_RELAXED_ORDERING=0 */
     enum bw_level gpudirect_level; /* NCCL_NET_GDR_LEVEL */
     bool verbs_disabled;           /* NCCL_IB_DISABLE */

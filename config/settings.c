@@ -444,6 +444,12 @@ const struct bw_setting bw_settings[] = {
     {"NCCL_IB_SL", NULL, "0", "The service level of RDMA traffic", store_service_level},
     {"NCCL_IB_TC", NULL, "0", "Its traffic class, which on RoCE selects the lossless queue",
      store_traffic_class},
+    {"NCCL_IB_TIMEOUT", NULL, NULL,
+     "A pair with no other way waits for its link at least as long as NCCL would: 4.096 us times 2 "
+     "to this power, for each try",
+     store_count, FIELD(ib_timeout)},
+    {"NCCL_IB_RETRY_CNT", NULL, NULL, "How many of those tries follow the first, up to 7",
+     store_count, FIELD(ib_retries)},
     {"NCCL_IB_PCI_RELAXED_ORDERING", NULL, "2",
      "`0` keeps a NIC's PCIe writes in order; `1` and `2` relax that where the NIC can",
      store_ordering},

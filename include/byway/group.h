@@ -245,8 +245,8 @@ BYWAY_API int byway_group_rank(const byway_group *group);
 BYWAY_API int byway_group_size(const byway_group *group);
 BYWAY_API int byway_group_gpu(const byway_group *group);
 
-/* The path to and from `peer`, on which both ends agree. A failover between networks changes it. On
- * `p2p` and `ipc`, host buffers still go through shared host memory. */
+/* The path to and from `peer`, on which both ends agree. A pair on `rdma` has `tcp` while it has
+ * lost every rail. On `p2p` and `ipc`, host buffers still go through shared host memory. */
 BYWAY_API byway_status byway_group_path(const byway_group *group, int peer, byway_path *path);
 
 /* The verdict on any path to `peer`: why it is in use, or why it was passed over. The strings last

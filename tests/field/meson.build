@@ -83,12 +83,17 @@ test('clusters_work_as_they_are', tools_python, args: files('clusters_work_as_th
 
 on_rails = [executable('a_rank_without_rdma_uses_tcp', 'a_rank_without_rdma_uses_tcp.c',
   dependencies: job_dep, link_with: rails)]
-foreach name : ['a_working_gid_is_found', 'nics_are_paired_by_what_reaches_what',
-                'a_stream_survives_cut_rails']
+foreach name : ['a_working_gid_is_found', 'nics_are_paired_by_what_reaches_what']
   on_rails += executable(name, name + '.c', dependencies: rails_dep)
 endforeach
+cut_rails = executable('a_stream_survives_cut_rails', 'a_stream_survives_cut_rails.c',
+  '../rdma/gpudirect_driver.c', dependencies: rails_dep)
+foreach name, cases : {'outages of the only rail': 'the_only_*', '100 flaps of two rails': 'flaps*'}
+  test(name, with_verbs, suite: ['field', 'rdma', 'large'], timeout: 1800, depends: sim_targets,
+    args: ['--guest', with_a_gpu, cut_rails, cases], env: ['SOFTROCE_VM_TIMEOUT=1700'])
+endforeach
 test('GIDs, rails, limits and cuts', with_verbs, suite: ['field'] + in_guest_suites, timeout: 900,
-  args: ['--guest', with_a_gpu, in_turn, on_rails], depends: sim_targets)
+  args: ['--guest', with_a_gpu, in_turn, on_rails, cut_rails], depends: sim_targets)
 
 test('a_group_grows_to_any_size', simulate, suite: 'field', depends: [sim_targets, field_probe],
   args: [simulate_build, '--gpus', 'nvidia:8', '--', executable('a_group_grows_to_any_size',

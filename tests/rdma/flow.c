@@ -295,6 +295,7 @@ static byway_status turn(struct rank *rank, bool *sent, bool *received, bool *fl
     BW_TRY(move(&out, rank, plan->goals[rank->rank], sent));
     BW_TRY(move(&in, rank, plan->goals[rank->peer], received));
     plan->received[rank->rank] = in.moved;
+    plan->rails_up[rank->rank] = here.endpoint->rails.up;
     return here.endpoint->ops->poll(here.endpoint, bw_now(), flushed);
 }
 
@@ -362,6 +363,18 @@ void flow_await(uint64_t more_bytes)
 {
     uint64_t marks[2] = {plan->received[0] + more_bytes, plan->received[1] + more_bytes};
     assert_true(bw_wait_until(has_received, marks, bw_after(PATIENCE)));
+}
+
+static bool has_rails(void *up)
+{
+    return plan->statuses[0] || plan->statuses[1] ||
+           (plan->rails_up[0] == *(unsigned *)up && plan->rails_up[1] == *(unsigned *)up);
+}
+
+void flow_await_rails(unsigned up)
+{
+    assert_true(bw_wait_until(has_rails, &up, bw_after(PATIENCE)));
+    assert_false(plan->statuses[0] || plan->statuses[1]);
 }
 
 void flow_stop(struct job *job)

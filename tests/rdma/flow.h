@@ -14,6 +14,7 @@ struct plan {
     _Atomic uint64_t goals[2]; /* the bytes that each is to have sent; ENDLESS until flow_stop() */
     _Atomic bool stopping;
     _Atomic uint64_t received[2];
+    _Atomic unsigned rails_up[2];
     bw_time longest_pause[2];
     struct bw_trial trials[2];
     byway_path paths[2];
@@ -60,6 +61,7 @@ void flow_run(struct job *job, uint64_t bytes);
 /* An endless flow. */
 void flow_begin(struct job *job);
 void flow_await(uint64_t more_bytes);
+void flow_await_rails(unsigned up); /* at both ends */
 void flow_stop(struct job *job);
 
 void pair_end(struct job *job);

@@ -39,6 +39,14 @@ void rail_cut(int rail, enum cut cut)
         in_guest("tc qdisc add dev veth%d root netem loss 100%%", 2 * rail);
 }
 
+void rail_mend(int rail, enum cut cut)
+{
+    if (cut == NO_CARRIER)
+        in_guest("ip link set veth%d up", 2 * rail + 1);
+    else
+        in_guest("tc qdisc del dev veth%d root", 2 * rail);
+}
+
 uint64_t rail_bytes(int rail)
 {
     char text[32];

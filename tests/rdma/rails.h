@@ -16,6 +16,7 @@ enum cut {
 };
 
 void rail_cut(int rail, enum cut cut);
+void rail_mend(int rail, enum cut cut);
 
 /* What rank 0's end of a rail has sent since boot. */
 uint64_t rail_bytes(int rail);

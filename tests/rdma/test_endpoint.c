@@ -13,13 +13,19 @@
 
 #define ECHOES 128 /* more than a window, and than the receives that are posted */
 
-static struct job *connect_pair(bool forbids_tcp)
+static struct job *connect_with(const char *settings, bool forbids_tcp)
 {
-    struct job *job = pair_start(&(struct job_options){2, .before = take_rail_ends});
+    struct job *job =
+        pair_start(&(struct job_options){2, .environment = settings, .before = take_rail_ends});
     plan->forbids_tcp = forbids_tcp;
     job_run(job, EVERY_RANK, pair_connect);
     assert_int_equal(plan->trials[0].result, BW_TRIAL_PASSED);
     return job;
+}
+
+static struct job *connect_pair(bool forbids_tcp)
+{
+    return connect_with(NULL, forbids_tcp);
 }
 
 static void expect_quiet_end(struct job *job)
@@ -311,7 +317,7 @@ static void check_queue_pair(struct rank *rank)
     struct ibv_qp_init_attr made;
     CHECK(!ibv_query_qp(((struct bw_rdma_conn *)here.endpoint)->rails[0].qp.queue, &set,
                         IBV_QP_AV | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY, &made));
-    CHECK(set.timeout > 0 && set.retry_cnt < 7 && set.rnr_retry < 7 && !made.sq_sig_all);
+    CHECK(set.timeout == 16 && set.retry_cnt == 5 && set.rnr_retry < 7 && !made.sq_sig_all);
     CHECK(set.ah_attr.grh.traffic_class == 106);
 }
 
@@ -334,7 +340,8 @@ static void a_gid_that_sysfs_hides_is_not_offered(void **state)
 static void a_queue_pair_has_finite_retries_and_the_users_class(void **state)
 {
     (void)state;
-    struct job *job = pair_start(&(struct job_options){2, .environment = "NCCL_IB_TC=106"});
+    struct job *job = pair_start(&(struct job_options){
+        2, .environment = "NCCL_IB_TC=106 NCCL_IB_TIMEOUT=22 NCCL_IB_RETRY_CNT=5"});
     job_run(job, EVERY_RANK, pair_connect);
     job_run(job, EVERY_RANK, check_queue_pair);
     expect_quiet_end(job);
@@ -445,18 +452,24 @@ static void a_cut_is_survived_without_the_socket(void **state)
     flow_stop(job);
     assert_in_range(plan->longest_pause[0], 0, RESUMED_WITHIN);
 
-    /* A later endpoint of the pair leaves the rail alone, and says nothing more. */
+    /* A later endpoint of the pair starts without the rail, and says nothing more. */
     in_guest("tc qdisc del dev lo root");
     job_run(job, EVERY_RANK, pair_connect);
-    flow_run(job, BW_MIB);
+    flow_begin(job);
+    flow_await(BW_MIB);
+    flow_await_rails(1);
+    rail_mend(0, SILENT_LOSS);
+    flow_await_rails(2);
+    flow_await(BW_MIB);
+    flow_stop(job);
     pair_end(job);
     assert_int_equal(job_said(job, "byway:"), 1);
 }
 
-static void without_tcp_the_last_cut_is_an_error(void **state)
+static void without_tcp_the_last_cut_is_an_error_at_the_peer_deadline(void **state)
 {
     (void)state;
-    struct job *job = connect_pair(true);
+    struct job *job = connect_with("BYWAY_TIMEOUT_PEER=1s", true);
     flow_begin(job);
     flow_await(BW_MIB);
     rail_cut(0, NO_CARRIER);
@@ -464,14 +477,127 @@ static void without_tcp_the_last_cut_is_an_error(void **state)
     job_finish(job, EVERY_RANK);
     for (int rank = 0; rank < 2; rank++) {
         assert_int_equal(plan->statuses[rank], BYWAY_ERR_NO_PATH);
-        assert_non_null(strstr(plan->errors[rank], "none is left, and `on_fallback: fail`"));
+        assert_non_null(strstr(plan->errors[rank], "no link came back within 1."));
+        assert_non_null(strstr(plan->errors[rank], "a rule forbids tcp"));
     }
     pair_end(job);
     assert_int_equal(job_said(job, "using tcp"), 0);
 }
 
+/* Traffic goes from the rails to the socket, to the second rail, and to both. Each change of
+ * the first rail happens while the one before still works. */
+static void return_from_tcp(bool of_frames, size_t largest)
+{
+    struct job *job = connect_pair(false);
+    plan->frames = of_frames;
+    plan->largest = largest;
+    flow_begin(job);
+    for (int cut = 0; cut < 2; cut++) {
+        flow_await(4 * largest);
+        rail_cut(0, cut);
+        rail_cut(1, cut);
+        flow_await_rails(0);
+        flow_await(8 * largest);
+        rail_mend(1, cut);
+        flow_await_rails(1);
+        rail_mend(0, cut);
+        flow_await_rails(2);
+    }
+    uint64_t before = rail_bytes(0);
+    flow_await(64 * BW_KIB + 8 * largest);
+    assert_true(rail_bytes(0) - before > 16 * BW_KIB + largest);
+    flow_stop(job);
+    assert_int_equal(plan->paths[0], BYWAY_PATH_RDMA);
+    pair_end(job);
+    assert_int_equal(job_said(job, "using tcp, not rdma"), 1);
+}
+
+static void pieces_and_frames_return_from_tcp(void **state)
+{
+    (void)state;
+    return_from_tcp(false, BW_MIB);
+    return_from_tcp(true, BW_MIB);
+    return_from_tcp(false, 2 * BW_KIB);
+    return_from_tcp(true, 2 * BW_KIB);
+}
+
+static void cut_both_for(bw_time time)
+{
+    for (int rail = 0; rail < 2; rail++)
+        rail_cut(rail, NO_CARRIER);
+    bw_wait_fds(NULL, 0, bw_after(time));
+    rail_mend(1, NO_CARRIER);
+}
+
+/* These come to 17 s. */
+static void the_wait_is_as_long_as_nccls_settings_make_it(void **state)
+{
+    (void)state;
+    struct job *job =
+        connect_with("BYWAY_TIMEOUT_PEER=1s NCCL_IB_TIMEOUT=20 NCCL_IB_RETRY_CNT=3", true);
+    flow_begin(job);
+    flow_await(BW_MIB);
+    cut_both_for(4 * BW_SECOND);
+    flow_await_rails(1);
+    flow_await(2 * BW_MIB);
+    flow_stop(job);
+    pair_end(job);
+    assert_int_equal(job_said(job, "waiting for the link"), 1);
+}
+
+static bool is_told_to_stop(void *unused)
+{
+    (void)unused;
+    is_flushed(NULL);
+    return plan->stopping && here.endpoint->rails.up;
+}
+
+static void idle(struct rank *rank)
+{
+    (void)rank;
+    CHECK(bw_wait_until(is_told_to_stop, NULL, bw_after(60 * BW_SECOND)));
+}
+
+static void an_idle_pair_outlasts_the_deadline(void **state)
+{
+    (void)state;
+    struct job *job = connect_with("BYWAY_TIMEOUT_PEER=1s", true);
+    flow_run(job, BW_MIB);
+    job_begin(job, EVERY_RANK, idle);
+    cut_both_for(3 * BW_SECOND);
+    plan->stopping = true;
+    job_finish(job, EVERY_RANK);
+    flow_run(job, BW_MIB);
+    pair_end(job);
+    assert_int_equal(job_said(job, "waiting for the link"), 1);
+}
+
+static void a_rail_returns_with_its_gid_at_another_index(void **state)
+{
+    (void)state;
+    struct job *job = connect_pair(false);
+    flow_begin(job);
+    rail_cut(0, NO_CARRIER);
+    flow_await_rails(1);
+    in_guest("printf 'address %%s dev veth0\\n' 'flush scope global' 'add 10.78.0.1/24' "
+             "'add 10.79.0.1/24' 'add 10.77.0.1/24' | ip -batch -");
+    rail_mend(0, NO_CARRIER);
+    flow_await_rails(2);
+    in_guest("! grep -q 0a4d:0001 /sys/class/infiniband/rxe0/ports/1/gids/1");
+    flow_await(2 * BW_MIB);
+    flow_stop(job);
+    pair_end(job);
+}
+
+/* The argument is `long`, for the slow cases, or a pattern of names; or both. */
 int main(int argc, char **argv)
 {
+    const struct CMUnitTest slow[] = {
+        RAILS_TEST(pieces_and_frames_return_from_tcp),
+        RAILS_TEST(the_wait_is_as_long_as_nccls_settings_make_it),
+        RAILS_TEST(an_idle_pair_outlasts_the_deadline),
+        RAILS_TEST(a_rail_returns_with_its_gid_at_another_index),
+    };
     const struct CMUnitTest tests[] = {
         RAILS_TEST(pieces_of_every_size_and_kind_arrive),
         RAILS_TEST(registered_memory_is_written_in_place),
@@ -488,9 +614,12 @@ int main(int argc, char **argv)
         RAILS_TEST(frames_survive_one_cut_and_then_another),
         RAILS_TEST(small_pieces_survive_two_cuts_at_once),
         RAILS_TEST(a_cut_is_survived_without_the_socket),
-        RAILS_TEST(without_tcp_the_last_cut_is_an_error),
+        RAILS_TEST(without_tcp_the_last_cut_is_an_error_at_the_peer_deadline),
     };
-    if (argc > 1)
-        cmocka_set_test_filter(argv[1]);
+    bool is_long = argc > 1 && !strcmp(argv[1], "long");
+    if (argc > 1 + is_long)
+        cmocka_set_test_filter(argv[1 + is_long]);
+    if (is_long)
+        return cmocka_run_group_tests(slow, NULL, NULL) != 0;
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

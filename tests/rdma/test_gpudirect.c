@@ -38,7 +38,7 @@ static struct job *start(const char *driver, const char *level, step_fn *expecta
     return job;
 }
 
-static void dmabuf_comes_first_and_survives_all_but_the_last_nic(void **state)
+static void dmabuf_comes_first_and_outlives_every_nics_link(void **state)
 {
     (void)state;
     struct job *job = start("dmabuf,peermem", "SYS", expect_direct);
@@ -51,7 +51,26 @@ static void dmabuf_comes_first_and_survives_all_but_the_last_nic(void **state)
     flow_await(2 * BW_MIB);
     assert_int_equal(job_said(job, "the flow failed"), 0);
     rail_cut(1, NO_CARRIER);
-    job_await(job, "tcp cannot take over from GPUDirect", 1);
+    flow_await_rails(0);
+    rail_mend(0, NO_CARRIER);
+    flow_await_rails(1);
+    flow_await(2 * BW_MIB);
+    flow_stop(job);
+    pair_end(job);
+}
+
+/* A port whose link is down cannot copy to the socket's side either. */
+static void device_memory_waits_for_a_link_until_the_peer_deadline(void **state)
+{
+    (void)state;
+    struct job *job = start("dmabuf BYWAY_TIMEOUT_PEER=3s", "SYS", expect_direct);
+    plan->frames = true;
+    flow_begin(job);
+    flow_await(BW_MIB);
+    rail_cut(0, NO_CARRIER);
+    rail_cut(1, NO_CARRIER);
+    job_await(job, "and tcp cannot take over from GPUDirect", 1);
+    assert_true(job_said(job, "no link came back within 3.") > 0);
 }
 
 static void expect_one_flush(struct rank *rank)
@@ -317,6 +336,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest slow[] = {
         RAILS_TEST(a_gpus_sends_go_in_place_when_small_or_captured),
         RAILS_TEST(device_frames_outlive_the_last_rail),
+        RAILS_TEST(device_memory_waits_for_a_link_until_the_peer_deadline),
     };
     if (argc > 1 && !strcmp(argv[1], "long"))
         return cmocka_run_group_tests(slow, NULL, NULL) != 0;
@@ -329,7 +349,7 @@ int main(int argc, char **argv)
         RAILS_TEST(having_neither_way_is_no_warning),
         RAILS_TEST(a_nic_that_is_not_known_to_be_near_is_not_tried),
         RAILS_TEST(a_groups_device_buffers_bypass_host_memory),
-        RAILS_TEST(dmabuf_comes_first_and_survives_all_but_the_last_nic),
+        RAILS_TEST(dmabuf_comes_first_and_outlives_every_nics_link),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

@@ -82,8 +82,67 @@ static void credit_for_what_was_never_sent_is_refused(void **state)
     (void)state;
     land(0, 0, 8, 1 << BW_CREDIT_SHIFT);
     expect_refusal("never sent");
-    bw_ack_apply(&conn, &(struct bw_ack){.arrived = 1});
+    bw_ack_apply(&conn, &(struct bw_ack){.arrived = 1}, NULL);
     expect_refusal("never sent");
+}
+
+static void the_socket_writes_only_to_the_ring_and_to_memory_on_offer(void **state)
+{
+    (void)state;
+    static char slot[256];
+    struct bw_frame_queue frames = {1, .frames[0].body = {slot, 128, &(struct bw_region){0}}};
+    struct bw_piece room;
+    bw_inflow_post_frames(&conn, &frames);
+    assert_true(bw_inflow_find_room(&conn, BW_IS_DIRECT, (uintptr_t)slot + 28, 100, &room));
+    assert_ptr_equal(room.address, slot + 28);
+    assert_true(bw_inflow_find_room(&conn, 2, 0, sizeof ring - 2 * BW_LINE, &room));
+    assert_ptr_equal(room.address, ring + 2 * BW_LINE);
+    assert_false(bw_inflow_find_room(&conn, BW_IS_DIRECT, (uintptr_t)slot + 29, 100, &room));
+    assert_false(bw_inflow_find_room(&conn, BW_IS_DIRECT, (uintptr_t)slot - 1, 1, &room));
+    expect_refusal("not on offer");
+    assert_false(bw_inflow_find_room(&conn, 1, 0, sizeof ring, &room));
+    expect_refusal("overruns the ring");
+}
+
+static void a_late_ack_changes_neither_a_newer_rail_nor_a_newer_frame(void **state)
+{
+    (void)state;
+    struct bw_cts older[BW_FRAMES] = {{.address = 1}};
+    struct bw_cts newer[BW_FRAMES] = {{.address = 2}};
+    conn.rail_count = 1;
+    conn.rails[0].generation = 1;
+    conn.out.frames_made = conn.out.frames_cleared = BW_FRAMES;
+    bw_ack_apply(&conn, &(struct bw_ack){.frames_from = BW_FRAMES, BW_FRAMES + 1, {1}}, newer);
+    bw_ack_apply(&conn, &(struct bw_ack){.frames_to = 1, .stopped = 1, {BW_FAULT_SILENT}}, older);
+    assert_int_equal(conn.out.frames[0].address, 2);
+    assert_false(conn.peer_stopped || conn.rails[0].qp.fault || conn.failure);
+    bw_ack_apply(&conn, &(struct bw_ack){.frames_from = BW_FRAMES + 2, BW_FRAMES + 3}, newer);
+    expect_refusal("out of turn");
+}
+
+static void steps_out_of_turn_are_refused(void **state)
+{
+    (void)state;
+    bw_revival_hear(&conn, &(struct bw_revival_step){BW_RAILS_MAX});
+    expect_refusal("out of turn");
+    conn.rail_count = 1;
+    bw_revival_hear(&conn, &(struct bw_revival_step){0});
+    assert_int_equal(conn.failure, BYWAY_OK);
+    bw_revival_hear(&conn, &(struct bw_revival_step){0});
+    expect_refusal("out of turn");
+}
+
+static void a_rail_that_keeps_flapping_rests_longer_until_it_is_steady(void **state)
+{
+    (void)state;
+    for (int loss = 0; loss < 10; loss++) {
+        bw_revival_note_loss(&conn, 0);
+        assert_int_equal(conn.rails[0].revival.rest, bw_min(500 * BW_MS << loss, 32 * BW_SECOND));
+        conn.clock += 59 * BW_SECOND;
+    }
+    conn.clock += BW_SECOND;
+    bw_revival_note_loss(&conn, 0);
+    assert_int_equal(conn.rails[0].revival.rest, 500 * BW_MS);
 }
 
 int main(void)
@@ -94,6 +153,10 @@ int main(void)
         cmocka_unit_test_setup(segments_out_of_bounds_are_refused, start),
         cmocka_unit_test_setup(a_write_to_memory_that_was_not_offered_is_refused, start),
         cmocka_unit_test_setup(credit_for_what_was_never_sent_is_refused, start),
+        cmocka_unit_test_setup(the_socket_writes_only_to_the_ring_and_to_memory_on_offer, start),
+        cmocka_unit_test_setup(a_late_ack_changes_neither_a_newer_rail_nor_a_newer_frame, start),
+        cmocka_unit_test_setup(steps_out_of_turn_are_refused, start),
+        cmocka_unit_test_setup(a_rail_that_keeps_flapping_rests_longer_until_it_is_steady, start),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

@@ -66,10 +66,11 @@ struct bw_rail_count {
 
 struct bw_endpoint {
     const struct bw_endpoint_ops *ops;
-    byway_path path;       /* what carries the bytes now */
+    byway_path path;       /* what carries the bytes now; it can change back */
     bool gpudirect;        /* pieces may be device memory, in a region */
     size_t gpudirect_from; /* a smaller message crosses sooner by way of host memory */
     struct bw_rail_count rails;
+    const char *loss; /* while it has rails and none is up: what became of the last */
 };
 
 struct bw_endpoint_ops {

@@ -32,11 +32,14 @@ struct bw_region {
     bool on_device;
 };
 
-/* Both ends give the same terms, apart from the peer's numbers. */
+/* Both ends give the same terms, apart from the peer's numbers and the callback. */
 struct bw_rdma_terms {
     int peer;
-    bool may_use_tcp; /* once no rail is left; else the endpoint fails with BYWAY_ERR_NO_PATH */
+    bool may_use_tcp; /* while no rail is up; else it waits, and fails with BYWAY_ERR_NO_PATH */
     int peer_label;   /* for messages */
+    /* May be NULL. One verb has taken news that another may be waiting for. It must not block. */
+    void (*wake)(void *owner);
+    void *owner;
 };
 
 /* Up to this size, bytes of host memory are sent inline, which is quicker than in place. */
@@ -49,7 +52,6 @@ struct bw_nics_ops {
     byway_status (*connect)(struct bw_nics *nics, const struct bw_rdma_terms *terms, int *socket,
                             bw_time deadline, struct bw_trial *trial,
                             struct bw_endpoint **endpoint);
-    bool (*lost)(struct bw_nics *nics, int peer, struct bw_trial *trial);
     bool (*are_near_gpu)(const struct bw_nics *nics);
     bool (*try_gpu)(struct bw_nics *nics, void *stream, uint64_t address);
     void (*leave_gpu)(struct bw_nics *nics);
@@ -67,12 +69,6 @@ static inline byway_status bw_rdma_connect(struct bw_nics *nics, const struct bw
                                            struct bw_endpoint **endpoint)
 {
     return nics->ops->connect(nics, terms, socket, deadline, trial, endpoint);
-}
-
-/* True once an endpoint to `peer` has lost its last rail, and warned of that; *trial says how. */
-static inline bool bw_rdma_lost(struct bw_nics *nics, int peer, struct bw_trial *trial)
-{
-    return nics->ops->lost(nics, peer, trial);
 }
 
 /* Is GPUDirect worth trying? */

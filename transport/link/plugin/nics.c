@@ -114,12 +114,6 @@ static int choose_device(const struct bw_plugin_terms *terms, const struct bw_li
             return device;
 }
 
-static bool lost(struct bw_nics *nics, int peer, struct bw_trial *trial)
-{
-    (void)nics, (void)peer, (void)trial;
-    return false;
-}
-
 static bool are_near_gpu(const struct bw_nics *nics)
 {
     const struct bw_worker *worker = (const struct bw_worker *)nics;
@@ -164,7 +158,6 @@ static void close_nics(struct bw_nics *nics)
 static byway_status prepare(struct bw_worker *worker)
 {
     static const struct bw_nics_ops ops = {.connect = bw_plugin_connect,
-                                           .lost = lost,
                                            .are_near_gpu = are_near_gpu,
                                            .try_gpu = bw_plugin_try_gpu,
                                            .leave_gpu = leave_gpu,

@@ -5,10 +5,10 @@
  * A segment goes from the sender's ring or, if lent, from its caller's memory; to the receiver's
  * ring or, if direct, to memory that the receiver has advertised. The sender keeps a segment until
  * the receiver, not the receiver's NIC, acknowledges it, and so can send it again over another
- * rail.
+ * rail. While no rail is up, the pair's socket carries the same segments and acks.
  *
  * A frame is one or more segments, each with a copy of its header. It waits for its own CTS, and
- * all its segments count as lent, so after the last rail the socket starts with a whole frame.
+ * all its segments count as lent.
  *
  * All control information goes in acks. An ack carries its sender's whole state, in counts that
  * only grow, so one that is lost, late or repeated does no harm.
@@ -23,6 +23,8 @@
 #define BW_ACKS 24      /* acks on one rail that the peer has not answered */
 #define BW_CTS_SLOTS 16 /* pieces on offer to the peer */
 #define BW_LINE 64      /* segments start in a ring at multiples of this */
+
+#define BW_SOCKET BW_RAILS_MAX /* in the place of a rail's index */
 
 /* A rail that is slow but alive must finish one well within BW_SILENCE. */
 #define BW_SEGMENT_MAX (512 * BW_KIB)
@@ -64,9 +66,11 @@ struct bw_trailer {
 struct bw_ack {
     uint64_t arrived; /* segments, without a gap */
     uint64_t consumed;
-    uint64_t wanted; /* up to this byte there is room, and all that can be is advertised */
-    uint64_t asked;  /* up to this byte the sender waits to hear that */
-    uint64_t frames; /* the CTS entries of so many have been written */
+    uint64_t wanted;      /* up to this byte there is room, and all that can be is advertised */
+    uint64_t asked;       /* up to this byte the sender waits to hear that */
+    uint64_t frames_from; /* the CTS entries of these frames have been written ahead of it */
+    uint64_t frames_to;
+    uint32_t generations[BW_RAILS_MAX]; /* of the rails; the next three are true only of those */
     uint64_t acks_read[BW_RAILS_MAX];
     uint32_t stopped;             /* a bit for each rail; `arrived` has all that came over those */
     uint8_t faults[BW_RAILS_MAX]; /* why each was */
@@ -74,21 +78,59 @@ struct bw_ack {
     struct bw_cts cts;
 };
 
-/* What one end writes to the other, apart from payloads. */
-struct bw_mailbox {
-    struct bw_ack acks[BW_RAILS_MAX][BW_ACKS];
-    struct bw_trailer trailers[BW_SEGMENTS];
+/* Only one rail writes this, so what is late on another cannot overwrite it. */
+struct bw_rail_mail {
+    struct bw_ack acks[BW_ACKS];
     struct bw_cts frames[BW_FRAMES];
 };
 
-/* An endpoint's pinned memory starts with this; the two rings follow, the inward one first. */
+/* What one end writes to the other, apart from payloads. */
+struct bw_mailbox {
+    struct bw_rail_mail rails[BW_RAILS_MAX];
+    struct bw_trailer trailers[BW_SEGMENTS];
+};
+
+/* An endpoint's pinned memory starts with this. The two rings follow, the inward one first, and
+ * with GPUDirect the socket's two bounce buffers. */
 struct bw_mailboxes {
     _Alignas(4096) struct bw_mailbox in;
     struct bw_mailbox out;
 };
 
+/* One end's word on a phase of an attempt to take a rail back. */
+struct bw_revival_step {
+    uint32_t rail;
+    uint32_t failed;
+    struct bw_rail_address address; /* these two are of the first phase */
+    uint64_t seed;
+};
+
+/* Times are on the connection's `clock`. */
+struct bw_revival {
+    enum {
+        BW_RESTING,
+        BW_OPENING,
+        BW_CONNECTING,
+        BW_PROVING
+    } phase;
+    struct bw_attempt *attempt; /* from the first until the rail is back */
+    uint64_t said;              /* these four count steps, which lie at their number modulo 2 */
+    uint64_t sent;
+    uint64_t heard;
+    uint64_t done;
+    struct bw_revival_step own[2];
+    struct bw_revival_step peer[2];
+    bw_time changed; /* when the rail was lost, or taken back */
+    bw_time began;   /* when the rest or the proof did */
+    bw_time rest;
+    unsigned flaps; /* losses that each came soon after the last return */
+};
+
 struct bw_rdma_rail {
     struct bw_rail qp;
+    uint32_t generation; /* how often it has been taken back, each time with a new queue pair */
+    struct bw_route route;
+    struct bw_revival revival;
     char name[96]; /* of both ports, for messages */
     uint32_t cost;
     uint32_t key; /* of the pinned block, here and at the peer */
@@ -112,7 +154,7 @@ struct bw_rdma_segment {
     bool of_frame;
     bool ends_frame;
     uint64_t ring_end; /* the sender's count of ring bytes after it */
-    uint64_t ticket;   /* its work request on that rail */
+    uint64_t ticket;   /* its work request on that rail, or its number on the socket */
     int rail;          /* -1: it has to be sent again */
 };
 
@@ -123,6 +165,7 @@ struct bw_outflow {
     uint64_t arrived;
     uint64_t consumed;
     bool has_orphans;  /* some segment's rail is -1 */
+    bool held_up;      /* the last call left some of what it offered */
     uint64_t position; /* these five count bytes of the stream */
     uint64_t released; /* those of the settled segments */
     uint64_t taken;    /* as reported to the caller */
@@ -140,10 +183,7 @@ struct bw_outflow {
     uint64_t frames_settled;
     uint64_t frame_made; /* and these two the bytes of the next one */
     uint64_t frame_settled;
-    bool by_socket;    /* frames now cross as bytes */
-    uint32_t replayed; /* over the socket: the bytes of segment `arrived` that have gone, */
-    uint64_t staged;   /* those of device memory that wait in the ring, */
-    uint64_t unstaged; /* and those that have left it */
+    struct bw_cts frames[BW_FRAMES];
 };
 
 struct bw_landing {
@@ -175,13 +215,57 @@ struct bw_inflow {
     uint64_t frames_told;
     uint64_t frames_done;
     uint64_t frame_done; /* the bytes of the next one */
-    /* After a failover: the first rail's request that repeats their CTS entries, or UINT64_MAX
-     * until it is posted. New entries wait for it, since they could overtake it. */
-    uint64_t retold;
-    bool by_socket;    /* frames now cross as bytes */
-    uint64_t unstaged; /* over the socket: the bytes of device memory that have left the ring */
+    struct bw_cts frames[BW_FRAMES];
+    struct bw_piece rooms[BW_FRAMES]; /* the memory of each CTS, at its own index */
     bool owes_ack;
     bool owes_arrival; /* and the peer waits for that ack, to reuse lent memory */
+};
+
+enum bw_record_kind {
+    BW_RECORD_ACK,     /* its body, if it has CTS entries of frames, is their whole table */
+    BW_RECORD_SEGMENT, /* and this one's is the payload */
+    BW_RECORD_STEP,
+};
+
+/* The socket carries these, each followed by its body. */
+struct bw_record {
+    uint32_t kind;
+    uint32_t bytes;
+    union {
+        struct bw_ack ack;
+        struct {
+            uint64_t to;
+            uint32_t immediate;
+            struct bw_frame_header header;
+        } segment;
+        struct bw_revival_step step;
+    };
+};
+
+/* One direction of the socket, which has one record under way at a time. */
+struct bw_socket_flow {
+    struct bw_record record;
+    struct bw_piece body;
+    bool busy; /* it has a record, and has found the body */
+    bool failed;
+    size_t moved;  /* of the record and the body */
+    size_t copied; /* of a body in device memory: to or from the bounce buffer */
+    char *bounce;
+};
+
+struct bw_rdma_socket {
+    struct bw_endpoint *tcp;
+    struct bw_socket_flow out;
+    struct bw_socket_flow in;
+    struct bw_cts frames[BW_FRAMES]; /* the body of the last ack */
+    size_t bounce_bytes;
+    uint64_t segments_posted;
+    uint64_t segments_written;
+    bool owes_ack;  /* a rail has stopped or come back */
+    bool unflushed; /* it may hold something that no rail will repeat */
+    bool peer_has_no_rail;
+    bool timed_out;
+    bool in_use; /* it is read at every poll, and not only at a tick or before a sleep */
 };
 
 struct bw_rdma_conn {
@@ -198,8 +282,11 @@ struct bw_rdma_conn {
 
     unsigned rail_count;
     struct bw_rdma_rail rails[BW_RAILS_MAX]; /* by cost */
+    /* The best rails that are up, or else BW_SOCKET. The first carries the acks, even where the
+     * count is 0 because the socket may not carry data. */
     unsigned stripe_count;
-    unsigned stripes[BW_RAILS_MAX]; /* the best rails that are left */
+    unsigned stripes[BW_RAILS_MAX];
+    struct bw_rdma_socket socket;
 
     struct bw_outflow out;
     struct bw_inflow in;
@@ -209,15 +296,14 @@ struct bw_rdma_conn {
     unsigned peer_stopped;
     unsigned agreed; /* stopped at both ends, and what they had not delivered is being resent */
     unsigned reported;
-    bw_time unanswered; /* for how long a stop has gone unreported */
+    unsigned outage;    /* the BW_LOSS_ kind that was reported and still holds; or 0 */
+    bw_time clock;      /* for how long this process has run with the connection */
+    bw_time unanswered; /* of that, for how long the peer has not agreed to a stop, */
+    bw_time waited;     /* and for how long there has been work and no way to do it */
     bw_time ticked;
-    int socket; /* -1 once it has failed, or `tcp` owns it */
-    size_t socket_got;
-    struct bw_ack socket_ack;
-    bool socket_ready; /* the peer's last ack has been read from it */
     bool peer_gone;
-    char loss[BW_WHY_MAX / 2]; /* the latest that was reported */
-    struct bw_endpoint *tcp;   /* carries all once no rail is left */
+    char loss[BW_WHY_MAX / 2];      /* the latest that was reported */
+    char gpu_error[BW_WHY_MAX / 2]; /* unless empty, no NIC could make a copy since the last tick */
 
     byway_status failure;
     char error[BW_WHY_MAX];
@@ -228,9 +314,20 @@ static inline unsigned bw_every_rail(const struct bw_rdma_conn *conn)
     return (1U << conn->rail_count) - 1;
 }
 
-static inline size_t bw_block_bytes(size_t ring_bytes)
+static inline bool bw_has_no_rail(const struct bw_rdma_conn *conn)
 {
-    return sizeof(struct bw_mailboxes) + 2 * ring_bytes;
+    return conn->stripes[0] == BW_SOCKET;
+}
+
+static inline size_t bw_block_bytes(const struct bw_rdma_conn *conn)
+{
+    return sizeof(struct bw_mailboxes) + 2 * (conn->ring_bytes + conn->socket.bounce_bytes);
+}
+
+static inline void bw_rdma_wake(const struct bw_rdma_conn *conn)
+{
+    if (conn->terms.wake)
+        conn->terms.wake(conn->terms.owner);
 }
 
 static inline bool bw_is_on_device(const struct bw_piece *piece)
@@ -259,15 +356,16 @@ static inline struct bw_write bw_mail_write(const struct bw_rdma_conn *conn, uns
 
 /* endpoint.c */
 
-/* Makes an endpoint of a zeroed connection, in which the caller has set all up to `rails`. */
-void bw_rdma_conn_start(struct bw_rdma_conn *conn, int socket);
+/* Makes an endpoint of a zeroed connection, in which the caller has set all up to `rails`. Those
+ * that are not live start as lost. With BYWAY_OK it owns the socket, and *socket is -1. */
+byway_status bw_rdma_conn_start(struct bw_rdma_conn *conn, int *socket);
 void bw_rdma_conn_free(struct bw_rdma_conn *conn);
 
 /* Fails the connection for good, with the last error, unless it has failed already. */
 void bw_rdma_conn_fail(struct bw_rdma_conn *conn, byway_status status);
 
 /* Has a NIC copy between device memory and a ring, or without `from`, only flush. It starts with
- * the port of rail `first`. If no NIC can, it fails the connection and gives false. */
+ * the port of rail `first`. False if no NIC can now: the caller is to try again. */
 bool bw_rdma_copy_by_nic(struct bw_rdma_conn *conn, unsigned first, const struct bw_piece *to,
                          const struct bw_piece *from);
 
@@ -279,15 +377,18 @@ void bw_rdma_poll_rail(struct bw_rdma_conn *conn, unsigned rail);
 
 /* Sends the acks that are due, as far as credits allow. */
 void bw_rdma_conn_tell(struct bw_rdma_conn *conn);
-void bw_ack_fill(const struct bw_rdma_conn *conn, struct bw_ack *ack);
-void bw_ack_apply(struct bw_rdma_conn *conn, const struct bw_ack *ack);
+
+/* An ack that is `on_first` of the stripes also takes the CTS entries that are due. */
+void bw_ack_fill(struct bw_rdma_conn *conn, bool on_first, struct bw_ack *ack);
+bool bw_ack_is_due(const struct bw_rdma_conn *conn);
+
+/* `frames` is the table of the rail, or the socket, that brought it. */
+void bw_ack_apply(struct bw_rdma_conn *conn, const struct bw_ack *ack, const struct bw_cts *frames);
 
 /* send.c; the first returns the bytes that the caller may reuse. */
 size_t bw_outflow_send(struct bw_rdma_conn *conn, const struct bw_piece *pieces, unsigned count);
 void bw_outflow_send_frames(struct bw_rdma_conn *conn, struct bw_frame_queue *queue);
 void bw_outflow_resend(struct bw_rdma_conn *conn);
-void bw_outflow_settle(struct bw_rdma_conn *conn);
-size_t bw_outflow_take(struct bw_outflow *out, const struct bw_piece *pieces, unsigned count);
 void bw_outflow_credit(struct bw_rdma_conn *conn, uint64_t arrived, uint64_t consumed);
 
 /* receive.c; the first returns the bytes that the caller may read. */
@@ -296,22 +397,45 @@ void bw_inflow_post_frames(struct bw_rdma_conn *conn, struct bw_frame_queue *que
 void bw_inflow_take_frames(struct bw_rdma_conn *conn, struct bw_frame_queue *queue);
 void bw_inflow_land(struct bw_rdma_conn *conn, unsigned rail, struct bw_arrival arrival);
 
+/* Finds where the payload of a segment on the socket may go. If nowhere, it fails the connection.
+ */
+bool bw_inflow_find_room(struct bw_rdma_conn *conn, uint32_t immediate, uint64_t to, size_t bytes,
+                         struct bw_piece *room);
+
 /* failover.c */
 void bw_rdma_conn_choose_stripes(struct bw_rdma_conn *conn);
 void bw_rdma_conn_tick(struct bw_rdma_conn *conn, bw_time now);
 
-/* Stops the rails that have a fault or that the peer has stopped, and does what follows. */
+/* After a change of `stopped`: chooses the stripes, and has the peer told. */
+void bw_rdma_conn_reroute(struct bw_rdma_conn *conn);
+
+/* Serves the socket, stops the rails that have a fault or that the peer has stopped, and does what
+ * follows. */
 void bw_rdma_conn_recover(struct bw_rdma_conn *conn);
 
-/* socket.c, once `tcp` is set */
+/* revival.c */
+void bw_revival_note_loss(struct bw_rdma_conn *conn, unsigned rail);
+void bw_revival_hear(struct bw_rdma_conn *conn, const struct bw_revival_step *step);
+void bw_revival_end(struct bw_revival *revival);
 
-/* Sends what the rails did not deliver. True if all that has gone. */
-bool bw_rdma_conn_replay(struct bw_rdma_conn *conn);
+/* Goes as far as it can with each lost rail. True if the peer may already be using one. */
+bool bw_revival_advance(struct bw_rdma_conn *conn);
 
-/* These give the socket's status. Any other failure is the connection's. */
-byway_status bw_rdma_socket_send(struct bw_rdma_conn *conn, const struct bw_piece *pieces,
-                                 unsigned count, size_t *moved);
-byway_status bw_rdma_socket_receive(struct bw_rdma_conn *conn, const struct bw_piece *pieces,
-                                    unsigned count, size_t *moved);
+/* losses.c; the first tells of the rails that have newly stopped, and of what follows from that. */
+void bw_rdma_report_losses(struct bw_rdma_conn *conn);
+void bw_rdma_report_return(struct bw_rdma_conn *conn, unsigned rail);
+
+/* socket.c */
+void bw_rdma_socket_read(struct bw_rdma_conn *conn);
+
+/* Goes on with the record that is under way, and then sends the steps and acks that are due. */
+void bw_rdma_socket_write(struct bw_rdma_conn *conn);
+
+/* A post needs room. It gives the segment's ticket. */
+bool bw_rdma_socket_has_room(const struct bw_rdma_conn *conn);
+uint64_t bw_rdma_socket_post(struct bw_rdma_conn *conn, const struct bw_rdma_segment *segment);
+
+void bw_rdma_socket_poll(struct bw_rdma_conn *conn, bw_time now);
+unsigned bw_rdma_socket_arm(struct bw_rdma_conn *conn, struct pollfd fds[BW_ENDPOINT_FDS]);
 
 #endif

@@ -12,10 +12,9 @@
 #include "transport/link/rdma/conn.h"
 #include "transport/link/rdma/pairing.h"
 
-#define TRIAL_BYTES 4096 /* the largest MTU, which a switch on the way may not pass */
 #define WAVES_WITH_A_RAIL 4
 
-_Static_assert(BW_WAVE_MAX <= BW_RING_MIN / TRIAL_BYTES, "a wave's writes must fit in a ring");
+_Static_assert(BW_WAVE_MAX <= BW_RING_MIN / BW_PROOF_BYTES, "a wave's writes must fit in a ring");
 
 struct greeting {
     struct bw_port_list list;
@@ -26,8 +25,9 @@ struct greeting {
 struct report {
     uint64_t block;
     uint64_t seed;
-    uint32_t alive; /* a bit for each candidate that has not failed here */
-    uint32_t late;  /* this end has no time for another wave */
+    uint32_t alive;  /* a bit for each candidate that has not failed here */
+    uint32_t proved; /* and for each that has passed an earlier trial */
+    uint32_t late;   /* this end has no time for another wave */
     struct bw_rail_address addresses[BW_WAVE_MAX];
     uint32_t keys[BW_WAVE_MAX];
     struct bw_trial fault; /* the first that was this end's own, not the network's */
@@ -111,7 +111,10 @@ static byway_status greet(struct search *search)
     search->lists[search->side] = own.list;
     search->lists[!search->side] = peer.list;
     conn->ring_bytes = bw_min(own.ring_bytes, peer.ring_bytes);
-    BW_TRY(bw_block_create(bw_block_bytes(conn->ring_bytes), &conn->block));
+    for (unsigned i = 0; i < verbs->count; i++)
+        if (verbs->ports[i].loop)
+            conn->socket.bounce_bytes = conn->ring_bytes / 4;
+    BW_TRY(bw_block_create(bw_block_bytes(conn), &conn->block));
     search->own.block = (uintptr_t)conn->block->head.address;
     return bw_pairing_start(search->lists, &search->pairing);
 }
@@ -132,11 +135,19 @@ static struct bw_rdma_way way_of(const struct search *search, unsigned i)
     return way;
 }
 
+static struct bw_route route_of(const struct search *search, unsigned i)
+{
+    const struct bw_candidate *candidate = search->wave[i];
+    int side = search->side;
+    return (struct bw_route){*port_of(search, candidate, !side), candidate->gids[side],
+                             candidate->gids[!side]};
+}
+
 /* A way that has failed once would take as long to fail again, with any rank of that host. */
 static void give_up(struct search *search, unsigned i)
 {
     struct bw_rdma_way way = way_of(search, i);
-    bw_verbs_note_dead_end(search->conn->verbs, &way);
+    bw_verbs_note_way(search->conn->verbs, &way, BW_WAY_DEAD_END);
     bw_rail_close(&search->rails[i]); /* now, so that no late write lands among the data */
     search->own.alive &= ~(1U << i);
 }
@@ -147,12 +158,14 @@ static bool open_rail(struct search *search, unsigned i)
     struct bw_verbs *verbs = conn->verbs;
     struct bw_rdma_way way = way_of(search, i);
     const struct bw_port *port = &verbs->ports[way.port];
-    if (bw_verbs_is_dead_end(verbs, &way) || bw_verbs_has_lost(verbs, conn->terms.peer, way.port))
+    enum bw_way_verdict verdict = bw_verbs_recall_way(verbs, &way);
+    if (verdict == BW_WAY_DEAD_END)
         return false;
     byway_status status = bw_region_add_port(conn->block, port);
     if (status == BYWAY_OK)
         status = bw_rail_open(port, false, &search->rails[i]);
     if (status == BYWAY_OK) {
+        search->own.proved |= (uint32_t)(verdict == BW_WAY_PROVED) << i;
         search->own.addresses[i] = search->rails[i].address;
         search->own.keys[i] = conn->block->keys[way.port]->rkey;
     } else if (search->own.fault.result == BW_TRIAL_PASSED) {
@@ -163,17 +176,13 @@ static bool open_rail(struct search *search, unsigned i)
     return status == BYWAY_OK;
 }
 
-/* On RoCE, finding that a neighbour does not answer takes the kernel a second. */
 static void connect_rail(struct search *search, unsigned i)
 {
-    const struct bw_candidate *candidate = search->wave[i];
-    int side = search->side;
+    struct bw_route route = route_of(search, i);
     bw_time start = bw_now();
     if (search->pairing.waves > 1 && search->timeout <= 0)
         search->own.alive &= ~(1U << i);
-    else if (bw_rail_connect(&search->rails[i], candidate->gids[side],
-                             port_of(search, candidate, !side), candidate->gids[!side],
-                             &search->peer.addresses[i]) != BYWAY_OK)
+    else if (bw_rail_connect(&search->rails[i], &route, &search->peer.addresses[i]) != BYWAY_OK)
         give_up(search, i);
     spend_time(search, start);
 }
@@ -181,7 +190,7 @@ static void connect_rail(struct search *search, unsigned i)
 /* A trial uses the rings, before they carry anything: the inward one, then the outward one. */
 static size_t trial_offset(const struct search *search, unsigned i, bool outward)
 {
-    return sizeof(struct bw_mailboxes) + outward * search->conn->ring_bytes + i * TRIAL_BYTES;
+    return sizeof(struct bw_mailboxes) + outward * search->conn->ring_bytes + i * BW_PROOF_BYTES;
 }
 
 static void write_pattern(struct search *search, unsigned i)
@@ -189,12 +198,12 @@ static void write_pattern(struct search *search, unsigned i)
     const struct bw_verbs_region *block = search->conn->block;
     struct bw_rail *qp = &search->rails[i];
     char *pattern = block->head.address + trial_offset(search, i, true);
-    bw_pattern_fill(pattern, TRIAL_BYTES, search->own.seed + i);
+    bw_pattern_fill(pattern, BW_PROOF_BYTES, search->own.seed + i);
     bw_rail_post(qp,
                  &(struct bw_write){
                      .opcode = IBV_WR_RDMA_WRITE_WITH_IMM,
                      .local = pattern,
-                     .bytes = TRIAL_BYTES,
+                     .bytes = BW_PROOF_BYTES,
                      .local_key = block->keys[qp->port->index]->lkey,
                      .remote = search->peer.block + trial_offset(search, i, false),
                      .remote_key = search->peer.keys[i],
@@ -227,7 +236,7 @@ static void judge(struct search *search, unsigned i)
 {
     const char *landed = search->conn->block->head.address + trial_offset(search, i, false);
     if (search->rails[i].fault || !has_crossed(search, i) ||
-        !bw_pattern_holds(landed, TRIAL_BYTES, search->peer.seed + i))
+        !bw_pattern_holds(landed, BW_PROOF_BYTES, search->peer.seed + i))
         give_up(search, i);
 }
 
@@ -235,6 +244,8 @@ static void keep_rail(struct search *search, unsigned i)
 {
     struct bw_rdma_conn *conn = search->conn;
     const struct bw_candidate *candidate = search->wave[i];
+    struct bw_rdma_way way = way_of(search, i);
+    bw_verbs_note_way(conn->verbs, &way, BW_WAY_PROVED);
     if (!bw_pairing_accept(&search->pairing, candidate))
         return;
     unsigned at = conn->rail_count++;
@@ -242,6 +253,7 @@ static void keep_rail(struct search *search, unsigned i)
         conn->rails[at] = conn->rails[at - 1];
     struct bw_rdma_rail *rail = &conn->rails[at];
     *rail = (struct bw_rdma_rail){.qp = search->rails[i],
+                                  .route = route_of(search, i),
                                   .cost = candidate->cost,
                                   .key = conn->block->keys[search->rails[i].port->index]->lkey,
                                   .peer_key = search->peer.keys[i]};
@@ -255,11 +267,23 @@ static void keep_rail(struct search *search, unsigned i)
                port_of(search, candidate, 1)->gids[candidate->gids[1]].index);
 }
 
+/* A way that both ends have used before is only down for now, so it starts as a lost rail. */
+static void keep_lost_rails(struct search *search)
+{
+    for (unsigned i = 0; i < search->count; i++) {
+        if (is_alive(search, i) || !((search->own.proved & search->peer.proved) >> i & 1))
+            continue;
+        bw_rail_close(&search->rails[i]);
+        bw_rail_blame(&search->rails[i], BW_FAULT_SILENT);
+        keep_rail(search, i);
+    }
+}
+
 /* The wait starts only once both have written, so a slow rank does not fail a good rail. */
 static byway_status try_wave(struct search *search)
 {
     search->own.seed = bw_pattern_seed();
-    search->own.alive = search->arrived = 0;
+    search->own.alive = search->own.proved = search->arrived = 0;
     for (unsigned i = 0; i < search->count; i++)
         search->own.alive |= (uint32_t)open_rail(search, i) << i;
     BW_TRY(swap_reports(search, BW_STEP_TRIAL));
@@ -273,6 +297,7 @@ static byway_status try_wave(struct search *search)
     for_each_alive(search, judge);
     BW_TRY(swap_reports(search, BW_STEP_VERDICT));
     for_each_alive(search, keep_rail);
+    keep_lost_rails(search);
     return BYWAY_OK;
 }
 
@@ -342,17 +367,16 @@ byway_status bw_verbs_connect(struct bw_nics *nics, const struct bw_rdma_terms *
         return bw_fail_memory();
     conn->verbs = verbs;
     conn->terms = *terms;
-    conn->socket = -1;
     struct search search = {.conn = conn,
                             .sock = BW_CONTROL_SOCKET(*socket),
                             .patience = deadline - bw_now(),
                             .side = verbs->rank > terms->peer,
                             .own.fault.result = BW_TRIAL_PASSED};
     byway_status status = find_rails(&search);
+    conn->peer_block = search.peer.block;
+    if (status == BYWAY_OK && conn->rail_count)
+        status = bw_rdma_conn_start(conn, socket);
     if (status == BYWAY_OK && conn->rail_count) {
-        conn->peer_block = search.peer.block;
-        bw_rdma_conn_start(conn, *socket);
-        *socket = -1;
         *endpoint = &conn->endpoint;
         *trial = (struct bw_trial){.result = BW_TRIAL_PASSED};
     } else {

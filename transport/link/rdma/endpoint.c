@@ -1,11 +1,10 @@
-/* The endpoint's verbs: over the rails, or once none is left, over the socket. */
+/* The endpoint's verbs. */
 #include <stdlib.h>
 
 #include "base/text.h"
-#include "transport/bootstrap/socket.h"
-#include "transport/link/frames.h"
 #include "transport/link/rdma/conn.h"
 #include "transport/link/rdma/gpudirect.h"
+#include "transport/link/tcp/tcp.h"
 
 void bw_rdma_conn_fail(struct bw_rdma_conn *conn, byway_status status)
 {
@@ -20,9 +19,12 @@ static byway_status outcome(const struct bw_rdma_conn *conn)
     return conn->failure == BYWAY_OK ? BYWAY_OK : bw_fail(conn->failure, "%s", conn->error);
 }
 
-static byway_status fail_closed(void)
+/* What a peer sent before it left may still be waiting for a NIC to copy it. */
+static byway_status conclude(const struct bw_rdma_conn *conn, bool stuck)
 {
-    return bw_fail(BYWAY_ERR_PEER, "the connection closed");
+    if (stuck && conn->peer_gone && !*conn->gpu_error)
+        return bw_fail(BYWAY_ERR_PEER, "the connection closed");
+    return outcome(conn);
 }
 
 static bool copy_by_port(const struct bw_port *port, const struct bw_piece *to,
@@ -50,7 +52,7 @@ bool bw_rdma_copy_by_nic(struct bw_rdma_conn *conn, unsigned first, const struct
             }
         }
     }
-    bw_rdma_conn_fail(conn, bw_fail_gpudirect(byway_last_error()));
+    bw_text_copy(conn->gpu_error, sizeof conn->gpu_error, byway_last_error());
     return false;
 }
 
@@ -70,18 +72,14 @@ static byway_status conn_send(struct bw_endpoint *endpoint, const struct bw_piec
     struct bw_rdma_conn *conn = (struct bw_rdma_conn *)endpoint;
     *moved = 0;
     BW_TRY(outcome(conn));
-    if (!conn->tcp && !any_goes_in_place(pieces, count))
+    if (!any_goes_in_place(pieces, count))
         *moved = bw_outflow_send(conn, pieces, count);
-    if (!conn->tcp && !*moved)
+    if (!*moved) {
         bw_rdma_conn_poll(conn);
-    if (conn->tcp) {
-        BW_TRY(bw_rdma_socket_send(conn, pieces, count, moved));
-        return outcome(conn);
-    }
-    if (!*moved)
         *moved = bw_outflow_send(conn, pieces, count);
+    }
     bw_rdma_conn_tell(conn);
-    return conn->peer_gone && !*moved && count ? fail_closed() : outcome(conn);
+    return conclude(conn, !*moved && count);
 }
 
 /* A receiver that has all it wants stops calling, and its sender would be left waiting for an ack.
@@ -90,7 +88,7 @@ static bool may_take(struct bw_rdma_conn *conn)
 {
     if (conn->in.owes_arrival)
         bw_rdma_conn_tell(conn);
-    return !conn->in.owes_arrival || !conn->stripe_count || conn->peer_gone;
+    return !conn->in.owes_arrival || conn->peer_gone;
 }
 
 static byway_status conn_receive(struct bw_endpoint *endpoint, const struct bw_piece *pieces,
@@ -100,16 +98,12 @@ static byway_status conn_receive(struct bw_endpoint *endpoint, const struct bw_p
     struct bw_inflow *in = &conn->in;
     *moved = 0;
     BW_TRY(outcome(conn));
-    if (!conn->tcp && (in->consumed == in->arrived || in->owes_arrival))
+    if (in->consumed == in->arrived || in->owes_arrival)
         bw_rdma_conn_poll(conn);
-    if (conn->tcp && in->consumed == in->arrived) {
-        BW_TRY(bw_rdma_socket_receive(conn, pieces, count, moved));
-        return outcome(conn);
-    }
     if (may_take(conn))
         *moved = bw_inflow_receive(conn, pieces, count);
     bw_rdma_conn_tell(conn);
-    return conn->peer_gone && !*moved && count ? fail_closed() : outcome(conn);
+    return conclude(conn, !*moved && count);
 }
 
 static byway_status conn_send_frames(struct bw_endpoint *endpoint, struct bw_frame_queue *queue)
@@ -117,18 +111,10 @@ static byway_status conn_send_frames(struct bw_endpoint *endpoint, struct bw_fra
     struct bw_rdma_conn *conn = (struct bw_rdma_conn *)endpoint;
     uint64_t done = queue->done;
     BW_TRY(outcome(conn));
-    if (!conn->tcp)
-        bw_rdma_conn_poll(conn);
-    if (!conn->out.by_socket)
-        bw_outflow_send_frames(conn, queue);
-    if (conn->tcp) {
-        queue->moved = conn->out.by_socket ? queue->moved : 0;
-        conn->out.by_socket = true;
-        return bw_send_frames_as_bytes(endpoint, queue);
-    }
+    bw_rdma_conn_poll(conn);
+    bw_outflow_send_frames(conn, queue);
     bw_rdma_conn_tell(conn);
-    bool stuck = queue->done == done && done < queue->posted;
-    return conn->peer_gone && stuck ? fail_closed() : outcome(conn);
+    return conclude(conn, queue->done == done && done < queue->posted);
 }
 
 /* One ack tells of the arrivals and of the new frames, before any flush. */
@@ -137,31 +123,22 @@ static byway_status conn_receive_frames(struct bw_endpoint *endpoint, struct bw_
     struct bw_rdma_conn *conn = (struct bw_rdma_conn *)endpoint;
     uint64_t done = queue->done;
     BW_TRY(outcome(conn));
-    if (!conn->tcp) {
-        bw_inflow_post_frames(conn, queue);
-        bw_rdma_conn_poll(conn);
-        bw_rdma_conn_tell(conn);
-    }
-    if (!conn->in.by_socket && may_take(conn))
+    bw_inflow_post_frames(conn, queue);
+    bw_rdma_conn_poll(conn);
+    bw_rdma_conn_tell(conn);
+    if (may_take(conn))
         bw_inflow_take_frames(conn, queue);
-    if (conn->tcp) {
-        BW_TRY(outcome(conn));
-        queue->moved = conn->in.by_socket ? queue->moved : 0;
-        conn->in.by_socket = true;
-        return bw_receive_frames_as_bytes(endpoint, queue);
-    }
     if (queue->moved) /* the rest of the frame may need room in the ring */
         bw_rdma_conn_tell(conn);
-    bool stuck = queue->done == done && done < queue->posted;
-    return conn->peer_gone && stuck ? fail_closed() : outcome(conn);
+    return conclude(conn, queue->done == done && done < queue->posted);
 }
 
 static bool is_flushed(const struct bw_rdma_conn *conn)
 {
     if (conn->peer_gone)
         return true;
-    bool flushed = conn->stripe_count && conn->agreed == conn->stopped && !conn->out.has_orphans &&
-                   !conn->in.owes_ack;
+    bool flushed = (conn->agreed == conn->stopped || conn->out.arrived == conn->out.made) &&
+                   !conn->out.has_orphans && !conn->in.owes_ack && !conn->socket.unflushed;
     for (const struct bw_rdma_rail *rail = conn->rails; rail < conn->rails + conn->rail_count;
          rail++)
         flushed &= !rail->qp.live || rail->qp.completed == rail->qp.posted;
@@ -173,14 +150,10 @@ static byway_status conn_poll(struct bw_endpoint *endpoint, bw_time now, bool *f
     struct bw_rdma_conn *conn = (struct bw_rdma_conn *)endpoint;
     *flushed = false;
     BW_TRY(outcome(conn));
-    if (!conn->tcp) {
-        bw_rdma_conn_poll(conn);
-        bw_rdma_conn_tick(conn, now);
-    }
-    if (conn->tcp)
-        return bw_rdma_conn_replay(conn) ? conn->tcp->ops->poll(conn->tcp, now, flushed)
-                                         : outcome(conn);
+    bw_rdma_conn_poll(conn);
+    bw_rdma_conn_tick(conn, now);
     bw_rdma_conn_tell(conn);
+    bw_rdma_socket_poll(conn, now);
     *flushed = is_flushed(conn);
     return outcome(conn);
 }
@@ -190,26 +163,23 @@ static unsigned conn_arm(struct bw_endpoint *endpoint, bool sending, bool receiv
                          struct pollfd fds[BW_ENDPOINT_FDS])
 {
     struct bw_rdma_conn *conn = (struct bw_rdma_conn *)endpoint;
+    (void)sending, (void)receiving;
     bw_rdma_conn_recover(conn);
-    if (conn->tcp)
-        return conn->tcp->ops->arm(conn->tcp, sending || conn->out.arrived < conn->out.made,
-                                   receiving, fds);
-    unsigned count = 0;
+    unsigned count = bw_rdma_socket_arm(conn, fds);
     for (struct bw_rdma_rail *rail = conn->rails; rail < conn->rails + conn->rail_count; rail++)
         if (rail->qp.live)
             fds[count++] = (struct pollfd){.fd = bw_rail_arm(&rail->qp), .events = POLLIN};
-    if (conn->socket >= 0)
-        fds[count++] = (struct pollfd){.fd = conn->socket, .events = POLLIN};
     return count;
 }
 
 void bw_rdma_conn_free(struct bw_rdma_conn *conn)
 {
-    if (conn->tcp)
-        conn->tcp->ops->close(conn->tcp);
-    bw_socket_close(&conn->socket);
-    for (unsigned i = 0; i < conn->rail_count; i++)
+    if (conn->socket.tcp)
+        conn->socket.tcp->ops->close(conn->socket.tcp);
+    for (unsigned i = 0; i < conn->rail_count; i++) {
         bw_rail_close(&conn->rails[i].qp);
+        bw_revival_end(&conn->rails[i].revival);
+    }
     bw_verbs_region_free(conn->block);
     free(conn);
 }
@@ -219,7 +189,7 @@ static void conn_close(struct bw_endpoint *endpoint)
     bw_rdma_conn_free((struct bw_rdma_conn *)endpoint);
 }
 
-void bw_rdma_conn_start(struct bw_rdma_conn *conn, int socket)
+byway_status bw_rdma_conn_start(struct bw_rdma_conn *conn, int *socket)
 {
     static const struct bw_endpoint_ops ops = {.send = conn_send,
                                                .receive = conn_receive,
@@ -228,15 +198,26 @@ void bw_rdma_conn_start(struct bw_rdma_conn *conn, int socket)
                                                .poll = conn_poll,
                                                .arm = conn_arm,
                                                .close = conn_close};
-    conn->endpoint = (struct bw_endpoint){.ops = &ops, .path = BYWAY_PATH_RDMA};
-    conn->socket = socket;
+    BW_TRY(bw_tcp_endpoint(socket, &conn->socket.tcp));
+    conn->endpoint = (struct bw_endpoint){.ops = &ops, .loss = conn->loss};
     conn->mail = (struct bw_mailboxes *)conn->block->head.address;
     conn->in_ring = (char *)(conn->mail + 1);
     conn->out_ring = conn->in_ring + conn->ring_bytes;
+    conn->socket.in.bounce = conn->out_ring + conn->ring_bytes;
+    conn->socket.out.bounce = conn->socket.in.bounce + conn->socket.bounce_bytes;
     conn->out.cts_number = 1;
     conn->ticked = bw_now();
     conn->segment_max = BW_SEGMENT_MAX;
-    for (unsigned i = 0; i < conn->rail_count; i++)
+    for (unsigned i = 0; i < conn->rail_count; i++) {
         conn->segment_max = bw_min(conn->segment_max, conn->rails[i].qp.port->message_max);
+        if (!conn->rails[i].qp.live) {
+            conn->stopped |= 1U << i;
+            bw_revival_note_loss(conn, i);
+        }
+    }
+    conn->agreed = conn->peer_stopped = conn->stopped;
     bw_rdma_conn_choose_stripes(conn);
+    bw_rdma_report_losses(conn);
+    conn->socket.in_use = conn->socket.peer_has_no_rail = bw_has_no_rail(conn);
+    return BYWAY_OK;
 }

@@ -3,77 +3,53 @@
  *
  * An end that stops a rail resets its queue pair, forgets the segments that it brought beyond a
  * gap, and says so on every other rail and on the socket, since any of them may share its fate. The
- * peer does the same. Each then knows just which of its segments are missing. After the ack that
- * tells of the last rail, the socket carries the stream itself.
+ * peer does the same. Each then knows just which of its segments are missing, and sends them again:
+ * over another rail, over the socket, or once a rail is back.
  */
-#include <errno.h>
-
-#include "base/text.h"
-#include "transport/bootstrap/socket.h"
 #include "transport/link/rdma/conn.h"
 #include "transport/link/rdma/gpudirect.h"
-#include "transport/link/tcp/tcp.h"
 
 #define TICK (20 * BW_MS)
 #define TICK_MAX (250 * BW_MS) /* time for which this process did not run is not the rail's */
 
 /* GPUDirect is offered only while the rails in use are near the GPU. What was begun with it can go
  * on over any rail. */
+static void offer_gpudirect(struct bw_rdma_conn *conn)
+{
+    bool gpudirect = !bw_has_no_rail(conn);
+    for (unsigned i = 0; i < conn->rail_count; i++)
+        gpudirect &= bw_loop_works(conn->rails[i].qp.port);
+    for (unsigned i = 0; i < conn->stripe_count && gpudirect; i++)
+        gpudirect = conn->rails[conn->stripes[i]].qp.port->is_near;
+    conn->endpoint.gpudirect = gpudirect;
+}
+
+/* The socket takes data only once the peer has answered, since it may share the rails' link. */
 void bw_rdma_conn_choose_stripes(struct bw_rdma_conn *conn)
 {
     conn->stripe_count = 0;
+    conn->stripes[0] = BW_SOCKET;
     for (unsigned i = 0; i < conn->rail_count; i++)
         if (!(conn->stopped >> i & 1) &&
             (!conn->stripe_count || conn->rails[i].cost == conn->rails[conn->stripes[0]].cost))
             conn->stripes[conn->stripe_count++] = i;
-
-    bool gpudirect = conn->stripe_count > 0;
-    for (unsigned i = 0; i < conn->rail_count; i++)
-        gpudirect &= bw_loop_works(conn->rails[i].qp.port);
-    for (unsigned i = 0; i < conn->stripe_count; i++)
-        gpudirect &= conn->rails[conn->stripes[i]].qp.port->is_near;
-    conn->endpoint.gpudirect = gpudirect;
+    bool on_tcp = conn->terms.may_use_tcp && conn->agreed == bw_every_rail(conn);
+    conn->stripe_count += on_tcp;
+    conn->endpoint.path = on_tcp ? BYWAY_PATH_TCP : BYWAY_PATH_RDMA;
     conn->endpoint.rails = (struct bw_rail_count){
         conn->rail_count - __builtin_popcount(conn->stopped), conn->rail_count};
+    offer_gpudirect(conn);
 }
 
-/* A socket that times out says nothing about the peer: it may have run over a lost link. */
-static void lose_socket(struct bw_rdma_conn *conn, int error)
+/* The CTS entries may have been on a rail that has stopped, or that the new first could overtake.
+ */
+void bw_rdma_conn_reroute(struct bw_rdma_conn *conn)
 {
-    conn->peer_gone = error == BW_SOCKET_CLOSED || error == EPIPE || error == ECONNRESET;
-    bw_socket_close(&conn->socket);
-}
-
-static void read_socket(struct bw_rdma_conn *conn)
-{
-    struct bw_ack *ack = &conn->socket_ack;
-    while (conn->socket >= 0 && !conn->socket_ready) {
-        struct iovec rest = {(char *)ack + conn->socket_got, sizeof *ack - conn->socket_got};
-        size_t got;
-        int error = bw_socket_move(conn->socket, false, &rest, 1, &got);
-        if (error)
-            lose_socket(conn, error);
-        if (!got)
-            return;
-        conn->socket_got = (conn->socket_got + got) % sizeof *ack;
-        if (conn->socket_got)
-            continue;
-        bw_ack_apply(conn, ack);
-        conn->socket_ready = ack->stopped == bw_every_rail(conn);
-    }
-}
-
-/* A few acks are all that the socket has carried, so it has room. */
-static void write_socket(struct bw_rdma_conn *conn)
-{
-    struct bw_ack ack;
-    bw_ack_fill(conn, &ack);
-    if (conn->socket < 0)
-        return;
-    size_t sent;
-    int error = bw_socket_move(conn->socket, true, &(struct iovec){&ack, sizeof ack}, 1, &sent);
-    if (sent != sizeof ack)
-        lose_socket(conn, error);
+    bw_rdma_conn_choose_stripes(conn);
+    conn->in.cts_told = conn->in.cts_done;
+    conn->in.frames_told = conn->in.frames_done;
+    conn->socket.owes_ack = true;
+    bw_rdma_wake(conn);
 }
 
 static void stop_rail(struct bw_rdma_conn *conn, unsigned index)
@@ -87,6 +63,10 @@ static void stop_rail(struct bw_rdma_conn *conn, unsigned index)
     for (uint64_t number = in->arrived; number < in->consumed + BW_SEGMENTS; number++)
         if (in->landings[number % BW_SEGMENTS].rail == index)
             in->landings[number % BW_SEGMENTS].has_come = false;
+    for (unsigned i = 0; i < BW_SEGMENTS; i++) /* the NIC will not read them again */
+        if (conn->out.segments[i].rail == (int)index)
+            conn->out.segments[i].ticket = 0;
+    bw_revival_note_loss(conn, index);
 }
 
 /* A rail is stopped only after all have been read, so that what is whole is not forgotten. */
@@ -107,13 +87,9 @@ static bool stop_rails(struct bw_rdma_conn *conn)
 
 static void announce_stop(struct bw_rdma_conn *conn)
 {
-    bw_rdma_conn_choose_stripes(conn);
+    bw_rdma_conn_reroute(conn);
     for (unsigned i = 0; i < conn->rail_count; i++)
-        conn->rails[i].owes_stop = true;
-    conn->in.cts_told = conn->in.cts_done; /* they may have been on a stopped rail */
-    conn->in.frames_told = conn->in.frames_done;
-    conn->in.retold = conn->in.frames_done < conn->in.frames_posted ? UINT64_MAX : 0;
-    write_socket(conn);
+        conn->rails[i].owes_stop = conn->rails[i].qp.live;
     bw_rdma_conn_tell(conn);
 }
 
@@ -129,75 +105,56 @@ static void orphan_segments(struct bw_rdma_conn *conn, unsigned rails)
     }
 }
 
-/* Records the rails that have newly stopped. The lower rank warns, once for all the pair's
- * endpoints. */
-static void report(struct bw_rdma_conn *conn)
+static void agree(struct bw_rdma_conn *conn)
 {
-    struct bw_verbs *verbs = conn->verbs;
-    int peer = conn->terms.peer;
-    char *why = conn->loss;
-    bool news = false;
-    why[0] = 0;
-    for (unsigned i = 0; i < conn->rail_count; i++) {
-        const struct bw_rdma_rail *rail = &conn->rails[i];
-        if (!((conn->stopped & ~conn->reported) >> i & 1))
-            continue;
-        bw_text_append(why, sizeof conn->loss, "%s rail %s was lost (%s)", *why ? ", the" : "the",
-                       rail->name, bw_fault_text(rail->qp.fault));
-        news |= bw_verbs_note_loss(verbs, peer, rail->qp.port->index, why);
-    }
-    conn->reported = conn->stopped;
-    conn->unanswered = 0;
-    if (!conn->stripe_count)
-        news = bw_verbs_note_loss(verbs, peer, BW_EVERY_PORT, why) && conn->terms.may_use_tcp;
-    if (!news || verbs->rank > peer)
-        return;
-    if (conn->stripe_count)
-        bw_log(BW_LOG_WARN, "rank %d <-> rank %d: %s; going on over %s. Check its link.",
-               verbs->label, conn->terms.peer_label, why, conn->rails[conn->stripes[0]].name);
-    else
-        bw_log(BW_LOG_WARN,
-               "rank %d <-> rank %d: using tcp, not rdma: %s, and none is left. Check their links.",
-               verbs->label, conn->terms.peer_label, why);
-}
-
-static byway_status leave_rails(struct bw_rdma_conn *conn)
-{
-    if (!conn->terms.may_use_tcp)
-        return bw_fail(BYWAY_ERR_NO_PATH,
-                       "%s, none is left, and `on_fallback: fail` or a rule forbids tcp",
-                       conn->loss);
-    if (conn->socket < 0)
-        return bw_fail(BYWAY_ERR_NO_PATH, "%s, none is left, and the pair's socket has failed too",
-                       conn->loss);
-    if (!conn->socket_ready)
-        return BYWAY_OK;
-    /* What is lent and has not arrived is offered again, and so is all behind it. */
-    bw_outflow_settle(conn);
-    conn->out.made = conn->out.settled;
-    conn->out.has_orphans = false;
-    BW_TRY(bw_tcp_endpoint(&conn->socket, &conn->tcp));
-    conn->endpoint.path = BYWAY_PATH_TCP;
-    return BYWAY_OK;
+    orphan_segments(conn, conn->peer_stopped & ~conn->agreed);
+    conn->agreed = conn->peer_stopped;
+    bw_rdma_conn_choose_stripes(conn);
+    bw_rdma_wake(conn);
 }
 
 /* A peer closes its socket before its rails, so their failing then is no news. */
 void bw_rdma_conn_recover(struct bw_rdma_conn *conn)
 {
-    if (conn->tcp)
-        return;
-    read_socket(conn);
+    struct bw_rdma_socket *socket = &conn->socket;
+    bw_rdma_socket_read(conn);
     while (stop_rails(conn))
         announce_stop(conn);
-    if (conn->peer_gone)
+    if (conn->peer_gone || conn->failure != BYWAY_OK)
         return;
-    orphan_segments(conn, conn->peer_stopped & ~conn->agreed);
-    conn->agreed = conn->peer_stopped;
-    bool overdue = conn->unanswered >= BW_SILENCE;
-    if (conn->reported != conn->stopped && (conn->agreed == conn->stopped || overdue))
-        report(conn);
-    if (conn->reported == bw_every_rail(conn))
-        bw_rdma_conn_fail(conn, leave_rails(conn));
+    if (conn->agreed != conn->peer_stopped)
+        agree(conn);
+    if (conn->agreed == conn->stopped || conn->unanswered >= BW_SILENCE)
+        bw_rdma_report_losses(conn);
+    if (socket->timed_out && (socket->unflushed || conn->outage))
+        bw_rdma_conn_fail(conn, bw_fail(BYWAY_ERR_NO_PATH,
+                                        "%s, and the pair's socket has failed too", conn->loss));
+    bool peer_may_use_more = !socket->timed_out && bw_revival_advance(conn);
+    bw_rdma_socket_write(conn);
+    socket->in_use = bw_has_no_rail(conn) ||
+                     (!socket->timed_out && (peer_may_use_more || socket->peer_has_no_rail ||
+                                             socket->in.moved || socket->out.busy));
+}
+
+/* Only a transfer that is held up counts, so an idle pair outlasts any outage. A copy that no NIC
+ * could make is tried again between ticks. */
+static void await_link(struct bw_rdma_conn *conn, bw_time elapsed)
+{
+    const struct bw_outflow *out = &conn->out;
+    bool has_no_way = !conn->stripe_count && (out->held_up || out->arrived < out->made);
+    bool waits = *conn->gpu_error || (has_no_way && !conn->peer_gone);
+    conn->waited = waits ? conn->waited + elapsed : 0;
+    if (conn->waited >= conn->verbs->link_timeout && (*conn->gpu_error || conn->outage)) {
+        bw_error_set("%s; no link came back within %.1f s, and %s",
+                     *conn->gpu_error ? conn->gpu_error : conn->loss, bw_seconds(conn->waited),
+                     *conn->gpu_error          ? "tcp cannot take over from GPUDirect without one"
+                     : conn->terms.may_use_tcp ? "the pair's socket is silent too"
+                                               : "`on_fallback: fail` or a rule forbids tcp");
+        bw_rdma_conn_fail(conn, BYWAY_ERR_NO_PATH);
+    }
+    if (*conn->gpu_error)
+        bw_rdma_wake(conn);
+    conn->gpu_error[0] = 0;
 }
 
 /* An empty write, whose completion shows that all before it has been delivered. */
@@ -231,8 +188,11 @@ void bw_rdma_conn_tick(struct bw_rdma_conn *conn, bw_time now)
     if (elapsed < TICK)
         return;
     conn->ticked = now;
-    conn->unanswered += conn->reported != conn->stopped ? elapsed : 0;
-    bw_verbs_read_events(conn->verbs, now);
+    conn->clock += elapsed;
+    conn->unanswered = conn->agreed != conn->stopped ? conn->unanswered + elapsed : 0;
+    await_link(conn, elapsed);
+    bw_verbs_watch_ports(conn->verbs, now);
+    offer_gpudirect(conn);
     bool doubt = false;
     for (struct bw_rdma_rail *rail = conn->rails; rail < conn->rails + conn->rail_count; rail++) {
         if (rail->qp.live)

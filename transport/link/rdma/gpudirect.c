@@ -9,8 +9,14 @@
 #include "transport/link/pattern.h"
 #include "transport/link/rdma/rail.h"
 
+#define MEND_PERIOD (500 * BW_MS)
+
 struct bw_loop {
-    pthread_mutex_t lock;
+    struct bw_task mending;
+    bw_time mend_due;
+    const struct bw_port *port;
+    atomic_bool works;    /* the rail is live; it orders nothing */
+    pthread_mutex_t lock; /* over the rail */
     struct bw_rail rail;
     struct bw_verbs_region *scratch;
     struct bw_verbs_region fence; /* device memory that only flushes use, in strict PCIe order */
@@ -25,11 +31,11 @@ static bool is_over(void *argument)
     return rail->fault || rail->completed == rail->posted;
 }
 
-/* These two are under the loop's lock. */
-static void post(const struct bw_port *port, enum ibv_wr_opcode opcode,
-                 const struct bw_piece *local, const struct bw_piece *remote, bool signal)
+static void post(struct bw_rail *rail, enum ibv_wr_opcode opcode, const struct bw_piece *local,
+                 const struct bw_piece *remote, bool signal)
 {
-    bw_rail_post(&port->loop->rail,
+    const struct bw_port *port = rail->port;
+    bw_rail_post(rail,
                  &(struct bw_write){
                      .opcode = opcode,
                      .local = local->address,
@@ -43,32 +49,37 @@ static void post(const struct bw_port *port, enum ibv_wr_opcode opcode,
                  1);
 }
 
-/* Posts one more request, and waits for all. */
-static byway_status run(const struct bw_port *port, enum ibv_wr_opcode opcode,
-                        const struct bw_piece *local, const struct bw_piece *remote)
+/* Posts one more request, a read, and waits for all. */
+static byway_status read_and_wait(struct bw_rail *rail, const struct bw_piece *local,
+                                  const struct bw_piece *remote)
 {
-    struct bw_rail *rail = &port->loop->rail;
     if (rail->live) {
-        post(port, opcode, local, remote, true);
+        post(rail, IBV_WR_RDMA_READ, local, remote, true);
         if (!bw_wait_until(is_over, rail, bw_after(BW_SILENCE)))
             bw_rail_blame(rail, BW_FAULT_SILENT);
         if (rail->fault)
             bw_rail_reset(rail);
     }
     if (rail->fault)
-        return bw_fail(BYWAY_ERR_NO_PATH, "%s cannot reach the GPU's memory: %s", port->facts.name,
-                       bw_fault_text(rail->fault));
+        return bw_fail(BYWAY_ERR_NO_PATH, "%s cannot reach the GPU's memory: %s",
+                       rail->port->facts.name, bw_fault_text(rail->fault));
     return BYWAY_OK;
+}
+
+static void unlock(struct bw_loop *loop)
+{
+    atomic_store_explicit(&loop->works, loop->rail.live, memory_order_relaxed);
+    pthread_mutex_unlock(&loop->lock);
 }
 
 bool bw_loop_works(const struct bw_port *port)
 {
-    if (!port->loop)
-        return false;
-    pthread_mutex_lock(&port->loop->lock);
-    bool live = port->loop->rail.live;
-    pthread_mutex_unlock(&port->loop->lock);
-    return live;
+    return port->loop && atomic_load_explicit(&port->loop->works, memory_order_relaxed);
+}
+
+static struct bw_piece first_byte(struct bw_verbs_region *region)
+{
+    return (struct bw_piece){region->head.address, 1, &region->head};
 }
 
 /* A write completes when it is acknowledged, but a read only when its bytes are in place. */
@@ -76,15 +87,15 @@ byway_status bw_loop_write(const struct bw_port *port, const struct bw_piece *to
                            const struct bw_piece *from)
 {
     struct bw_loop *loop = port->loop;
-    struct bw_piece scratch = {loop->scratch->head.address, 1, &loop->scratch->head};
+    struct bw_piece scratch = first_byte(loop->scratch);
     struct bw_piece written = {to->address, 1, to->region};
     bool to_device = to->region->on_device;
     pthread_mutex_lock(&loop->lock);
     if (to_device && loop->rail.live)
-        post(port, IBV_WR_RDMA_WRITE, from, to, false);
+        post(&loop->rail, IBV_WR_RDMA_WRITE, from, to, false);
     byway_status status =
-        run(port, IBV_WR_RDMA_READ, to_device ? &scratch : to, to_device ? &written : from);
-    pthread_mutex_unlock(&loop->lock);
+        read_and_wait(&loop->rail, to_device ? &scratch : to, to_device ? &written : from);
+    unlock(loop);
     return status;
 }
 
@@ -96,23 +107,55 @@ byway_status bw_loop_flush(const struct bw_port *port, const struct bw_piece *wr
     if (!bw_verbs_region(written->region)->needs_flush)
         return BYWAY_OK;
     struct bw_loop *loop = port->loop;
-    struct bw_piece scratch = {loop->scratch->head.address, 1, &loop->scratch->head};
-    struct bw_piece fence = {loop->fence.head.address, 1, &loop->fence.head};
+    struct bw_piece scratch = first_byte(loop->scratch);
+    struct bw_piece fence = first_byte(&loop->fence);
     struct bw_piece data = {written->address, 1, written->region};
     pthread_mutex_lock(&loop->lock);
     if (loop->rail.live) {
-        post(port, IBV_WR_RDMA_WRITE, &scratch, &fence, false);
-        post(port, IBV_WR_RDMA_READ, &scratch, &fence, false);
+        post(&loop->rail, IBV_WR_RDMA_WRITE, &scratch, &fence, false);
+        post(&loop->rail, IBV_WR_RDMA_READ, &scratch, &fence, false);
     }
-    byway_status status = run(port, IBV_WR_RDMA_READ, &scratch, &data);
-    pthread_mutex_unlock(&loop->lock);
+    byway_status status = read_and_wait(&loop->rail, &scratch, &data);
+    unlock(loop);
     return status;
 }
 
-byway_status bw_fail_gpudirect(const char *why)
+static byway_status connect_to_itself(struct bw_rail *rail)
 {
-    return bw_fail(BYWAY_ERR_NO_PATH,
-                   "%s; no other NIC does, so tcp cannot take over from GPUDirect", why);
+    return bw_rail_connect(rail, &(struct bw_route){rail->port->facts}, &rail->address);
+}
+
+/* The new queue pair is made and proved outside the lock, for which the proxy may be waiting. */
+void bw_loop_mend(struct bw_loop *loop)
+{
+    if (!loop || bw_loop_works(loop->port))
+        return;
+    struct bw_rail rail = {.port = loop->port};
+    struct bw_piece scratch = first_byte(loop->scratch);
+    struct bw_piece fence = first_byte(&loop->fence);
+    if (bw_rail_reopen(&rail, true) == BYWAY_OK && connect_to_itself(&rail) == BYWAY_OK &&
+        read_and_wait(&rail, &scratch, &fence) == BYWAY_OK) {
+        pthread_mutex_lock(&loop->lock);
+        struct bw_rail old = loop->rail;
+        loop->rail = rail;
+        rail = old;
+        unlock(loop);
+    }
+    bw_rail_close(&rail);
+}
+
+static void mend(struct bw_task *task)
+{
+    bw_loop_mend((struct bw_loop *)task);
+}
+
+void bw_loop_watch(struct bw_loop *loop, struct bw_tasks *tasks, bw_time now)
+{
+    if (!loop || bw_loop_works(loop->port) || now < loop->mend_due ||
+        !bw_task_is_idle(&loop->mending))
+        return;
+    loop->mend_due = now + MEND_PERIOD;
+    bw_task_post(tasks, &loop->mending);
 }
 
 void bw_loop_close(struct bw_loop *loop)
@@ -128,14 +171,14 @@ void bw_loop_close(struct bw_loop *loop)
 
 static byway_status open_loop(struct bw_port *port)
 {
-    struct bw_loop *loop = port->loop = calloc(1, sizeof *loop);
+    struct bw_loop *loop = port->loop = malloc(sizeof *loop);
     if (!loop)
         return bw_fail_memory();
-    pthread_mutex_init(&loop->lock, NULL);
+    *loop = (struct bw_loop){{mend}, .port = port, .lock = PTHREAD_MUTEX_INITIALIZER};
     BW_TRY(bw_block_create(BW_GPU_TRIAL_BYTES, &loop->scratch));
     BW_TRY(bw_region_add_port(loop->scratch, port));
     BW_TRY(bw_rail_open(port, true, &loop->rail));
-    return bw_rail_connect(&loop->rail, 0, &port->facts, 0, &loop->rail.address);
+    return connect_to_itself(&loop->rail);
 }
 
 /* The registration holds the buffer, so the descriptor can be closed at once. */
@@ -301,6 +344,7 @@ bool bw_verbs_try_gpu(struct bw_nics *nics, void *stream, uint64_t address)
 void bw_verbs_leave_gpu(struct bw_nics *nics)
 {
     struct bw_verbs *verbs = (struct bw_verbs *)nics;
+    bw_tasks_finish(&verbs->tasks);
     for (struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++) {
         bw_loop_close(port->loop);
         port->loop = NULL;

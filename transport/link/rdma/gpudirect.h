@@ -22,8 +22,11 @@ byway_status bw_loop_write(const struct bw_port *port, const struct bw_piece *to
  * port's earlier writes. */
 byway_status bw_loop_flush(const struct bw_port *port, const struct bw_piece *written);
 
-/* Fails a transfer of device memory that no NIC reaches any more. */
-byway_status bw_fail_gpudirect(const char *why);
+/* A loop may break with its port's link. The first gives a broken one a new queue pair if it can,
+ * and may block. The second has a task do that now and then, under the NICs' lock. Both ignore
+ * NULL. */
+void bw_loop_mend(struct bw_loop *loop);
+void bw_loop_watch(struct bw_loop *loop, struct bw_tasks *tasks, bw_time now);
 
 /* NULL is ignored. */
 void bw_loop_close(struct bw_loop *loop);

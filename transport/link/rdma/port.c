@@ -16,6 +16,11 @@
 
 #define GID_TABLE_MAX 256 /* an address holds the index in one byte */
 
+/* A NIC's retries end after about 2 s. With a longer timeout, one lost packet would silence a rail;
+ * and some devices take a count of 7 to mean for ever. */
+#define ACK_TIMEOUT_MAX 16
+#define RETRIES_MAX 6
+
 static enum bw_gid_kind kind_of(const struct ibv_gid_entry *entry)
 {
     static const uint8_t ipv4[12] = {[10] = 0xff, [11] = 0xff};
@@ -76,6 +81,43 @@ static byway_status read_gids(const struct bw_config *config, const struct ibv_p
                    port->facts.name);
 }
 
+static bool holds_gid(const struct bw_port *port, int index, const struct bw_gid *gid)
+{
+    struct ibv_gid_entry entry;
+    return !ibv_query_gid_ex(port->context, port->number, index, &entry, 0) &&
+           kind_of(&entry) == gid->kind && !memcmp(entry.gid.raw, gid->raw, sizeof gid->raw);
+}
+
+uint8_t bw_port_find_gid(const struct bw_port *port, const struct bw_gid *gid)
+{
+    if (gid->kind == BW_GID_INFINIBAND || holds_gid(port, gid->index, gid))
+        return gid->index;
+    for (int index = 0; index < GID_TABLE_MAX; index++)
+        if (holds_gid(port, index, gid) && is_visible(port, index))
+            return index;
+    return gid->index;
+}
+
+static byway_status query_active(const struct bw_port *port, struct ibv_port_attr *state)
+{
+    const char *name = port->facts.name;
+    *state = (struct ibv_port_attr){0};
+    if ((errno = ibv_query_port(port->context, port->number, state)))
+        return bw_fail_errno("cannot query %s", name);
+    if (state->state != IBV_PORT_ACTIVE)
+        return bw_fail(BYWAY_ERR_NO_DEVICE, "%s is not active; check its link with `rdma link`",
+                       name);
+    return BYWAY_OK;
+}
+
+byway_status bw_port_find_lid(const struct bw_port *port, uint32_t *lid)
+{
+    struct ibv_port_attr state;
+    BW_TRY(query_active(port, &state));
+    *lid = state.lid;
+    return BYWAY_OK;
+}
+
 static void read_sysfs(const struct ibv_device *device, struct bw_port *port)
 {
     char text[PATH_MAX];
@@ -90,16 +132,13 @@ static void read_sysfs(const struct ibv_device *device, struct bw_port *port)
 
 static byway_status describe(const struct bw_config *config, struct bw_port *port)
 {
-    struct ibv_port_attr state = {0};
+    struct ibv_port_attr state;
     struct ibv_device_attr limits;
     const char *name = port->facts.name;
-    if ((errno = ibv_query_port(port->context, port->number, &state)) ||
-        (errno = ibv_query_device(port->context, &limits)))
+    BW_TRY(query_active(port, &state));
+    if ((errno = ibv_query_device(port->context, &limits)))
         return bw_fail_errno("cannot query %s", name);
-    if (state.state != IBV_PORT_ACTIVE)
-        return bw_fail(BYWAY_ERR_NO_DEVICE, "%s is not active; check its link with `rdma link`",
-                       name);
-    port->facts.lid = state.lid;
+    port->lid = state.lid;
     port->facts.mtu = state.active_mtu;
     port->facts.needs_grh =
         state.link_layer == IBV_LINK_LAYER_ETHERNET || (state.flags & IBV_QPF_GRH_REQUIRED);
@@ -113,12 +152,19 @@ static byway_status describe(const struct bw_config *config, struct bw_port *por
     return BYWAY_OK;
 }
 
+static uint8_t at_most(struct bw_count given, int least, int most)
+{
+    return given.is_set && given.value >= least && given.value < most ? given.value : most;
+}
+
 byway_status bw_port_open(const struct bw_config *config, struct ibv_device *device, int number,
                           struct bw_port *port)
 {
     *port = (struct bw_port){.number = number,
                              .service_level = config->service_level,
                              .traffic_class = config->traffic_class,
+                             .ack_timeout = at_most(config->ib_timeout, 1, ACK_TIMEOUT_MAX),
+                             .retries = at_most(config->ib_retries, 0, RETRIES_MAX),
                              .strict_ordering = config->strict_ordering,
                              .context = ibv_open_device(device)};
     bw_text_copy_printable(port->facts.name, sizeof port->facts.name, device->name);

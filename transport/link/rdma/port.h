@@ -30,7 +30,6 @@ struct bw_gid {
 struct bw_port_facts {
     char name[40]; /* with the port's number, if the device has several */
     uint32_t gbit_per_s;
-    uint16_t lid;
     uint8_t mtu;      /* an enum ibv_mtu */
     uint8_t distance; /* from the rank's GPU: 0 is nearest */
     uint8_t needs_grh;
@@ -49,8 +48,11 @@ struct bw_port {
     unsigned index;  /* among the rank's */
     unsigned listed; /* and among the host's */
     uint8_t number;
+    uint16_t lid;
     uint8_t service_level;
     uint8_t traffic_class;
+    uint8_t ack_timeout; /* these two are a queue pair's `timeout` and `retry_cnt` */
+    uint8_t retries;
     bool strict_ordering; /* no memory is registered for relaxed ordering */
     uint32_t message_max;
     uint32_t completions_max; /* in one queue */
@@ -71,6 +73,11 @@ void bw_port_close(struct bw_port *port);
 
 /* Takes and acknowledges the device's asynchronous events, without waiting. */
 void bw_port_read_events(struct bw_port *port);
+
+/* These two ask the device, since a link that comes back may have been given another LID, and its
+ * GIDs other indices. The first fails if the port is not active. */
+byway_status bw_port_find_lid(const struct bw_port *port, uint32_t *lid);
+uint8_t bw_port_find_gid(const struct bw_port *port, const struct bw_gid *gid);
 
 /* Keeps the GID if it is among the port's best. */
 void bw_port_offer_gid(struct bw_port_facts *facts, const struct ibv_gid_entry *entry);

@@ -12,9 +12,7 @@
 
 _Static_assert(BW_RAIL_CREDITS + REPOST_BATCH <= BW_RECEIVE_DEPTH, "each credit needs a receive");
 
-/* A retry count of 7, or a timeout of 0, would mean for ever. These give up after about 2 s. */
-#define ACK_TIMEOUT 16
-#define RETRIES 6
+#define RNR_RETRIES 6 /* 7 would mean for ever */
 #define RNR_TIMER 12
 
 const char *bw_fault_text(unsigned fault)
@@ -84,7 +82,8 @@ static byway_status set_up(struct bw_rail *rail, bool alone)
         return bw_fail_errno("%s cannot start a queue pair", port->facts.name);
     for (rail->used_receives = BW_RECEIVE_DEPTH; rail->used_receives;)
         post_receives(rail);
-    rail->address = (struct bw_rail_address){rail->queue->qp_num, bw_pattern_seed() & 0xffffff};
+    rail->address =
+        (struct bw_rail_address){rail->queue->qp_num, bw_pattern_seed() & 0xffffff, port->lid};
     rail->live = true;
     return BYWAY_OK;
 }
@@ -98,26 +97,39 @@ byway_status bw_rail_open(const struct bw_port *port, bool alone, struct bw_rail
     return status;
 }
 
-/* InfiniBand needs no global header within a subnet, which is the first half of a GID. */
-static struct ibv_ah_attr route(const struct bw_port *port, const struct bw_gid *from,
-                                const struct bw_port_facts *peer, const struct bw_gid *to)
+byway_status bw_rail_reopen(struct bw_rail *rail, bool alone)
 {
-    struct ibv_ah_attr way = {
-        .dlid = peer->lid, .sl = port->service_level, .port_num = port->number};
+    uint32_t lid;
+    bw_rail_close(rail);
+    BW_TRY(bw_port_find_lid(rail->port, &lid));
+    BW_TRY(bw_rail_open(rail->port, alone, rail));
+    rail->address.lid = lid;
+    return BYWAY_OK;
+}
+
+/* InfiniBand needs no global header within a subnet, which is the first half of a GID. */
+static struct ibv_ah_attr describe_route(const struct bw_port *port, const struct bw_route *route,
+                                         uint16_t lid)
+{
+    const struct bw_port_facts *peer = &route->peer;
+    const struct bw_gid *from = &port->facts.gids[route->gid];
+    const struct bw_gid *to = &peer->gids[route->peer_gid];
+    struct ibv_ah_attr way = {.dlid = lid, .sl = port->service_level, .port_num = port->number};
     if (!port->facts.needs_grh && !peer->needs_grh && !memcmp(from->raw, to->raw, 8))
         return way;
     way.is_global = 1;
-    way.grh.sgid_index = from->index;
+    way.grh.sgid_index = bw_port_find_gid(port, from);
     way.grh.traffic_class = port->traffic_class;
     way.grh.hop_limit = 255;
     memcpy(way.grh.dgid.raw, to->raw, sizeof to->raw);
     return way;
 }
 
-byway_status bw_rail_connect(struct bw_rail *rail, unsigned gid, const struct bw_port_facts *peer,
-                             unsigned peer_gid, const struct bw_rail_address *address)
+byway_status bw_rail_connect(struct bw_rail *rail, const struct bw_route *route,
+                             const struct bw_rail_address *address)
 {
     const struct bw_port *port = rail->port;
+    const struct bw_port_facts *peer = &route->peer;
     struct ibv_qp_attr receiving = {
         .qp_state = IBV_QPS_RTR,
         .path_mtu = bw_min(port->facts.mtu, peer->mtu),
@@ -125,14 +137,14 @@ byway_status bw_rail_connect(struct bw_rail *rail, unsigned gid, const struct bw
         .rq_psn = address->sequence,
         .max_dest_rd_atomic = 1,
         .min_rnr_timer = RNR_TIMER,
-        .ah_attr = route(port, &port->facts.gids[gid], peer, &peer->gids[peer_gid]),
+        .ah_attr = describe_route(port, route, address->lid),
     };
     struct ibv_qp_attr sending = {
         .qp_state = IBV_QPS_RTS,
         .sq_psn = rail->address.sequence,
-        .timeout = ACK_TIMEOUT,
-        .retry_cnt = RETRIES,
-        .rnr_retry = RETRIES,
+        .timeout = port->ack_timeout,
+        .retry_cnt = port->retries,
+        .rnr_retry = RNR_RETRIES,
         .max_rd_atomic = 1,
     };
     errno = ibv_modify_qp(rail->queue, &receiving,

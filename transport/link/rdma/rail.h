@@ -10,6 +10,9 @@
 
 #define BW_WRITES 3 /* the most in one post */
 
+/* The write that proves a rail: the largest MTU, which a switch on the way may not pass. */
+#define BW_PROOF_BYTES 4096
+
 /* A rail that has work, and completes none of it for this long, is lost. */
 #define BW_SILENCE BW_SECOND
 
@@ -27,6 +30,14 @@ const char *bw_fault_text(unsigned fault);
 struct bw_rail_address {
     uint32_t queue;
     uint32_t sequence; /* of its first packet */
+    uint32_t lid;
+};
+
+/* The GIDs are positions in each port's facts. */
+struct bw_route {
+    struct bw_port_facts peer;
+    unsigned gid;
+    unsigned peer_gid;
 };
 
 struct bw_rail {
@@ -59,9 +70,12 @@ struct bw_write {
 /* See bw_inbox_open() for `alone`. */
 byway_status bw_rail_open(const struct bw_port *port, bool alone, struct bw_rail *rail);
 
-/* The GIDs are positions in each port's facts. */
-byway_status bw_rail_connect(struct bw_rail *rail, unsigned gid, const struct bw_port_facts *peer,
-                             unsigned peer_gid, const struct bw_rail_address *address);
+/* Closes the rail, and opens it with a new queue pair and inbox, if its port is active. */
+byway_status bw_rail_reopen(struct bw_rail *rail, bool alone);
+
+/* On RoCE, finding that a neighbour does not answer takes the kernel a second. */
+byway_status bw_rail_connect(struct bw_rail *rail, const struct bw_route *route,
+                             const struct bw_rail_address *address);
 
 /* For one post of any length. */
 bool bw_rail_has_room(const struct bw_rail *rail);

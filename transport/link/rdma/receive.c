@@ -45,17 +45,49 @@ void bw_inflow_land(struct bw_rdma_conn *conn, unsigned rail, struct bw_arrival 
     bw_outflow_credit(conn, conn->out.credits, conn->out.credits);
 }
 
-/* One flush covers all that the rail has brought so far. */
-static void flush(struct bw_rdma_conn *conn, const struct bw_landing *landing,
-                  const struct bw_piece *part)
+static bool find_in(const struct bw_piece *offer, uint64_t to, size_t bytes, struct bw_piece *room)
 {
-    struct bw_rdma_rail *rail = &conn->rails[landing->rail];
-    if (bw_verbs_region(part->region)->needs_flush && rail->flushed <= conn->in.consumed &&
-        bw_rdma_copy_by_nic(conn, landing->rail, part, NULL))
-        rail->flushed = conn->in.arrived;
+    uint64_t offset = to - (uintptr_t)offer->address;
+    *room = (struct bw_piece){(void *)(uintptr_t)to, bytes, offer->region};
+    return offer->region && offset <= offer->bytes && bytes <= offer->bytes - offset;
 }
 
-/* Bytes that came ahead of their CTS are copied on from the ring. */
+bool bw_inflow_find_room(struct bw_rdma_conn *conn, uint32_t immediate, uint64_t to, size_t bytes,
+                         struct bw_piece *room)
+{
+    const struct bw_inflow *in = &conn->in;
+    if (!(immediate & BW_IS_DIRECT)) {
+        *room = (struct bw_piece){conn->in_ring + ring_offset(immediate) % conn->ring_bytes, bytes};
+        if (ring_offset(immediate) + bytes <= conn->ring_bytes)
+            return true;
+        refuse(conn, "that overruns the ring");
+        return false;
+    }
+    for (uint64_t number = in->frames_done; number < in->frames_posted; number++)
+        if (find_in(&in->rooms[number % BW_FRAMES], to, bytes, room))
+            return true;
+    for (uint64_t number = in->cts_done + 1; number <= in->cts_made; number++)
+        if (in->cts_slots[number % BW_CTS_SLOTS].end > in->landed &&
+            find_in(&in->rooms[number % BW_CTS_SLOTS], to, bytes, room))
+            return true;
+    refuse(conn, "to memory that was not on offer");
+    return false;
+}
+
+/* One flush covers all that the rail has brought so far. The socket flushes as it copies. */
+static bool flush(struct bw_rdma_conn *conn, const struct bw_landing *landing,
+                  const struct bw_piece *part)
+{
+    if (landing->rail == BW_SOCKET || !bw_verbs_region(part->region)->needs_flush ||
+        conn->rails[landing->rail].flushed > conn->in.consumed)
+        return true;
+    if (!bw_rdma_copy_by_nic(conn, landing->rail, part, NULL))
+        return false;
+    conn->rails[landing->rail].flushed = conn->in.arrived;
+    return true;
+}
+
+/* Bytes that came ahead of their CTS are copied on from the ring. False if they cannot be yet. */
 static bool deliver(struct bw_rdma_conn *conn, const struct bw_landing *landing,
                     const struct bw_piece *part, bool was_offered)
 {
@@ -64,10 +96,10 @@ static bool deliver(struct bw_rdma_conn *conn, const struct bw_landing *landing,
     if (direct && (!part->region || !was_offered))
         refuse(conn, "to memory that was not on offer");
     else if (direct && bw_is_on_device(part))
-        flush(conn, landing, part);
+        return flush(conn, landing, part);
     else if (bw_is_on_device(part))
-        bw_rdma_copy_by_nic(conn, landing->rail, part,
-                            &(struct bw_piece){in_ring, part->bytes, &conn->block->head});
+        return bw_rdma_copy_by_nic(conn, landing->rail, part,
+                                   &(struct bw_piece){in_ring, part->bytes, &conn->block->head});
     else if (!direct)
         memcpy(part->address, in_ring, part->bytes);
     return conn->failure == BYWAY_OK;
@@ -121,6 +153,8 @@ static bool advertise(struct bw_rdma_conn *conn, const struct bw_piece *piece, u
     cts->end = in->advertised = start + piece->bytes;
     cts->address = (uintptr_t)piece->address + (from - start);
     fill_keys(conn, piece->region, cts);
+    in->rooms[cts - in->cts_slots] =
+        (struct bw_piece){(char *)piece->address + (from - start), cts->end - from, piece->region};
     return true;
 }
 
@@ -143,11 +177,10 @@ size_t bw_inflow_receive(struct bw_rdma_conn *conn, const struct bw_piece *piece
 void bw_inflow_post_frames(struct bw_rdma_conn *conn, struct bw_frame_queue *queue)
 {
     struct bw_inflow *in = &conn->in;
-    if (conn->stripe_count && conn->rails[conn->stripes[0]].qp.completed < in->retold)
-        return;
     for (; in->frames_posted < queue->posted; in->frames_posted++) {
         const struct bw_piece *body = &bw_frame_at(queue, in->frames_posted)->body;
-        struct bw_cts *cts = &conn->mail->out.frames[in->frames_posted % BW_FRAMES];
+        struct bw_cts *cts = &in->frames[in->frames_posted % BW_FRAMES];
+        in->rooms[cts - in->frames] = *body;
         *cts = (struct bw_cts){0, body->bytes, body->region ? (uintptr_t)body->address : 0};
         if (body->region)
             fill_keys(conn, body->region, cts);

@@ -29,10 +29,12 @@ static void advance(struct cursor *at, size_t bytes)
 
 static bool can_post(const struct bw_rdma_conn *conn)
 {
+    if (bw_has_no_rail(conn))
+        return conn->stripe_count && bw_rdma_socket_has_room(conn);
     for (unsigned i = 0; i < conn->stripe_count; i++)
         if (!bw_rail_has_room(&conn->rails[conn->stripes[i]].qp))
             return false;
-    return conn->stripe_count > 0;
+    return true;
 }
 
 static void post(struct bw_rdma_conn *conn, struct bw_rdma_segment *segment)
@@ -40,6 +42,12 @@ static void post(struct bw_rdma_conn *conn, struct bw_rdma_segment *segment)
     const struct bw_piece *from = &segment->from;
     bool large = from->bytes >= STRIPE_MIN;
     unsigned index = conn->stripes[large ? conn->out.turn++ % conn->stripe_count : 0];
+    segment->rail = (int)index;
+    if (index == BW_SOCKET) {
+        segment->ticket = bw_rdma_socket_post(conn, segment);
+        return;
+    }
+
     struct bw_rdma_rail *rail = &conn->rails[index];
     struct bw_write writes[2];
     unsigned count = 0;
@@ -63,7 +71,6 @@ static void post(struct bw_rdma_conn *conn, struct bw_rdma_segment *segment)
     last->immediate = segment->immediate;
     last->signal = large || segment->immediate & BW_IS_LENT;
     bw_rail_post(&rail->qp, writes, count);
-    segment->rail = (int)index;
     segment->ticket = rail->qp.posted;
 }
 
@@ -118,7 +125,7 @@ static bool is_lent(const struct bw_piece *piece, const struct bw_cts *cts)
     return bw_goes_in_place(piece) && (cts || piece->bytes >= BW_RENDEZVOUS_MIN);
 }
 
-/* Copies to the ring from as many pieces as fit, up to one that is lent. */
+/* Copies to the ring from as many pieces as fit, up to one that is lent or that no NIC can copy. */
 static struct bw_piece gather(struct bw_rdma_conn *conn, struct cursor *at,
                               const struct bw_cts *cts, size_t limit)
 {
@@ -128,10 +135,10 @@ static struct bw_piece gather(struct bw_rdma_conn *conn, struct cursor *at,
                                 bw_min(at->piece->bytes - at->offset, limit - bytes),
                                 at->piece->region};
         struct bw_piece to = ring_piece(conn, bytes, from.bytes);
-        if (bw_is_on_device(&from))
-            bw_rdma_copy_by_nic(conn, conn->stripes[0], &to, &from);
-        else
+        if (!bw_is_on_device(&from))
             memcpy(to.address, from.address, from.bytes);
+        else if (!bw_rdma_copy_by_nic(conn, conn->stripes[0], &to, &from))
+            break;
         bytes += from.bytes;
         advance(at, from.bytes);
     }
@@ -222,7 +229,7 @@ static bool send_from_pieces(struct bw_rdma_conn *conn, struct cursor *at)
         return false;
 
     segment->from = lent ? lend(conn, at, limit) : gather(conn, at, cts, limit);
-    if (conn->failure != BYWAY_OK)
+    if (!segment->from.bytes)
         return false;
     send_segment(conn, segment, lent, cts, out->position);
     out->position += segment->from.bytes;
@@ -235,7 +242,7 @@ static bool send_from_frame(struct bw_rdma_conn *conn, const struct bw_frame *fr
 {
     struct bw_outflow *out = &conn->out;
     struct bw_rdma_segment *segment = next_segment(conn);
-    const struct bw_cts *cts = &conn->mail->in.frames[out->frames_made % BW_FRAMES];
+    const struct bw_cts *cts = &out->frames[out->frames_made % BW_FRAMES];
     uint64_t left = frame->header.bytes <= cts->end ? frame->header.bytes - out->frame_made : 0;
     struct bw_piece from = {(void *)((uintptr_t)frame->body.address + out->frame_made),
                             bw_min(left, conn->segment_max), frame->body.region};
@@ -256,19 +263,20 @@ static bool send_from_frame(struct bw_rdma_conn *conn, const struct bw_frame *fr
     return true;
 }
 
-/* The NIC may read lent memory again, for a retry, until it has seen its own acknowledgement. */
+/* The NIC may read lent memory again, for a retry, until it has seen its own acknowledgement. The
+ * socket loses nothing, but it moves only while the caller keeps calling. */
 static bool is_settled(const struct bw_rdma_conn *conn, uint64_t number)
 {
     const struct bw_rdma_segment *segment = &conn->out.segments[number % BW_SEGMENTS];
+    if (segment->rail == BW_SOCKET)
+        return conn->socket.segments_written >= segment->ticket;
     if (!(segment->immediate & BW_IS_LENT))
         return true;
-    if (number >= conn->out.arrived || segment->rail < 0)
-        return false;
-    const struct bw_rail *qp = &conn->rails[segment->rail].qp;
-    return !qp->live || qp->completed >= segment->ticket;
+    return number < conn->out.arrived && segment->rail >= 0 &&
+           conn->rails[segment->rail].qp.completed >= segment->ticket;
 }
 
-void bw_outflow_settle(struct bw_rdma_conn *conn)
+static void settle(struct bw_rdma_conn *conn)
 {
     struct bw_outflow *out = &conn->out;
     while (out->settled < out->made && is_settled(conn, out->settled)) {
@@ -281,13 +289,14 @@ void bw_outflow_settle(struct bw_rdma_conn *conn)
     }
 }
 
-size_t bw_outflow_take(struct bw_outflow *out, const struct bw_piece *pieces, unsigned count)
+static size_t take(struct bw_outflow *out, const struct bw_piece *pieces, unsigned count)
 {
     size_t offered = 0;
     for (unsigned i = 0; i < count; i++)
         offered += pieces[i].bytes;
     size_t moved = bw_min(out->released - out->taken, offered);
     out->taken += moved;
+    out->held_up = moved < offered;
     return moved;
 }
 
@@ -297,18 +306,20 @@ size_t bw_outflow_send(struct bw_rdma_conn *conn, const struct bw_piece *pieces,
     advance(&at, conn->out.position - conn->out.taken);
     for (bool going = true; going && at.piece < at.end;)
         going = send_from_pieces(conn, &at);
-    bw_outflow_settle(conn);
-    return bw_outflow_take(&conn->out, pieces, count);
+    settle(conn);
+    return take(&conn->out, pieces, count);
 }
 
 void bw_outflow_send_frames(struct bw_rdma_conn *conn, struct bw_frame_queue *queue)
 {
     struct bw_outflow *out = &conn->out;
-    bw_outflow_settle(conn);
-    queue->done = out->frames_settled;
-    queue->moved = out->frame_settled;
+    settle(conn);
     for (bool going = true; going && out->frames_made < bw_min(queue->posted, out->frames_cleared);)
         going = send_from_frame(conn, bw_frame_at(queue, out->frames_made));
+    settle(conn);
+    queue->done = out->frames_settled;
+    queue->moved = out->frame_settled;
+    out->held_up = queue->done < queue->posted;
 }
 
 void bw_outflow_credit(struct bw_rdma_conn *conn, uint64_t arrived, uint64_t consumed)

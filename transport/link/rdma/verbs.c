@@ -8,7 +8,6 @@
 #include "config/array.h"
 #include "policy/policy.h"
 #include "topology/wiring.h"
-#include "transport/link/pattern.h"
 #include "transport/link/rdma/completions.h"
 #include "transport/link/rdma/gpudirect.h"
 #include "transport/link/rdma/region.h"
@@ -18,10 +17,9 @@
 #define COMPLETION_BYTES 64
 #define EVENT_PERIOD (10 * BW_MS)
 
-struct bw_loss {
-    int peer;
-    unsigned port;
-    char why[BW_WHY_MAX / 2];
+struct bw_known_way {
+    struct bw_rdma_way way;
+    uint8_t verdict;
 };
 
 /* Of several ports' obstacles the first is told. */
@@ -200,11 +198,12 @@ static bool prepare(struct bw_verbs *verbs, const glob_t *listed, struct bw_rdma
 static void close_nics(struct bw_nics *nics)
 {
     struct bw_verbs *verbs = (struct bw_verbs *)nics;
+    bw_tasks_finish(&verbs->tasks);
     for (struct bw_port *port = verbs->ports; port < verbs->ports + verbs->count; port++) {
         bw_loop_close(port->loop);
         bw_port_close(port);
     }
-    free(verbs->dead_ends);
+    free(verbs->ways);
     free(verbs->losses);
     free(verbs);
 }
@@ -224,75 +223,57 @@ size_t bw_verbs_next_ring(struct bw_verbs *verbs)
     return ring;
 }
 
-void bw_verbs_read_events(struct bw_verbs *verbs, bw_time now)
+void bw_verbs_watch_ports(struct bw_verbs *verbs, bw_time now)
 {
     pthread_mutex_lock(&verbs->lock);
     if (now - verbs->events_read >= EVENT_PERIOD) {
         verbs->events_read = now;
-        for (unsigned i = 0; i < verbs->count; i++)
+        for (unsigned i = 0; i < verbs->count; i++) {
             bw_port_read_events(&verbs->ports[i]);
+            bw_loop_watch(verbs->ports[i].loop, &verbs->tasks, now);
+        }
     }
     pthread_mutex_unlock(&verbs->lock);
 }
 
-bool bw_verbs_is_dead_end(struct bw_verbs *verbs, const struct bw_rdma_way *way)
+static struct bw_known_way *find_way(const struct bw_verbs *verbs, const struct bw_rdma_way *way)
 {
-    bool found = false;
-    pthread_mutex_lock(&verbs->lock);
-    for (size_t i = 0; i < verbs->dead_end_count && !found; i++)
-        found = !memcmp(&verbs->dead_ends[i], way, sizeof *way);
-    pthread_mutex_unlock(&verbs->lock);
-    return found;
-}
-
-/* What cannot be stored is only tried, or told, once more. */
-void bw_verbs_note_dead_end(struct bw_verbs *verbs, const struct bw_rdma_way *way)
-{
-    pthread_mutex_lock(&verbs->lock);
-    struct bw_rdma_way *noted = BW_PUSH(verbs->dead_ends, verbs->dead_end_count);
-    if (noted)
-        *noted = *way;
-    pthread_mutex_unlock(&verbs->lock);
-}
-
-static const struct bw_loss *find_loss(const struct bw_verbs *verbs, int peer, unsigned port)
-{
-    for (size_t i = 0; i < verbs->loss_count; i++)
-        if (verbs->losses[i].peer == peer && verbs->losses[i].port == port)
-            return &verbs->losses[i];
+    for (size_t i = 0; i < verbs->way_count; i++)
+        if (!memcmp(&verbs->ways[i].way, way, sizeof *way))
+            return &verbs->ways[i];
     return NULL;
 }
 
-bool bw_verbs_note_loss(struct bw_verbs *verbs, int peer, unsigned port, const char *why)
+enum bw_way_verdict bw_verbs_recall_way(struct bw_verbs *verbs, const struct bw_rdma_way *way)
 {
     pthread_mutex_lock(&verbs->lock);
-    bool news = !find_loss(verbs, peer, port);
-    struct bw_loss *loss = news ? BW_PUSH(verbs->losses, verbs->loss_count) : NULL;
-    if (loss) {
-        *loss = (struct bw_loss){.peer = peer, .port = port};
-        bw_text_copy(loss->why, sizeof loss->why, why);
-    }
+    const struct bw_known_way *known = find_way(verbs, way);
+    enum bw_way_verdict verdict = known ? known->verdict : BW_WAY_UNTRIED;
     pthread_mutex_unlock(&verbs->lock);
-    return news;
+    return verdict;
 }
 
-bool bw_verbs_has_lost(struct bw_verbs *verbs, int peer, unsigned port)
+/* What cannot be stored is only tried once more. */
+void bw_verbs_note_way(struct bw_verbs *verbs, const struct bw_rdma_way *way,
+                       enum bw_way_verdict verdict)
 {
     pthread_mutex_lock(&verbs->lock);
-    bool lost = find_loss(verbs, peer, port);
+    struct bw_known_way *known = find_way(verbs, way);
+    if (known || (known = BW_PUSH(verbs->ways, verbs->way_count)))
+        *known = (struct bw_known_way){*way, bw_max(known->verdict, verdict)};
     pthread_mutex_unlock(&verbs->lock);
-    return lost;
 }
 
-static bool lost_every_rail(struct bw_nics *nics, int peer, struct bw_trial *trial)
+/* NCCL's defaults are 20 and 7, and it takes a timeout of 0, or from 32, to mean for ever. */
+static bw_time link_timeout(const struct bw_config *config)
 {
-    struct bw_verbs *verbs = (struct bw_verbs *)nics;
-    pthread_mutex_lock(&verbs->lock);
-    const struct bw_loss *loss = find_loss(verbs, peer, BW_EVERY_PORT);
-    if (loss)
-        bw_trial_set(trial, BW_TRIAL_FAILED, "rails-lost", "%s", loss->why);
-    pthread_mutex_unlock(&verbs->lock);
-    return loss;
+    int exponent = config->ib_timeout.is_set ? config->ib_timeout.value : 20;
+    bw_time tries = 1 + (config->ib_retries.is_set ? (int)bw_min(config->ib_retries.value, 7) : 7);
+    if (!config->ib_timeout.is_set && !config->ib_retries.is_set)
+        return config->timeouts.peer;
+    if (!exponent || exponent >= 32)
+        return INT64_MAX;
+    return (bw_time)bw_max(config->timeouts.peer, tries * (INT64_C(4096) << exponent));
 }
 
 static void destroy_region(struct bw_region *region)
@@ -301,7 +282,6 @@ static void destroy_region(struct bw_region *region)
 }
 
 static const struct bw_nics_ops ops = {.connect = bw_verbs_connect,
-                                       .lost = lost_every_rail,
                                        .are_near_gpu = bw_verbs_are_near_gpu,
                                        .try_gpu = bw_verbs_try_gpu,
                                        .leave_gpu = bw_verbs_leave_gpu,
@@ -323,6 +303,8 @@ void bw_verbs_open(const struct bw_config *config, struct bw_device *gpu, int ra
                                    .rank = rank,
                                    .label = label,
                                    .ranks = ranks,
+                                   .link_timeout = link_timeout(config),
+                                   .tasks = BW_TASKS_INIT,
                                    .lock = PTHREAD_MUTEX_INITIALIZER};
         facts->usable = prepare(verbs, &listed, facts);
     } else {

@@ -6,6 +6,7 @@
 
 #include "transport/link/rdma/port.h"
 #include "transport/link/rdma/rdma.h"
+#include "transport/link/rdma/tasks.h"
 
 #define BW_RING_MIN (64 * BW_KIB)
 #define BW_RING_MAX BW_MIB
@@ -18,6 +19,20 @@ struct bw_rdma_way {
     uint8_t peer_kind;
 };
 
+enum bw_way_verdict {
+    BW_WAY_UNTRIED,
+    BW_WAY_DEAD_END, /* a trial write failed on it, and none has passed */
+    BW_WAY_PROVED,
+};
+
+/* What a pair can lose: a rail, by the index of its port here; or every rail, with these results.
+ */
+enum {
+    BW_LOSS_TO_TCP = BW_PORTS_MAX,
+    BW_LOSS_TO_WAIT,
+    BW_LOSS_KINDS,
+};
+
 struct bw_verbs {
     struct bw_nics head;
     const struct bw_config *config;
@@ -25,7 +40,9 @@ struct bw_verbs {
     int rank;
     int label; /* for messages */
     int ranks;
-    uint64_t pin_limit; /* how much this process may pin */
+    uint64_t pin_limit;   /* how much this process may pin */
+    bw_time link_timeout; /* for how long a pair with no other way waits for its link */
+    struct bw_tasks tasks;
     unsigned count;
     unsigned first; /* see struct bw_port_list */
     struct bw_port ports[BW_PORTS_MAX];
@@ -33,10 +50,11 @@ struct bw_verbs {
     pthread_mutex_t lock; /* for all below */
     bw_time events_read;
     unsigned endpoints;
-    size_t dead_end_count;
-    struct bw_rdma_way *dead_ends; /* a trial write failed on each */
+    size_t way_count;
+    struct bw_known_way *ways;
     size_t loss_count;
     struct bw_loss *losses;
+    unsigned warnings[BW_LOSS_KINDS]; /* that were due, given or not */
 };
 
 /* connect.c: see bw_rdma_connect(). */
@@ -47,16 +65,11 @@ byway_status bw_verbs_connect(struct bw_nics *nics, const struct bw_rdma_terms *
 /* The size of ring that this rank can afford for one more endpoint: a power of two. */
 size_t bw_verbs_next_ring(struct bw_verbs *verbs);
 
-/* Brings each port's `down` up to date, unless that was just done. */
-void bw_verbs_read_events(struct bw_verbs *verbs, bw_time now);
+/* Brings each port's `down` up to date and has broken loops mended, unless that was just done. */
+void bw_verbs_watch_ports(struct bw_verbs *verbs, bw_time now);
 
-bool bw_verbs_is_dead_end(struct bw_verbs *verbs, const struct bw_rdma_way *way);
-void bw_verbs_note_dead_end(struct bw_verbs *verbs, const struct bw_rdma_way *way);
-
-/* Records that a rail to `peer` from this port is lost, or with BW_EVERY_PORT, the last. False if
- * that is already known. */
-#define BW_EVERY_PORT BW_PORTS_MAX
-bool bw_verbs_note_loss(struct bw_verbs *verbs, int peer, unsigned port, const char *why);
-bool bw_verbs_has_lost(struct bw_verbs *verbs, int peer, unsigned port);
+enum bw_way_verdict bw_verbs_recall_way(struct bw_verbs *verbs, const struct bw_rdma_way *way);
+void bw_verbs_note_way(struct bw_verbs *verbs, const struct bw_rdma_way *way,
+                       enum bw_way_verdict verdict);
 
 #endif

@@ -40,7 +40,7 @@ static byway_status prepare_for_gpu(struct bw_end *end, struct bw_proxy_flow *fl
         device->ops->stream_identify(device, end->own_stream, &end->own_stream_id, &(uint64_t){0}));
     /* Without a region, the endpoint copies. */
     const struct bw_fifo *fifo = &end->conn->fifos[BW_FIFO_HOST];
-    if (end->peer->chosen == BYWAY_PATH_RDMA)
+    if (bw_uses_nics(end->peer))
         bw_region_create(net->nics, BW_MEMORY_HOST, fifo->slots, bw_shape_bytes(&fifo->shape),
                          &flow->host_region);
     bw_direct_make_slots(end);

@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "transport/link/pattern.h"
 #include "transport/path/net/provider.h"
 #include "transport/path/net/state.h"
 #include "transport/path/pair.h"
@@ -193,4 +194,24 @@ byway_status bw_net_revise(struct bw_peer *peer, byway_path path, const struct b
     byway_status status = revise(peer, path, trial);
     pthread_mutex_unlock(&peer->group->net->lock);
     return status;
+}
+
+void bw_net_leave_rails(struct bw_peer *peer, const char *why)
+{
+    struct bw_trial trial;
+    bw_trial_set(&trial, BW_TRIAL_FAILED, "rails-lost", "%s", why);
+    bw_remote_of(peer)->on_rails = peer->pair;
+    bw_net_revise(peer, BYWAY_PATH_RDMA, &trial);
+}
+
+void bw_net_return_to_rails(struct bw_peer *peer)
+{
+    struct bw_remote *remote = bw_remote_of(peer);
+    if (!remote->on_rails)
+        return;
+    pthread_mutex_lock(&peer->group->net->lock);
+    peer->pair = remote->on_rails;
+    peer->chosen = remote->on_rails->plan.order[0];
+    pthread_mutex_unlock(&peer->group->net->lock);
+    remote->on_rails = NULL;
 }

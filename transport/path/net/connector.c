@@ -137,11 +137,17 @@ static byway_status meet(const struct bw_peer *peer, int socket)
     return status;
 }
 
+static void ring_doorbell(void *group)
+{
+    bw_ring_doorbell(((byway_group *)group)->shared_block);
+}
+
 static byway_status try_rdma(struct bw_peer *peer, int *socket, struct bw_endpoint **endpoint)
 {
     byway_group *group = peer->group;
     const struct bw_plan *plan = &peer->pair->plan;
-    struct bw_rdma_terms terms = {.peer = peer->rank, .peer_label = peer->label};
+    struct bw_rdma_terms terms = {
+        .peer = peer->rank, .peer_label = peer->label, .wake = ring_doorbell, .owner = group};
     struct bw_trial trial;
     if (!group->net->nics)
         return bw_fail(BYWAY_ERR_MISMATCH, "it asks for rdma, which this rank cannot use");
@@ -178,7 +184,7 @@ static byway_status dial_down(struct bw_peer *peer, unsigned missing, const stru
     if (missing & CONTROL)
         BW_TRY(bw_links_dial(peer, BW_WAY_ANY, limit));
     for (int which = 0; which < 2; which++) {
-        struct bw_hello hello = {.purpose = which, .tries_rdma = peer->chosen == BYWAY_PATH_RDMA};
+        struct bw_hello hello = {.purpose = which, .tries_rdma = bw_uses_nics(peer)};
         struct bw_control_socket sock;
         if (!(missing >> which & 1))
             continue;

@@ -31,7 +31,7 @@ void bw_direct_make_slots(struct bw_end *end)
     byway_group *group = end->source.group;
     struct bw_proxy_flow *flow = &bw_remote_of(end->peer)->flows[end->role];
     struct bw_fifo *fifo = &end->conn->fifos[BW_FIFO_DEVICE];
-    if (!group->net->gpudirect || end->peer->chosen != BYWAY_PATH_RDMA)
+    if (!group->net->gpudirect || !bw_uses_nics(end->peer))
         return;
 
     fifo->shape = end->conn->fifos[BW_FIFO_HOST].shape;

@@ -117,7 +117,6 @@ static bool poll_line(struct bw_peer *peer, bool collectives, bw_time now)
     struct bw_net_line *line = &bw_remote_of(peer)->lines[collectives];
     struct bw_endpoint *endpoint =
         atomic_load(&line->endpoint) ? bw_net_endpoint(peer, collectives) : NULL;
-    struct bw_trial trial;
     bool flushed = true;
     if (!endpoint)
         return true;
@@ -125,22 +124,29 @@ static bool poll_line(struct bw_peer *peer, bool collectives, bw_time now)
     /* A peer that has closed its end matters only to whoever still needs it. */
     if (status != BYWAY_OK && status != BYWAY_ERR_PEER && !atomic_load(&peer->left))
         bw_net_broke(peer, collectives, status);
-    struct bw_nics *nics = peer->group->net->nics;
-    if (nics && endpoint->path != peer->chosen && bw_rdma_lost(nics, peer->rank, &trial))
-        bw_net_revise(peer, BYWAY_PATH_RDMA, &trial);
     return flushed || status != BYWAY_OK || !bw_is_present(peer);
 }
 
-static void count_rails(struct bw_peer *peer)
+/* A pair is on `rdma` while all its endpoints are. */
+static void follow_rails(struct bw_peer *peer)
 {
     struct bw_rail_count worse = {0};
+    const struct bw_endpoint *on_tcp = NULL;
     for (int which = 0; which < 2; which++) {
         const struct bw_endpoint *endpoint =
             atomic_load(&bw_remote_of(peer)->lines[which].endpoint);
         if (endpoint && endpoint->rails.all && (!worse.all || endpoint->rails.up < worse.up))
             worse = endpoint->rails;
+        if (endpoint && endpoint->path == BYWAY_PATH_TCP)
+            on_tcp = endpoint;
     }
-    atomic_store_explicit(&peer->rails, worse, memory_order_relaxed);
+    if (!worse.all)
+        return;
+    atomic_store(&peer->rails, worse);
+    if (!on_tcp)
+        bw_net_return_to_rails(peer);
+    else if (on_tcp->rails.all && peer->chosen == BYWAY_PATH_RDMA)
+        bw_net_leave_rails(peer, on_tcp->loss);
 }
 
 /* Gives a peer that has yet to take what was sent to it, or NULL. */
@@ -152,7 +158,7 @@ static struct bw_peer *poll_all(byway_group *group)
         for (int which = 0; which < 2; which++)
             if (!poll_line(peer, which, now))
                 behind = peer;
-        count_rails(peer);
+        follow_rails(peer);
     }
     return behind;
 }

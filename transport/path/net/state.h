@@ -55,6 +55,7 @@ struct bw_remote {
     bw_time request_due;
     atomic_bool attached[2];       /* by traffic; releases the connections */
     struct bw_crossing *crossings; /* the proxy's, for collectives; from calloc(), at first use */
+    struct bw_pair *on_rails; /* while every rail is lost, the pair as it was; under the `lock` */
 };
 
 struct bw_net {
@@ -85,11 +86,21 @@ static inline struct bw_remote *bw_remote_of(const struct bw_peer *peer)
     return &peer->group->net->remotes[peer->rank];
 }
 
+/* Is the pair on `rdma`, or on `tcp` only until a rail is back? */
+static inline bool bw_uses_nics(const struct bw_peer *peer)
+{
+    return peer->chosen == BYWAY_PATH_RDMA || atomic_load(&peer->rails).all;
+}
+
 /* As bw_net_broke(), with the last error as it is. No lock is needed. */
 void bw_net_note_breakage(const struct bw_peer *peer, byway_status status);
 
 /* choice.c: records a trial of a network. Fails if that leaves the pair no path that it may use. */
 byway_status bw_net_revise(struct bw_peer *peer, byway_path path, const struct bw_trial *trial);
+
+/* Under the group's `lock`: the pair is on `tcp` for want of a rail, or is no longer. */
+void bw_net_leave_rails(struct bw_peer *peer, const char *why);
+void bw_net_return_to_rails(struct bw_peer *peer);
 
 /* regions.c, under the group's `lock`. A host buffer's registration with the NICs, or that of a
  * caller's device memory; or NULL. It lasts until returned. */
