@@ -23,7 +23,7 @@
 #include "transport/group/live.h"
 #include "transport/group/monitor_wake.h"
 #include "transport/group/quiesce.h"
-#include "transport/link/plugin/plugin.h"
+#include "transport/link/nics.h"
 #include "transport/monitor/monitor.h"
 #include "transport/monitor/receive.h"
 #include "transport/path/mapped/arena.h"
@@ -139,7 +139,7 @@ static bool peers_have_unmapped(const byway_group *group)
 
 static bool plugin_has_let_go(void *group)
 {
-    return !bw_plugin_holds_memory(((byway_group *)group)->progress.plugin);
+    return !bw_nics_hold_memory(((byway_group *)group)->progress.plugin);
 }
 
 static bool is_finished_with(byway_group *group)

@@ -2,7 +2,7 @@
 #include "transport/group/coll_status.h"
 #include "transport/group/failure.h"
 #include "transport/group/quiesce.h"
-#include "transport/link/plugin/plugin.h"
+#include "transport/link/nics.h"
 
 static bool end_gpu_is_idle(const struct bw_end *end)
 {
@@ -46,5 +46,5 @@ bool bw_gpu_is_idle(const byway_group *group)
 bool bw_is_quiesced(const byway_group *group)
 {
     return holds_for_all(group, end_is_quiesced) && bw_coll_is_quiesced(group) &&
-           !(bw_plugin_holds_memory(group->progress.plugin) && bw_failed(group));
+           !(bw_nics_hold_memory(group->progress.plugin) && bw_failed(group));
 }

@@ -58,6 +58,7 @@ struct bw_nics_ops {
     byway_status (*region_create)(struct bw_nics *nics, enum bw_memory_kind kind, void *address,
                                   size_t bytes, struct bw_region **region);
     void (*region_destroy)(struct bw_region *region);
+    bool (*hold_memory)(const struct bw_nics *nics); /* NULL if they never do */
     void (*close)(struct bw_nics *nics);
 };
 
@@ -102,6 +103,13 @@ static inline void bw_region_destroy(struct bw_region *region)
 {
     if (region)
         region->nics->ops->region_destroy(region);
+}
+
+/* Closing an endpoint does not wait for a plug-in. While this is true, the NICs may touch a piece
+ * of some region, which must not be freed or used again. NULL holds none. */
+static inline bool bw_nics_hold_memory(const struct bw_nics *nics)
+{
+    return nics && nics->ops->hold_memory && nics->ops->hold_memory(nics);
 }
 
 /* Call it after closing all the NICs' endpoints and regions. NULL is ignored. */

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/private_memory.h"
 #include "transport/group/control.h"
 #include "transport/group/device_layout.h"
 #include "transport/group/hold.h"
@@ -197,11 +198,8 @@ byway_status bw_channels_create_private(struct bw_peer *peer, enum bw_traffic tr
     init_conns(peer, traffic);
     size_t bytes = bytes_for(peer, traffic);
     for (int role = 0; role < 2; role++) {
-        void *memory =
-            mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        if (memory == MAP_FAILED)
-            return bw_fail_memory();
-        madvise(memory, bytes, MADV_DONTFORK);
+        void *memory;
+        BW_TRY(bw_map_private(bytes, &memory));
         bw_place_near_gpu(peer->group, memory, bytes);
         BW_TRY(adopt(&peer->conns[traffic][role], traffic, memory, bytes));
     }

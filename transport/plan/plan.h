@@ -68,6 +68,7 @@ struct bw_fifo_binding {
     unsigned stride;   /* the moves that use it */
     unsigned flags;    /* of all those moves together */
     /* For a remote peer: the slots that the stage has from a pool, and the FIFO made of them. */
+    bool by_gpudirect; /* they may be device memory */
     uint32_t window;
     struct bw_fifo pooled;
 };

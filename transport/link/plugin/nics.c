@@ -147,6 +147,11 @@ static byway_status create_region(struct bw_nics *nics, enum bw_memory_kind kind
     return bw_plugin_region_create(worker, kind, address, bytes, region);
 }
 
+static bool hold_memory(const struct bw_nics *nics)
+{
+    return atomic_load(&((const struct bw_worker *)nics)->borrowed);
+}
+
 static void close_nics(struct bw_nics *nics)
 {
     struct bw_worker *worker = (struct bw_worker *)nics;
@@ -163,6 +168,7 @@ static byway_status prepare(struct bw_worker *worker)
                                            .leave_gpu = leave_gpu,
                                            .region_create = create_region,
                                            .region_destroy = bw_plugin_region_destroy,
+                                           .hold_memory = hold_memory,
                                            .close = close_nics};
     worker->nics.ops = &ops;
     BW_TRY(load_plugin(worker));

@@ -38,12 +38,8 @@ void bw_plugin_open(const struct bw_plugin_terms *terms, struct bw_rdma_facts *f
 /* A trial of GPUDirect can leave the plug-in stuck. If it has, this says so in the facts. */
 void bw_plugin_review(struct bw_nics *nics, struct bw_rdma_facts *facts);
 
-/* These two ignore NULL. After the first, the attendant is not called. */
+/* Afterwards the attendant is not called. NULL is ignored. */
 void bw_plugin_dismiss(struct bw_nics *nics);
-
-/* Closing an endpoint does not wait for the plug-in. While this is true, the plug-in may touch a
- * piece of some region, which must not be freed or used again. */
-bool bw_plugin_holds_memory(const struct bw_nics *nics);
 
 /* Counts the plug-ins that have been initialised, and so may have exit handlers. */
 unsigned bw_plugins_loaded(void);

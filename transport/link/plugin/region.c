@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/descriptor.h"
+#include "base/private_memory.h"
 #include "base/text.h"
 #include "transport/link/plugin/conn.h"
 
@@ -107,15 +108,13 @@ static struct bw_plugin_region *new_region(struct bw_region memory)
 byway_status bw_plugin_block_create(struct bw_worker *worker, size_t bytes,
                                     struct bw_region **block)
 {
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
-        return bw_fail_memory();
+    void *memory;
+    BW_TRY(bw_map_private(bytes, &memory));
     struct bw_plugin_region *region = new_region((struct bw_region){&worker->nics, memory, bytes});
     if (!region) {
         munmap(memory, bytes);
         return bw_fail_memory();
     }
-    madvise(memory, bytes, MADV_DONTFORK);
     region->is_block = true;
     *block = &region->region;
     return BYWAY_OK;

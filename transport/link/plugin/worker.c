@@ -242,11 +242,6 @@ void bw_plugin_dismiss(struct bw_nics *nics)
     pthread_mutex_unlock(&worker->attendant_lock);
 }
 
-bool bw_plugin_holds_memory(const struct bw_nics *nics)
-{
-    return nics && atomic_load(&((const struct bw_worker *)nics)->borrowed);
-}
-
 /* As with a timer, only the time for which this process runs is counted. */
 byway_status bw_worker_check(struct bw_worker *worker, bw_time timeout)
 {

@@ -3,19 +3,18 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/private_memory.h"
 #include "transport/link/rdma/gpudirect.h"
 
 byway_status bw_block_create(size_t bytes, struct bw_verbs_region **block)
 {
+    void *memory;
+    BW_TRY(bw_map_private(bytes, &memory));
     struct bw_verbs_region *made = malloc(sizeof *made);
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (!made || memory == MAP_FAILED) {
-        free(made);
-        if (memory != MAP_FAILED)
-            munmap(memory, bytes);
+    if (!made) {
+        munmap(memory, bytes);
         return bw_fail_memory();
     }
-    madvise(memory, bytes, MADV_DONTFORK);
     *made =
         (struct bw_verbs_region){.head = {.address = memory, .bytes = bytes}, .owns_memory = true};
     *block = made;

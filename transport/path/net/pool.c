@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
+#include "base/private_memory.h"
 #include "transport/group/failure.h"
 #include "transport/path/net/state.h"
 #include "transport/path/segment.h"
@@ -36,10 +37,8 @@ struct bw_window bw_window_decode(const struct bw_net *net, uint32_t window)
 
 static byway_status make_pinned(byway_group *group, struct bw_pool *pool, uint64_t bytes)
 {
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
-        return bw_fail_memory();
-    madvise(memory, bytes, MADV_DONTFORK);
+    void *memory;
+    BW_TRY(bw_map_private(bytes, &memory));
     bw_place_near_gpu(group, memory, bytes);
     pool->memory = memory;
     BW_TRY(bw_segment_pin(group, memory, bytes, &pool->on_gpu));
@@ -143,13 +142,13 @@ static void give_window(struct bw_fifo_binding *binding, const struct bw_fifo_sh
 }
 
 /* Each end chooses its kind of memory alone. Until a pair has connected, its endpoint is not known
- * to reach the GPU. Meanwhile a binding's `window` holds the answer. */
+ * to reach the GPU. */
 static void find_gpudirect(byway_group *group, const struct bw_stage *stage)
 {
     bw_lock(&group->lock);
     EACH_REMOTE_BINDING (binding, stage) {
         const struct bw_endpoint *endpoint = bw_net_endpoint(binding->conn->peer, BW_COLLECTIVES);
-        binding->window = endpoint && endpoint->gpudirect;
+        binding->by_gpudirect = endpoint && endpoint->gpudirect;
     }
     bw_unlock(&group->lock);
 }
@@ -165,7 +164,7 @@ byway_status bw_pools_give_slots(struct bw_coll_plan *plan)
         if (by_gpu && stage->networked)
             find_gpudirect(group, stage);
         EACH_REMOTE_BINDING (binding, stage) {
-            bool direct = binding->window;
+            bool direct = binding->by_gpudirect;
             if (direct)
                 BW_TRY(open_pool(group, pinned + 1));
             unsigned index = pinned + (direct && group->net->pools[pinned + 1].region);
