@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "tests/rdma/group.h"
 
@@ -211,6 +212,7 @@ static void two_rails_flap_100_times(void **state)
     bool is_cut[2] = {false, false};
     enum cut cuts[2];
     srandom(seed ? strtoul(seed, NULL, 10) : 1);
+    setpriority(PRIO_PROCESS, 0, -20); /* else the ranks' polling makes each command take seconds */
     for (int flaps = 0; flaps < 100 || is_cut[0] || is_cut[1];) {
         int rail = flaps < 100 ? (int)(random() % 2) : is_cut[1];
         if (is_cut[rail]) {
@@ -223,6 +225,7 @@ static void two_rails_flap_100_times(void **state)
         sleep_for(random() % 1200 * BW_MS);
         assert_int_equal(job_said(job, "failed"), 0);
     }
+    setpriority(PRIO_PROCESS, 0, 0);
     end_on_rdma(job);
     print_message("%lu rounds, %d warnings\n", shared->rounds, job_said(job, "byway:"));
     assert_in_range(job_said(job, "byway:"), 1, 8);

@@ -264,7 +264,7 @@ struct bw_rdma_socket {
     bool owes_ack;  /* a rail has stopped or come back */
     bool unflushed; /* it may hold something that no rail will repeat */
     bool peer_has_no_rail;
-    bool timed_out;
+    bool is_lost;
     bool in_use; /* it is read at every poll, and not only at a tick or before a sleep */
 };
 

@@ -126,14 +126,14 @@ void bw_rdma_conn_recover(struct bw_rdma_conn *conn)
         agree(conn);
     if (conn->agreed == conn->stopped || conn->unanswered >= BW_SILENCE)
         bw_rdma_report_losses(conn);
-    if (socket->timed_out && (socket->unflushed || conn->outage))
+    if (socket->is_lost && (socket->unflushed || conn->outage))
         bw_rdma_conn_fail(conn, bw_fail(BYWAY_ERR_NO_PATH,
                                         "%s, and the pair's socket has failed too", conn->loss));
-    bool peer_may_use_more = !socket->timed_out && bw_revival_advance(conn);
+    bool peer_may_use_more = !socket->is_lost && bw_revival_advance(conn);
     bw_rdma_socket_write(conn);
     socket->in_use = bw_has_no_rail(conn) ||
-                     (!socket->timed_out && (peer_may_use_more || socket->peer_has_no_rail ||
-                                             socket->in.moved || socket->out.busy));
+                     (!socket->is_lost && (peer_may_use_more || socket->peer_has_no_rail ||
+                                           socket->in.moved || socket->out.busy));
 }
 
 /* Only a transfer that is held up counts, so an idle pair outlasts any outage. A copy that no NIC

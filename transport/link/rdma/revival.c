@@ -161,22 +161,27 @@ static void take_back(struct bw_rdma_conn *conn, unsigned index)
     bw_rdma_report_return(conn, index);
 }
 
-/* Once both ends have said how a phase went. */
-static void conclude(struct bw_rdma_conn *conn, unsigned index)
+/* Once both ends have said how a phase went. False if that ends the attempt. */
+static bool conclude(struct bw_rdma_conn *conn, unsigned index)
 {
     struct bw_revival *revival = &conn->rails[index].revival;
     unsigned slot = revival->done++ % 2;
     if (revival->own[slot].failed || revival->peer[slot].failed) {
         rest(conn, revival, (conn->clock - revival->changed) / OUTAGE_SHARE);
-    } else if (revival->phase == BW_OPENING) {
+        return false;
+    }
+    if (revival->phase == BW_PROVING) {
+        take_back(conn, index);
+        return false;
+    }
+    if (revival->phase == BW_OPENING) {
         revival->phase = BW_CONNECTING;
         revival->attempt->peer = revival->peer[slot];
         start_task(conn, revival->attempt, run_connect);
-    } else if (revival->phase == BW_CONNECTING) {
-        begin_proving(conn, index);
     } else {
-        take_back(conn, index);
+        begin_proving(conn, index);
     }
+    return true;
 }
 
 /* A pair that has no other way does not wait out a long rest. */
@@ -193,9 +198,9 @@ static void advance(struct bw_rdma_conn *conn, unsigned index)
     struct bw_revival *revival = &conn->rails[index].revival;
     if (revival->phase == BW_RESTING && is_due(conn, index))
         begin_opening(conn, &conn->rails[index]);
-    while (revival->phase != BW_RESTING && (revival->said > revival->done || say(conn, index)) &&
-           revival->heard > revival->done)
-        conclude(conn, index);
+    for (bool going = revival->phase != BW_RESTING; going;)
+        going = (revival->said > revival->done || say(conn, index)) &&
+                revival->heard > revival->done && conclude(conn, index);
 }
 
 bool bw_revival_advance(struct bw_rdma_conn *conn)

@@ -2,14 +2,12 @@
  * The pair's socket. It tells of rails that stop and come back, and while none is up it carries the
  * acks and the segments. A segment always has a place at the receiver, so nothing waits behind one.
  */
-#include <errno.h>
-
 #include "transport/link/rdma/conn.h"
 
 #define HEAD sizeof(struct bw_record)
 
-/* A socket that times out says nothing about the peer: it may have run over a lost link. Else the
- * peer has gone, which counts once all that it sent has been read. */
+/* A socket that cannot be resumed says nothing about the peer: it may have run over a lost link.
+ * Else the peer has gone, which counts once all that it sent has been read. */
 static void check(struct bw_rdma_conn *conn, struct bw_socket_flow *flow, byway_status status)
 {
     struct bw_rdma_socket *socket = &conn->socket;
@@ -18,9 +16,9 @@ static void check(struct bw_rdma_conn *conn, struct bw_socket_flow *flow, byway_
     flow->failed = true;
     if (status == BYWAY_ERR_MISMATCH)
         return bw_rdma_conn_fail(conn, status);
-    if (errno == ENOLINK || errno == ETIMEDOUT || errno == EHOSTUNREACH || errno == ENETUNREACH)
-        socket->timed_out = socket->in.failed = socket->out.failed = true;
-    conn->peer_gone = socket->in.failed && !socket->timed_out;
+    if (status != BYWAY_ERR_PEER)
+        socket->is_lost = socket->in.failed = socket->out.failed = true;
+    conn->peer_gone = socket->in.failed && !socket->is_lost;
 }
 
 /* Moves what is left of the record, and then `body`. False if nothing moved. */
@@ -35,7 +33,6 @@ static bool move(struct bw_rdma_conn *conn, struct bw_socket_flow *flow, struct 
             (struct bw_piece){(char *)&flow->record + flow->moved, HEAD - flow->moved};
     if (body.bytes)
         pieces[count++] = body;
-    errno = 0;
     if (!flow->failed)
         check(conn, flow,
               (flow == &conn->socket.out ? tcp->ops->send : tcp->ops->receive)(tcp, pieces, count,
@@ -123,6 +120,7 @@ static bool begin_step(struct bw_rdma_conn *conn)
     return false;
 }
 
+/* An entry of the table changes on its way only if the peer has had it, and will not look again. */
 static bool begin_ack(struct bw_rdma_conn *conn)
 {
     struct bw_rdma_socket *socket = &conn->socket;
@@ -229,7 +227,6 @@ void bw_rdma_socket_poll(struct bw_rdma_conn *conn, bw_time now)
 {
     struct bw_rdma_socket *socket = &conn->socket;
     bool flushed = false;
-    errno = 0;
     check(conn, &socket->out, socket->tcp->ops->poll(socket->tcp, now, &flushed));
     socket->unflushed &= !flushed || socket->out.busy || socket->out.failed;
 }
