@@ -156,6 +156,23 @@ static void close_with_input(struct rank *rank)
     expect_error(BW_SOCKET_CLOSED);
 }
 
+/* The receiver's window is small at first, so most of the bytes are still lent when it has them. */
+static void finish_a_send_after_the_close(struct rank *rank)
+{
+    const size_t bytes = 512 * BW_KIB;
+    size_t sent, more, received = 0;
+    int error;
+    connect_ends(rank, NULL);
+    CHECK(!bw_socket_lend(ends[0], &(struct iovec){source, bytes}, 1, &sent));
+    for (bw_time deadline = bw_after(PATIENCE); received < bytes; CHECK(bw_now() < deadline))
+        received += move(ends[1], false, target + received, bytes - received);
+    bw_socket_close(&ends[1]);
+    CHECK(bw_wait_until(fails, &error, bw_after(PATIENCE)));
+    bw_socket_lend(ends[0], &(struct iovec){source + sent, bytes - sent}, 1, &more);
+    CHECK(sent + more == bytes);
+    close_ends();
+}
+
 static void spoil_the_secret(struct bw_reconnect_terms *terms)
 {
     static struct bw_access other;
@@ -227,6 +244,7 @@ int main(void)
         TEST("no byte is lost or repeated", stream_through_resets),
         TEST("an epoll reports what came before a reset", wake_for_salvaged_bytes),
         TEST("a close that resets is an end", close_with_input),
+        TEST("a send succeeds whose receiver has closed", finish_a_send_after_the_close),
         TEST("only the same socket's other end is taken", resume_with_another),
         TEST("a socket ends when its time is up", find_no_way_back),
         TEST("bytes that nobody has are an error", lose_acknowledged_bytes),

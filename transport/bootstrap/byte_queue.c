@@ -3,13 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/copy.h"
 #include "base/util.h"
 
 #define ROOM_MIN BW_KIB
-
-/* Beyond this the ring would only push more useful data out of the cache. */
-#define CACHED_MAX (256 * BW_KIB)
 
 void bw_byte_queue_locate(const struct bw_byte_queue *queue, size_t offset, size_t bytes,
                           struct iovec parts[2])
@@ -54,11 +50,7 @@ bool bw_byte_queue_append(struct bw_byte_queue *queue, const struct iovec *parts
         while (skipped >= parts->iov_len)
             skipped -= parts++->iov_len;
         bw_byte_queue_locate(queue, queue->count, bw_min(parts->iov_len - skipped, bytes), to);
-        const char *from = (char *)parts->iov_base + skipped;
-        if (queue->count + bytes > CACHED_MAX)
-            bw_copy_uncached(to->iov_base, from, to->iov_len);
-        else
-            memcpy(to->iov_base, from, to->iov_len);
+        memcpy(to->iov_base, (char *)parts->iov_base + skipped, to->iov_len);
         queue->count += to->iov_len;
         skipped += to->iov_len;
         bytes -= to->iov_len;

@@ -15,6 +15,11 @@
 /* Below this, copying a send costs less than asking the kernel how much of it to copy. */
 #define SHORT_SEND (8 * BW_KIB)
 
+/* More than this is worth a wait for its acknowledgement, which a receiver's kernel often
+ * holds back until the read. The wait is a few times as long as the copy would take. */
+#define LONG_TAIL (128 * BW_KIB)
+#define WAITED_BYTES_PER_NS 2
+
 /* A paused socket takes this much, so that the few short messages of a handshake always fit. */
 #define BACKLOG (16 * BW_KIB)
 
@@ -241,15 +246,28 @@ static size_t write_rest(struct bw_resumable *socket, const struct msghdr *packe
     return socket->lent + (sent > 0 ? sent : 0);
 }
 
-/* How much has gone of the part in which the kernel stopped. */
-static size_t count_begun(const struct msghdr *packet, size_t gone)
+/* Of the part in which the kernel stopped, so the wait for room delays the end of no message. */
+static size_t count_begun(const struct iovec *parts, size_t gone)
 {
-    for (size_t i = 0; i < packet->msg_iovlen && gone >= packet->msg_iov[i].iov_len; i++)
-        gone -= packet->msg_iov[i].iov_len;
+    while (gone >= parts->iov_len)
+        gone -= parts++->iov_len;
     return gone;
 }
 
-/* Only an unfinished part is left lent, so lending delays the end of no message. */
+/* `tail` is the last of the `gone` bytes, which the peer may lack. */
+static size_t choose_lent(struct bw_resumable *socket, const struct msghdr *packet, size_t gone,
+                          size_t tail)
+{
+    bw_time until = socket->lent_until;
+    socket->lent_until = 0;
+    if (gone < total_of(packet->msg_iov, packet->msg_iovlen))
+        return bw_min(count_begun(packet->msg_iov, gone), tail);
+    if (tail <= LONG_TAIL || (until && bw_now() >= until))
+        return 0;
+    socket->lent_until = until ? until : bw_after((bw_time)(tail / WAITED_BYTES_PER_NS));
+    return tail;
+}
+
 static size_t send_now(struct bw_resumable *socket, const struct msghdr *packet, bool lends,
                        int *error)
 {
@@ -260,21 +278,27 @@ static size_t send_now(struct bw_resumable *socket, const struct msghdr *packet,
     size_t lacked = socket->kept.count + gone;
     if (gone >= SHORT_SEND || lacked > socket->kept.room)
         lacked = bw_min(lacked, count_unacknowledged(socket));
-    if (gone >= offered)
+    if (gone > offered)
         socket->lent = gone - offered;
     else
-        socket->lent = lends ? bw_min(count_begun(packet, gone), lacked) : 0;
+        socket->lent = lends ? choose_lent(socket, packet, gone, bw_min(gone, lacked)) : 0;
     keep_copy(socket, packet->msg_iov, gone - socket->lent, subtract(lacked, socket->lent));
     return gone - socket->lent;
 }
 
-/* Takes the whole packet, or nothing. */
+/* Takes the bytes that are lent, since the peer may have had them and left. Or else it takes the
+ * whole packet, or nothing. */
 static size_t send_later(struct bw_resumable *socket, const struct msghdr *packet)
 {
     size_t bytes = total_of(packet->msg_iov, packet->msg_iovlen);
-    if (socket->lent || socket->unwritten + bytes > BACKLOG ||
-        !bw_byte_queue_append(&socket->kept, packet->msg_iov, 0, bytes))
+    if (socket->lent)
+        bytes = bw_min(bytes, socket->lent);
+    else if (socket->state == BW_RESUMABLE_ENDED || socket->unwritten + bytes > BACKLOG)
         return 0;
+    if (!bw_byte_queue_append(&socket->kept, packet->msg_iov, 0, bytes))
+        return 0;
+    socket->lent = subtract(socket->lent, bytes);
+    socket->lent_until = 0;
     socket->unwritten += bytes;
     socket->sent += bytes;
     return bytes;
@@ -290,7 +314,7 @@ ssize_t bw_resumable_send(struct bw_resumable *socket, const struct msghdr *pack
         taken = send_now(socket, packet, lends, &error);
     if (socket->state == BW_RESUMABLE_ENDED)
         error = socket->error;
-    else if (socket->state != BW_RESUMABLE_LIVE || socket->unwritten)
+    if (socket->state != BW_RESUMABLE_LIVE || socket->unwritten)
         taken = send_later(socket, packet);
     socket->idle_checks = 0;
     pthread_mutex_unlock(&socket->lock);

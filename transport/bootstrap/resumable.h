@@ -2,10 +2,10 @@
  * A resumable socket is a stream of bytes that outlives its TCP connection. A new connection takes
  * the old one's descriptor number, so the users of socket.h see only a pause.
  *
- * The sender keeps a copy of what the peer's kernel has yet to acknowledge. What it has
- * acknowledged stays readable after a reset, and the receiver salvages that before it closes the
- * old connection. On the new one each end first sends its count of received bytes, and the other
- * goes on from there. So the stream itself has no framing.
+ * The sender keeps a copy of what the peer's kernel has yet to acknowledge, unless its user still
+ * has those bytes. What it has acknowledged stays readable after a reset, and the receiver salvages
+ * that before it closes the old connection. On the new one each end first sends its count of
+ * received bytes, and the other goes on from there. So the stream itself has no framing.
  *
  * An end that is not LIVE neither sends nor drops its copy. Each end salvages for the last time
  * only when it knows that of the other, so no byte is dropped by one end and missed by the other.
@@ -43,6 +43,7 @@ struct bw_resumable {
     struct bw_byte_queue kept; /* the last of those */
     size_t unwritten;          /* the last of those, which this connection has yet to take */
     size_t lent;               /* of the user's next bytes, which have gone already */
+    bw_time lent_until;        /* if the user has no more to send; or 0 */
     unsigned idle_checks;
 
     uint64_t received; /* from the kernel */

@@ -41,7 +41,8 @@ ssize_t bw_socket_receive(int fd, struct msghdr *packet);
 int bw_socket_move(int fd, bool sending, const struct iovec *parts, unsigned count, size_t *moved);
 
 /* Sends likewise, for a caller whose next call starts with the bytes that were not taken. A
- * resumable socket then need not copy a long part. Send nothing else on the socket meanwhile. */
+ * resumable socket then copies less, by taking them once they are acknowledged. Send nothing else
+ * on the socket meanwhile. */
 #define BW_SOCKET_LEND_PARTS 32
 int bw_socket_lend(int fd, const struct iovec *parts, unsigned count, size_t *moved);
 
