@@ -212,7 +212,7 @@ const std::string Backend::getBackendName() const
 
 c10::intrusive_ptr<c10d::Backend::Options> Backend::getBackendOptions()
 {
-    return c10::make_intrusive<Options>(getBackendName(), members_.timeout->load());
+    return c10::make_intrusive<BackendOptions>(getBackendName(), members_.timeout->load());
 }
 
 void Backend::setTimeout(std::chrono::milliseconds timeout)

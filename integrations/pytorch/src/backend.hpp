@@ -8,6 +8,11 @@
 namespace byway_torch
 {
 
+// A type of its own, which Python can copy: split_group() does so in PyTorch 2.11.
+struct BackendOptions : c10d::Backend::Options {
+    using Options::Options;
+};
+
 class Backend : public c10d::Backend
 {
   public:

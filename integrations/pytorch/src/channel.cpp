@@ -163,10 +163,12 @@ std::shared_ptr<Operation> Channel::post(Plan plan, LaneId lane, bool aside)
     return operation;
 }
 
-void Channel::note_failure(const Operation &operation)
+void Channel::note_failure(const std::shared_ptr<Operation> &operation)
 {
-    if (operation.exposed && !exposed_error_)
-        exposed_error_ = operation.error();
+    if (operation->exposed && !exposed_error_)
+        exposed_error_ = operation->error();
+    if (sequencer_ && operation->error())
+        failed_.push_back(operation);
 }
 
 // Also lets go of the operations that are over.
@@ -179,7 +181,7 @@ void Channel::keep(std::shared_ptr<Operation> operation, LaneId lane)
     for (auto &entry : lanes_) {
         auto &operations = entry.second.operations;
         while (operations.size() > (&operations == &own) && operations.front()->is_over()) {
-            note_failure(*operations.front());
+            note_failure(operations.front());
             over.push_back(std::move(operations.front()));
             operations.pop_front();
         }
@@ -275,6 +277,8 @@ void Channel::close()
     std::shared_ptr<const Route> route = std::exchange(route_, nullptr);
     std::map<LaneId, Lane> lanes = std::exchange(lanes_, {});
     lock.unlock();
+    if (route && sequencer_)
+        sequencer_->begin_closing();
     for (const auto &entry : lanes) {
         for (const auto &operation : entry.second.operations) {
             operation->wait();
@@ -282,9 +286,13 @@ void Channel::close()
             if (operation->streams)
                 operation->join(operation->streams->caller);
             std::lock_guard noting(mutex_);
-            note_failure(*operation);
+            note_failure(operation);
         }
     }
+    route = nullptr;
+    std::vector<std::shared_ptr<Operation>> failed;
+    std::lock_guard freeing(mutex_);
+    failed.swap(failed_);
 }
 
 } // namespace byway_torch

@@ -70,7 +70,7 @@ class Channel
     Streams streams_for(LaneId lane, bool aside);
     std::shared_ptr<Operation> post_on_gpu(Plan plan, LaneId lane, bool aside);
     void keep(std::shared_ptr<Operation> operation, LaneId lane);
-    void note_failure(const Operation &operation);
+    void note_failure(const std::shared_ptr<Operation> &operation);
     [[noreturn]] void fail(std::exception_ptr error);
 
     const std::shared_ptr<Sequencer> sequencer_; // for the CPU
@@ -85,7 +85,8 @@ class Channel
     const Operation *unjoined_ = nullptr;
     bool unjoined_unpacks_ = false;
     std::map<LaneId, Lane> lanes_;
-    std::exception_ptr exposed_error_; // of an operation that has left its lane
+    std::vector<std::shared_ptr<Operation>> failed_; // the CPU's, whose buffers are still lent
+    std::exception_ptr exposed_error_;               // of an operation that has left its lane
 };
 
 } // namespace byway_torch

@@ -34,6 +34,8 @@ c10::intrusive_ptr<c10d::Backend> Backend::split(const c10::intrusive_ptr<c10d::
     members.timeout = std::make_shared<Timeout>(options->timeout);
     Group group = telling([&] { return meet_at_store(*store, members); });
     child = c10::make_intrusive<Backend>(std::move(group), std::move(members));
+    if (std::optional<at::Device> bound = getBoundDeviceId())
+        child->eagerConnectSingleDevice(*bound);
     last_split_ = child;
     last_split_store_ = store;
     return child;

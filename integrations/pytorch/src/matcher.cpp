@@ -12,7 +12,8 @@ namespace
 
 bool accepts(const Step &step, int source, const Header &header)
 {
-    return step.tag == header.tag && (step.peer == source || step.peer == ANY_PEER);
+    return source != NO_PEER && step.tag == header.tag &&
+           (step.peer == source || step.peer == ANY_PEER);
 }
 
 } // namespace
@@ -22,13 +23,12 @@ Matcher::Matcher(byway_group *group, Members members)
 {
 }
 
-void Matcher::match(Receive &receive, int source, const Header &header) const
+void Matcher::check_size(const Receive &receive, int source, const Header &header) const
 {
     TORCH_CHECK_WITH(DistBackendError, header.bytes == receive.step->bytes, "byway: rank ",
                      members_.labels[source], " sent ", header.bytes, " bytes with tag ",
                      header.tag, ", but rank ", members_.label(), "'s receive has ",
                      receive.step->bytes);
-    receive.source = source;
 }
 
 void Matcher::add(Receive &receive, const Step &step)
@@ -42,7 +42,8 @@ void Matcher::add(Receive &receive, const Step &step)
     });
     if (found == unexpected_.end())
         return unmatched_.push_back(&receive);
-    match(receive, found->source, found->header);
+    check_size(receive, found->source, found->header);
+    receive.source = found->source;
     receive.request = found->request;
     receive.buffer = std::move(found->buffer);
     unexpected_.erase(found);
@@ -59,23 +60,26 @@ bool Matcher::has_unmatched() const
     return !unmatched_.empty();
 }
 
+// A post that fails leaves no request, which would count as complete. So it matches nothing.
 void Matcher::deliver(int source, const Header &header)
 {
     auto found = std::ranges::find_if(
         unmatched_, [&](const Receive *each) { return accepts(*each->step, source, header); });
     if (found != unmatched_.end()) {
         Receive &receive = **found;
-        match(receive, source, header);
-        unmatched_.erase(found);
+        check_size(receive, source, header);
         Site site = host_site(group_, source, &receive.request);
-        return check(receive.step->post(site));
+        check(receive.step->post(site));
+        receive.source = source;
+        unmatched_.erase(found);
+        return;
     }
-    unexpected_.push_back(
-        {source, header, {}, std::make_unique_for_overwrite<char[]>(header.bytes)});
-    Unexpected &message = unexpected_.back();
+    Unexpected &message = unexpected_.emplace_back(
+        Unexpected{NO_PEER, header, {}, std::make_unique_for_overwrite<char[]>(header.bytes)});
     Site site = host_site(group_, source, &message.request);
     check(byway_recv(group_, message.buffer.get(), header.bytes, source, &site.options,
                      site.request));
+    message.source = source;
 }
 
 // Whether a header has come. Byway cannot take a receive back, so one is posted only if its send is
@@ -146,7 +150,7 @@ std::optional<int> Matcher::probe(int64_t tag)
     for (int source = 0; source < members_.size(); source++)
         read_header(source, false);
     for (const Unexpected &message : unexpected_)
-        if (message.header.tag == tag)
+        if (message.source != NO_PEER && message.header.tag == tag)
             return message.source;
     return std::nullopt;
 }

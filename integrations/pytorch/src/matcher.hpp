@@ -63,7 +63,7 @@ class Matcher
         std::unique_ptr<char[]> buffer;
     };
 
-    void match(Receive &receive, int source, const Header &header) const;
+    void check_size(const Receive &receive, int source, const Header &header) const;
     void deliver(int source, const Header &header);
     bool read_header(int source, bool is_awaited);
     void read_from_any(const Receive &receive);

@@ -118,6 +118,11 @@ PYBIND11_MODULE(_C, module)
     pybind11::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
         // PyTorch calls this on the ranks that a new group leaves out. They have nothing to do.
         .def("perform_nocolor_split", [](const Backend &, const pybind11::object &) {});
+    pybind11::class_<BackendOptions, c10d::Backend::Options, c10::intrusive_ptr<BackendOptions>>(
+        module, "Options")
+        .def("__deepcopy__", [](const BackendOptions &options, const pybind11::object &) {
+            return c10::make_intrusive<BackendOptions>(options);
+        });
     pybind11::class_<Registration>(module, "Registration").def("close", &Registration::close);
     module.def("create", exported(create));
     module.def("recover", exported(recover));

@@ -112,7 +112,8 @@ bool Operation::advance(bool blocks)
         error_ = error;
     if (entries && entries->size() == 1)
         source_ = entries->front().receive.source;
-    entries_ = nullptr;
+    if (!error_)
+        entries_ = nullptr;
     return true;
 }
 

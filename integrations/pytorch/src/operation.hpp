@@ -60,7 +60,7 @@ class Operation
     std::optional<c10::Event> end_;
     mutable std::mutex mutex_;
     std::shared_ptr<const Route> route_;          // until it has ended
-    std::shared_ptr<Sequencer::Entries> entries_; // likewise; they hold the CPU's tensors
+    std::shared_ptr<Sequencer::Entries> entries_; // until it has succeeded; the CPU's tensors
     std::vector<Step> held_;                      // a GPU's tensors
     std::exception_ptr error_;
     int source_ = NO_PEER;

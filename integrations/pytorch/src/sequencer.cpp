@@ -93,7 +93,18 @@ void Sequencer::find_conflicts(Entry &entry)
     }
 }
 
-// The first entry of a lane in which one that conflicts with this has yet to end.
+// An earlier receive that could take this one's message, and that the matcher has yet to see.
+Sequencer::Entry *Sequencer::deferred_rival_of(const Entry &entry) const
+{
+    const Step &step = entry.step;
+    for (const auto &[id, lane] : lanes_)
+        if (id.receives && id.tag == step.tag && (id.peer == ANY_PEER) != (step.peer == ANY_PEER) &&
+            lane.posted < lane.entries.size() && lane.entries[lane.posted]->number < entry.number)
+            return lane.entries[lane.posted];
+    return nullptr;
+}
+
+// The first entry of a lane, if this one cannot be posted before that has ended.
 Sequencer::Entry *Sequencer::awaited_by(const Entry &entry) const
 {
     for (auto [id, number] : entry.after) {
@@ -102,7 +113,11 @@ Sequencer::Entry *Sequencer::awaited_by(const Entry &entry) const
             lane->second.entries.front()->number <= number)
             return lane->second.entries.front();
     }
-    return nullptr;
+    const Entry *rival = entry.step.receives ? deferred_rival_of(entry) : nullptr;
+    if (!rival)
+        return nullptr;
+    Entry *awaited = awaited_by(*rival);
+    return awaited ? awaited : lanes_.at(rival->step.lane()).entries.front();
 }
 
 void Sequencer::issue(Entry &entry)
@@ -133,10 +148,15 @@ bool Sequencer::try_end(Entry &entry)
 {
     if (entry.error)
         return true;
-    if (!(entry.step.receives ? matcher_.test(entry.receive) : is_done(entry.request)))
-        return false;
-    entry.step.unpack();
-    return true;
+    if (entry.step.receives ? matcher_.test(entry.receive) : is_done(entry.request)) {
+        entry.step.unpack();
+        return true;
+    }
+    const Matcher::Receive &receive = entry.receive;
+    if (is_closing_ && entry.step.receives && receive.source == NO_PEER && !receive.awaited_since)
+        entry.error = std::make_exception_ptr(c10::DistBackendError(
+            {__func__, __FILE__, __LINE__}, "byway: the process group ended before a send came"));
+    return entry.error != nullptr;
 }
 
 // Whether a step was posted or ended.
@@ -294,6 +314,13 @@ bool Sequencer::advance(const Entries &entries, bool blocks)
             return false;
     }
     return true;
+}
+
+void Sequencer::begin_closing()
+{
+    std::lock_guard lock(mutex_);
+    is_closing_ = true;
+    progress_all();
 }
 
 std::optional<int> Sequencer::probe(int64_t tag)

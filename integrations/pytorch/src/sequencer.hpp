@@ -45,6 +45,9 @@ class Sequencer : public std::enable_shared_from_this<Sequencer>
     // Whether they have ended, and with them the earlier steps of their lanes.
     bool advance(const Entries &entries, bool blocks);
 
+    // As with Gloo, receives that have no send and that nobody waits for now end, with an error.
+    void begin_closing();
+
     // As Matcher::probe().
     std::optional<int> probe(int64_t tag);
 
@@ -59,6 +62,7 @@ class Sequencer : public std::enable_shared_from_this<Sequencer>
 
     void check_arguments(const Entries &entries) const;
     void find_conflicts(Entry &entry);
+    Entry *deferred_rival_of(const Entry &entry) const;
     Entry *awaited_by(const Entry &entry) const;
     void issue(Entry &entry);
     bool try_post(Entry &entry);
@@ -75,6 +79,7 @@ class Sequencer : public std::enable_shared_from_this<Sequencer>
     Matcher matcher_;
     std::map<LaneId, Lane> lanes_;
     uint64_t numbered_ = 0;
+    bool is_closing_ = false;
     bool is_served_ = false; // a thread posts the deferred steps, and matches the receives
 };
 

@@ -580,6 +580,19 @@ class Streams(Case):
                 else:
                     dist.all_reduce(blank(1), group=group)
 
+    def test_a_split_with_a_device_has_joined_its_gpus(self):
+        dist.destroy_process_group()
+        dist.init_process_group("byway", device_id=blank(1).device)
+        group = dist.split_group(split_ranks=[list(RANKS)])
+        tensor = of(RANK, 5)
+        if RANK < 2:
+            call = dist.irecv if RANK else dist.isend
+            dist.batch_isend_irecv([dist.P2POp(call, tensor, 1 - RANK, group)])[0].wait()
+            equal(tensor, of(0, 5))
+        dist.barrier(group)
+        dist.destroy_process_group()
+        join()
+
     def test_a_side_stream_does_not_hold_the_host(self):
         group = self.connected_group()
         tensor = of(RANK, 5)

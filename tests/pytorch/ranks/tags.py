@@ -69,6 +69,28 @@ class Tags(Case):
         work.wait()
         equal(tensor, of(PREVIOUS, 4))
 
+    def test_a_receive_that_nobody_waits_for_does_not_hold_up_the_end(self):
+        group = dist.new_group()
+        works = [dist.irecv(blank(4), source, group) for source in (PREVIOUS, None)]
+        dist.destroy_process_group(group)
+        for work in works:
+            self.assertRaisesRegex(dist.DistBackendError, "ended before a send", work.wait)
+
+    def test_a_deferred_receive_keeps_its_turn(self):
+        first, second = of(RANK, LARGE), blank(LARGE)
+        if RANK == 0:
+            works = [dist.isend(first, 2), dist.irecv(first, 1), dist.irecv(second)]
+        if RANK == 1:
+            works = [dist.isend(of(number, LARGE), 0) for number in (3, 4)]
+        dist.barrier()
+        if RANK == 2:
+            time.sleep(0.2)
+            works = [dist.irecv(second, 0)]
+        for work in reversed(works):
+            work.wait()
+        if RANK == 0:
+            equal([first, second], [of(3, LARGE), of(4, LARGE)])
+
     def test_waiting_for_any_source_ends(self):
         group = self.connected_group()
         with self.assertRaisesRegex(dist.DistBackendError, "rank 0 .* any rank to send with tag 4"):
