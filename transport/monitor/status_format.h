@@ -23,6 +23,9 @@
 #define BW_STATUS_PREFIX "byway-status-"
 #define BW_STATUS_FORMAT 1
 
+/* Far more than a route needs: control links reach every rank of a group in a few hops. */
+#define BW_STATUS_HOPS_MAX 256
+
 struct bw_status_route {
     uint64_t asker;      /* the connection, as the first process numbers it */
     uint64_t process;    /* at the far end */
@@ -96,11 +99,11 @@ static inline uint64_t bw_status_process(const struct bw_peer_info *info)
     return name;
 }
 
-/* The length of the route and its hops at the start of a message; 0 if they are not whole. */
+/* The length of the route and its hops at the start of a message; 0 if they are not sound. */
 static inline size_t bw_status_route_bytes(const struct bw_message *message)
 {
     const struct bw_status_route *route = message->body;
-    if (message->bytes < sizeof *route)
+    if (message->bytes < sizeof *route || route->hop_count > BW_STATUS_HOPS_MAX)
         return 0;
     size_t bytes = sizeof *route + route->hop_count * sizeof(struct bw_status_hop);
     return bytes <= message->bytes ? bytes : 0;
