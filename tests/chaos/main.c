@@ -25,11 +25,15 @@
 
 #define MOST_JOBS 64
 
+/* A seed of many ranks takes several jobs' room, or a few such would starve the others. */
+#define RANKS_PER_JOB 3
+
 static struct run {
     uint64_t seed;
     pid_t pid;
     int output;
     char folder[32];
+    int ranks;
 } runs[MOST_JOBS];
 
 static char folder[PATH_MAX]; /* of this program */
@@ -65,9 +69,10 @@ static _Noreturn void become_seed(const struct run *run)
     _exit(1);
 }
 
-static void start(struct run *run, uint64_t seed)
+static void start(struct run *run, uint64_t seed, int ranks)
 {
-    *run = (struct run){seed, 0, memfd_create("output", MFD_CLOEXEC), "/tmp/byway-chaos.XXXXXX"};
+    *run = (struct run){seed, 0, memfd_create("output", MFD_CLOEXEC), "/tmp/byway-chaos.XXXXXX",
+                        ranks};
     fflush(NULL);
     if (fcntl(run->output, F_SETFL, O_APPEND) || !mkdtemp(run->folder) || (run->pid = fork()) < 0) {
         perror("chaos: cannot start a seed");
@@ -101,17 +106,25 @@ static void finish(struct run *run, int status)
 
 static void run_seeds(uint64_t next, uint64_t last, unsigned long jobs)
 {
-    for (;;) {
-        for (struct run *run = runs; run < runs + jobs && next <= last; run++)
-            if (!run->pid)
-                start(run, next++);
+    static struct plot plot;
+    for (int ranks = 0;;) {
+        for (struct run *run = runs; run < runs + jobs && next <= last; run++) {
+            plot_draw(&plot, next, rdma, nccl);
+            if (run->pid || (ranks && ranks + plot.job.ranks > RANKS_PER_JOB * (int)jobs))
+                continue;
+            start(run, next++, plot.job.ranks);
+            ranks += run->ranks;
+        }
         int status;
         pid_t pid = wait(&status);
         if (pid < 0)
             return;
-        for (struct run *run = runs; run < runs + jobs; run++)
-            if (run->pid == pid)
-                finish(run, status);
+        for (struct run *run = runs; run < runs + jobs; run++) {
+            if (run->pid != pid)
+                continue;
+            ranks -= run->ranks;
+            finish(run, status);
+        }
     }
 }
 
@@ -132,7 +145,7 @@ int main(int argc, char **argv)
 {
     static const struct option options[] = {
         {"rdma", 0, NULL, 'r'}, {"nccl", 0, NULL, 'n'}, {"jobs", 1, NULL, 'j'}, {0}};
-    unsigned long jobs = 4;
+    unsigned long jobs = 8;
     unsigned long first = 0;
     unsigned long last = 0;
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {

@@ -36,9 +36,9 @@ foreach name : ['counters', 'cycles', 'processes']
   endforeach
 endforeach
 
-test('chaos', chaos, args: ['--jobs', '8', '1', '48'], depends: chaos_needs, suite: chaos_suites,
+test('chaos', chaos, args: ['1', '48'], depends: chaos_needs, suite: chaos_suites,
   timeout: 600)
-test('chaos, 1,000 seeds', chaos, args: ['--jobs', '12', '1', '1000'], depends: chaos_needs,
+test('chaos, 1,000 seeds', chaos, args: ['--jobs', '16', '1', '1000'], depends: chaos_needs,
   suite: ['chaos', 'large'], timeout: 3600)
 test('chaos over rdma', with_verbs, args: ['--guest', chaos, '--rdma', '1', '2'],
   depends: chaos_needs, suite: ['chaos'] + in_guest_suites, timeout: 900)
