@@ -216,6 +216,8 @@ byway_status bw_group_make(const byway_group_options *options, struct bw_config 
     made->lineage.options.labels = NULL;
     bw_notice_fill(&outcome, join(made, options, bootstrap, &outcome));
     if (outcome.status != BYWAY_OK) {
+        if (bootstrap->was_ready)
+            *bootstrap->was_ready = atomic_load(&made->open);
         if (bootstrap->lost && atomic_load(&made->failure.is_set))
             *bootstrap->lost = made->failure.notice.lost;
         bw_group_dispose(made);

@@ -17,7 +17,7 @@ struct scratch {
 
 static byway_status form(byway_group *parent, struct bw_agreement *agreement,
                          const byway_group_options *options, const struct scratch *scratch,
-                         byway_group **group)
+                         bool *was_ready, byway_group **group)
 {
     struct bw_membership *membership = parent->lineage.membership;
     struct bw_vote *vote = membership->vote;
@@ -25,7 +25,8 @@ static byway_status form(byway_group *parent, struct bw_agreement *agreement,
         .tag = bw_derive_tag(BW_DERIVE_RECOVER, vote->leader, vote->ballot),
         .former = scratch->former,
         .watch = bw_agreement_watch,
-        .watched = agreement};
+        .watched = agreement,
+        .was_ready = was_ready};
     memcpy(scratch->members, bw_vote_set(vote, BW_SET_ALLOWED, membership->ranks),
            bw_set_bytes(membership->ranks));
     for (int rank = 0, in_parent = 0; rank < membership->ranks; rank++) {
@@ -53,10 +54,12 @@ static byway_status recover(byway_group *parent, const byway_group_options *opti
     if (has_config)
         bw_config_free(config);
     BW_TRY(status);
-    while ((status = bw_agree(agreement)) == BYWAY_OK &&
-           (status = form(parent, agreement, options, scratch, group)) != BYWAY_OK &&
-           bw_agreement_goes_on(agreement, status))
-        continue;
+    while ((status = bw_agree(agreement)) == BYWAY_OK) {
+        bool was_ready = false;
+        status = form(parent, agreement, options, scratch, &was_ready, group);
+        if (status == BYWAY_OK || !bw_agreement_goes_on(agreement, status, was_ready))
+            break;
+    }
     if (status == BYWAY_OK) {
         bw_lineage_fence(parent, scratch->left_out);
         bw_membership_share(parent->lineage.membership, *group, scratch->members);

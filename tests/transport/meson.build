@@ -20,6 +20,11 @@ foreach name : ['connecting', 'derive', 'healthy', 'many_groups', 'recover', 're
   program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: job_dep)
   test('transport ' + name, simulate, args: [simulate_build, '--gpus', 'nvidia:2', '--', program],
     depends: [sim_targets, transport_probe], suite: 'transport', timeout: 600)
+  if name == 'recover'
+    test('transport recover, every partition', simulate, depends: [sim_targets, transport_probe],
+      args: [simulate_build, '--gpus', 'nvidia:2', '--', program, '100'],
+      suite: ['transport', 'large'], timeout: 600)
+  endif
 endforeach
 if 'intel' in vendors
   test('transport contexts', simulate, depends: [sim_targets, transport_probe], timeout: 600,

@@ -1,5 +1,5 @@
-/* byway_group_recover(), on three hosts of two ranks. The argument is the number of rounds in which
- * ranks are killed at random, and then a glob of the tests to run. */
+/* test_recover [ROUNDS [GLOB]]: byway_group_recover(), on three hosts of two ranks. With ROUNDS, in
+ * which ranks are killed at random, it also runs the rest of the tests that wait out a deadline. */
 #include <sched.h>
 #include <signal.h>
 #include <sodium.h>
@@ -114,6 +114,15 @@ static void ranks_that_have_exited_do_not_count(void **state)
     assert_non_null(mkdtemp(folder));
     setenv("BYWAY_SOCKET_DIR", folder, 1);
     lose_ranks_until_one_is_left((struct job_options){.before = enter_container});
+    /* A rank that has yet to call has no socket there, but is not silent. */
+    struct job *job = start((struct job_options){.ranks = 2, .before = enter_container});
+    plan->options.timeouts.peer = BRIEF;
+    expect("0 1", NULL);
+    job_begin(job, 0, recover);
+    bw_wait_fds(NULL, 0, bw_after((bw_time)(1.2 * BRIEF * BW_SECOND)));
+    job_run(job, 1, recover);
+    job_finish(job, 0);
+    job_end(job);
     unsetenv("BYWAY_SOCKET_DIR");
     remove_folder(folder, 0);
 }
@@ -232,6 +241,21 @@ static void if_neither_side_has_a_quorum_they_can_try_again(void **state)
     partition("23", "");
 }
 
+static void a_minority_does_not_go_on_after_the_majority_has_finished(void **state)
+{
+    (void)state;
+    struct job *job = start((struct job_options){.before = hosts_enter});
+    assert_true(hosts_plug(0, HOSTS_SPARE));
+    plan->options.timeouts.peer = BRIEF;
+    expect("2 3 4 5", "too few ranks");
+    job_run(job, EVERY_RANK, recover);
+    kill_all(job, "02345"); /* so rank 1 has only heard the verdict */
+    mend();
+    plan->refusal = "too few ranks";
+    job_run(job, 1, recover);
+    job_end(job);
+}
+
 static void of_two_halves_the_one_with_the_lowest_rank_goes_on(void **state)
 {
     (void)state;
@@ -283,11 +307,16 @@ static void give_a_bad_policy(struct rank *rank)
                 "/nonexistent.yaml");
 }
 
+/* Rank 2 is left out of that group, but not of the next. */
 static void all_hear_why_the_group_cannot_form(void **state)
 {
     (void)state;
     struct job *job = start((struct job_options){.ranks = 3});
-    job_run(job, EVERY_RANK, give_a_bad_policy);
+    plan->options.timeouts.connect = BRIEF;
+    job_begin(job, 1, give_a_bad_policy);
+    job_run(job, 0, give_a_bad_policy);
+    job_finish(job, 1);
+    plan->options.timeouts.connect = 1000;
     expect("0 1 2", NULL);
     job_run(job, EVERY_RANK, recover);
     job_end(job);
@@ -346,18 +375,20 @@ int main(int argc, char **argv)
         JOB_TEST(ranks_that_have_exited_do_not_count),
         JOB_TEST(nor_do_threads_that_have_freed_the_group),
         JOB_TEST(a_late_rank_is_waited_for_and_may_lead),
-        JOB_TEST(a_rank_that_is_too_late_is_left_out),
+        JOB_TEST(ranks_die_during_it),
         JOB_TEST(stopped_ranks_do_not_go_on_after_the_others_have_finished),
         JOB_TEST(the_majority_of_a_partition_goes_on),
+        JOB_TEST(a_rank_that_is_too_late_is_left_out),
         JOB_TEST(if_neither_side_has_a_quorum_they_can_try_again),
+        JOB_TEST(a_minority_does_not_go_on_after_the_majority_has_finished),
         JOB_TEST(of_two_halves_the_one_with_the_lowest_rank_goes_on),
         JOB_TEST(a_firewall_s_refusals_are_no_exits),
         JOB_TEST(two_leaders_that_cannot_meet_form_one_group),
         JOB_TEST(all_hear_why_the_group_cannot_form),
-        JOB_TEST(ranks_die_during_it),
     };
     rounds = argc > 1 ? (int)strtol(argv[1], NULL, 10) : rounds;
     if (argc > 2)
         cmocka_set_test_filter(argv[2]);
-    return hosts_make(2) ? cmocka_run_group_tests(tests, NULL, NULL) : SKIPPED;
+    size_t count = argc > 1 ? BW_COUNT(tests) : 6;
+    return hosts_make(2) ? _cmocka_run_group_tests("recover", tests, count, NULL, NULL) : SKIPPED;
 }

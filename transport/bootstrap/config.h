@@ -46,6 +46,7 @@ struct bw_bootstrap_config {
     const char *advice;                   /* added to the error if a rank never joins */
     byway_status (*watch)(void *watched); /* ends the rendezvous if it fails; may be NULL */
     void *watched;
+    bool *was_ready; /* for a recovery: set if this rank failed only in set-up's last barrier */
     int *lost; /* for a shrink: gets the member, plus one, whose loss seems to have failed it */
 };
 

@@ -7,15 +7,17 @@
  * Ranks can disagree on all of that, and a paused leader can act on old votes. Three rules alone
  * keep two groups from going on side by side:
  *
- * 1. A group forms only if every member has begun to form it, because set-up ends in a barrier.
- * 2. A rank that begins to form a group never again allows a rank outside it. So of two groups that
+ * 1. A group forms only if every member has reached the barrier that ends its set-up.
+ * 2. A rank that has reached it never again allows a rank outside that group. So of two groups that
  *    share a rank, one lies within the other, and the larger has failed.
  * 3. A group must be a quorum of one that has formed. Two quorums share a rank, whichever exits
  *    their leaders know of: otherwise each would be among the other's absent ranks, and both cannot
  *    be the larger, or hold the lowest rank.
  *
- * Rule 3 needs a member of the other group not to be taken for one that has exited. So a listener
- * shows its vote for as long as its process has a group, and see bw_lineage_fence().
+ * Rule 3 holds while no member of the other group is counted as one that has exited. So a listener
+ * shows its vote for as long as its process has a group, and a firewall's refusals are looked for.
+ * A member that exits after its group has formed looks like any other, unless this rank has heard
+ * of that group (see bw_lineage_fence()), or has had too few while that member was cut off.
  */
 #include "transport/recovery/agreement.h"
 
@@ -43,6 +45,7 @@
 struct voter {
     struct bw_watcher watcher;
     int parent_rank; /* or -1 */
+    bool is_beside;  /* a local link to it is open, and it is not the parent's lost rank */
     bool exited;     /* for sure; see has_exited() */
     bool wanted;     /* its watcher is to run */
     unsigned fds;    /* its share of the latest wait's */
@@ -54,11 +57,14 @@ struct bw_agreement {
     struct bw_vote *own;
     int rank;
     int ranks;
-    uint8_t *formed; /* these two are in `own` */
+    uint8_t *formed; /* these four are in `own` */
+    uint8_t *pledged;
+    uint8_t *cut_off;
     uint8_t *allowed;
     uint8_t *chosen; /* by the ballot that this rank leads, so far */
     struct pollfd *fds;
     bw_time connect;
+    int lost; /* as byway_group_lost_rank() gives it */
 
     int reach; /* how many lower ranks it watches in search of a leader */
     bw_time widen_at;
@@ -121,7 +127,8 @@ static enum standing standing_of(const struct bw_agreement *agreement, int rank)
     struct bw_vote *vote = rank == agreement->rank ? agreement->own : vote_of(agreement, rank);
     if (has_exited(agreement, rank))
         return EXITED;
-    if (voter->watcher.silent)
+    /* In a shared folder, a rank has no socket until it calls. */
+    if (voter->watcher.silent && !(voter->is_beside && voter->watcher.dialled == BYWAY_ERR_NO_PATH))
         return SILENT;
     if ((voter->watcher.answered && !bw_set_has(agreement->allowed, rank)) ||
         (vote && !bw_set_has(allowed_by(agreement, vote), agreement->rank)))
@@ -160,20 +167,36 @@ static byway_status check_not_left_out(const struct bw_agreement *agreement)
                    agreement->parent->label);
 }
 
-/* An exit ends a neighbour's link in the parent, and a firewall does not. Containers that share
- * only a folder have no socket to refuse a dial, but a local link does not break by itself. */
-static void consult_link(struct bw_agreement *agreement, struct voter *voter)
+/* An exit ends a local link in the parent, or a neighbour's. A firewall does not, and nor does a
+ * socket in the shared folder that refuses for an instant as it is made. */
+static void judge_exit(struct bw_agreement *agreement, struct voter *voter)
 {
     const struct bw_peer *peer = &agreement->parent->peers[voter->parent_rank];
-    if (voter->exited || !atomic_load(&peer->control.linked))
+    bool is_linked = atomic_load(&peer->control.linked);
+    bool is_local = is_linked && bw_mux_is_local(peer->control.channel);
+    bool has_ended = is_linked && bw_mux_has_ended(peer->control.channel);
+    voter->is_beside = is_local && !has_ended && voter->parent_rank != agreement->lost;
+    if (voter->watcher.dialled == BYWAY_ERR_NO_PATH)
+        voter->exited |= is_local && has_ended;
+    if (voter->watcher.dialled != BYWAY_ERR_PEER)
         return;
-    bool has_ended = bw_mux_has_ended(peer->control.channel);
-    if (voter->watcher.dialled == BYWAY_ERR_PEER) {
-        voter->exited = has_ended;
-        agreement->suspects_firewall |= !has_ended && bw_is_adjacent(peer);
-    } else if (voter->watcher.dialled == BYWAY_ERR_NO_PATH) {
-        voter->exited = has_ended && bw_mux_is_local(peer->control.channel);
-    }
+    voter->exited |=
+        has_ended || (voter->watcher.gone && !(is_local && voter->watcher.access->folder));
+    agreement->suspects_firewall |=
+        !voter->exited && (is_local || (is_linked && bw_is_adjacent(peer)));
+}
+
+/* For the leader, whose own neighbours may all be on its side of the firewall. */
+static void report_firewall(struct bw_agreement *agreement)
+{
+    bool suspects = false;
+    BW_EACH_LINKED (peer, agreement->parent)
+        suspects |= bw_is_adjacent(peer) && bw_mux_is_refused(peer->control.channel) &&
+                    !bw_mux_has_ended(peer->control.channel);
+    if (suspects == (agreement->own->suspects_firewall != 0))
+        return;
+    agreement->own->suspects_firewall = suspects;
+    bw_membership_publish(agreement->membership);
 }
 
 static void take_in(struct bw_agreement *agreement, int rank)
@@ -187,10 +210,12 @@ static void take_in(struct bw_agreement *agreement, int rank)
             bw_set_intersect(agreement->formed, formed, agreement->ranks);
         bw_set_intersect(agreement->allowed, agreement->formed, agreement->ranks);
     }
-    voter->exited |= (voter->watcher.gone && voter->watcher.dialled == BYWAY_ERR_PEER) ||
-                     (vote && vote->phase == BW_PHASE_LEFT &&
-                      bw_set_has(allowed_by(agreement, vote), agreement->rank));
-    consult_link(agreement, voter);
+    if (voter->watcher.answered && !voter->watcher.asking)
+        bw_set_put(agreement->cut_off, rank, false);
+    voter->exited |= vote && vote->phase == BW_PHASE_LEFT &&
+                     bw_set_has(allowed_by(agreement, vote), agreement->rank);
+    agreement->suspects_firewall |= is_in_call(vote) && vote->suspects_firewall;
+    judge_exit(agreement, voter);
 }
 
 /* Runs the watchers that are wanted and no others, until one has news or until `deadline`. */
@@ -210,6 +235,7 @@ static byway_status watch(struct bw_agreement *agreement, bw_time deadline)
     bw_wait_fds(agreement->fds, fds - agreement->fds, deadline);
     fds = agreement->fds;
     agreement->suspects_firewall = false;
+    report_firewall(agreement);
     for (struct voter *voter = agreement->voters; voter < end; voter++) {
         bool has_input = false;
         for (unsigned i = 0; i < voter->fds; i++)
@@ -277,6 +303,12 @@ static void follow(struct bw_agreement *agreement, int leader)
         seek(agreement);
 }
 
+static bool counts(const struct bw_agreement *agreement, int rank)
+{
+    return bw_set_has(agreement->formed, rank) &&
+           (!has_exited(agreement, rank) || bw_set_has(agreement->cut_off, rank));
+}
+
 /* Chooses the ranks in the ballot that allow each other, and gives whether they are a quorum. */
 static bool choose(struct bw_agreement *agreement)
 {
@@ -290,7 +322,7 @@ static bool choose(struct bw_agreement *agreement)
             bw_set_intersect(chosen, allowed_by(agreement, vote_of(agreement, rank)),
                              agreement->ranks);
     for (int rank = agreement->ranks - 1; rank >= 0; rank--) {
-        if (!bw_set_has(agreement->formed, rank) || has_exited(agreement, rank))
+        if (!counts(agreement, rank))
             continue;
         balance += bw_set_has(chosen, rank) ? 1 : -1;
         lowest = rank;
@@ -303,6 +335,7 @@ static void list_absent(const struct bw_agreement *agreement, char *text, size_t
 {
     static const char *const reasons[] = {
         [IN_BALLOT] = "was left out earlier",
+        [EXITED] = "has exited, but was cut off before and may have recovered",
         [SILENT] = "is stopped, frozen or cut off",
         [BARRED] = "has gone another way",
         [LATE] = "did not come before the `connect` deadline",
@@ -311,13 +344,22 @@ static void list_absent(const struct bw_agreement *agreement, char *text, size_t
     *text = '\0';
     for (int rank = 0; rank < agreement->ranks; rank++) {
         enum standing standing = standing_of(agreement, rank);
-        if (bw_set_has(agreement->formed, rank) && !bw_set_has(agreement->chosen, rank) &&
-            standing != EXITED && count++ < 8)
+        if (counts(agreement, rank) && !bw_set_has(agreement->chosen, rank) && count++ < 8)
             bw_text_append(text, size, "%srank %d %s", *text ? "; " : "", label_of(agreement, rank),
                            reasons[standing]);
     }
     if (count > 8)
         bw_text_append(text, size, "; and %d more", count - 8);
+}
+
+/* Nothing can cut off a rank of this network namespace. */
+static void note_cut_off(struct bw_agreement *agreement)
+{
+    const struct bw_address_list *addresses = agreement->membership->addresses;
+    for (int rank = 0; rank < agreement->ranks; rank++)
+        if (standing_of(agreement, rank) == SILENT &&
+            (!addresses[rank].space || addresses[rank].space != addresses[agreement->rank].space))
+            bw_set_put(agreement->cut_off, rank, true);
 }
 
 static byway_status decide(struct bw_agreement *agreement, bool is_quorum)
@@ -329,12 +371,14 @@ static byway_status decide(struct bw_agreement *agreement, bool is_quorum)
     BW_TRY(check_not_left_out(agreement));
     list_absent(agreement, absent, sizeof absent);
     agreement->gave_verdict = !is_quorum;
-    if (!is_quorum)
+    if (!is_quorum) {
+        note_cut_off(agreement);
         return bw_fail(BYWAY_ERR_PEER,
                        "too few ranks are with rank %d to recover, and the rest may be going on "
                        "without them: %s. Of the ranks that are not known to have exited it takes "
                        "more than half, or half with the lowest",
                        label, absent);
+    }
     if (*absent)
         bw_log(BW_LOG_WARN, "rank %d recovers without ranks that may be alive: %s", label, absent);
     bw_set_intersect(agreement->allowed, agreement->chosen, agreement->ranks);
@@ -365,14 +409,17 @@ static byway_status lead(struct bw_agreement *agreement)
 }
 
 /* A leader that has given up has done so for its whole ballot. It may have exited since. */
-static byway_status hear_verdict(const struct bw_agreement *agreement)
+static byway_status hear_verdict(struct bw_agreement *agreement)
 {
     int leader = agreement->own->leader;
     const struct bw_message *message =
         leader < 0 ? NULL : agreement->voters[leader].watcher.message;
-    const struct bw_vote *vote = message ? message->body : NULL;
-    return shares_ballot(agreement, vote) && !is_in_call(vote) ? bw_notice_raise(&vote->failure)
-                                                               : BYWAY_OK;
+    struct bw_vote *vote = message ? message->body : NULL;
+    if (!shares_ballot(agreement, vote) || is_in_call(vote))
+        return BYWAY_OK;
+    for (size_t i = 0; i < bw_set_bytes(agreement->ranks); i++)
+        agreement->cut_off[i] |= bw_vote_set(vote, BW_SET_CUT_OFF, agreement->ranks)[i];
+    return bw_notice_raise(&vote->failure);
 }
 
 byway_status bw_agree(struct bw_agreement *agreement)
@@ -435,9 +482,11 @@ byway_status bw_agreement_watch(void *argument)
     return BYWAY_OK;
 }
 
-bool bw_agreement_goes_on(struct bw_agreement *agreement, byway_status status)
+bool bw_agreement_goes_on(struct bw_agreement *agreement, byway_status status, bool may_exist)
 {
     int size = 0;
+    if (may_exist)
+        bw_set_intersect(agreement->pledged, agreement->allowed, agreement->ranks);
     for (int rank = 0; rank < agreement->ranks; rank++)
         size += bw_set_has(agreement->allowed, rank);
     agreement->tries = size == agreement->tried_size ? agreement->tries + 1 : 1;
@@ -482,6 +531,8 @@ byway_status bw_agreement_open(byway_group *parent, const struct bw_timeouts *ti
         .rank = membership->rank,
         .ranks = ranks,
         .formed = bw_vote_set(membership->vote, BW_SET_FORMED, ranks),
+        .pledged = bw_vote_set(membership->vote, BW_SET_PLEDGED, ranks),
+        .cut_off = bw_vote_set(membership->vote, BW_SET_CUT_OFF, ranks),
         .allowed = bw_vote_set(membership->vote, BW_SET_ALLOWED, ranks),
         .chosen = calloc(1, bw_set_bytes(ranks)),
         .fds = calloc(ranks, sizeof(struct pollfd[BW_DIAL_FDS])),
@@ -489,18 +540,27 @@ byway_status bw_agreement_open(byway_group *parent, const struct bw_timeouts *ti
         .reach = 1,
         .widen_at = bw_after(WIDENING),
         .awaited = -1,
+        .lost = byway_group_lost_rank(parent),
     };
     if (!agreement->chosen || !agreement->fds) {
         free_agreement(agreement);
         return bw_fail_memory();
     }
-    int lost = byway_group_lost_rank(parent);
     for (int rank = 0, count = 0; rank < ranks; rank++) {
         struct voter *voter = &agreement->voters[rank];
         voter->parent_rank = bw_set_has(parent->lineage.members, rank) ? count++ : -1;
+        if (voter->parent_rank < 0)
+            continue;
+        /* On a file server, another host's socket in the shared folder refuses every dial. */
+        bool is_near =
+            bw_may_share_kernel(&parent->infos[parent->rank], &parent->infos[voter->parent_rank]);
         voter->watcher = (struct bw_watcher){
-            &parent->control.access, &membership->addresses[rank], bw_vote_bytes(ranks),
-            bw_earlier(timeouts->peer, voter->parent_rank == lost ? LAST_CHANCE : INT64_MAX),
+            &parent->control.access,
+            &membership->addresses[rank],
+            is_near ? BW_WAY_ANY : BW_WAY_TCP,
+            bw_vote_bytes(ranks),
+            bw_earlier(timeouts->peer,
+                       voter->parent_rank == agreement->lost ? LAST_CHANCE : INT64_MAX),
             timeouts->peer};
     }
     agreement->own->failure = (struct bw_notice){0};
@@ -515,8 +575,13 @@ byway_status bw_agreement_close(struct bw_agreement *agreement, byway_status out
     struct bw_notice notice;
     bw_notice_fill(&notice, outcome);
     own->failure = notice;
-    if (outcome == BYWAY_OK)
-        memcpy(agreement->formed, agreement->allowed, bw_set_bytes(agreement->ranks));
+    if (outcome == BYWAY_OK) {
+        bw_set_intersect(agreement->formed, agreement->allowed, agreement->ranks);
+        memset(agreement->cut_off, 0, bw_set_bytes(agreement->ranks));
+    }
+    /* Ranks that were left out of a group which formed nowhere get another chance. */
+    bw_set_intersect(agreement->pledged, agreement->formed, agreement->ranks);
+    memcpy(agreement->allowed, agreement->pledged, bw_set_bytes(agreement->ranks));
     cast(agreement, BW_PHASE_IDLE, agreement->gave_verdict ? own->leader : -1, own->ballot);
     for (int rank = 0; rank < agreement->ranks; rank++)
         bw_watcher_stop(&agreement->voters[rank].watcher);

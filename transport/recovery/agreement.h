@@ -20,7 +20,8 @@ byway_status bw_agree(struct bw_agreement *agreement);
  * error alone. */
 byway_status bw_agreement_watch(void *agreement);
 
-/* After it has failed to form, with `status` and the last error: whether to agree again. */
-bool bw_agreement_goes_on(struct bw_agreement *agreement, byway_status status);
+/* After it has failed to form, with `status` and the last error: whether to agree again.
+ * `may_exist` if this rank had reached the end of set-up, so that another may have the group. */
+bool bw_agreement_goes_on(struct bw_agreement *agreement, byway_status status, bool may_exist);
 
 #endif

@@ -27,7 +27,7 @@ byway_status bw_membership_open(byway_group *group)
         membership->addresses[rank] = group->infos[rank].addresses;
         bw_set_put(members, rank, true);
     }
-    for (enum bw_vote_set set = 0; set < BW_VOTE_SETS; set++)
+    for (enum bw_vote_set set = 0; set <= BW_SET_ALLOWED; set++)
         memcpy(bw_vote_set(vote, set, ranks), members, bw_set_bytes(ranks));
     bw_listener_hold_file(membership->listener);
     bw_membership_share(membership, group, members);

@@ -17,7 +17,10 @@ enum bw_phase {
 
 enum bw_vote_set {
     BW_SET_FORMED,  /* the latest group that it knows to have formed */
-    BW_SET_ALLOWED, /* those of them with which it may still form one */
+    BW_SET_PLEDGED, /* the latest that may have formed */
+    BW_SET_ALLOWED, /* those of them that this call has not left out */
+    BW_SET_CUT_OFF, /* those that may have gone on when it had too few, so their exits count for
+                       nothing */
     BW_VOTE_SETS,
 };
 
@@ -26,6 +29,7 @@ struct bw_vote {
     uint32_t phase;
     int leader;      /* of its latest ballot, or -1 */
     uint64_t ballot; /* as that leader counts them */
+    uint64_t suspects_firewall;
     struct bw_notice failure;
     uint8_t sets[]; /* each with a bit for a rank */
 };

@@ -31,8 +31,8 @@ void bw_watcher_stop(struct bw_watcher *watcher)
         return;
     hang_up(watcher);
     bw_message_free(watcher->message);
-    *watcher = (struct bw_watcher){watcher->access, watcher->addresses, watcher->vote_bytes,
-                                   watcher->first_limit, watcher->limit};
+    *watcher = (struct bw_watcher){watcher->access,     watcher->addresses,   watcher->ways,
+                                   watcher->vote_bytes, watcher->first_limit, watcher->limit};
 }
 
 unsigned bw_watcher_fds(const struct bw_watcher *watcher, struct pollfd *fds)
@@ -50,7 +50,7 @@ static byway_status dial(struct bw_watcher *watcher)
         watcher->silence = bw_timer_for(watcher->answered ? watcher->limit : watcher->first_limit);
     watcher->asking = true;
     watcher->redial = bw_after((bw_time)bw_max(watcher->limit / 4, SHORTEST_DIAL));
-    watcher->dialling = bw_dial_begin(watcher->access, watcher->addresses, BW_WAY_ANY);
+    watcher->dialling = bw_dial_begin(watcher->access, watcher->addresses, watcher->ways);
     return watcher->dialling ? BYWAY_OK : bw_fail_memory();
 }
 
@@ -68,6 +68,7 @@ static byway_status go_on_dialling(struct bw_watcher *watcher)
         return watcher->dialled == BYWAY_ERR_SYSTEM ? BYWAY_ERR_SYSTEM : BYWAY_OK;
     }
     watcher->dialled = BYWAY_OK;
+    watcher->silence = bw_timer_for(watcher->limit);
     bw_control_socket_send(&watcher->sock, BW_SIGNAL(VOTE), 0); /* the next read shows a failure */
     return BYWAY_OK;
 }

@@ -13,6 +13,7 @@ struct bw_watcher {
     /* The owner sets these, and zeroes the rest. */
     const struct bw_access *access;
     const struct bw_address_list *addresses;
+    unsigned ways;
     size_t vote_bytes;
     bw_time first_limit; /* on its silence, until it has answered */
     bw_time limit;
