@@ -173,12 +173,16 @@ static void name_the_exit(struct rank *rank)
 static void an_exit_that_resets_its_connection_is_named(void **state)
 {
     (void)state;
-    struct job *job = join(2, SETTINGS);
-    job_signal(job, 1, SIGSTOP);
-    job_run(job, 0, send_a_control_message);
-    job_signal(job, 1, SIGKILL);
-    job_run(job, 0, name_the_exit);
-    job_end(job);
+    for (int drops_dials = 0; drops_dials < 2; drops_dials++) {
+        struct job *job = join(2, SETTINGS);
+        if (drops_dials)
+            on_host(1, RULE("tcp flags syn drop"));
+        job_signal(job, 1, SIGSTOP);
+        job_run(job, 0, send_a_control_message);
+        job_signal(job, 1, SIGKILL);
+        job_run(job, 0, name_the_exit);
+        job_end(job);
+    }
 }
 
 /* The firewall starts after the connections, so it knows none of them. */

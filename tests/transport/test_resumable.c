@@ -10,6 +10,7 @@
 #include "transport/bootstrap/reconnect.h"
 #include "transport/group/group.h"
 #include "transport/link/pattern.h"
+#include "transport/link/tcp/tcp.h"
 
 #define PATIENCE (60 * BW_SECOND)
 #define STREAM (32 * BW_MIB)
@@ -212,6 +213,12 @@ static void find_no_way_back(struct rank *rank)
     expect_error(BW_SOCKET_NOT_RESUMED);
 }
 
+static bool fails_a_poll(void *argument)
+{
+    struct bw_endpoint *endpoint = argument;
+    return endpoint->ops->poll(endpoint, bw_now(), &(bool){false}) == BYWAY_ERR_NO_PATH;
+}
+
 /* Disconnecting throws away input that was acknowledged, as a proxy that restarts does. */
 static void lose_acknowledged_bytes(struct rank *rank)
 {
@@ -219,7 +226,15 @@ static void lose_acknowledged_bytes(struct rank *rank)
     CHECK(move(ends[0], true, source, 100) == 100);
     CHECK(bw_wait_until(is_flushed, &ends[0], bw_after(PATIENCE)));
     CHECK(!connect(ends[1], &(struct sockaddr){AF_UNSPEC}, sizeof(struct sockaddr)));
-    expect_error(BW_SOCKET_LOST_BYTES);
+    struct bw_endpoint *endpoint;
+    CHECK_OK(bw_tcp_endpoint(&(int){ends[0]}, &endpoint));
+    CHECK(bw_wait_until(fails_a_poll, endpoint, bw_after(PATIENCE)) && error_says("were not kept"));
+    CHECK(bw_socket_loss(ends[0]) == BW_SOCKET_LOST_BYTES && !bw_socket_loss(ends[1]));
+    /* The other end is not told that this one has closed. */
+    bw_wait_fds(NULL, 0, bw_after(100 * BW_MS));
+    CHECK(!move(ends[1], false, target, 1));
+    endpoint->ops->close(endpoint);
+    bw_socket_close(&ends[1]);
 }
 
 static void run(void **state)

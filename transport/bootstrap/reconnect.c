@@ -27,6 +27,9 @@
 /* For the peer's count, once the handshake is over. */
 #define COUNT_WAIT (3 * BW_SECOND)
 
+/* After a liveness socket's FIN, a dial that gets no answer for this long counts as refused. */
+#define EXIT_WAIT (400 * BW_MS)
+
 /* At once, since each takes descriptors. The few sockets that can show an exit never wait. */
 #define DIALS_MAX 64
 
@@ -52,6 +55,7 @@ struct entry {
     int labels[2];
     bw_time patience;
     int liveness; /* or -1 */
+    bool liveness_is_void;
     uint64_t attempt;
     bool has_broken;
     struct outage outage;
@@ -164,19 +168,23 @@ static void await_count(struct entry *entry, bw_time now)
         pause_dialling(entry, now);
 }
 
-static bool has_closed(int liveness)
+static bool has_lost_liveness(struct entry *entry)
 {
     size_t moved;
-    return liveness >= 0 && bw_socket_move(liveness, false, &(struct iovec){&(char){0}, 1}, 1,
-                                           &moved) == BW_SOCKET_CLOSED;
+    if (entry->liveness < 0 || entry->liveness_is_void)
+        return false;
+    int error = bw_socket_move(entry->liveness, false, &(struct iovec){&(char){0}, 1}, 1, &moved);
+    entry->liveness_is_void = moved;
+    return error == BW_SOCKET_CLOSED;
 }
 
-static bool peer_has_gone(struct entry *entry)
+static bool peer_has_gone(struct entry *entry, bw_time now)
 {
     struct bw_dial_findings findings = bw_dial_findings(entry->outage.dialling);
     entry->outage.is_refused |= findings.refused;
     return findings.closed || (findings.stranger_at_first && entry->knows_address) ||
-           (findings.refused && has_closed(entry->liveness));
+           ((findings.refused || now - entry->outage.began >= EXIT_WAIT) &&
+            has_lost_liveness(entry));
 }
 
 static void note_failed_dial(struct entry *entry, bw_time now)
@@ -198,7 +206,7 @@ static void dial(struct entry *entry, bw_time now)
     bw_time look = bw_dial_continue(outage->dialling, &fd);
     if (fd >= 0) {
         offer(entry, fd, now);
-    } else if (peer_has_gone(entry)) {
+    } else if (peer_has_gone(entry, now)) {
         end(entry, EPIPE);
     } else if (!look) {
         note_failed_dial(entry, now);
@@ -410,12 +418,13 @@ void bw_reconnect_forget(int fd)
     free(entry);
 }
 
+/* One that has failed is still found, so that its peer does not take it for closed. */
 static struct entry *find(uint64_t name)
 {
     struct entry *entry = TAILQ_FIRST(&entries);
     while (entry && entry->name != name)
         entry = TAILQ_NEXT(entry, link);
-    return entry && bw_resumable_state(&entry->socket) != BW_RESUMABLE_ENDED ? entry : NULL;
+    return entry && !bw_resumable_is_closed(&entry->socket) ? entry : NULL;
 }
 
 bool bw_reconnect_find_key(uint64_t name, struct bw_key *key)

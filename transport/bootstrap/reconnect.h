@@ -37,7 +37,9 @@ void bw_reconnect_enable(int fd, const struct bw_reconnect_terms *terms);
 /*
  * A process that exits with unread input resets its connection, as a firewall would. A liveness
  * socket leads to the same process and never has input, so an exit closes it with a FIN. After
- * that, a refusal ends `fd`. This takes *liveness, unless `fd` is not resumable or has one.
+ * that, `fd` is not resumed. An end that closes it for another reason must first send a byte.
+ *
+ * This takes *liveness, unless `fd` is not resumable or has one.
  */
 void bw_reconnect_add_liveness(int fd, int *liveness);
 

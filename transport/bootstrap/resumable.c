@@ -157,12 +157,16 @@ static bool salvage(struct bw_resumable *socket)
     return left <= 0;
 }
 
-/* The shutdown wakes whoever waits for the descriptor. */
+/* The shutdown wakes whoever waits for the descriptor. Its FIN would read as a close, so after a
+ * failure a reset goes first. */
 static void end(struct bw_resumable *socket, int error)
 {
     if (socket->state == BW_RESUMABLE_ENDED)
         return;
+    trim(socket);
     socket->error = salvage(socket) ? error : ENOMEM;
+    if (socket->error != EPIPE)
+        (void)connect(socket->fd, &(struct sockaddr){AF_UNSPEC}, sizeof(struct sockaddr));
     shutdown(socket->fd, SHUT_RDWR);
     enter(socket, BW_RESUMABLE_ENDED);
 }
@@ -369,6 +373,23 @@ bool bw_resumable_is_flushed(struct bw_resumable *socket)
                        : socket->state == BW_RESUMABLE_ENDED || !socket->kept.count;
     pthread_mutex_unlock(&socket->lock);
     return flushed;
+}
+
+int bw_resumable_loss(struct bw_resumable *socket)
+{
+    pthread_mutex_lock(&socket->lock);
+    bool lost = socket->kept.count || socket->lent || socket->error == BW_SOCKET_LOST_BYTES;
+    int error = lost && socket->error != EPIPE ? socket->error : 0;
+    pthread_mutex_unlock(&socket->lock);
+    return error;
+}
+
+bool bw_resumable_is_closed(struct bw_resumable *socket)
+{
+    pthread_mutex_lock(&socket->lock);
+    bool closed = socket->error == EPIPE;
+    pthread_mutex_unlock(&socket->lock);
+    return closed;
 }
 
 enum bw_resumable_state bw_resumable_state(struct bw_resumable *socket)

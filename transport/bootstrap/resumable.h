@@ -69,6 +69,10 @@ ssize_t bw_resumable_send(struct bw_resumable *socket, const struct msghdr *pack
 ssize_t bw_resumable_receive(struct bw_resumable *socket, struct msghdr *packet);
 bool bw_resumable_watch(struct bw_resumable *socket, int epoll, struct epoll_event event);
 bool bw_resumable_is_flushed(struct bw_resumable *socket);
+int bw_resumable_loss(struct bw_resumable *socket);
+
+/* It has ended by one end's wish, and not by a failure. */
+bool bw_resumable_is_closed(struct bw_resumable *socket);
 
 enum bw_resumable_state bw_resumable_state(struct bw_resumable *socket);
 

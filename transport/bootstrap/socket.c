@@ -287,3 +287,9 @@ bool bw_socket_is_flushed(int fd)
     return ioctl(fd, SIOCOUTQ, &unacknowledged) || !unacknowledged ||
            bw_wait_fds(&(struct pollfd){.fd = fd}, 1, 0);
 }
+
+int bw_socket_loss(int fd)
+{
+    struct bw_resumable *resumable = bw_resumable_of(fd);
+    return resumable ? bw_resumable_loss(resumable) : 0;
+}

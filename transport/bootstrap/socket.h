@@ -81,6 +81,9 @@ bool bw_socket_is_local(int fd);
 /* For TCP: the other host has all that was sent, or never will. */
 bool bw_socket_is_flushed(int fd);
 
+/* The error of a socket that could not be resumed, if bytes that it had taken were lost; or 0. */
+int bw_socket_loss(int fd);
+
 /* Changes in a forked child, where nothing made before the fork may be used. */
 extern unsigned bw_fork_count;
 

@@ -179,10 +179,14 @@ static byway_status dial_liveness(struct bw_peer *peer, const struct bw_limit *l
     struct bw_control_socket sock;
     if (!bw_is_adjacent(peer) || !bw_mux_claim_liveness(peer->control.channel))
         return BYWAY_OK;
-    BW_TRY(bw_links_call(peer, hello, BW_WAY_TCP, limit, &sock));
-    bw_mux_add_liveness(peer->control.channel, &sock.fd);
+    BW_TRY(dial_listener(peer, BW_WAY_TCP, limit, &sock));
+    byway_status status = say_hello(peer, hello, limit, &sock, NULL, 0);
+    if (status == BYWAY_OK)
+        bw_mux_add_liveness(peer->control.channel, &sock.fd);
+    if (sock.fd >= 0) /* the peer may have kept its end */
+        bw_socket_move(sock.fd, true, &(struct iovec){&(char){0}, 1}, 1, &(size_t){0});
     bw_control_socket_close(&sock);
-    return BYWAY_OK;
+    return status;
 }
 
 static byway_status link_down(struct bw_peer *peer, const struct bw_limit *limit)

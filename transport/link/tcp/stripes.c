@@ -282,3 +282,11 @@ bool bw_stripes_are_flushed(const struct bw_stripes *stripes)
             return false;
     return true;
 }
+
+int bw_stripes_loss(const struct bw_stripes *stripes)
+{
+    int error = 0;
+    for (unsigned i = 0; i < stripes->count && !error; i++)
+        error = bw_socket_loss(stripes->sockets[i].served.fd);
+    return error;
+}

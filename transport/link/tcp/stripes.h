@@ -39,6 +39,8 @@ int bw_stripes_progress(struct bw_stripes *stripes, uint64_t *place);
  */
 void bw_stripes_choose_wait(const struct bw_stripes *stripes, int *fd);
 
+/* As bw_socket_is_flushed() and bw_socket_loss(). */
 bool bw_stripes_are_flushed(const struct bw_stripes *stripes);
+int bw_stripes_loss(const struct bw_stripes *stripes);
 
 #endif

@@ -369,7 +369,11 @@ static byway_status tcp_poll(struct bw_endpoint *endpoint, bw_time now, bool *fl
     (void)now;
     *flushed = bw_socket_is_flushed(tcp->socket) &&
                (!tcp->out.stripes || bw_stripes_are_flushed(tcp->out.stripes));
-    return BYWAY_OK;
+    /* A sender that has no more to send would not learn of it otherwise. */
+    int error = bw_socket_loss(tcp->socket);
+    if (!error && tcp->out.stripes)
+        error = bw_stripes_loss(tcp->out.stripes);
+    return error ? bw_socket_fail(error) : BYWAY_OK;
 }
 
 /* While a striped piece is on its way, news on the first socket would complete nothing. */
