@@ -64,6 +64,7 @@ byway_status bw_derive(byway_group *parent, struct bw_listener *root,
                        const byway_group_options *options, struct bw_bootstrap_config *bootstrap,
                        byway_group **group)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): newcomers come after the members */
     while (bootstrap->former[bootstrap->rank]->rank != parent->rank)
         bootstrap->rank++;
     bootstrap->access = parent->control.access;

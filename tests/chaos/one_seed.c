@@ -39,7 +39,7 @@ static void cut_rails(bool every)
 {
     for (int rail = 0; rail < 2; rail++)
         if (every || rail == plot.step % 2)
-            rail_cut(rail, plot.requests % 2 ? NO_CARRIER : SILENT_LOSS);
+            rail_cut(rail, plot.outage == LINK_DOWN ? NO_CARRIER : SILENT_LOSS);
 }
 
 static void strike_network(void)

@@ -113,7 +113,7 @@ static void draw_moment(struct plot *plot)
                                      : up_to_bits(plot->step ? 14 : 17) * BW_US;
     bool is_long = plot->mischief == SUSPEND || (plot->mischief == FLAP && one_in(4));
     plot->duration = is_long ? (bw_time)(3.5 * SHORT * BW_SECOND) : up_to_bits(11) * BW_MS;
-    plot->outage = below(3);
+    plot->outage = below(plot->rdma ? REJECTED : REJECTED + 1);
     if (strikes_network(plot->mischief))
         plot->amount = is_long ? 1 : 1 + below(plot->mischief == FLAP ? 3 : 8);
     else

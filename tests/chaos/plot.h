@@ -43,7 +43,7 @@ enum ending {
     RECOVER,
 };
 
-/* How a host's link flaps. */
+/* How a host's link flaps, or a rail is cut. */
 enum outage {
     DROPPED,
     LINK_DOWN,
