@@ -155,7 +155,7 @@ byway_status bw_dispatch_post(const struct bw_op_list *ops)
         if (ops->tickets[i].blocks)
             free(ops->tickets[i].blocks);
         byway_group *group = ops->tickets[i].call.group;
-        if (status != BYWAY_OK && bw_failed(group))
+        if (status != BYWAY_OK && atomic_load(&group->failure.is_set))
             atomic_store(&group->failure.has_refused, true);
         bw_hold_answer(group, status);
     }
