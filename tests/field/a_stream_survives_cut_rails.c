@@ -14,7 +14,7 @@ static struct {
     _Atomic uint64_t rounds; /* that rank 0 has finished */
     _Atomic uint64_t last;   /* the round before which both stop */
     _Atomic byway_path paths[2];
-    bw_time longest_pause[2];
+    _Atomic bw_time longest_pause[2];
 } * shared;
 
 static void await(byway_request request, struct pause *pause)
@@ -74,9 +74,9 @@ static void stream(struct rank *rank)
         if (round % 2)
             sum(&buffers[round % KINDS == 1 ? 2 : 3][0], round, &pause);
         shared->paths[rank->rank] = path_to(rank, rank->peer);
+        shared->longest_pause[rank->rank] = pause.longest;
         shared->rounds += !rank->rank;
     }
-    shared->longest_pause[rank->rank] = pause.longest;
     byway_reason reason = BYWAY_REASON_INIT;
     CHECK_OK(byway_group_reason(rank->group, rank->peer, BYWAY_PATH_RDMA, &reason));
     CHECK(strcmp(reason.code, "rails-lost") != 0);
@@ -116,6 +116,12 @@ static struct job *begin(const char *settings, void (*before)(int rank))
     return job;
 }
 
+static void print_pauses(void)
+{
+    print_message("the longest pauses: %.2f s and %.2f s\n", bw_seconds(shared->longest_pause[0]),
+                  bw_seconds(shared->longest_pause[1]));
+}
+
 /* The path is also read off the wire: the rounds send far more than this. */
 static void end_on_rdma(struct job *job)
 {
@@ -126,8 +132,7 @@ static void end_on_rdma(struct job *job)
     job_finish(job, EVERY_RANK);
     assert_true(rail_bytes(0) + rail_bytes(1) - before > BW_MIB);
     job_end(job);
-    print_message("the longest pauses: %.2f s and %.2f s\n", bw_seconds(shared->longest_pause[0]),
-                  bw_seconds(shared->longest_pause[1]));
+    print_pauses();
 }
 
 static void one_rail_is_cut_and_then_both_and_one_is_mended(void **state)
@@ -137,6 +142,7 @@ static void one_rail_is_cut_and_then_both_and_one_is_mended(void **state)
     rail_cut(0, SILENT_LOSS);
     job_await(job, "the rail rxe0 - rxe1 was lost", 1);
     await_every_kind(job);
+    print_pauses();
     rail_cut(1, SILENT_LOSS);
     job_await(job, "using tcp, not rdma: the rail rxe2 - rxe3 was lost", 1);
     await_path(job, BYWAY_PATH_TCP);

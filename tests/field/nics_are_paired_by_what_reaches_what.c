@@ -64,6 +64,7 @@ static void one_rail_each(int rank)
 {
     setenv("BYWAY_NICS", rank ? "rxe3" : "rxe0", 1);
     setenv("NCCL_IB_GID_INDEX", "1", 1);
+    setenv("BYWAY_TIMEOUT_PROBE", "2s", 1);
 }
 
 static void with_no_rail_in_common_the_pair_uses_tcp(void **state)

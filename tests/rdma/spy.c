@@ -85,6 +85,8 @@ static int post_send(struct ibv_qp *queue, struct ibv_send_wr *requests,
         spy.reads += request->opcode == IBV_WR_RDMA_READ;
         if (queue->send_cq->channel)
             note_write(watch(queue, request), request);
+        if (spy.spoils && request->num_sge && request->sg_list->length > LARGEST_CONTROL)
+            request->sg_list->lkey = ~request->sg_list->lkey;
     }
     pthread_mutex_unlock(&lock);
     return real.post_send(queue, requests, refused);

@@ -2,6 +2,7 @@
 #ifndef BW_TESTS_RDMA_SPY_H
 #define BW_TESTS_RDMA_SPY_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* A payload is a write to another process of more bytes than any control message has. */
@@ -14,6 +15,7 @@ struct spy {
     _Atomic uint64_t largest_with_immediate;
     _Atomic uint64_t reads;  /* of which a flush has two */
     _Atomic uint64_t queues; /* for completions, with a channel */
+    _Atomic bool spoils;     /* set it, and the NIC is given a wrong key for each payload */
 };
 
 extern struct spy spy;

@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <seccomp.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -589,6 +590,111 @@ static void a_rail_returns_with_its_gid_at_another_index(void **state)
     pair_end(job);
 }
 
+static void spoil_payloads(struct rank *rank)
+{
+    (void)rank;
+    spy.spoils = true;
+}
+
+static void rails_that_pass_only_their_proof_are_an_error_at_the_peer_deadline(void **state)
+{
+    (void)state;
+    struct job *job = connect_with("BYWAY_TIMEOUT_PEER=6s", true);
+    job_run(job, 0, spoil_payloads);
+    flow_begin(job);
+    job_finish(job, 0);
+    assert_int_equal(plan->statuses[0], BYWAY_ERR_NO_PATH);
+    assert_non_null(strstr(plan->errors[0], "was lost (local "));
+    assert_non_null(strstr(plan->errors[0], "no link that came back carried the data"));
+    job_run(job, 0, pair_close);
+    job_finish(job, 1);
+    job_run(job, 1, pair_close);
+    job_end(job);
+}
+
+static void end_on_both_rails(struct job *job)
+{
+    flow_await_rails(2);
+    flow_await(BW_MIB);
+    flow_stop(job);
+    assert_int_equal(plan->paths[0], BYWAY_PATH_RDMA);
+    pair_end(job);
+}
+
+/* The rails from `first` on are cut. The second endpoint comes while they still are. */
+static void first_connect_without(int first, enum cut cut, bool forbids_tcp)
+{
+    struct job *job = pair_start(&(struct job_options){2, .environment = "BYWAY_TIMEOUT_PROBE=1s",
+                                                       .before = take_rail_ends});
+    plan->forbids_tcp = forbids_tcp;
+    for (int rail = first; rail < 2; rail++)
+        rail_cut(rail, cut);
+    for (int endpoint = 0; endpoint < 2; endpoint++) {
+        job_run(job, EVERY_RANK, pair_connect);
+        assert_int_equal(plan->trials[0].result, BW_TRIAL_PASSED);
+    }
+    flow_begin(job);
+    if (first || !forbids_tcp)
+        flow_await(BW_MIB);
+    for (int rail = first; rail < 2; rail++)
+        rail_mend(rail, cut);
+    end_on_both_rails(job);
+}
+
+static void at_first_contact_ports_that_are_down_become_rails_later(void **state)
+{
+    (void)state;
+    first_connect_without(0, NO_CARRIER, false);
+    first_connect_without(1, NO_CARRIER, false);
+}
+
+static void at_first_contact_silent_rails_are_waited_for_without_tcp(void **state)
+{
+    (void)state;
+    first_connect_without(0, SILENT_LOSS, true);
+}
+
+static void take_one_rail(int rank)
+{
+    setenv("BYWAY_NICS", rank ? "rxe1" : "rxe0", 1);
+}
+
+/* With one port at each end, the ways run out well before the silence ends. */
+static void at_first_contact_a_silence_within_the_probe_deadline_costs_no_rail(void **state)
+{
+    (void)state;
+    struct job *job = pair_start(&(struct job_options){2, .environment = "BYWAY_TIMEOUT_PROBE=60s",
+                                                       .before = take_one_rail});
+    rail_cut(0, SILENT_LOSS);
+    job_begin(job, EVERY_RANK, pair_connect);
+    bw_wait_fds(NULL, 0, bw_after(8 * BW_SECOND));
+    rail_mend(0, SILENT_LOSS);
+    job_finish(job, EVERY_RANK);
+    assert_int_equal(plan->trials[0].result, BW_TRIAL_PASSED);
+    flow_run(job, BW_MIB);
+    expect_quiet_end(job);
+}
+
+/* As if another process of its host had made the first endpoint. */
+static void forget_ways(struct rank *rank)
+{
+    (void)rank;
+    ((struct bw_verbs *)here.nics)->way_count = 0;
+}
+
+static void at_first_contact_a_rail_that_one_end_knows_is_kept(void **state)
+{
+    (void)state;
+    struct job *job = connect_pair(false);
+    job_run(job, 1, forget_ways);
+    rail_cut(0, SILENT_LOSS);
+    job_run(job, EVERY_RANK, pair_connect);
+    flow_begin(job);
+    flow_await(BW_MIB);
+    rail_mend(0, SILENT_LOSS);
+    end_on_both_rails(job);
+}
+
 /* The argument is `long`, for the slow cases, or a pattern of names; or both. */
 int main(int argc, char **argv)
 {
@@ -597,6 +703,11 @@ int main(int argc, char **argv)
         RAILS_TEST(the_wait_is_as_long_as_nccls_settings_make_it),
         RAILS_TEST(an_idle_pair_outlasts_the_deadline),
         RAILS_TEST(a_rail_returns_with_its_gid_at_another_index),
+        RAILS_TEST(rails_that_pass_only_their_proof_are_an_error_at_the_peer_deadline),
+        RAILS_TEST(at_first_contact_ports_that_are_down_become_rails_later),
+        RAILS_TEST(at_first_contact_silent_rails_are_waited_for_without_tcp),
+        RAILS_TEST(at_first_contact_a_silence_within_the_probe_deadline_costs_no_rail),
+        RAILS_TEST(at_first_contact_a_rail_that_one_end_knows_is_kept),
     };
     const struct CMUnitTest tests[] = {
         RAILS_TEST(pieces_of_every_size_and_kind_arrive),

@@ -26,7 +26,7 @@
 
 #define BW_SOCKET BW_RAILS_MAX /* in the place of a rail's index */
 
-/* A rail that is slow but alive must finish one well within BW_SILENCE. */
+/* A rail that is slow but alive must finish one well within half of BW_SILENCE. */
 #define BW_SEGMENT_MAX (512 * BW_KIB)
 
 /* A smaller piece does not wait for its receiver: without a CTS, it is copied through the rings. */
@@ -299,7 +299,9 @@ struct bw_rdma_conn {
     unsigned outage;    /* the BW_LOSS_ kind that was reported and still holds; or 0 */
     bw_time clock;      /* for how long this process has run with the connection */
     bw_time unanswered; /* of that, for how long the peer has not agreed to a stop, */
-    bw_time waited;     /* and for how long there has been work and no way to do it */
+    bw_time waited;     /* and for how long work that had no way has not moved */
+    uint64_t arrived;   /* `out.arrived` at the last tick */
+    bool came_back;     /* a rail did, during that wait */
     bw_time ticked;
     bool peer_gone;
     char loss[BW_WHY_MAX / 2];      /* the latest that was reported */

@@ -13,6 +13,7 @@
 #include "transport/link/rdma/pairing.h"
 
 #define WAVES_WITH_A_RAIL 4
+#define RETRY_PAUSE (250 * BW_MS)
 
 _Static_assert(BW_WAVE_MAX <= BW_RING_MIN / BW_PROOF_BYTES, "a wave's writes must fit in a ring");
 
@@ -25,9 +26,11 @@ struct greeting {
 struct report {
     uint64_t block;
     uint64_t seed;
-    uint32_t alive;  /* a bit for each candidate that has not failed here */
-    uint32_t proved; /* and for each that has passed an earlier trial */
-    uint32_t late;   /* this end has no time for another wave */
+    uint32_t alive; /* a bit for each candidate that has not failed here, */
+    uint32_t keyed; /* that has its key, */
+    uint32_t known; /* that has been a rail before, */
+    uint32_t down;  /* and that has failed with its port down */
+    uint32_t late;  /* this end has no time for another wave */
     struct bw_rail_address addresses[BW_WAVE_MAX];
     uint32_t keys[BW_WAVE_MAX];
     struct bw_trial fault; /* the first that was this end's own, not the network's */
@@ -39,6 +42,7 @@ struct search {
     bw_time patience; /* for each exchange */
     bw_time timeout;  /* the time left; no trial starts without any */
     int side;         /* this rank's index in arrays of two */
+    bool retries;     /* it found no rail, and has gone back to the likeliest ways */
     struct bw_port_list lists[2];
     struct bw_pairing pairing;
     unsigned count;
@@ -48,6 +52,9 @@ struct search {
     struct report own;
     struct report peer;
 };
+
+/* This process has searched in vain before, so its fabric probably leaves some hosts out. */
+static atomic_bool has_found_no_rail;
 
 static bool is_alive(const struct search *search, unsigned i)
 {
@@ -159,13 +166,14 @@ static bool open_rail(struct search *search, unsigned i)
     struct bw_rdma_way way = way_of(search, i);
     const struct bw_port *port = &verbs->ports[way.port];
     enum bw_way_verdict verdict = bw_verbs_recall_way(verbs, &way);
-    if (verdict == BW_WAY_DEAD_END)
-        return false;
+    bool tries = verdict != BW_WAY_DEAD_END || search->retries;
+    search->rails[i] = (struct bw_rail){.port = port};
     byway_status status = bw_region_add_port(conn->block, port);
-    if (status == BYWAY_OK)
+    if (status == BYWAY_OK && tries)
         status = bw_rail_open(port, false, &search->rails[i]);
     if (status == BYWAY_OK) {
-        search->own.proved |= (uint32_t)(verdict == BW_WAY_PROVED) << i;
+        search->own.keyed |= 1U << i;
+        search->own.known |= (uint32_t)(verdict == BW_WAY_RAIL) << i;
         search->own.addresses[i] = search->rails[i].address;
         search->own.keys[i] = conn->block->keys[way.port]->rkey;
     } else if (search->own.fault.result == BW_TRIAL_PASSED) {
@@ -173,7 +181,7 @@ static bool open_rail(struct search *search, unsigned i)
                      status == BYWAY_ERR_NO_MEMORY ? "memlock-limit" : "no-queue-pair",
                      "on rank %d, %s", verbs->label, byway_last_error());
     }
-    return status == BYWAY_OK;
+    return status == BYWAY_OK && tries;
 }
 
 static void connect_rail(struct search *search, unsigned i)
@@ -245,8 +253,10 @@ static void keep_rail(struct search *search, unsigned i)
     struct bw_rdma_conn *conn = search->conn;
     const struct bw_candidate *candidate = search->wave[i];
     struct bw_rdma_way way = way_of(search, i);
-    bw_verbs_note_way(conn->verbs, &way, BW_WAY_PROVED);
-    if (!bw_pairing_accept(&search->pairing, candidate))
+    bool is_wanted = bw_pairing_accept(&search->pairing, candidate);
+    if (is_wanted || is_alive(search, i))
+        bw_verbs_note_way(conn->verbs, &way, BW_WAY_RAIL);
+    if (!is_wanted)
         return;
     unsigned at = conn->rail_count++;
     for (; at > 0 && conn->rails[at - 1].cost > candidate->cost; at--)
@@ -267,14 +277,31 @@ static void keep_rail(struct search *search, unsigned i)
                port_of(search, candidate, 1)->gids[candidate->gids[1]].index);
 }
 
-/* A way that both ends have used before is only down for now, so it starts as a lost rail. */
+static void note_ports_down(struct search *search)
+{
+    uint32_t lid;
+    for (unsigned i = 0; i < search->count; i++)
+        if (!is_alive(search, i) && bw_port_find_lid(search->rails[i].port, &lid) != BYWAY_OK)
+            search->own.down |= 1U << i;
+}
+
+/* A way that may only be down for now starts as a lost rail. Unless it has been a rail before, it
+ * is a guess, and must not keep the search from a rail that works. */
 static void keep_lost_rails(struct search *search)
 {
+    const struct report *own = &search->own, *peer = &search->peer;
+    bool has_rail = search->pairing.rail_count;
+    uint32_t lost = own->known | peer->known;
+    if (search->retries || (has_rail && search->pairing.waves == 1))
+        lost |= own->down | peer->down;
+    if (search->retries && !has_rail && !search->conn->terms.may_use_tcp)
+        lost = UINT32_MAX;
+    lost &= own->keyed & peer->keyed & ~own->alive;
     for (unsigned i = 0; i < search->count; i++) {
-        if (is_alive(search, i) || !((search->own.proved & search->peer.proved) >> i & 1))
+        if (!(lost >> i & 1))
             continue;
         bw_rail_close(&search->rails[i]);
-        bw_rail_blame(&search->rails[i], BW_FAULT_SILENT);
+        bw_rail_blame(&search->rails[i], BW_FAULT_TRIAL);
         keep_rail(search, i);
     }
 }
@@ -283,7 +310,8 @@ static void keep_lost_rails(struct search *search)
 static byway_status try_wave(struct search *search)
 {
     search->own.seed = bw_pattern_seed();
-    search->own.alive = search->own.proved = search->arrived = 0;
+    search->own.alive = search->own.keyed = search->own.known = search->own.down = 0;
+    search->arrived = 0;
     for (unsigned i = 0; i < search->count; i++)
         search->own.alive |= (uint32_t)open_rail(search, i) << i;
     BW_TRY(swap_reports(search, BW_STEP_TRIAL));
@@ -295,6 +323,7 @@ static byway_status try_wave(struct search *search)
     bw_wait_until(wave_is_over, search, start + bw_earlier(BW_SILENCE, search->patience));
     spend_time(search, start);
     for_each_alive(search, judge);
+    note_ports_down(search);
     BW_TRY(swap_reports(search, BW_STEP_VERDICT));
     for_each_alive(search, keep_rail);
     keep_lost_rails(search);
@@ -315,18 +344,52 @@ static void clear_wave(struct search *search)
             bw_region_drop_port(conn->block, port);
 }
 
+static byway_status run_wave(struct search *search)
+{
+    byway_status status = try_wave(search);
+    clear_wave(search);
+    return status;
+}
+
+static bool has_time(const struct search *search)
+{
+    return !search->own.late && !search->peer.late;
+}
+
+static bool has_fault(const struct search *search)
+{
+    return search->own.fault.result == BW_TRIAL_FAILED ||
+           search->peer.fault.result == BW_TRIAL_FAILED;
+}
+
+/* A pair that finds no rail never looks again, and the cause may be a flap. */
+static byway_status retry_likeliest(struct search *search)
+{
+    bw_time left = search->timeout > BW_SILENCE ? search->timeout : BW_SILENCE;
+    search->timeout = atomic_load(&has_found_no_rail) ? 0 : left;
+    search->retries = true;
+    search->count = bw_pairing_likeliest(&search->pairing, search->wave);
+    BW_TRY(run_wave(search));
+    while (!search->pairing.rail_count && has_time(search)) {
+        bw_wait_fds(NULL, 0, bw_after(RETRY_PAUSE));
+        search->timeout -= RETRY_PAUSE;
+        BW_TRY(run_wave(search));
+    }
+    if (!search->pairing.rail_count)
+        atomic_store(&has_found_no_rail, true);
+    return BYWAY_OK;
+}
+
 static byway_status find_rails(struct search *search)
 {
     struct bw_pairing *pairing = &search->pairing;
     BW_TRY(greet(search));
     search->timeout = search->conn->verbs->config->timeouts.probe;
-    while (!search->own.late && !search->peer.late &&
-           (!pairing->rail_count || pairing->waves < WAVES_WITH_A_RAIL) &&
-           (search->count = bw_pairing_next(pairing, search->wave))) {
-        byway_status status = try_wave(search);
-        clear_wave(search);
-        BW_TRY(status);
-    }
+    while (has_time(search) && (!pairing->rail_count || pairing->waves < WAVES_WITH_A_RAIL) &&
+           (search->count = bw_pairing_next(pairing, search->wave)))
+        BW_TRY(run_wave(search));
+    if (pairing->count && !pairing->rail_count && !has_fault(search))
+        return retry_likeliest(search);
     return BYWAY_OK;
 }
 
@@ -343,7 +406,7 @@ static void explain_failure(const struct search *search, struct bw_trial *trial)
     char names[2][64];
     list_ports(&search->lists[0], names[0], sizeof names[0]);
     list_ports(&search->lists[1], names[1], sizeof names[1]);
-    if (search->own.fault.result == BW_TRIAL_FAILED || search->peer.fault.result == BW_TRIAL_FAILED)
+    if (has_fault(search))
         bw_trial_merge(faults[search->side], faults[!search->side], trial);
     else if (search->pairing.count)
         bw_trial_set(trial, BW_TRIAL_FAILED, "no-rail",

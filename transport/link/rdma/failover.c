@@ -136,17 +136,35 @@ void bw_rdma_conn_recover(struct bw_rdma_conn *conn)
                                            socket->in.moved || socket->out.busy));
 }
 
-/* Only a transfer that is held up counts, so an idle pair outlasts any outage. A copy that no NIC
- * could make is tried again between ticks. */
+static bool rails_owe_delivery(const struct bw_rdma_conn *conn)
+{
+    bool owe = conn->out.has_orphans || conn->agreed != conn->stopped;
+    for (const struct bw_rdma_rail *rail = conn->rails; rail < conn->rails + conn->rail_count;
+         rail++)
+        owe |= rail->qp.live && (rail->qp.fault || rail->qp.completed < rail->qp.posted);
+    return owe && !bw_has_no_rail(conn) && conn->out.arrived < conn->out.made;
+}
+
+/* Only a transfer that is held up counts, so an idle pair outlasts any outage. A rail can pass its
+ * proof and still fail on data, so its return ends the wait only once it has delivered. A copy that
+ * no NIC could make is tried again between ticks. */
 static void await_link(struct bw_rdma_conn *conn, bw_time elapsed)
 {
     const struct bw_outflow *out = &conn->out;
-    bool has_no_way = !conn->stripe_count && (out->held_up || out->arrived < out->made);
-    bool waits = *conn->gpu_error || (has_no_way && !conn->peer_gone);
+    bool has_no_way =
+        !conn->stripe_count && (out->held_up || out->arrived < out->made) && !conn->peer_gone;
+    bool is_on_trial = conn->waited && rails_owe_delivery(conn);
+    bool has_moved = out->arrived != conn->arrived;
+    bool waits = *conn->gpu_error || (!has_moved && (has_no_way || is_on_trial));
+    conn->arrived = out->arrived;
     conn->waited = waits ? conn->waited + elapsed : 0;
-    if (conn->waited >= conn->verbs->link_timeout && (*conn->gpu_error || conn->outage)) {
-        bw_error_set("%s; no link came back within %.1f s, and %s",
-                     *conn->gpu_error ? conn->gpu_error : conn->loss, bw_seconds(conn->waited),
+    conn->came_back &= waits;
+    if (conn->waited >= conn->verbs->link_timeout &&
+        (*conn->gpu_error || (has_no_way && conn->outage))) {
+        bw_error_set("%s; no link %s within %.1f s, and %s",
+                     *conn->gpu_error ? conn->gpu_error : conn->loss,
+                     conn->came_back ? "that came back carried the data" : "came back",
+                     bw_seconds(conn->waited),
                      *conn->gpu_error          ? "tcp cannot take over from GPUDirect without one"
                      : conn->terms.may_use_tcp ? "the pair's socket is silent too"
                                                : "`on_fallback: fail` or a rule forbids tcp");
@@ -177,8 +195,6 @@ static void listen_to(struct bw_rdma_rail *rail, bw_time elapsed)
     rail->polled = qp->polled;
     if (atomic_load_explicit(&qp->port->down, memory_order_relaxed))
         bw_rail_blame(qp, BW_FAULT_PORT_DOWN);
-    else if (rail->silent >= BW_SILENCE)
-        bw_rail_blame(qp, BW_FAULT_SILENT);
 }
 
 /* While one rail is in doubt the others are probed, so that several are not lost one by one. */
@@ -194,12 +210,16 @@ void bw_rdma_conn_tick(struct bw_rdma_conn *conn, bw_time now)
     bw_verbs_watch_ports(conn->verbs, now);
     offer_gpudirect(conn);
     bool doubt = false;
+    bool one_answers = false;
     for (struct bw_rdma_rail *rail = conn->rails; rail < conn->rails + conn->rail_count; rail++) {
         if (rail->qp.live)
             listen_to(rail, elapsed);
         doubt |= rail->qp.live && rail->silent;
+        one_answers |= rail->qp.live && !rail->silent && !rail->qp.fault;
     }
     for (struct bw_rdma_rail *rail = conn->rails; rail < conn->rails + conn->rail_count; rail++) {
+        if (rail->qp.live && rail->silent >= (one_answers ? BW_SILENCE / 2 : BW_SILENCE))
+            bw_rail_blame(&rail->qp, BW_FAULT_SILENT);
         if (!conn->peer_gone && (doubt || rail->qp.completed < rail->qp.posted))
             probe(conn, rail);
         rail->waiting = rail->qp.completed < rail->qp.signalled;

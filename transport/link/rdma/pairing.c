@@ -132,6 +132,16 @@ static bool is_likely(const struct bw_pairing *pairing, const struct bw_candidat
     return best == candidate || (same_kind && !(candidate->odds & RENAMED));
 }
 
+unsigned bw_pairing_likeliest(const struct bw_pairing *pairing,
+                              const struct bw_candidate *wave[BW_WAVE_MAX])
+{
+    unsigned count = 0;
+    for (size_t i = 0; i < pairing->count && count < BW_WAVE_MAX; i++)
+        if (is_likely(pairing, &pairing->candidates[i]))
+            wave[count++] = &pairing->candidates[i];
+    return count;
+}
+
 static unsigned fill_wave(struct bw_pairing *pairing, const struct bw_candidate *wave[BW_WAVE_MAX])
 {
     struct bw_pairing guess = *pairing;

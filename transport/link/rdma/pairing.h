@@ -41,6 +41,10 @@ void bw_pairing_end(struct bw_pairing *pairing);
 /* The next candidates to try, best first; none if there are enough rails, or no more to try. */
 unsigned bw_pairing_next(struct bw_pairing *pairing, const struct bw_candidate *wave[BW_WAVE_MAX]);
 
+/* The best of the candidates that look like two ends of one rail, tried or not. */
+unsigned bw_pairing_likeliest(const struct bw_pairing *pairing,
+                              const struct bw_candidate *wave[BW_WAVE_MAX]);
+
 /* Offers a candidate that has passed. True if it becomes the next rail. */
 bool bw_pairing_accept(struct bw_pairing *pairing, const struct bw_candidate *candidate);
 

@@ -19,13 +19,15 @@ const char *bw_fault_text(unsigned fault)
 {
     switch (fault) {
     case BW_FAULT_SILENT:
-        return "it was silent for a second";
+        return "it was silent";
     case BW_FAULT_PORT_DOWN:
         return "its port went down";
     case BW_FAULT_REFUSED:
         return "the NIC refused a request";
     case BW_FAULT_COMPLETIONS:
         return "its completion queue failed";
+    case BW_FAULT_TRIAL:
+        return "no test write got across it";
     default:
         return ibv_wc_status_str((enum ibv_wc_status)fault);
     }

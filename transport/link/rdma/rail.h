@@ -13,7 +13,8 @@
 /* The write that proves a rail: the largest MTU, which a switch on the way may not pass. */
 #define BW_PROOF_BYTES 4096
 
-/* A rail that has work, and completes none of it for this long, is lost. */
+/* A rail that has work, and completes none of it for this long, is lost. Half of it is enough while
+ * another of the pair's rails answers, which shows that neither host is merely slow. */
 #define BW_SILENCE BW_SECOND
 
 /* Why a rail can carry no more: one of these, or an enum ibv_wc_status. It crosses the wire. */
@@ -23,6 +24,7 @@ enum bw_fault {
     BW_FAULT_PORT_DOWN,
     BW_FAULT_REFUSED,
     BW_FAULT_COMPLETIONS,
+    BW_FAULT_TRIAL,
 };
 
 const char *bw_fault_text(unsigned fault);

@@ -156,6 +156,7 @@ static void take_back(struct bw_rdma_conn *conn, unsigned index)
     conn->peer_stopped &= others;
     conn->agreed &= others;
     conn->reported &= others;
+    conn->came_back = true;
     conn->socket.unflushed = true; /* the peer reads the rail only once it has the last step */
     bw_rdma_conn_reroute(conn);
     bw_rdma_report_return(conn, index);
@@ -188,9 +189,10 @@ static bool conclude(struct bw_rdma_conn *conn, unsigned index)
 static bool is_due(const struct bw_rdma_conn *conn, unsigned index)
 {
     const struct bw_revival *revival = &conn->rails[index].revival;
+    bool is_urgent = conn->waited && bw_has_no_rail(conn);
     return (conn->agreed & conn->reported) >> index & 1 &&
            (revival->heard > revival->done ||
-            conn->clock - revival->began >= (conn->waited ? REST_MIN : revival->rest));
+            conn->clock - revival->began >= (is_urgent ? REST_MIN : revival->rest));
 }
 
 static void advance(struct bw_rdma_conn *conn, unsigned index)

@@ -16,10 +16,12 @@
 #define LEAST_PINNED (8 * BW_RING_MIN) /* the rings of two endpoints over two rails */
 #define COMPLETION_BYTES 64
 #define EVENT_PERIOD (10 * BW_MS)
+#define DEAD_END_TIME (60 * BW_SECOND) /* its link may only have been down */
 
 struct bw_known_way {
     struct bw_rdma_way way;
     uint8_t verdict;
+    bw_time noted;
 };
 
 /* Of several ports' obstacles the first is told. */
@@ -249,6 +251,8 @@ enum bw_way_verdict bw_verbs_recall_way(struct bw_verbs *verbs, const struct bw_
     pthread_mutex_lock(&verbs->lock);
     const struct bw_known_way *known = find_way(verbs, way);
     enum bw_way_verdict verdict = known ? known->verdict : BW_WAY_UNTRIED;
+    if (verdict == BW_WAY_DEAD_END && bw_now() - known->noted >= DEAD_END_TIME)
+        verdict = BW_WAY_UNTRIED;
     pthread_mutex_unlock(&verbs->lock);
     return verdict;
 }
@@ -260,7 +264,7 @@ void bw_verbs_note_way(struct bw_verbs *verbs, const struct bw_rdma_way *way,
     pthread_mutex_lock(&verbs->lock);
     struct bw_known_way *known = find_way(verbs, way);
     if (known || (known = BW_PUSH(verbs->ways, verbs->way_count)))
-        *known = (struct bw_known_way){*way, bw_max(known->verdict, verdict)};
+        *known = (struct bw_known_way){*way, bw_max(known->verdict, verdict), bw_now()};
     pthread_mutex_unlock(&verbs->lock);
 }
 

@@ -21,8 +21,8 @@ struct bw_rdma_way {
 
 enum bw_way_verdict {
     BW_WAY_UNTRIED,
-    BW_WAY_DEAD_END, /* a trial write failed on it, and none has passed */
-    BW_WAY_PROVED,
+    BW_WAY_DEAD_END, /* a trial write failed on it a short while ago */
+    BW_WAY_RAIL,     /* it has passed a trial, or been kept as a lost rail */
 };
 
 /* What a pair can lose: a rail, by the index of its port here; or every rail, with these results.
