@@ -195,6 +195,9 @@ void *recovery_play(struct player *player)
             latest = made;
             bool must_work = has_only_survivors(latest, names);
             status = pass_barrier(player, latest);
+            /* The others' part of it may have reached this rank before the partition. */
+            if (status == BYWAY_OK && stage->ranks[rank].doomed)
+                status = pass_barrier(player, latest);
             CHECK(must_work ? status == BYWAY_OK || stage->second == REFUSE_HOST
                             : status != BYWAY_OK);
             if (status == BYWAY_OK)
