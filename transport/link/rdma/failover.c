@@ -197,7 +197,8 @@ static void listen_to(struct bw_rdma_rail *rail, bw_time elapsed)
         bw_rail_blame(qp, BW_FAULT_PORT_DOWN);
 }
 
-/* While one rail is in doubt the others are probed, so that several are not lost one by one. */
+/* While one rail is in doubt the others are probed, on all of the pair's endpoints, so that several
+ * are not lost one by one. */
 void bw_rdma_conn_tick(struct bw_rdma_conn *conn, bw_time now)
 {
     bw_time elapsed = bw_earlier(now - conn->ticked, TICK_MAX);
@@ -209,14 +210,17 @@ void bw_rdma_conn_tick(struct bw_rdma_conn *conn, bw_time now)
     await_link(conn, elapsed);
     bw_verbs_watch_ports(conn->verbs, now);
     offer_gpudirect(conn);
-    bool doubt = false;
+    _Atomic bw_time *doubted =
+        &conn->verbs->doubted[conn->terms.peer % BW_COUNT(conn->verbs->doubted)];
     bool one_answers = false;
     for (struct bw_rdma_rail *rail = conn->rails; rail < conn->rails + conn->rail_count; rail++) {
         if (rail->qp.live)
             listen_to(rail, elapsed);
-        doubt |= rail->qp.live && rail->silent;
+        if (rail->qp.live && rail->silent)
+            atomic_store(doubted, now);
         one_answers |= rail->qp.live && !rail->silent && !rail->qp.fault;
     }
+    bool doubt = now - atomic_load(doubted) <= TICK_MAX;
     for (struct bw_rdma_rail *rail = conn->rails; rail < conn->rails + conn->rail_count; rail++) {
         if (rail->qp.live && rail->silent >= (one_answers ? BW_SILENCE / 2 : BW_SILENCE))
             bw_rail_blame(&rail->qp, BW_FAULT_SILENT);

@@ -46,6 +46,7 @@ struct bw_verbs {
     unsigned count;
     unsigned first; /* see struct bw_port_list */
     struct bw_port ports[BW_PORTS_MAX];
+    _Atomic bw_time doubted[64]; /* when a rail to a peer was last silent; peers may share one */
 
     pthread_mutex_t lock; /* for all below */
     bw_time events_read;
