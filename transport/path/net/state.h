@@ -89,7 +89,8 @@ static inline struct bw_remote *bw_remote_of(const struct bw_peer *peer)
 /* Is the pair on `rdma`, or on `tcp` only until a rail is back? */
 static inline bool bw_uses_nics(const struct bw_peer *peer)
 {
-    return peer->chosen == BYWAY_PATH_RDMA || atomic_load(&peer->rails).all;
+    struct bw_rail_count rails = atomic_load(&peer->rails);
+    return peer->chosen == BYWAY_PATH_RDMA || rails.all;
 }
 
 /* As bw_net_broke(), with the last error as it is. No lock is needed. */
