@@ -116,6 +116,7 @@ PYBIND11_MODULE(_C, module)
 {
     pybind11::module_::import("torch.distributed");
     pybind11::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>(module, "Backend")
+        .def_property_readonly("options", &Backend::getBackendOptions)
         // PyTorch calls this on the ranks that a new group leaves out. They have nothing to do.
         .def("perform_nocolor_split", [](const Backend &, const pybind11::object &) {});
     pybind11::class_<BackendOptions, c10d::Backend::Options, c10::intrusive_ptr<BackendOptions>>(
