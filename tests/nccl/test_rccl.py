@@ -34,7 +34,9 @@ class RcclTest(ToolTest):
         script = 'unset LD_LIBRARY_PATH; exec "$0" --preload "$1" "$2"'
         headers = self.expect(0, "readelf", "--program-headers", HERE / "hip-wheel").stdout
         loader = headers.split("interpreter: ")[1].split("]")[0]
-        self.exchange("amd:2", "sh", "-c", script, loader, runtime, HERE / "hip-wheel")
+        # The loader itself leaks when it is run as a program.
+        leaky = {"ASAN_OPTIONS": PRELOADED["ASAN_OPTIONS"] + ":detect_leaks=0"}
+        self.exchange("amd:2", "sh", "-c", script, loader, runtime, HERE / "hip-wheel", **leaky)
 
     def test_an_installed_rccl_still_brings_its_libraries(self):
         rocm = self.new_folder()
