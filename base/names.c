@@ -31,6 +31,9 @@ const char *byway_status_string(byway_status status)
         [BYWAY_ERR_ABORTED] = "aborted",
         [BYWAY_ERR_VETOED] = "vetoed",
         [BYWAY_ERR_NAN] = "NaN found",
+        [BYWAY_ERR_CANCELLED] = "cancelled",
+        [BYWAY_ERR_LENT] = "memory still lent",
+        [BYWAY_ERR_KEY] = "no such key",
     };
     return NAME_OF(names, status);
 }

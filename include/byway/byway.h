@@ -10,6 +10,7 @@
 #ifndef BYWAY_BYWAY_H
 #define BYWAY_BYWAY_H
 
+#include <byway/agent.h>
 #include <byway/collective.h>
 #include <byway/common.h>
 #include <byway/group.h>

@@ -60,6 +60,9 @@ ncclResult_t error_code(byway_status status)
     case BYWAY_ERR_MISMATCH:
     case BYWAY_ERR_ABORTED:
     case BYWAY_ERR_VETOED:
+    case BYWAY_ERR_CANCELLED:
+    case BYWAY_ERR_LENT:
+    case BYWAY_ERR_KEY:
     case BYWAY_ERR_NAN:
         return ncclInvalidUsage;
     }
