@@ -93,6 +93,7 @@ struct bw_flag_step {
 enum bw_kernel {
     BW_KERNEL_COPY,
     BW_KERNEL_BULK,
+    BW_KERNEL_SPANS,
     BW_KERNEL_NAN_CHECK,
     BW_KERNEL_EXECUTE,
     BW_KERNEL_LL,

@@ -13,6 +13,7 @@
 #define BW_KERNELS(X)                         \
     X(byway_copy, struct bw_copy_args)        \
     X(byway_bulk, struct bw_bulk_args)        \
+    X(byway_spans, struct bw_spans_args)      \
     X(byway_screen, struct bw_nan_check_args) \
     X(byway_execute, struct bw_execute_args)  \
     X(byway_ll, struct bw_ll_args)
@@ -40,6 +41,21 @@ struct bw_bulk_args {
 };
 
 #define BW_BULK_TILE (16UL << 10)
+
+/* One of a list of copies. Setting `bytes` to 0 cancels it, unless it has begun. */
+struct bw_span {
+    bw_u64 to;
+    bw_u64 from;
+    bw_u64 bytes; /* less than 4 GiB */
+};
+
+/* Copies a list, with a team of threads for each span. It never waits. */
+struct bw_spans_args {
+    bw_u64 spans; /* in pinned memory */
+    bw_u64 count;
+};
+
+#define BW_SPAN_THREADS 32
 
 /* Why a kernel has set the abort flag. For sizes and NaNs, the progress counters' `finding` has the
  * details. */

@@ -4,15 +4,14 @@
 #define DEPTH 4
 
 #define DEFINE_COPY(name, type)                                                               \
-    INLINE void name(bw_u64 to, bw_u64 from, bw_u64 bytes)                                    \
+    INLINE void name(bw_u64 to, bw_u64 from, bw_u64 bytes, unsigned first, unsigned stride)   \
     {                                                                                         \
         if (!bytes)                                                                           \
             return;                                                                           \
         GLOBAL type *out = (GLOBAL type *)writable(to, bytes); /* NOLINT: a type */           \
         const GLOBAL type *in = (const GLOBAL type *)readable(from, bytes);                   \
         const unsigned count = bytes / sizeof(type);                                          \
-        const unsigned stride = thread_count();                                               \
-        for (unsigned i = thread_index(); i < count; i += DEPTH * stride) {                   \
+        for (unsigned i = first; i < count; i += DEPTH * stride) {                            \
             type held[DEPTH];                                                                 \
             UNROLL for (unsigned k = 0; k < DEPTH; k++) if (i + k * stride < count) held[k] = \
                 in[i + k * stride];                                                           \
@@ -31,18 +30,23 @@ INLINE bw_u64 lesser(bw_u64 a, bw_u64 b)
     return a < b ? a : b;
 }
 
-/* The whole block copies, in the widest unit that both addresses allow. Less than 4 GiB. */
-OUTLINE void block_copy(bw_u64 to, bw_u64 from, bw_u64 bytes)
+/* `stride` threads copy, in the widest unit that both addresses allow. Less than 4 GiB. */
+INLINE void team_copy(bw_u64 to, bw_u64 from, bw_u64 bytes, unsigned first, unsigned stride)
 {
     bw_u64 wide = 0;
     if (((to | from) & 15) == 0) {
         wide = bytes & ~15UL;
-        copy_vectors(to, from, wide);
+        copy_vectors(to, from, wide, first, stride);
     } else if (((to | from) & 3) == 0) {
         wide = bytes & ~3UL;
-        copy_words(to, from, wide);
+        copy_words(to, from, wide, first, stride);
     }
-    copy_bytes(to + wide, from + wide, bytes - wide);
+    copy_bytes(to + wide, from + wide, bytes - wide, first, stride);
+}
+
+OUTLINE void block_copy(bw_u64 to, bw_u64 from, bw_u64 bytes)
+{
+    team_copy(to, from, bytes, thread_index(), thread_count());
 }
 
 /* A store that publishes no data, so it needs no ordering. A target may treat it as any other
@@ -122,4 +126,20 @@ KERNEL void byway_bulk(const struct bw_bulk_args args)
         written(args.to + at, bytes);
     }
     end_copying(args.copying);
+}
+
+KERNEL void byway_spans(const struct bw_spans_args args)
+{
+    const unsigned threads = lesser(thread_count(), BW_SPAN_THREADS);
+    const unsigned teams = thread_count() / threads;
+    fence_inputs();
+    for (bw_u64 i = block_index() * teams + thread_index() / threads; i < args.count;
+         i += block_count() * teams) {
+        const bw_u64 at = args.spans + i * sizeof(struct bw_span);
+        const GLOBAL bw_u64 *ends = (const GLOBAL bw_u64 *)readable(at, 2 * sizeof(bw_u64));
+        const bw_u64 to = ends[0];
+        const bw_u64 from = ends[1];
+        team_copy(to, from, peek_flag(FIELD(at, bw_span, bytes)), thread_index() % threads,
+                  threads);
+    }
 }
