@@ -33,7 +33,7 @@ const char *byway_status_string(byway_status status)
         [BYWAY_ERR_NAN] = "NaN found",
         [BYWAY_ERR_CANCELLED] = "cancelled",
         [BYWAY_ERR_LENT] = "memory still lent",
-        [BYWAY_ERR_KEY] = "no such key",
+        [BYWAY_ERR_KEY] = "key refused",
     };
     return NAME_OF(names, status);
 }

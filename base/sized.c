@@ -13,6 +13,7 @@
                                                  sizeof(__typeof__(((byway_##type *)NULL)->last)), \
                                              sizeof(byway_##type)}
 
+SIZED(agent_options, timeouts, BYWAY_AGENT_OPTIONS_INIT);
 SIZED(counters, bytes_in_place, BYWAY_COUNTERS_INIT);
 SIZED(footprint, pinned, BYWAY_FOOTPRINT_INIT);
 SIZED(gpu_info, name, BYWAY_GPU_INFO_INIT);
@@ -23,6 +24,7 @@ SIZED(pair_info, paths, BYWAY_PAIR_INFO_INIT);
 SIZED(reason, gb_per_s, BYWAY_REASON_INIT);
 SIZED(store, all_gather, BYWAY_STORE_INIT);
 SIZED(topology_options, policy_file, BYWAY_TOPOLOGY_OPTIONS_INIT);
+SIZED(transfer_options, notification_bytes, BYWAY_TRANSFER_OPTIONS_INIT);
 
 static byway_status size_of(const struct bw_sized *type, const void *given, size_t *size)
 {

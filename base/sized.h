@@ -15,9 +15,10 @@ struct bw_sized {
     size_t now;
 };
 
-extern const struct bw_sized bw_sized_counters, bw_sized_footprint, bw_sized_gpu_info,
-    bw_sized_group_options, bw_sized_hook_options, bw_sized_op_options, bw_sized_pair_info,
-    bw_sized_reason, bw_sized_store, bw_sized_topology_options;
+extern const struct bw_sized bw_sized_agent_options, bw_sized_counters, bw_sized_footprint,
+    bw_sized_gpu_info, bw_sized_group_options, bw_sized_hook_options, bw_sized_op_options,
+    bw_sized_pair_info, bw_sized_reason, bw_sized_store, bw_sized_topology_options,
+    bw_sized_transfer_options;
 
 /* Fields that the caller lacks become zero. One that this release lacks must be zero: to pass over
  * an option that was asked for would be a silent downgrade. */

@@ -165,7 +165,8 @@ static byway_status join(byway_group *group, const byway_group_options *options,
                          const struct bw_bootstrap_config *bootstrap,
                          const struct bw_notice *so_far)
 {
-    if (options->policy_file && !group->lineage.options.policy_file)
+    if ((options->policy_file && !group->lineage.options.policy_file) ||
+        (bootstrap->title && !group->title))
         return bw_fail_memory();
     BW_TRY(allocate_peers(group, bootstrap));
     byway_status status = prepare(group, options, bootstrap, so_far);
@@ -214,6 +215,7 @@ byway_status bw_group_make(const byway_group_options *options, struct bw_config 
     };
     made->lineage.options.policy_file = options->policy_file ? strdup(options->policy_file) : NULL;
     made->lineage.options.labels = NULL;
+    made->title = bootstrap->title ? strdup(bootstrap->title) : NULL;
     bw_notice_fill(&outcome, join(made, options, bootstrap, &outcome));
     if (outcome.status != BYWAY_OK) {
         if (bootstrap->was_ready)
@@ -251,7 +253,7 @@ byway_status bw_options_read(const byway_group_options *given, byway_group_optio
     return BYWAY_OK;
 }
 
-static bw_time duration_of(double seconds)
+bw_time bw_duration_of(double seconds)
 {
     return (bw_time)(fmin(fmax(seconds, SHORTEST_TIMEOUT), LONGEST_TIMEOUT) * BW_SECOND);
 }
@@ -259,13 +261,13 @@ static bw_time duration_of(double seconds)
 static void set_timeout(struct bw_config *config, const char *variable, double seconds)
 {
     if (seconds > 0)
-        bw_config_set_timeout(config, variable, duration_of(seconds));
+        bw_config_set_timeout(config, variable, bw_duration_of(seconds));
 }
 
 static void set_default_timeout(struct bw_config *config, const char *variable, double seconds)
 {
     if (seconds > 0)
-        bw_config_set_default_timeout(config, variable, duration_of(seconds));
+        bw_config_set_default_timeout(config, variable, bw_duration_of(seconds));
 }
 
 static byway_status offer_number(struct bw_config *config, const char *variable, unsigned number)

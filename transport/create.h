@@ -8,6 +8,9 @@
 /* Copies the caller's options, or the defaults for NULL, and checks them. */
 byway_status bw_options_read(const byway_group_options *given, byway_group_options *options);
 
+/* A caller's timeout, held between 1 ms and a year. */
+bw_time bw_duration_of(double seconds);
+
 /* Loads the settings, with the options' policy file and timeouts. */
 byway_status bw_options_load(const byway_group_options *options, struct bw_config **config);
 

@@ -33,6 +33,7 @@
 #include "transport/path/net/direct.h"
 #include "transport/path/net/net.h"
 #include "transport/path/net/pool.h"
+#include "transport/path/own_memory.h"
 #include "transport/path/pair.h"
 #include "transport/path/shared_memory.h"
 #include "transport/progress/progress.h"
@@ -55,6 +56,7 @@ static void free_group(byway_group *group)
     bw_listener_close(group->control.listener);
     bw_net_close(group);
     bw_coll_free(group);
+    bw_own_memories_free(group);
     bw_net_free(group);
     if (group->peers) {
         bw_channels_free(group);
@@ -68,6 +70,7 @@ static void free_group(byway_group *group)
     bw_monitor_release(group);
     bw_config_free(group->config);
     free(group->peers);
+    free(group->title);
     free((char *)group->lineage.options.policy_file);
     free(group->lineage.shrinks);
     free(group->infos);
@@ -124,6 +127,7 @@ static void unmap_all(byway_group *group)
     BW_EACH_PEER (peer, group)
         bw_mux_shut(peer->control.channel);
     bw_pools_leave_gpu(group);
+    bw_own_memories_unpin(group);
     bw_direct_release(group);
     group->teardown.unmapped = true;
     bw_monitor_read_now(); /* for the peers that are threads of this process */

@@ -23,8 +23,8 @@ library_sources += files(
   'group/failure.c', 'group/graph_resources.c', 'group/hold.c', 'group/idle.c', 'group/lineage.c',
   'group/live.c', 'group/monitor_wake.c', 'group/progress_wake.c', 'group/quiesce.c',
   'probe/cache.c', 'probe/helper.c', 'probe/probe.c', 'probe/rounds.c', 'probe/serve.c',
-  'path/control_links.c', 'path/link_table.c', 'path/multicast.c', 'path/pair.c', 'path/segment.c',
-  'path/shared_memory.c', 'path/staged.c',
+  'path/control_links.c', 'path/link_table.c', 'path/multicast.c', 'path/own_memory.c',
+  'path/pair.c', 'path/segment.c', 'path/shared_memory.c', 'path/staged.c',
   'path/mapped/arena.c', 'path/mapped/device_buffers.c', 'path/mapped/mappings.c',
   'path/mapped/registry.c',
   'path/net/attach.c', 'path/net/choice.c', 'path/net/connector.c', 'path/net/direct.c',
@@ -48,4 +48,7 @@ library_sources += files(
   'recovery/agreement.c', 'recovery/membership.c', 'recovery/watcher.c',
   'coll_setup.c', 'connect.c', 'create.c', 'create_all.c', 'derive.c', 'destroy.c', 'exit.c',
   'query.c', 'reclaimer.c', 'recover.c',
+  'agent/agent.c', 'agent/connect.c', 'agent/copier.c', 'agent/initiator.c', 'agent/notification.c',
+  'agent/peer.c', 'agent/post.c', 'agent/region.c', 'agent/side.c', 'agent/slots.c',
+  'agent/table.c', 'agent/target.c', 'agent/transfer.c',
 )

@@ -4,6 +4,7 @@
 #include "transport/group/hold.h"
 #include "transport/path/mapped/registry.h"
 #include "transport/path/net/attach.h"
+#include "transport/path/pair.h"
 #include "transport/proxy/messages.h"
 
 byway_status byway_group_status(byway_group *group)
@@ -56,11 +57,7 @@ byway_status byway_group_reason(const byway_group *group, int peer, byway_path p
                                 byway_reason *reason)
 {
     BW_TRY(bw_check_peer(group, peer));
-    if ((unsigned)path >= BW_PATH_COUNT)
-        return bw_fail(BYWAY_ERR_ARGUMENT, "%d is not a byway_path", (int)path);
-    const struct bw_reason *own = &group->peers[peer].pair->plan.reasons[path];
-    byway_reason whole = {0, own->verdict, own->code, own->why, own->gb_per_s};
-    return bw_sized_write(&bw_sized_reason, &whole, reason);
+    return bw_plan_give_reason(&group->peers[peer].pair->plan, path, reason);
 }
 
 byway_status byway_peek(byway_group *group, int peer, bool *sent)

@@ -17,7 +17,7 @@
 #include <byway/group.h>
 
 #define BYWAY_PIECES_MAX 1048576 /* in a transfer */
-#define BYWAY_NOTIFICATION_MAX 65536
+#define BYWAY_NOTIFICATION_MAX 1048576
 #define BYWAY_NAME_MAX 128 /* with the terminator */
 
 typedef struct byway_agent byway_agent;
@@ -46,7 +46,7 @@ typedef struct byway_agent_options {
     void *gpu_context;
     /* In seconds, as in byway_group_options. */
     struct {
-        double connect;   /* for a peer to answer a connect or an import; 60 s by default */
+        double connect;   /* for a peer to answer a connect or an import */
         double probe;     /* for one trial of a path */
         double stall;     /* for a GPU to let go of memory, after which that stays lent */
         double peer;      /* for a peer's heartbeat, after which the connection fails */
@@ -128,7 +128,8 @@ typedef struct byway_piece {
 
 /*
  * Checks and copies pieces once, for many transfers. Their regions are all one agent's own, or all
- * imported from one peer. Once any of those is withdrawn, the whole table may be refused.
+ * imported from one peer. A table has the rights that all of them have, and once any is withdrawn,
+ * the whole table may be refused.
  */
 BYWAY_API byway_status byway_table_create(const byway_piece *pieces, size_t count,
                                           byway_table **table);

@@ -40,7 +40,7 @@ typedef enum byway_status {
     BYWAY_ERR_NAN = 14,        /* the NaN check, on some rank, found one */
     BYWAY_ERR_CANCELLED = 15,  /* the caller stopped a one-sided transfer */
     BYWAY_ERR_LENT = 16,       /* a GPU or a peer may still touch the memory; see agent.h */
-    BYWAY_ERR_KEY = 17,        /* the key is unknown to its agent, or withdrawn */
+    BYWAY_ERR_KEY = 17,        /* the key is unknown or withdrawn, or lacks the right */
 } byway_status;
 
 /* A few fixed words for a status, such as "timed out". This and each _name function give a static

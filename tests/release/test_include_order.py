@@ -24,7 +24,7 @@ TRANSPORT = [
     "monitor",
     "recovery",
     ".",
-    "survey",
+    "agent survey",
 ]
 LEVELS = {part: level for level, parts in enumerate(TRANSPORT) for part in parts.split()}
 OUTSIDE = ["integrations", "examples"]  # on the public API alone

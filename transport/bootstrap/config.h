@@ -31,6 +31,7 @@ struct bw_bootstrap_config {
     int ranks;
     int local_rank;
     const int *labels;       /* as in byway_group_options */
+    const char *title;       /* see byway_group */
     struct bw_access access; /* to the group's listeners */
     enum bw_root_kind root;
     struct bw_address_list addresses;

@@ -134,7 +134,8 @@ static void fail_once(byway_group *group, const struct bw_notice *notice, bool f
     /* A program that only watches its streams would otherwise never show the cause. */
     if (first && atomic_load(&group->open) && group->failure.notice.status != BYWAY_ERR_ABORTED &&
         (found_here || bw_hold_may_apply(group)))
-        bw_log(BW_LOG_ERROR, "%s", group->failure.notice.text);
+        bw_log(BW_LOG_ERROR, "%s%s%s", group->title ? group->title : "", group->title ? ": " : "",
+               group->failure.notice.text);
 }
 
 byway_status bw_group_fail(byway_group *group, byway_status status)

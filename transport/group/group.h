@@ -141,6 +141,7 @@ struct byway_group {
     int ranks;
     int gpu;
     unsigned fork_count;
+    char *title; /* if it joins two agents, what messages call it; or NULL */
     struct bw_config *config;
     struct bw_peer_info *infos;
     struct bw_peer *peers; /* by rank; this rank is its own peer too */
@@ -166,6 +167,7 @@ struct byway_group {
     struct bw_shared_block *shared_block;
     struct bw_shared_memory shared;
     struct bw_device_memory device_memory;
+    struct bw_own_memory *own_memories;
     void *stream; /* for set-up, and for asking after the context's health */
     struct {
         _Atomic uint64_t device;

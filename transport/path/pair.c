@@ -5,10 +5,11 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/sized.h"
 #include "base/text.h"
 #include "transport/group/control.h"
 
-#define PAIR_TEXT 64
+#define PAIR_TEXT 320
 
 /* Like peers have consecutive ranks or come in a short cycle, so a match is among the latest. */
 #define PAIRS_SEARCHED 32
@@ -108,6 +109,8 @@ byway_status bw_pair_take_ruling(struct bw_peer *peer, struct bw_pair *pair)
 static const char *name_of(const byway_group *group, const struct bw_pair *pair, int others,
                            char text[PAIR_TEXT])
 {
+    if (group->title)
+        return group->title;
     snprintf(text, PAIR_TEXT, "rank %d <-> rank %d", bw_label(group, pair->facts.ends[0].rank),
              bw_label(group, pair->facts.ends[1].rank));
     if (others)
@@ -141,7 +144,7 @@ void bw_pair_tell_difference(const byway_group *group, const struct bw_pair *pai
         bw_log(BW_LOG_WARN, "%s: %s", name_of(group, pair, others, name), pair->plan.difference);
 }
 
-void bw_pair_tell_path(const byway_group *group, const struct bw_pair *pair, int others)
+void bw_pair_log_path(const byway_group *group, const struct bw_pair *pair, int others)
 {
     const struct bw_plan *plan = &pair->plan;
     const char *path = byway_path_name(plan->order[0]);
@@ -154,4 +157,19 @@ void bw_pair_tell_path(const byway_group *group, const struct bw_pair *pair, int
                bw_is_network(plan->fell_back_from) || !pair->facts.shares_memory
                    ? ""
                    : "; `topo-show --probe` has the details.");
+}
+
+void bw_pair_tell_path(const byway_group *group, const struct bw_pair *pair, int others)
+{
+    if (!group->title)
+        bw_pair_log_path(group, pair, others);
+}
+
+byway_status bw_plan_give_reason(const struct bw_plan *plan, byway_path path, byway_reason *reason)
+{
+    if ((unsigned)path >= BW_PATH_COUNT)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "%d is not a byway_path", (int)path);
+    const struct bw_reason *own = &plan->reasons[path];
+    byway_reason whole = {0, own->verdict, own->code, own->why, own->gb_per_s};
+    return bw_sized_write(&bw_sized_reason, &whole, reason);
 }

@@ -34,6 +34,12 @@ byway_status bw_pair_check(const byway_group *group, const struct bw_pair *pair)
 void bw_pair_tell_difference(const byway_group *group, const struct bw_pair *pair, int others);
 void bw_pair_tell_path(const byway_group *group, const struct bw_pair *pair, int others);
 
+/* Between two agents bw_pair_tell_path() says nothing: the one that connects calls this. */
+void bw_pair_log_path(const byway_group *group, const struct bw_pair *pair, int others);
+
+/* For a caller. The strings are the plan's. */
+byway_status bw_plan_give_reason(const struct bw_plan *plan, byway_path path, byway_reason *reason);
+
 static inline bool bw_is_network(byway_path path)
 {
     return path == BYWAY_PATH_RDMA || path == BYWAY_PATH_TCP;
