@@ -21,8 +21,8 @@ topo_show = executable('topo-show',
 # Timed and checked traffic, for byway-perf and the benchmarks.
 measure_dep = declare_dependency(dependencies: cli_dep,
   link_with: static_library('byway-measure', 'measure/carrier.c', 'measure/collective.c',
-    'measure/payload.c', 'measure/rig.c', 'measure/team.c', 'measure/threads.c', 'measure/timing.c',
-    'measure/traffic.c', include_directories: includes))
+    'measure/one_sided.c', 'measure/payload.c', 'measure/rig.c', 'measure/team.c',
+    'measure/threads.c', 'measure/timing.c', 'measure/traffic.c', include_directories: includes))
 
 # Times the planner's plans on a model of the links.
 predict_dep = declare_dependency(dependencies: cli_dep,

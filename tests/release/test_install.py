@@ -63,6 +63,7 @@ class Installation(OutsideTest):
         )
         self.assertEqual(self.complete("byway-perf", "--memory", "g"), {"gpu"})
         self.assertEqual(self.complete("byway-perf", "s"), {"stream", "sendrecv", "scatter"})
+        self.assertEqual(self.complete("byway-perf", "p"), {"pingpong", "put"})
         self.assertIn("printenv", self.complete("byway-run", "-n", "2", "printe"))
         self.assertEqual(self.complete("byway-run", "-n", "2", "ring", "--"), set())
 

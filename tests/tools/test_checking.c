@@ -7,6 +7,7 @@
 #include <cmocka.h>
 
 #include "tools/measure/collective.h"
+#include "tools/measure/one_sided.h"
 #include "tools/measure/threads.h"
 #include "tools/measure/timing.h"
 
@@ -49,8 +50,8 @@ struct experiment {
 /* A sound run comes first, so that the buffer holds the right bytes unless it is poisoned. */
 static byway_status run_both(struct bw_rig *rig, const struct experiment *experiment)
 {
-    const struct bw_carrier_ops *both[] = {&bw_byway_carrier, &experiment->faulty};
     struct bw_load load = experiment->load;
+    const struct bw_carrier_ops *both[] = {bw_traffic_carrier(load.traffic), &experiment->faulty};
     struct bw_tally tally = {0};
     BW_TRY(bw_timing_prepare(rig, &load));
     for (size_t i = 0; i < BW_COUNT(both); i++) {
@@ -129,6 +130,16 @@ static void bytes_from_another_sender_are_wrong(void **state)
     assert_in_range(count_wrong(go_the_other_way), RANKS * BYTES * 9 / 10, RANKS * BYTES);
 }
 
+/* A plain send of the buffer leaves nearly every piece in another's place. */
+static void pieces_that_are_lost_or_misplaced_are_wrong(void **state)
+{
+    (void)state;
+    struct bw_load load = {&bw_traffic_get, 13, 1000, 1000};
+    size_t bytes = bw_load_capacity(&load);
+    assert_int_equal(count_wrong_in(load, lose_everything), bytes);
+    assert_in_range(count_wrong_in(load, bw_byway_carrier.step), bytes * 9 / 10, bytes);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -136,6 +147,7 @@ int main(void)
         cmocka_unit_test(one_wrong_bit_is_known_to_all_ranks),
         cmocka_unit_test(bytes_from_another_sender_are_wrong),
         cmocka_unit_test(every_block_of_every_collective_is_checked),
+        cmocka_unit_test(pieces_that_are_lost_or_misplaced_are_wrong),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -38,6 +38,13 @@ class Usage(ToolTest):
                 ("stream --iters 0", "--iters takes a whole number"),
                 ("stream --seconds nan", "--seconds takes a number"),
                 ("stream --iters 1 --seconds 1", "not both"),
+                ("put --threads 1", "at least 2 ranks"),
+                ("put --pieces 0", "--pieces takes a whole number from 1 to 1048576"),
+                ("get --pieces 1048577", "--pieces takes a whole number"),
+                ("put --pieces 1025 --sizes 8,1G", "1025 pieces of 1073741824 bytes are more than"),
+                ("get --registered", "get always registers its buffers"),
+                ("put --predict host.xml", "put is none"),
+                ("stream --pieces 1", "--pieces is for put and get, not stream"),
                 ("stream --quick", "unknown option '--quick'"),
             ],
         )
@@ -146,6 +153,50 @@ class Results(ToolTest):
         self.assertIn("byway-run: rank 1 was killed by signal 9", errors)
         self.assertRegex(errors, "byway-perf: rank 0: .*rank 1")
         self.assertEqual(launcher.returncode, 1)
+
+
+class PutAndGet(ToolTest):
+    def check(self, report, op, pieces, sizes, pairs, path="staged"):
+        self.assertEqual([result["bytes"] for result in report["results"]], sizes)
+        for result in report["results"]:
+            self.assertEqual((result["op"], result["wrong"], result["window"]), (op, 0, pieces))
+            rate = pieces * result["bytes"] / result["transfer_us"] / 1000
+            self.assertAlmostEqual(result["gb_per_s"], rate, delta=rate / 1000)
+            self.assertTrue(0 < result["post_us"] <= result["transfer_us"], result)
+        self.assertEqual(
+            [(pair["a"], pair["b"], pair["path"]) for pair in report["paths"]],
+            [(a, a + 1, path) for a in range(0, 2 * pairs, 2)],
+        )
+
+    def test_each_pair_moves_its_pieces(self):
+        options = ("--pieces", "1100", "--sizes", "0,1,4099,4099,8", "--iters", "2")
+        for op, count, path in (("put", 3, "staged"), ("get", 5, "staged"), ("get", 2, "tcp")):
+            with self.subTest(op=op, ranks=count, path=path):
+                report = self.report(*ranks(count, "byway-perf", op, *options), BYWAY_PATHS=path)
+                self.check(report, op, 1100, [0, 1, 4099, 4099, 8], count // 2, path)
+
+    def test_one_piece_between_threads(self):
+        report = self.report("byway-perf", "get", "--threads", "2", *QUICK)
+        self.check(report, "get", 1, QUICK_SIZES, 1)
+
+    def test_the_default_sizes_fit_the_most_pieces(self):
+        command = ("byway-perf", "put", "--threads", "2", "--pieces", "1048576", "--iters", "1")
+        self.check(self.report(*command), "put", 1048576, [8], 1)
+
+    def test_the_table(self):
+        command = ("byway-perf", "put", "--pieces", "9", "--sizes", "1k", "--seconds", "0.01")
+        result = self.expect(0, *ranks(2, *command))
+        self.assertRegex(
+            result.stdout,
+            r"^put: 2 ranks, host memory, 9 pieces\n\n.*wrong +transfer \(us\) +post \(us\)\n"
+            r" +1024 .* 0( +[\d.]+){2}\n\nrank 0 <-> rank 1: staged\n$",
+        )
+        self.assertEqual(result.stderr, "")
+
+    def test_ranks_must_agree_on_the_pieces(self):
+        script = "exec byway-perf put --sizes 8 --pieces $((BYWAY_RANK + 1))"
+        result = self.expect(1, *ranks(2, "sh", "-c", script))
+        self.assertRegex(result.stderr, "rank 0 has '.*--pieces 1 .*', rank 1 has '.*--pieces 2 ")
 
 
 if __name__ == "__main__":

@@ -45,6 +45,16 @@ class SimulatedGpus(ToolTest):
                 self.check(report, {(0, 1): ["ipc"]})
         self.check(self.report(*simulated(2, *ranks(2, *perf("allgather")))), {(0, 1): ["p2p"]})
 
+    def test_put_and_get(self):
+        for op, gpus, path in (("put", 1, "ipc"), ("get", 2, "p2p")):
+            with self.subTest(op):
+                command = perf(op, "--pieces", "100", "--sizes", "1,4099,32K")
+                self.check(self.report(*simulated(gpus, *ranks(2, *command))), {(0, 1): [path]})
+
+    def test_an_agents_denied_path_is_listed(self):
+        command = simulated(2, *ranks(2, *perf("get", "--pieces", "2")))
+        self.check(self.report(*command, BYWAY_PATHS="staged"), {(0, 1): ["staged", "p2p denied"]})
+
     def test_a_denied_path_is_listed(self):
         report = self.report(*simulated(2, *ranks(2, *perf("pingpong"))), BYWAY_PATHS="staged")
         self.check(report, {(0, 1): ["staged", "p2p denied"]})

@@ -90,9 +90,13 @@ byway_status bw_carrier_open(const struct bw_carrier_ops *ops, const struct bw_r
     return status;
 }
 
-void bw_carrier_close(struct bw_carrier *carrier)
+byway_status bw_carrier_close(struct bw_carrier *carrier)
 {
-    if (carrier && carrier->ops->close)
+    if (!carrier)
+        return BYWAY_OK;
+    byway_status status = carrier->ops->withdraw ? carrier->ops->withdraw(carrier) : BYWAY_OK;
+    if (carrier->ops->close)
         carrier->ops->close(carrier);
     free(carrier);
+    return status;
 }

@@ -6,6 +6,8 @@
 
 #define BW_WINDOW_MAX 64
 
+struct bw_load;
+
 struct bw_transfer {
     bool send;
     int peer;
@@ -27,6 +29,7 @@ struct bw_carrier {
     const struct bw_rig *rig;
     enum bw_delivery delivery;
     char version[64]; /* of another library; else empty */
+    bw_time posting;  /* a carrier of puts or gets adds the time that its posts take */
 };
 
 struct bw_carrier_ops {
@@ -41,6 +44,10 @@ struct bw_carrier_ops {
     byway_status (*confirm)(struct bw_carrier *carrier);
     /* Also follows an `open` that failed. All verbs but `step` may be NULL. */
     void (*close)(struct bw_carrier *carrier);
+    /* Comes before each run, outside its time. */
+    byway_status (*prepare)(struct bw_carrier *carrier, const struct bw_load *load);
+    /* Comes before `close`, and takes the rig's buffers back from the peers. */
+    byway_status (*withdraw)(struct bw_carrier *carrier);
 };
 
 /* Byway itself, through the public API. */
@@ -48,6 +55,8 @@ extern const struct bw_carrier_ops bw_byway_carrier;
 
 byway_status bw_carrier_open(const struct bw_carrier_ops *ops, const struct bw_rig *rig,
                              void *argument, struct bw_carrier **carrier);
-void bw_carrier_close(struct bw_carrier *carrier);
+
+/* NULL is accepted. After BYWAY_ERR_LENT, the rig must not be closed. */
+byway_status bw_carrier_close(struct bw_carrier *carrier);
 
 #endif

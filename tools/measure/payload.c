@@ -63,6 +63,38 @@ byway_status bw_payload_fill(const struct bw_rig *rig, struct bw_payload payload
     return write_payload(rig, payload, rig->out, 0);
 }
 
+/* Any range of the payload: it need not start or end with a word. */
+static void make_bytes(struct bw_payload payload, size_t offset, size_t bytes, unsigned char *to)
+{
+    uint64_t counter = counter_at(payload, offset);
+    for (size_t skip = offset % WORD; bytes > 0; skip = 0) {
+        uint64_t word = word_of(&payload, counter++);
+        size_t count = bw_min(WORD - skip, bytes);
+        if (count == WORD) /* a constant size makes it one store */
+            memcpy(to, &word, WORD);
+        else
+            memcpy(to, (unsigned char *)&word + skip, count);
+        to += count;
+        bytes -= count;
+    }
+}
+
+byway_status bw_payload_fill_shuffled(const struct bw_rig *rig, struct bw_payload payload,
+                                      const uint32_t *places)
+{
+    for (size_t offset = 0; offset < payload.bytes; offset += BW_RIG_BOUNCE) {
+        size_t bytes = bw_min(payload.bytes - offset, BW_RIG_BOUNCE);
+        for (size_t done = 0, count; done < bytes; done += count) {
+            size_t within = (offset + done) % payload.message;
+            size_t from = places[(offset + done) / payload.message] * payload.message + within;
+            count = bw_min(payload.message - within, bytes - done);
+            make_bytes(payload, from, count, (unsigned char *)rig->bounce + done);
+        }
+        BW_TRY(copy(rig, rig->out + offset, rig->bounce_address, bytes));
+    }
+    return BYWAY_OK;
+}
+
 byway_status bw_payload_poison(const struct bw_rig *rig, struct bw_payload payload)
 {
     return write_payload(rig, payload, rig->in, UINT64_MAX);

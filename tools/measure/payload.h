@@ -24,6 +24,10 @@ static inline bool bw_payload_has_floats(size_t message)
 /* Writes the payload to rig->out. */
 byway_status bw_payload_fill(const struct bw_rig *rig, struct bw_payload payload);
 
+/* The same, but the nth message in the buffer is the payload's message places[n]. */
+byway_status bw_payload_fill_shuffled(const struct bw_rig *rig, struct bw_payload payload,
+                                      const uint32_t *places);
+
 /* Makes every byte of rig->in differ from the payload. */
 byway_status bw_payload_poison(const struct bw_rig *rig, struct bw_payload payload);
 

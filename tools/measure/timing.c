@@ -2,6 +2,7 @@
 
 #include "base/status.h"
 #include "tools/measure/collective.h"
+#include "tools/measure/one_sided.h"
 #include "tools/measure/team.h"
 
 #define GROWTH 8
@@ -13,6 +14,8 @@ static struct bw_payload payload_of(int sender, const struct bw_load *load)
 
 byway_status bw_timing_prepare(const struct bw_rig *rig, const struct bw_load *load)
 {
+    if (load->traffic->one_sided && rig->rank % 2 == 0)
+        return bw_one_sided_fill(rig, load, payload_of(rig->rank, load));
     if (!load->traffic->collective)
         return bw_payload_fill(rig, payload_of(rig->rank, load));
     struct bw_payload payload;
@@ -59,6 +62,9 @@ byway_status bw_timing_run(struct bw_carrier *carrier, const struct bw_load *loa
     struct bw_script script = {0};
     if (!load->traffic->paired || (rig->rank ^ 1) < rig->ranks)
         load->traffic->write_script(rig, load, &script);
+    if (carrier->ops->prepare)
+        BW_TRY(carrier->ops->prepare(carrier, load));
+    carrier->posting = 0;
 
     struct bw_payload payload;
     uint64_t time, wrong = 0;
@@ -70,6 +76,10 @@ byway_status bw_timing_run(struct bw_carrier *carrier, const struct bw_load *loa
     for (unsigned part = 0; expected(carrier, load, &script, part, &payload); part++)
         BW_TRY(bw_payload_check(rig, payload, &wrong));
     BW_TRY(bw_team_combine(rig->group, BW_TEAM_SUM, &wrong));
+    uint64_t posting = (uint64_t)carrier->posting;
+    if (load->traffic->one_sided)
+        BW_TRY(bw_team_combine(rig->group, BW_TEAM_MAX, &posting));
+    tally->posting += (bw_time)posting;
     tally->iterations += iterations;
     tally->time += (bw_time)time;
     tally->wrong += wrong;
@@ -104,4 +114,9 @@ double bw_tally_us(const struct bw_tally *tally, const struct bw_load *load)
 double bw_tally_gb_per_s(const struct bw_tally *tally, const struct bw_load *load)
 {
     return (double)load->bytes / bw_tally_us(tally, load) / 1e3;
+}
+
+double bw_tally_post_us(const struct bw_tally *tally)
+{
+    return (double)tally->posting / BW_US / (double)tally->iterations;
 }

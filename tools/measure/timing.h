@@ -7,8 +7,9 @@
 /* The sum of one or more runs. */
 struct bw_tally {
     uint64_t iterations;
-    bw_time time;   /* of the slowest rank, from a barrier until its stream has drained */
-    uint64_t wrong; /* bytes, on all ranks */
+    bw_time time;    /* of the slowest rank, from a barrier until its stream has drained */
+    uint64_t wrong;  /* bytes, on all ranks */
+    bw_time posting; /* of puts or gets, on the rank where that took longest */
 };
 
 /* Fills the send buffer. Call it whenever the load changes. */
@@ -23,8 +24,11 @@ byway_status bw_timing_run(struct bw_carrier *carrier, const struct bw_load *loa
 byway_status bw_timing_calibrate(struct bw_carrier *carrier, const struct bw_load *load,
                                  bw_time duration, uint64_t *iterations, uint64_t *wrong);
 
-/* For one message, one way. */
+/* For one message, or one piece, one way. */
 double bw_tally_us(const struct bw_tally *tally, const struct bw_load *load);
 double bw_tally_gb_per_s(const struct bw_tally *tally, const struct bw_load *load);
+
+/* For the post of one put or get. */
+double bw_tally_post_us(const struct bw_tally *tally);
 
 #endif

@@ -25,8 +25,9 @@ struct bw_traffic {
     unsigned legs; /* the messages that follow one another in an iteration, a window being one */
     void (*write_script)(const struct bw_rig *rig, const struct bw_load *load,
                          struct bw_script *script);
-    byway_operation collective; /* or 0 */
-    bool has_blocks;            /* a buffer needs a slot for each rank */
+    byway_operation collective;             /* or 0 */
+    bool has_blocks;                        /* a buffer needs a slot for each rank */
+    const struct bw_carrier_ops *one_sided; /* what carries puts or gets; else NULL */
 };
 
 extern const struct bw_traffic bw_traffic_pingpong;
@@ -35,6 +36,12 @@ extern const struct bw_traffic bw_traffic_sendrecv;
 
 /* The widest window whose messages each have a slot within `budget` bytes; at least one message. */
 struct bw_load bw_load_within(const struct bw_traffic *traffic, size_t bytes, size_t budget);
+
+/* The carrier with which Byway moves the traffic. */
+static inline const struct bw_carrier_ops *bw_traffic_carrier(const struct bw_traffic *traffic)
+{
+    return traffic->one_sided ? traffic->one_sided : &bw_byway_carrier;
+}
 
 static inline size_t bw_load_capacity(const struct bw_load *load)
 {

@@ -10,9 +10,11 @@
 
 #include "base/text.h"
 #include "tools/measure/collective.h"
+#include "tools/measure/one_sided.h"
 #include "tools/measure/threads.h"
 
 #define DEFAULT_SIZES "8,1K,64K,1M,16M"
+#define DEFAULT_TRANSFER_MAX (256 * BW_MIB)
 #define DEFAULT_DURATION (100 * BW_MS)
 #define ITERATIONS_MAX UINT64_C(1000000000000)
 #define BYTES_MAX (1024 * BW_GIB)
@@ -20,27 +22,18 @@
 #define FIRST_FIGURE 256
 #define FIGURE(kind, name) [kind] = {name, required_argument, NULL, FIRST_FIGURE + (kind)}
 
-static const struct option long_options[] = {FIGURE(BW_NIC_GBIT, "nic-gbit-per-s"),
-                                             FIGURE(BW_SWITCH_GB, "switch-gb-per-s"),
-                                             FIGURE(BW_LINK_GB, "link-gb-per-s"),
-                                             FIGURE(BW_PCIE_GB, "pcie-gb-per-s"),
-                                             FIGURE(BW_COPY_GB, "copy-gb-per-s"),
-                                             FIGURE(BW_NETWORK_US, "network-us"),
-                                             FIGURE(BW_MESSAGE_US, "per-message-us"),
-                                             FIGURE(BW_LOCAL_US, "local-us"),
-                                             FIGURE(BW_CHUNK_US, "chunk-us"),
-                                             FIGURE(BW_FETCH_US, "fetch-us"),
-                                             FIGURE(BW_LAUNCH_US, "launch-us"),
-                                             {"predict", required_argument, NULL, 'p'},
-                                             {"hosts", required_argument, NULL, 'o'},
-                                             {"memory", required_argument, NULL, 'm'},
-                                             {"sizes", required_argument, NULL, 'z'},
-                                             {"iters", required_argument, NULL, 'i'},
-                                             {"seconds", required_argument, NULL, 's'},
-                                             {"threads", required_argument, NULL, 't'},
-                                             {"registered", no_argument, NULL, 'r'},
-                                             {"json", no_argument, NULL, 'j'},
-                                             BW_CLI_OPTIONS};
+static const struct option long_options[] = {
+    FIGURE(BW_NIC_GBIT, "nic-gbit-per-s"),     FIGURE(BW_SWITCH_GB, "switch-gb-per-s"),
+    FIGURE(BW_LINK_GB, "link-gb-per-s"),       FIGURE(BW_PCIE_GB, "pcie-gb-per-s"),
+    FIGURE(BW_COPY_GB, "copy-gb-per-s"),       FIGURE(BW_NETWORK_US, "network-us"),
+    FIGURE(BW_MESSAGE_US, "per-message-us"),   FIGURE(BW_LOCAL_US, "local-us"),
+    FIGURE(BW_CHUNK_US, "chunk-us"),           FIGURE(BW_FETCH_US, "fetch-us"),
+    FIGURE(BW_LAUNCH_US, "launch-us"),         {"predict", required_argument, NULL, 'p'},
+    {"hosts", required_argument, NULL, 'o'},   {"memory", required_argument, NULL, 'm'},
+    {"sizes", required_argument, NULL, 'z'},   {"pieces", required_argument, NULL, 'n'},
+    {"iters", required_argument, NULL, 'i'},   {"seconds", required_argument, NULL, 's'},
+    {"threads", required_argument, NULL, 't'}, {"registered", no_argument, NULL, 'r'},
+    {"json", no_argument, NULL, 'j'},          BW_CLI_OPTIONS};
 
 const struct bw_cli bw_perf_cli = {
     .name = "byway-perf",
@@ -54,6 +47,8 @@ const struct bw_cli bw_perf_cli = {
             "  pingpong   ranks 0 and 1, 2 and 3, ... bounce a message; the time is one way\n"
             "  stream     the first of each such pair sends batches of up to 64 messages\n"
             "  sendrecv   every rank sends to the next and receives from the one before\n"
+            "  put        the first of each pair writes scattered pieces to the second's memory\n"
+            "  get        the second reads them from the first's\n"
             "\n"
             "or a collective, with rank 0 as the root and sums of floats as the reduction:\n"
             "\n"
@@ -63,6 +58,7 @@ const struct bw_cli bw_perf_cli = {
             "  --memory host|gpu   where the buffers are (host); local rank r takes visible\n"
             "                      GPU r, modulo their count\n"
             "  --sizes LIST        bytes in a message, with K, M or G (" DEFAULT_SIZES ")\n"
+            "  --pieces N          pieces in a put or a get, each of a size in --sizes (1)\n"
             "  --iters N           time N iterations of each size\n"
             "  --seconds S         or time each size for about S seconds (0.1)\n"
             "  --threads N         run N ranks as threads of this process\n"
@@ -99,9 +95,10 @@ static const struct bw_cli *const cli = &bw_perf_cli;
 
 static const struct bw_traffic *parse_operation(const char *name)
 {
-    const struct bw_traffic *operations[3 + BW_OPERATION_COUNT] = {
-        &bw_traffic_pingpong, &bw_traffic_stream, &bw_traffic_sendrecv};
-    size_t count = 3;
+    const struct bw_traffic *operations[5 + BW_OPERATION_COUNT] = {
+        &bw_traffic_pingpong, &bw_traffic_stream, &bw_traffic_put, &bw_traffic_get,
+        &bw_traffic_sendrecv};
+    size_t count = 5;
     for (size_t i = 0; i < BW_OPERATION_COUNT; i++)
         if (bw_traffic_collectives[i].name)
             operations[count++] = &bw_traffic_collectives[i];
@@ -169,6 +166,9 @@ static void parse_option(int option, struct bw_perf_options *options)
     case 'z':
         parse_sizes(optarg, options);
         break;
+    case 'n':
+        options->pieces = (unsigned)bw_cli_number(cli, "--pieces", optarg, 1, BYWAY_PIECES_MAX);
+        break;
     case 'i':
         options->iterations = bw_cli_number(cli, "--iters", optarg, 1, ITERATIONS_MAX);
         break;
@@ -225,14 +225,30 @@ static void complete_question(struct bw_perf_options *options, bool names_memory
     question->json = options->json;
 }
 
+static void complete_pieces(struct bw_perf_options *options, bool names_sizes)
+{
+    if (options->registered)
+        bw_cli_refuse(cli, "%s always registers its buffers, so it takes no --registered",
+                      options->traffic->name);
+    options->pieces += !options->pieces;
+    while (!names_sizes &&
+           options->sizes[options->size_count - 1] > DEFAULT_TRANSFER_MAX / options->pieces)
+        options->size_count--;
+    for (unsigned i = 0; i < options->size_count; i++)
+        if (options->sizes[i] > BYTES_MAX / options->pieces)
+            bw_cli_refuse(cli, "%u pieces of %zu bytes are more than %" PRIu64 "G", options->pieces,
+                          options->sizes[i], BYTES_MAX / BW_GIB);
+}
+
 void bw_perf_options_parse(int argc, char **argv, struct bw_perf_options *options)
 {
     *options = (struct bw_perf_options){0};
     parse_sizes(DEFAULT_SIZES, options);
-    bool names_memory = false;
+    bool names_memory = false, names_sizes = false;
     for (int option; (option = bw_cli_next(cli, argc, argv)) != -1;) {
         parse_option(option, options);
         names_memory |= option == 'm';
+        names_sizes |= option == 'z';
     }
     options->traffic = parse_operation(argv[optind]);
     if (options->traffic->collective == BYWAY_BARRIER)
@@ -243,6 +259,10 @@ void bw_perf_options_parse(int argc, char **argv, struct bw_perf_options *option
         complete_question(options, names_memory);
     else
         refuse_question(&options->question);
+    if (options->traffic->one_sided)
+        complete_pieces(options, names_sizes);
+    else if (options->pieces)
+        bw_cli_refuse(cli, "--pieces is for put and get, not %s", options->traffic->name);
     if (options->iterations && options->duration)
         bw_cli_refuse(cli, "give --iters or --seconds, not both");
     if (!options->iterations && !options->duration)
@@ -255,6 +275,8 @@ void bw_perf_options_describe(const struct bw_perf_options *options, char *text,
              options->on_gpu ? "gpu" : "host");
     for (unsigned i = 0; i < options->size_count; i++)
         bw_text_append(text, size, "%s%zu", i ? "," : "", options->sizes[i]);
+    if (options->pieces)
+        bw_text_append(text, size, " --pieces %u", options->pieces);
     if (options->iterations)
         bw_text_append(text, size, " --iters %" PRIu64, options->iterations);
     else

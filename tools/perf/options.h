@@ -14,6 +14,7 @@ struct bw_perf_options {
     bool registered;
     bool json;
     int threads;         /* 0: this process is one rank of a launcher's job */
+    unsigned pieces;     /* of a put or a get; else 0 */
     uint64_t iterations; /* 0: run for `duration` */
     bw_time duration;
     unsigned size_count;

@@ -2,9 +2,10 @@
 
 #include "base/status.h"
 #include "base/text.h"
+#include "tools/measure/one_sided.h"
 #include "tools/measure/team.h"
 
-/* One pair, as its lower rank knows it. Plain data: it is sent to rank 0. */
+/* One pair, as one of its ranks knows it. Plain data: it is sent to rank 0. */
 struct account {
     byway_path path;
     unsigned count;
@@ -24,13 +25,16 @@ static bool applies(byway_path path, const struct bw_rig *rig, const struct bw_g
     return rig->on_gpu && bw_gpu_same(&rig->device->id, peer) == (path == BYWAY_PATH_IPC);
 }
 
-static byway_status give_account(const struct bw_rig *rig, int peer, const struct bw_gpu_id *gpu,
-                                 struct account *account)
+/* Of an agent's connection, or of the group's if that is NULL. */
+static byway_status give_account(const struct bw_rig *rig, byway_peer *connection, int peer,
+                                 const struct bw_gpu_id *gpu, struct account *account)
 {
-    BW_TRY(byway_group_path(rig->group, peer, &account->path));
+    BW_TRY(connection ? byway_peer_path(connection, &account->path)
+                      : byway_group_path(rig->group, peer, &account->path));
     for (byway_path path = 0; path < account->path; path++) {
         byway_reason reason = BYWAY_REASON_INIT;
-        BW_TRY(byway_group_reason(rig->group, peer, path, &reason));
+        BW_TRY(connection ? byway_peer_reason(connection, path, &reason)
+                          : byway_group_reason(rig->group, peer, path, &reason));
         if (!applies(path, rig, gpu) || reason.verdict == BYWAY_VERDICT_ALLOWED ||
             reason.verdict == BYWAY_VERDICT_PROVED)
             continue;
@@ -62,27 +66,36 @@ static byway_status append(json_t *paths, int a, int b, const struct account *ac
 }
 
 /* Rank b tells rank a its GPU, and rank a tells rank 0 about the pair. */
-static byway_status gather_pair(const struct bw_rig *rig, int a, int b, json_t *paths)
+static byway_status gather_pair(const struct bw_rig *rig, byway_peer *connection, int a, int b,
+                                json_t *paths)
 {
     struct account account = {0};
     if (rig->rank == b)
-        return bw_team_send(rig->group, a, &rig->device->id, sizeof rig->device->id);
+        BW_TRY(bw_team_send(rig->group, a, &rig->device->id, sizeof rig->device->id));
     if (rig->rank == a) {
         struct bw_gpu_id gpu;
         BW_TRY(bw_team_recv(rig->group, b, &gpu, sizeof gpu));
-        BW_TRY(give_account(rig, b, &gpu, &account));
+        BW_TRY(give_account(rig, connection, b, &gpu, &account));
         if (a != 0)
             return bw_team_send(rig->group, 0, &account, sizeof account);
     } else if (rig->rank == 0) {
         BW_TRY(bw_team_recv(rig->group, a, &account, sizeof account));
     }
-    return rig->rank == 0 ? append(paths, a, b, &account) : BYWAY_OK;
+    return rig->rank == 0 ? append(paths, (int)bw_min(a, b), (int)bw_max(a, b), &account)
+                          : BYWAY_OK;
 }
 
-byway_status bw_perf_gather_paths(const struct bw_rig *rig, json_t *paths)
+byway_status bw_perf_gather_paths(const struct bw_carrier *carrier,
+                                  const struct bw_traffic *traffic, json_t *paths)
 {
+    const struct bw_rig *rig = carrier->rig;
+    if (traffic->one_sided) {
+        for (int a = traffic == &bw_traffic_get; (a | 1) < rig->ranks; a += 2)
+            BW_TRY(gather_pair(rig, bw_one_sided_peer(carrier), a, a ^ 1, paths));
+        return BYWAY_OK;
+    }
     for (int a = 0; a < rig->ranks; a++)
         for (int b = a + 1; b < rig->ranks; b++)
-            BW_TRY(gather_pair(rig, a, b, paths));
+            BW_TRY(gather_pair(rig, NULL, a, b, paths));
     return BYWAY_OK;
 }

@@ -4,9 +4,11 @@
 
 #include <jansson.h>
 
-#include "tools/measure/rig.h"
+#include "tools/measure/traffic.h"
 
-/* Every rank calls it. On rank 0 it appends an object for each pair a < b to the array `paths`. */
-byway_status bw_perf_gather_paths(const struct bw_rig *rig, json_t *paths);
+/* Every rank calls it. On rank 0 it appends an object for each pair a < b to the array `paths`.
+ * With puts or gets, those are the agents' connections. */
+byway_status bw_perf_gather_paths(const struct bw_carrier *carrier,
+                                  const struct bw_traffic *traffic, json_t *paths);
 
 #endif

@@ -69,6 +69,8 @@ static struct bw_load load_at(const struct rank *rank, unsigned index)
     struct bw_load load = bw_load_within(options->traffic, options->sizes[index], WINDOW_BUDGET);
     if (options->traffic->has_blocks)
         load.slots = (unsigned)byway_group_size(rank->rig.group);
+    if (options->pieces)
+        load.window = load.slots = options->pieces;
     return load;
 }
 
@@ -85,7 +87,7 @@ static byway_status measure(struct rank *rank)
         if (prints)
             BW_TRY(bw_perf_report_add(&rank->report, &load, &tally));
     }
-    BW_TRY(bw_perf_gather_paths(&rank->rig, rank->report.paths));
+    BW_TRY(bw_perf_gather_paths(rank->carrier, rank->options->traffic, rank->report.paths));
     return prints ? bw_perf_report_finish(&rank->report) : BYWAY_OK;
 }
 
@@ -100,7 +102,8 @@ static byway_status run(struct rank *rank, byway_group *group, bool *agreed)
         capacity = bw_max(capacity, bw_load_capacity(&load));
     }
     BW_TRY(bw_rig_open(&rank->rig, group, capacity, rank->options->registered));
-    BW_TRY(bw_carrier_open(&bw_byway_carrier, &rank->rig, NULL, &rank->carrier));
+    BW_TRY(bw_carrier_open(bw_traffic_carrier(rank->options->traffic), &rank->rig, NULL,
+                           &rank->carrier));
     BW_TRY(measure(rank));
     return bw_rig_settle(&rank->rig);
 }
@@ -116,8 +119,13 @@ enum bw_exit bw_perf_run_rank(byway_group *group, const void *options)
         bw_cli_say(&bw_perf_cli, "rank %d: %s", byway_group_rank(group), byway_last_error());
     if (rank.wrong && rank.rig.rank == 0)
         bw_cli_say(&bw_perf_cli, "%" PRIu64 " bytes arrived wrong", rank.wrong);
-    bw_rig_close(&rank.rig, failed);
-    bw_carrier_close(rank.carrier);
+    bool quiet = !failed || byway_group_abort(group) == BYWAY_OK;
+    if (bw_carrier_close(rank.carrier) != BYWAY_OK) {
+        bw_cli_say(&bw_perf_cli, "rank %d: %s", byway_group_rank(group), byway_last_error());
+        failed = true;
+    } else if (quiet) {
+        bw_rig_close(&rank.rig, false);
+    }
     bw_perf_report_free(&rank.report);
     if (failed || rank.wrong)
         return BW_EXIT_FAILED;

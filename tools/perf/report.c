@@ -11,11 +11,16 @@ byway_status bw_perf_report_start(struct bw_perf_report *report,
         return bw_fail_memory();
     if (report->json)
         return BYWAY_OK;
-    printf("%s: %d %s%s, %s%s%s\n\n", options->traffic->name, rig->ranks,
+    printf("%s: %d %s%s, %s%s%s", options->traffic->name, rig->ranks,
            options->threads ? "thread" : "rank", rig->ranks == 1 ? "" : "s",
            rig->on_gpu ? "GPU memory on " : "", rig->device->id.name,
            options->registered ? ", registered" : "");
-    printf("%12s %12s %14s %10s %10s\n", "bytes", "iterations", "time (us)", "GB/s", "wrong");
+    if (options->pieces)
+        printf(", %u piece%s", options->pieces, options->pieces == 1 ? "" : "s");
+    printf("\n\n%12s %12s %14s %10s %10s", "bytes", "iterations", "time (us)", "GB/s", "wrong");
+    if (options->pieces)
+        printf(" %14s %12s", "transfer (us)", "post (us)");
+    putchar('\n');
     return BYWAY_OK;
 }
 
@@ -24,9 +29,13 @@ byway_status bw_perf_report_add(struct bw_perf_report *report, const struct bw_l
 {
     double us = bw_tally_us(tally, load);
     double gb_per_s = bw_tally_gb_per_s(tally, load);
+    double transfer_us = us * load->window, post_us = bw_tally_post_us(tally);
     if (!report->json) {
-        printf("%12zu %12" PRIu64 " %14.3f %10.3f %10" PRIu64 "\n", load->bytes, tally->iterations,
-               us, gb_per_s, tally->wrong);
+        printf("%12zu %12" PRIu64 " %14.3f %10.3f %10" PRIu64, load->bytes, tally->iterations, us,
+               gb_per_s, tally->wrong);
+        if (load->traffic->one_sided)
+            printf(" %14.3f %12.3f", transfer_us, post_us);
+        putchar('\n');
         fflush(stdout);
         return BYWAY_OK;
     }
@@ -34,7 +43,12 @@ byway_status bw_perf_report_add(struct bw_perf_report *report, const struct bw_l
                                (json_int_t)load->bytes, "time_us", us, "gb_per_s", gb_per_s,
                                "wrong", (json_int_t)tally->wrong, "iters",
                                (json_int_t)tally->iterations, "window", (int)load->window);
-    return json_array_append_new(report->results, result) == 0 ? BYWAY_OK : bw_fail_memory();
+    int failed = 0;
+    if (load->traffic->one_sided)
+        failed = json_object_update_new(
+            result, json_pack("{sf sf}", "transfer_us", transfer_us, "post_us", post_us));
+    failed |= json_array_append_new(report->results, result);
+    return failed ? bw_fail_memory() : BYWAY_OK;
 }
 
 static const char *text_of(const json_t *object, const char *key)
