@@ -1,6 +1,6 @@
 ring_example = executable('ring', 'ring.c', dependencies: byway_dep)
 examples = [ring_example]
-foreach name : ['elastic', 'step']
+foreach name : ['elastic', 'kv_cache', 'step']
   examples += executable(name, name + '.c', dependencies: byway_dep)
 endforeach
 

@@ -36,6 +36,18 @@ class Example(ToolTest):
         self.assertIn(steps, (wanted, wanted[:1]))
         self.assertIn("stopped: rank 3 has a NaN at index 42", last)
 
+    def test_decode_gets_its_blocks_and_prefill_learns_of_it(self):
+        wanted = [
+            'decode: block 2 has "part 0 of the prompt"',
+            'decode: block 30 has "part 1 of the prompt"',
+            'decode: block 11 has "part 2 of the prompt"',
+            "prefill: decode has read request 1, so its blocks are free",
+        ]
+        for path in ("staged", "tcp"):
+            result = self.expect(0, "kv_cache", BYWAY_PATHS=path)
+            self.assertCountEqual(result.stdout.splitlines(), wanted)
+            self.assertEqual(result.stderr, "")
+
     def test_the_readme_shows_it_whole(self):
         self.assertIn(SOURCE.read_text(), (SOURCE.parents[1] / "README.md").read_text())
 
