@@ -33,6 +33,7 @@ struct bw_series {
 /* Written by rank 0, apart from `error`, and read by the driver once the ranks have exited. */
 struct bw_outcome {
     struct bw_series series[BW_CONTENDERS_MAX];
+    struct bw_series posting; /* Byway's time to post a put or a get, in microseconds */
     struct bw_gpu_id gpu;
     char skipped[BW_ERROR_MAX];
     char error[BW_ERROR_MAX];

@@ -8,6 +8,7 @@
 #include "bench/worker.h"
 
 #define SET_UP_TIME (15 * BW_SECOND)
+#define CHECK_TIME (2 * BW_SECOND) /* to poison, fill and check a GiB */
 
 static const struct option options[] = {
     {"json", no_argument, NULL, 'j'},         {"list", no_argument, NULL, 'l'},
@@ -31,7 +32,8 @@ static const struct bw_cli cli = {
             "  --json        print JSON\n"
             "  --rounds N    rounds for each row (5)\n"
             "  --seconds S   time for one contender in one round (0.1)\n"
-            "  --limit S     give up on a row after S seconds (15, and more for long rounds)\n"
+            "  --limit S     give up on a row after S seconds (15, and more for long rounds\n"
+            "                or large buffers)\n"
             "  --small       cut the sizes down, to try the benchmark itself; judges nothing\n"
             "  --sweep N     run each row at N sizes, from 8 B up by factors of 8; judges\n"
             "                nothing. bench/plot.py draws the JSON\n"
@@ -46,6 +48,7 @@ static const struct bw_cli cli = {
 
 struct request {
     struct bw_settings settings;
+    bw_time limit; /* 0: each row's default */
     bool json;
     bool list;
     unsigned sweep;
@@ -59,7 +62,7 @@ static void parse_option(int option, struct request *request)
     if (option == 's')
         settings->run_time = (bw_time)(bw_cli_seconds(&cli, "--seconds", optarg) * BW_SECOND);
     if (option == 't')
-        settings->limit = (bw_time)(bw_cli_seconds(&cli, "--limit", optarg) * BW_SECOND);
+        request->limit = (bw_time)(bw_cli_seconds(&cli, "--limit", optarg) * BW_SECOND);
     if (option == 'w')
         request->sweep = (unsigned)bw_cli_number(&cli, "--sweep", optarg, 1, 10);
     settings->small |= option == 'm';
@@ -75,8 +78,15 @@ static void parse(int argc, char **argv, struct request *request)
     for (int option; (option = bw_cli_next(&cli, argc, argv)) != -1;)
         parse_option(option, request);
     settings->run_time = (bw_time)bw_max(settings->run_time, BW_MS);
-    if (!settings->limit)
-        settings->limit = SET_UP_TIME + settings->rounds * settings->run_time * 12;
+}
+
+/* Each contender makes about three runs before its rounds. */
+static bw_time default_limit(const struct bw_row *row, const struct bw_settings *settings)
+{
+    struct bw_load load = bw_row_load(row, settings);
+    bw_time checks = bw_load_capacity(&load) / BW_GIB * CHECK_TIME * bw_row_contenders(row);
+    return SET_UP_TIME + settings->rounds * settings->run_time * 12 +
+           (settings->rounds + 3) * checks;
 }
 
 static bool names(const char *word, const struct bw_row *row)
@@ -114,6 +124,8 @@ static enum bw_exit run_rows(struct request *request, char **words)
         for (unsigned size = 0; size < bw_max(request->sweep, 1); size++) {
             struct bw_outcome outcome;
             request->settings.bytes = request->sweep ? UINT64_C(8) << 3 * size : 0;
+            request->settings.limit =
+                request->limit ? request->limit : default_limit(&bw_rows[i], &request->settings);
             bw_launch_row(i, &request->settings, &outcome);
             bw_report_row(&report, &bw_rows[i], &outcome);
             failed = failed || outcome.error[0];

@@ -5,17 +5,22 @@
 
 #include "base/text.h"
 #include "bench/contenders/perftest.h"
+#include "tools/measure/one_sided.h"
 #include "tools/measure/team.h"
 #include "tools/measure/timing.h"
 
 /* Long enough to take in the heartbeats, at the default run time. */
 #define IDLE_RUNS 10
 
-static void record(struct bw_seat *seat, unsigned contender, double sample)
+static void append(const struct bw_seat *seat, struct bw_series *series, double sample)
 {
-    struct bw_series *series = &seat->board->outcome.series[contender];
     if (byway_group_rank(seat->rig.group) == 0)
         series->samples[series->count++] = sample;
+}
+
+static void record(struct bw_seat *seat, unsigned contender, double sample)
+{
+    append(seat, &seat->board->outcome.series[contender], sample);
 }
 
 /* A figure for another path than the row's would be a false one. */
@@ -30,6 +35,18 @@ static byway_status check_paths(const struct bw_seat *seat)
                            byway_group_rank(group), peer, byway_path_name(path),
                            byway_path_name(seat->row->path));
     }
+    return BYWAY_OK;
+}
+
+static byway_status check_agents_path(const struct bw_seat *seat)
+{
+    byway_peer *peer = bw_one_sided_peer(seat->carriers[0]);
+    byway_path path = seat->row->path;
+    if (peer)
+        BW_TRY(byway_peer_path(peer, &path));
+    if (path != seat->row->path)
+        return bw_fail(BYWAY_ERR_NO_PATH, "the agents use %s, and this row is about %s",
+                       byway_path_name(path), byway_path_name(seat->row->path));
     return BYWAY_OK;
 }
 
@@ -110,6 +127,8 @@ static byway_status take_turn(struct bw_seat *seat, unsigned index, struct bw_lo
     if (tally.wrong)
         return bw_fail(BYWAY_ERR_MISMATCH, "%" PRIu64 " bytes arrived wrong", tally.wrong);
     record(seat, index, score(seat->row->unit, &tally, &load));
+    if (carrier->ops == load.traffic->one_sided)
+        append(seat, &seat->board->outcome.posting, bw_tally_post_us(&tally));
     return BYWAY_OK;
 }
 
@@ -146,6 +165,8 @@ byway_status bw_measure_contest(struct bw_seat *seat)
     }
     if (bw_row_is_network(seat->row)) /* a network's path is final only once it has been used */
         BW_TRY(check_paths(seat));
+    if (load.traffic->one_sided)
+        BW_TRY(check_agents_path(seat));
     return bw_rig_settle(&seat->rig);
 }
 
@@ -153,8 +174,12 @@ void bw_seat_close(struct bw_seat *seat, bool failed)
 {
     if (failed && byway_group_abort(seat->rig.group) != BYWAY_OK)
         return;
-    for (unsigned i = 0; i < BW_CONTENDERS_MAX; i++)
-        bw_carrier_close(seat->carriers[i]);
+    for (unsigned i = 0; i < BW_CONTENDERS_MAX; i++) {
+        if (bw_carrier_close(seat->carriers[i]) != BYWAY_OK) {
+            bw_board_fail(seat->board);
+            return;
+        }
+    }
     if (seat->pinned_commons)
         seat->rig.device->ops->unpin(seat->rig.device, &seat->board->commons);
     bw_rig_close(&seat->rig, false);

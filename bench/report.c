@@ -89,6 +89,16 @@ static void print_verdict(const struct bw_row *row, const struct bw_outcome *out
            judgement->relative ? "x" : unit_names[row->unit], judgement->verdict);
 }
 
+static void print_posting(const struct bw_row *row, const struct bw_judgement *judgement)
+{
+    const struct bw_summary *posting = &judgement->posting;
+    printf("  Byway's post takes %.1f us (%.1f to %.1f)", posting->median, posting->least,
+           posting->most);
+    if (row->post_target)
+        printf("; target at most %g us: %s", row->post_target, judgement->post_verdict);
+    putchar('\n');
+}
+
 static void print_row(const struct bw_row *row, const struct bw_load *load,
                       const struct bw_outcome *outcome, const struct bw_judgement *judgement)
 {
@@ -103,6 +113,8 @@ static void print_row(const struct bw_row *row, const struct bw_load *load,
     for (unsigned i = 0; i < bw_row_contenders(row); i++)
         print_series(row, i, &outcome->series[i], &judgement->summaries[i]);
     print_verdict(row, outcome, judgement);
+    if (outcome->posting.count)
+        print_posting(row, judgement);
     fflush(stdout);
 }
 
@@ -129,6 +141,14 @@ static json_t *contender_json(const struct bw_contender *contender, const struct
                      "samples", samples, "note", text_or_null(series->note));
 }
 
+static json_t *posting_json(const struct bw_row *row, const struct bw_judgement *judgement)
+{
+    const struct bw_summary *posting = &judgement->posting;
+    return json_pack("{sf sf sf so ss}", "median", posting->median, "min", posting->least, "max",
+                     posting->most, "target", number_or_null(row->post_target, row->post_target),
+                     "verdict", judgement->post_verdict);
+}
+
 static json_t *row_json(const struct bw_row *row, const struct bw_load *load,
                         const struct bw_outcome *outcome, const struct bw_judgement *judgement)
 {
@@ -138,7 +158,7 @@ static json_t *row_json(const struct bw_row *row, const struct bw_load *load,
                                                          &judgement->summaries[i]));
     bool compared = judgement->reference >= 0;
     // clang-format off
-    return json_pack("{ss ss sI si so so sb ss so so so so so ss so}",
+    return json_pack("{ss ss sI si so so sb ss so so so so so ss so so}",
         "name", row->name,
         "title", row->title,
         "bytes", (json_int_t)load->bytes,
@@ -153,6 +173,7 @@ static json_t *row_json(const struct bw_row *row, const struct bw_load *load,
         "bound", text_or_null(bound_names[row->bound]),
         "target", number_or_null(row->bound != BW_UNBOUNDED, row->target),
         "verdict", judgement->verdict,
+        "post_us", outcome->posting.count ? posting_json(row, judgement) : json_null(),
         "why", text_or_null(outcome->error[0] ? outcome->error : outcome->skipped));
     // clang-format on
 }

@@ -3,6 +3,7 @@
 #include "bench/contenders/contenders.h"
 #include "bench/measure.h"
 #include "tools/measure/collective.h"
+#include "tools/measure/one_sided.h"
 
 /* More than one chunk of the raw pipeline. */
 #define SMALL_BYTES (5 * BW_MIB)
@@ -42,6 +43,18 @@
     NETWORK(name, BYWAY_PATH_TCP), .unbound = true, .unit = BW_UNIT_GB_PER_S, \
     .load = {&bw_traffic_collectives[BYWAY_ALL_REDUCE], 256 * BW_MIB, 1, 1}, \
     .contenders = {BYWAY, {"raw sockets, both ways", &bw_sockets_floor, true}}
+#define PIECES(op, by, count, bytes, ...) \
+    .set = "agent", .measure = bw_measure_contest, .ranks = 2, .on_gpu = true, .path = (by), \
+    .load = {&bw_traffic_##op, bytes, count, count}, \
+    .contenders = {{"Byway", &bw_##op##_carrier, false}, {__VA_ARGS__, true}}
+#define MAPPED(op, count, bytes) \
+    PIECES(op, BYWAY_PATH_IPC, count, bytes, "one contiguous copy", &bw_awaited_copy_floor)
+#define KV_CACHE(op) \
+    MAPPED(op, 100000, 32 * BW_KIB), .unit = BW_UNIT_GB_PER_S, \
+    .bound = BW_AT_LEAST, .target = 0.8, .post_target = 1000
+#define UNMAPPED(op, by) \
+    PIECES(op, by, 100000, 32 * BW_KIB, "a copy to pinned memory", &bw_pinned_copy_floor), \
+    .unbound = true, .unit = BW_UNIT_GB_PER_S
 #define AT_MOST(ratio) .bound = BW_AT_MOST, .target = (ratio)
 
 const struct bw_row bw_rows[] = {
@@ -116,6 +129,23 @@ const struct bw_row bw_rows[] = {
     {"allreduce-tcp-processes",
      .title = "One GPU, two processes, tcp on loopback, all-reduce of 256 MiB",
      TCP_SUMS("gpu"), .on_gpu = true, .bound = BW_AT_LEAST, .target = 0.85},
+
+    {"put-32k", .title = "One GPU, two processes, ipc, put of pieces of 32 KiB", KV_CACHE(put)},
+    {"get-32k", .title = "One GPU, two processes, ipc, get of pieces of 32 KiB", KV_CACHE(get)},
+    {"get-512", .title = "One GPU, two processes, ipc, get of pieces of 512 B",
+     MAPPED(get, 1000000, 512), .unit = BW_UNIT_GB_PER_S},
+    {"get-64m", .title = "One GPU, two processes, ipc, get of one piece of 64 MiB",
+     MAPPED(get, 1, 64 * BW_MIB), .unit = BW_UNIT_GB_PER_S},
+    {"get-4k", .title = "One GPU, two processes, ipc, get of one piece of 4 KiB",
+     MAPPED(get, 1, 4 * BW_KIB), .unit = BW_UNIT_US},
+    {"put-staged", .title = "One GPU, two processes, staged, put of pieces of 32 KiB",
+     UNMAPPED(put, BYWAY_PATH_STAGED)},
+    {"get-staged", .title = "One GPU, two processes, staged, get of pieces of 32 KiB",
+     UNMAPPED(get, BYWAY_PATH_STAGED)},
+    {"put-tcp", .title = "One GPU, two processes, tcp on loopback, put of pieces of 32 KiB",
+     UNMAPPED(put, BYWAY_PATH_TCP)},
+    {"get-tcp", .title = "One GPU, two processes, tcp on loopback, get of pieces of 32 KiB",
+     UNMAPPED(get, BYWAY_PATH_TCP)},
 
     {"tcp-8", .title = "tcp on loopback, 8 B one way",
      NETWORK("tcp", BYWAY_PATH_TCP), .load = {&bw_traffic_pingpong, 8, 1, 1},

@@ -54,7 +54,8 @@ struct bw_row {
     struct bw_contender contenders[BW_CONTENDERS_MAX]; /* Byway first; a NULL name ends them */
     enum bw_unit unit;
     enum bw_bound bound;
-    double target; /* for the ratio if there is a reference, else for Byway's own figure */
+    double target;      /* for the ratio if there is a reference, else for Byway's own figure */
+    double post_target; /* the most microseconds that the post of a put or a get may take; or 0 */
 };
 
 extern const struct bw_row bw_rows[];

@@ -63,4 +63,10 @@ void bw_judge(const struct bw_row *row, const struct bw_outcome *outcome,
     if (judgement->reference >= 0)
         judgement->ratio = summaries[0].median / summaries[judgement->reference].median;
     judgement->verdict = verdict_on(row, outcome, judgement, representative);
+    if (outcome->posting.count)
+        judgement->posting = summarise(&outcome->posting);
+    if (!representative || !row->post_target || outcome->error[0])
+        judgement->post_verdict = "not judged";
+    else
+        judgement->post_verdict = judgement->posting.median <= row->post_target ? "met" : "missed";
 }

@@ -16,7 +16,9 @@ struct bw_judgement {
     int reference;                                  /* the best reference that ran, or -1 */
     double ratio;                                   /* Byway's median over that one's */
     bool simulated;
-    const char *verdict; /* "met", "missed", "not judged", "skipped" or "failed" */
+    const char *verdict;       /* "met", "missed", "not judged", "skipped" or "failed" */
+    struct bw_summary posting; /* if it has samples */
+    const char *post_verdict;  /* one of the first three */
 };
 
 void bw_judge(const struct bw_row *row, const struct bw_outcome *outcome,

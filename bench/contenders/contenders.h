@@ -8,6 +8,8 @@
 
 extern const struct bw_carrier_ops bw_cache_line_floor;
 extern const struct bw_carrier_ops bw_copy_floor;
+extern const struct bw_carrier_ops bw_awaited_copy_floor;
+extern const struct bw_carrier_ops bw_pinned_copy_floor;
 extern const struct bw_carrier_ops bw_bare_hop_floor;
 extern const struct bw_carrier_ops bw_device_hop_floor;
 extern const struct bw_carrier_ops bw_pinned_hop_floor;
@@ -48,7 +50,10 @@ uint64_t bw_floor_flag_address(const struct bw_floor *floor, unsigned flag);
 byway_status bw_floor_stream_write(const struct bw_floor *floor, unsigned flag, uint64_t count);
 byway_status bw_floor_stream_wait(const struct bw_floor *floor, unsigned flag, uint64_t count);
 
-/* The same by the calling thread. The release of one pairs with the acquire of the other. */
+/* Spins until the rig's stream has drained. */
+byway_status bw_floor_drain(const struct bw_floor *floor);
+
+/* Steps of the calling thread on a flag. The release of one pairs with the acquire of the other. */
 static inline void bw_floor_write(const struct bw_floor *floor, unsigned flag, uint64_t count)
 {
     atomic_store_explicit(&floor->commons->flags[flag].count, count, memory_order_release);

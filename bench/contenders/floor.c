@@ -36,3 +36,12 @@ byway_status bw_floor_stream_wait(const struct bw_floor *floor, unsigned flag, u
 {
     return stream_step(floor, BW_CU_STREAM_MEM_OP_WAIT_VALUE_64, flag, count);
 }
+
+byway_status bw_floor_drain(const struct bw_floor *floor)
+{
+    unsigned turns = 0;
+    int result;
+    while ((result = bw_cuda.cuStreamQuery(floor->carrier.rig->stream)) == BW_CUDA_ERROR_NOT_READY)
+        BW_TRY(bw_keep_spinning(&floor->carrier, &turns));
+    return bw_cuda_check(result, "cuStreamQuery");
+}

@@ -14,11 +14,7 @@ struct pacing {
 
 static byway_status publish_when_copied(const struct bw_floor *floor, unsigned flag, uint64_t count)
 {
-    unsigned turns = 0;
-    int result;
-    while ((result = bw_cuda.cuStreamQuery(floor->carrier.rig->stream)) == BW_CUDA_ERROR_NOT_READY)
-        BW_TRY(bw_keep_spinning(&floor->carrier, &turns));
-    BW_TRY(bw_cuda_check(result, "cuStreamQuery"));
+    BW_TRY(bw_floor_drain(floor));
     bw_floor_write(floor, flag, count);
     return BYWAY_OK;
 }

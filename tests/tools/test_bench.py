@@ -67,6 +67,14 @@ class Bench(ToolTest):
         self.check_ratios(rows)
         self.assertTrue(all(row["simulated"] for row in rows))
 
+    def test_agent_rows_on_the_simulator(self):
+        rows = self.report(*simulated(1, *SMALL, "--rounds", "2", "agent"))["rows"]
+        self.check(rows, 9)
+        self.check_ratios(rows)
+        for row in rows:
+            self.assertGreater(row["post_us"]["median"], 0)
+            self.assertEqual(row["post_us"]["verdict"], "not judged")
+
     def test_group_rows(self):
         chosen = ("crowd", "idle", "pinned-memory", "form")
         self.check(self.report(*SMALL, "--rounds", "1", *chosen)["rows"], 4)
