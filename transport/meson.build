@@ -11,9 +11,9 @@ library_sources += configure_file(output: 'layout.h',
   configuration: {'BW_HELPER_FROM_BINDIR': '"@0@"'.format(helper_from_bindir)})
 
 library_sources += files(
-  'bootstrap/acceptor.c', 'bootstrap/address_list.c', 'bootstrap/byte_queue.c', 'bootstrap/config.c',
-  'bootstrap/control_socket.c', 'bootstrap/dial.c', 'bootstrap/follower.c', 'bootstrap/handshake.c',
-  'bootstrap/id.c', 'bootstrap/interfaces.c', 'bootstrap/leader.c', 'bootstrap/listen.c',
+  'bootstrap/acceptor.c', 'bootstrap/address_list.c', 'bootstrap/byte_queue.c', 'bootstrap/closer.c',
+  'bootstrap/config.c', 'bootstrap/control_socket.c', 'bootstrap/dial.c', 'bootstrap/follower.c',
+  'bootstrap/handshake.c', 'bootstrap/id.c', 'bootstrap/interfaces.c', 'bootstrap/leader.c', 'bootstrap/listen.c',
   'bootstrap/listener.c', 'bootstrap/mux.c', 'bootstrap/peer_info.c', 'bootstrap/rendezvous.c',
   'bootstrap/reconnect.c', 'bootstrap/resumable.c', 'bootstrap/socket.c',
   'link/frames.c', 'link/pattern.c',

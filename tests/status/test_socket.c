@@ -1,7 +1,10 @@
 /* The status socket: who gets an answer, whom the tool believes, and askers that misbehave. All of
  * it happens in a network namespace of the test's own. */
 #include <fcntl.h>
+#include <malloc.h>
+#include <netinet/in.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -56,17 +59,26 @@ static void need_users(void)
     }
 }
 
+/* Finds the listening sockets whose names begin so, and gives how many. */
+static size_t find_listeners(const char *prefix, struct bw_address *found, size_t most)
+{
+    size_t count = 0;
+    FILE *sockets = fopen("/proc/net/unix", "re");
+    for (char line[512]; sockets && count < most && fgets(line, sizeof line, sockets);) {
+        const char *name = strstr(line, " @");
+        line[strcspn(line, "\n")] = 0;
+        if (name && !strncmp(name + 2, prefix, strlen(prefix)) && strstr(line, " 00010000 "))
+            found[count++] = bw_status_address(name + 2);
+    }
+    CHECK(sockets && !fclose(sockets));
+    return count;
+}
+
 /* To the first process that is listed. */
 static struct bw_control_socket dial(void)
 {
-    char line[512];
-    char *name = NULL;
-    FILE *sockets = fopen("/proc/net/unix", "re");
-    while (sockets && !name && fgets(line, sizeof line, sockets))
-        name = strstr(line, " @" BW_STATUS_PREFIX);
-    CHECK(sockets && name && !fclose(sockets));
-    name[strcspn(name, "\n")] = 0;
-    struct bw_address address = bw_status_address(name + 2);
+    struct bw_address address;
+    CHECK(find_listeners(BW_STATUS_PREFIX, &address, 1));
     int fd = bw_socket_connect(&address);
     CHECK(fd >= 0);
     return BW_CONTROL_SOCKET(fd);
@@ -205,14 +217,20 @@ static void sum(struct rank *rank)
     CHECK(count == rank->ranks);
 }
 
+/* Gives its group's id. */
+static uint64_t await_idle_pair(void)
+{
+    return strtoull(json_string_value(json_at(await_answer("*", "idle idle []"), "groups/0/id")),
+                    NULL, 16);
+}
+
 static void stuck_and_garbled_askers_do_no_harm(void **state)
 {
     (void)state;
     struct bw_control_socket stuck[2 * BW_STATUS_FDS];
     const struct bw_status_route question = {0};
     struct job *job = job_join(&(struct job_options){2, true, false, PATIENT});
-    uint64_t id = strtoull(
-        json_string_value(json_at(await_answer("*", "idle idle []"), "groups/0/id")), NULL, 16);
+    uint64_t id = await_idle_pair();
     for (size_t i = 0; i < BW_COUNT(stuck); i++) {
         stuck[i] = dial();
         if (i % 3 == 1)
@@ -256,6 +274,184 @@ static void stuck_and_garbled_askers_do_no_harm(void **state)
         bw_control_socket_close(&stuck[i]);
 }
 
+static void hold_little_memory(struct rank *rank)
+{
+    (void)rank;
+    CHECK(mallinfo2().uordblks < 32 * BW_MIB);
+}
+
+/* Each question would take over 5 KiB while it waits for the stopped rank to relay it. */
+static void questions_do_not_pile_up_for_a_stopped_relay(void **state)
+{
+    (void)state;
+    struct job *job = job_join(&(struct job_options){2, false, false, PATIENT});
+    struct {
+        struct bw_status_route route;
+        struct bw_status_hop hops[BW_STATUS_HOPS_MAX];
+    } question = {{.hop_count = BW_STATUS_HOPS_MAX}, {{await_idle_pair()}}};
+    struct bw_control_socket sock = dial();
+    struct ucred owner;
+    assert_true(bw_socket_peer(sock.fd, &owner));
+    int asked = owner.pid == job_pid(job, 1);
+    question.hops[0].ranks[0] = asked;
+    question.hops[0].ranks[1] = !asked;
+    job_signal(job, !asked, SIGSTOP);
+    for (int i = 0; i < 10000; i++)
+        assert_int_equal(bw_control_socket_send(&sock, &BW_CONTROL_MESSAGE(STATUS, &question),
+                                                bw_after(PATIENCE)),
+                         BYWAY_OK);
+    job_run(job, asked, hold_little_memory);
+    bw_control_socket_close(&sock);
+    job_signal(job, !asked, SIGCONT);
+    await_idle_pair();
+    job_run(job, EVERY_RANK, sum);
+    job_end(job);
+}
+
+static void answers_do_not_pile_up_for_a_stuck_asker(void **state)
+{
+    (void)state;
+    static const char answer[BW_MIB];
+    int fds[2];
+    unsigned queued = 0;
+    assert_int_equal(bw_socket_pair(fds), BYWAY_OK);
+    struct bw_status_socket socket = {BW_CONTROL_SOCKET(fds[0])};
+    for (int i = 0; i < 64; i++)
+        bw_status_send(&socket, answer, sizeof answer);
+    for (const struct bw_message *message = socket.unsent.first; message; message = message->next)
+        queued++;
+    assert_in_range(queued, 1, 17);
+    bw_status_close(&socket);
+    bw_socket_close(&fds[1]);
+}
+
+/* It accepts nothing. Closing it resets its connections. */
+static int listen_on_loopback(void)
+{
+    struct bw_address address = {sizeof(struct sockaddr_in)};
+    *(struct sockaddr_in *)&address.storage =
+        (struct sockaddr_in){AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    int listener = bw_socket_listen(&address);
+    assert_true(listener >= 0);
+    return listener;
+}
+
+/* Sends a byte with a descriptor whose last close blocks for as long as `sink` is open. Nobody may
+ * be reading, or that close could be the one here. */
+static void queue_lingering(int fd, int sink, int flags)
+{
+    static char bytes[64 * BW_KIB];
+    struct sockaddr_in address;
+    socklen_t length = sizeof address;
+    int lingering = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    CHECK(!setsockopt(lingering, SOL_SOCKET, SO_SNDBUF, &(int){1}, sizeof(int)) &&
+          !setsockopt(sink, SOL_SOCKET, SO_RCVBUF, &(int){1}, sizeof(int)) &&
+          !setsockopt(lingering, SOL_SOCKET, SO_LINGER, &(struct linger){1, 1000},
+                      sizeof(struct linger)) &&
+          !getsockname(sink, (struct sockaddr *)&address, &length) &&
+          !connect(lingering, (struct sockaddr *)&address, length));
+    while (send(lingering, bytes, sizeof bytes, MSG_DONTWAIT) > 0)
+        ;
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } control = {{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+    memcpy(control.bytes + CMSG_LEN(0), &lingering, sizeof lingering);
+    struct msghdr packet = {NULL, 0, &(struct iovec){bytes, 1}, 1, &control, sizeof control};
+    if (sendmsg(fd, &packet, flags) != 1) /* not every kernel has MSG_OOB for local sockets */
+        CHECK(errno == EOPNOTSUPP && sendmsg(fd, &packet, 0) == 1);
+    close(lingering);
+}
+
+static void dial_with_lingering(const struct bw_address *address, int sink, int flags)
+{
+    assert_int_equal(seteuid(STRANGER), 0);
+    int fd = bw_socket_connect(address);
+    assert_int_equal(seteuid(0), 0);
+    queue_lingering(fd, sink, flags);
+    bw_socket_close(&fd);
+}
+
+static void split(struct rank *rank)
+{
+    byway_group *child;
+    CHECK_OK(byway_group_split(rank->group, 0, 0, NULL, &child));
+    CHECK_OK(byway_group_destroy(child));
+}
+
+static void another_user_s_descriptors_block_no_thread_of_a_job(void **state)
+{
+    (void)state;
+    struct bw_address addresses[8];
+    need_users();
+    struct job *job = job_join(&(struct job_options){2, false, false, PATIENT});
+    int sink = listen_on_loopback();
+    size_t count = find_listeners("byway", addresses, BW_COUNT(addresses));
+    assert_true(count >= 4); /* each rank's listener, and its monitor's */
+    for (int rank = 0; rank < 2; rank++)
+        job_signal(job, rank, SIGSTOP);
+    for (size_t i = 0; i < 2 * count; i++)
+        dial_with_lingering(&addresses[i / 2], sink, i % 2 ? MSG_OOB : 0);
+    for (int rank = 0; rank < 2; rank++)
+        job_signal(job, rank, SIGCONT);
+    await_idle_pair();
+    job_run(job, EVERY_RANK, split);
+    job_end(job);
+    bw_socket_close(&sink);
+}
+
+static bool accepts_again(void *listener)
+{
+    return bw_socket_accept(*(int *)listener) < 0 && errno == EAGAIN;
+}
+
+/* A call that blocked would meet the alarm. */
+static void another_user_s_descriptors_block_no_close_or_read(void **state)
+{
+    (void)state;
+    need_users();
+    alarm(PATIENCE / BW_SECOND);
+    int sink = listen_on_loopback();
+    struct bw_address address = bw_status_address("test");
+    int listener = listen_as(STRANGER, "test");
+    struct bw_status_socket dialled = {BW_CONTROL_SOCKET(bw_socket_connect(&address))};
+    int accepted = bw_socket_accept(listener);
+    queue_lingering(accepted, sink, 0);
+    assert_null(bw_status_receive(&dialled));
+    assert_int_equal(dialled.sock.fd, -1);
+    bw_socket_close(&accepted);
+    bw_socket_close(&listener);
+
+    /* Connections that were never accepted, and more of them than get a thread. */
+    int idle = listen_as(0, "idle");
+    listener = listen_as(0, "test");
+    for (int i = 0; i < 100; i++)
+        dial_with_lingering(&address, sink, 0);
+    bw_socket_close(&listener);
+    assert_int_equal(bw_socket_accept(idle), -1);
+    assert_int_equal(errno, EBUSY);
+    bw_socket_close(&sink);
+    assert_true(bw_wait_until(accepts_again, &idle, bw_after(PATIENCE)));
+    bw_socket_close(&idle);
+    alarm(0);
+}
+
+/* As between the probe's helpers of two users' ranks. */
+static void a_copy_of_another_user_s_socket_pair_outlives_a_close(void **state)
+{
+    (void)state;
+    int fds[2];
+    need_users();
+    assert_int_equal(seteuid(STRANGER), 0);
+    assert_int_equal(bw_socket_pair(fds), BYWAY_OK);
+    assert_int_equal(seteuid(0), 0);
+    int copy = dup(fds[0]);
+    bw_socket_close(&fds[0]);
+    assert_int_equal(send(copy, "x", 1, MSG_NOSIGNAL), 1);
+    close(copy);
+    bw_socket_close(&fds[1]);
+}
+
 static void use_up_descriptors(struct rank *rank)
 {
     (void)rank;
@@ -283,7 +479,12 @@ int main(void)
         TEST(another_release_is_named),
         TEST(damaged_answers_are_survived),
         TEST(stuck_and_garbled_askers_do_no_harm),
+        TEST(questions_do_not_pile_up_for_a_stopped_relay),
+        TEST(answers_do_not_pile_up_for_a_stuck_asker),
         TEST(a_process_without_descriptors_answers_through_another),
+        TEST(another_user_s_descriptors_block_no_thread_of_a_job),
+        TEST(another_user_s_descriptors_block_no_close_or_read),
+        TEST(a_copy_of_another_user_s_socket_pair_outlives_a_close),
     };
     has_users = !geteuid() && !seteuid(OWNER) && !seteuid(0) && !prctl(PR_SET_DUMPABLE, 1) &&
                 !unshare(CLONE_NEWNET);

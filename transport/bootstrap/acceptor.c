@@ -183,11 +183,13 @@ static bool is_crowded(const struct bw_acceptor *acceptor)
     return crowded;
 }
 
-/* False if the process has no descriptor to spare. */
+/* False if the process cannot accept for now. */
 static bool accept_from(const struct bw_client *socket)
 {
     struct bw_acceptor *acceptor = socket->acceptor;
     int fd = bw_socket_accept(socket->sock.fd);
+    if (fd < 0 && errno == EBUSY)
+        return false;
     bool full = fd < 0 && (errno == EMFILE || errno == ENFILE);
     if (acceptor->unproved_count && (full || is_crowded(acceptor))) {
         bw_client_drop(TAILQ_FIRST(&acceptor->unproved));

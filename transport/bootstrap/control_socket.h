@@ -67,6 +67,12 @@ struct bw_message {
     int fds[BW_EXPORT_PIECES];
 };
 
+/* The memory that it takes in a queue. */
+static inline size_t bw_message_footprint(const struct bw_message *message)
+{
+    return sizeof *message + message->bytes;
+}
+
 /* A message to send. */
 struct bw_control_message {
     enum bw_step step;
@@ -98,7 +104,8 @@ struct bw_control_socket {
     struct bw_message_header header; /* of the message being received */
     size_t got;
     struct bw_message *partial;
-    bool was_reset; /* a receive found that, and it is a TCP socket: the peer may be alive */
+    bool was_reset;    /* a receive found that, and it is a TCP socket: the peer may be alive */
+    bool takes_no_fds; /* see bw_socket_receive_bytes() */
 };
 
 #define BW_CONTROL_SOCKET(socket) ((struct bw_control_socket){.fd = (socket)})

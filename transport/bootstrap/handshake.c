@@ -97,7 +97,8 @@ static enum bw_handshake_state answer_listener(struct bw_handshake *handshake, i
 enum bw_handshake_state bw_handshake_continue(struct bw_handshake *handshake, int fd)
 {
     size_t due = handshake->is_client ? BW_PROOF_BYTES : 2 * BW_PROOF_BYTES;
-    ssize_t more = recv(fd, handshake->heard + handshake->got, due - handshake->got, 0);
+    ssize_t more = bw_socket_receive_bytes(
+        fd, (struct iovec){handshake->heard + handshake->got, due - handshake->got});
     if (more <= 0)
         return more < 0 && (errno == EAGAIN || errno == EINTR) ? BW_UNPROVED : BW_HUNG_UP;
     handshake->got += more;

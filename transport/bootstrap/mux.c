@@ -21,6 +21,7 @@
 struct queue {
     struct bw_message *first;
     struct bw_message *last;
+    size_t footprint;
 };
 
 struct connection {
@@ -79,6 +80,7 @@ static void append(struct queue *queue, struct bw_message *message)
 {
     *(queue->first ? &queue->last->next : &queue->first) = message;
     queue->last = message;
+    queue->footprint += bw_message_footprint(message);
 }
 
 static struct bw_message *pop(struct queue *queue)
@@ -86,6 +88,7 @@ static struct bw_message *pop(struct queue *queue)
     struct bw_message *message = queue->first;
     if (message) {
         queue->first = message->next;
+        queue->footprint -= bw_message_footprint(message);
         message->next = NULL;
     }
     return message;
@@ -468,6 +471,14 @@ bool bw_mux_has_room(const struct bw_mux_channel *channel)
     pthread_mutex_unlock(&lock);
     return !queues && !bw_socket_is_paused(connection->sock.fd) &&
            bw_wait_fds(&(struct pollfd){.fd = connection->sock.fd, .events = POLLOUT}, 1, 0);
+}
+
+size_t bw_mux_backlog(const struct bw_mux_channel *channel)
+{
+    pthread_mutex_lock(&lock);
+    size_t footprint = channel->connection->outgoing.footprint;
+    pthread_mutex_unlock(&lock);
+    return footprint;
 }
 
 bool bw_mux_is_written(const struct bw_mux_channel *channel)

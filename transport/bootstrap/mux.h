@@ -83,6 +83,9 @@ bool bw_mux_is_local(const struct bw_mux_channel *channel);
 /* The other process is keeping up: nothing is queued, and the socket has plenty of room. */
 bool bw_mux_has_room(const struct bw_mux_channel *channel);
 
+/* The memory that the connection's unsent messages take. */
+size_t bw_mux_backlog(const struct bw_mux_channel *channel);
+
 /* The kernel has all that was sent on the channel, or never will. */
 bool bw_mux_is_written(const struct bw_mux_channel *channel);
 

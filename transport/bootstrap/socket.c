@@ -11,6 +11,7 @@
 
 #include "base/descriptor.h"
 #include "base/status.h"
+#include "transport/bootstrap/closer.h"
 #include "transport/bootstrap/reconnect.h"
 #include "transport/bootstrap/resumable.h"
 
@@ -77,18 +78,62 @@ static int listed(int fd)
     return fd;
 }
 
+static bool is_other_user_s(int fd)
+{
+    return bw_socket_is_local(fd) && !bw_socket_same_user(fd);
+}
+
+static bool has_named_end(int fd)
+{
+    struct sockaddr_storage name;
+    socklen_t lengths[2] = {sizeof name, sizeof name};
+    return !getsockname(fd, (struct sockaddr *)&name, &lengths[0]) &&
+           !getpeername(fd, (struct sockaddr *)&name, &lengths[1]) &&
+           bw_max(lengths[0], lengths[1]) > sizeof name.ss_family;
+}
+
+/* See closer.h. Such a socket is shut first, so that nothing can come later. A socket pair is left
+ * alone: it comes from a member, and the probe's helper shares it. */
+static bool may_hold_descriptors(int fd)
+{
+    int unread = 0;
+    return is_other_user_s(fd) && has_named_end(fd) && !shutdown(fd, SHUT_RDWR) &&
+           !ioctl(fd, SIOCINQ, &unread) && unread;
+}
+
+static void close_listed(int fd, bool may_block)
+{
+    lock_list();
+    for (size_t i = 0; i < open_sockets.count; i++)
+        if (open_sockets.fds[i] == fd)
+            open_sockets.fds[i] = open_sockets.fds[--open_sockets.count];
+    if (may_block)
+        bw_closer_start(fd);
+    else
+        close(fd);
+    unlock_list();
+}
+
+/* A local listener's close would also close the connections that it has not accepted. This closes
+ * those first, and gives whether some may be left. */
+static bool close_backlog(int fd)
+{
+    int listens = 0;
+    getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &(socklen_t){sizeof listens});
+    if (!listens || !bw_socket_is_local(fd) || shutdown(fd, SHUT_RD))
+        return false;
+    for (int accepted; (accepted = bw_socket_accept(fd)) >= 0;)
+        close_listed(accepted, may_hold_descriptors(accepted));
+    return errno == EBUSY;
+}
+
 void bw_socket_close(int *fd)
 {
     if (*fd < 0)
         return;
     int saved = errno;
     bw_reconnect_forget(*fd);
-    lock_list();
-    for (size_t i = 0; i < open_sockets.count; i++)
-        if (open_sockets.fds[i] == *fd)
-            open_sockets.fds[i] = open_sockets.fds[--open_sockets.count];
-    close(*fd);
-    unlock_list();
+    close_listed(*fd, close_backlog(*fd) || may_hold_descriptors(*fd));
     *fd = -1;
     errno = saved;
 }
@@ -141,6 +186,10 @@ int bw_socket_listen(const struct bw_address *address)
 
 int bw_socket_accept(int listener)
 {
+    if (bw_closer_is_full() && bw_socket_is_local(listener)) {
+        errno = EBUSY;
+        return -1;
+    }
     lock_list();
     int fd = listed(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
     unlock_list();
@@ -168,6 +217,20 @@ ssize_t bw_socket_receive(int fd, struct msghdr *packet)
     struct bw_resumable *resumable = bw_resumable_of(fd);
     return resumable ? bw_resumable_receive(resumable, packet)
                      : recvmsg(fd, packet, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+}
+
+ssize_t bw_socket_receive_bytes(int fd, struct iovec part)
+{
+    if (is_other_user_s(fd)) {
+        struct msghdr packet = {.msg_iov = &part, .msg_iovlen = 1};
+        /* Or else the peek would pass over an urgent byte's descriptors. */
+        setsockopt(fd, SOL_SOCKET, SO_OOBINLINE, &(int){1}, sizeof(int));
+        ssize_t seen = recvmsg(fd, &packet, MSG_DONTWAIT | MSG_PEEK);
+        if (seen <= 0 || packet.msg_flags & MSG_CTRUNC)
+            return seen < 0 ? seen : 0;
+        part.iov_len = seen;
+    }
+    return recv(fd, part.iov_base, part.iov_len, MSG_DONTWAIT);
 }
 
 static int outcome_of(ssize_t done, size_t *moved)

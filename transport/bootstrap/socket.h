@@ -23,7 +23,7 @@ struct bw_address {
 
 /* These give a descriptor, or -1 with errno set. */
 int bw_socket_listen(const struct bw_address *address);
-int bw_socket_accept(int listener);
+int bw_socket_accept(int listener);                      /* EBUSY: see bw_closer_is_full() */
 int bw_socket_connect(const struct bw_address *address); /* it may still be connecting */
 
 byway_status bw_socket_pair(int fds[2]);
@@ -31,6 +31,10 @@ byway_status bw_socket_pair(int fds[2]);
 /* sendmsg() and recvmsg(), which never block or raise a signal. */
 ssize_t bw_socket_send(int fd, const struct msghdr *packet);
 ssize_t bw_socket_receive(int fd, struct msghdr *packet);
+
+/* recv(), on a socket that is not resumable, from a peer that is not trusted. If that is another
+ * user, the stream ends before any descriptor: see closer.h. */
+ssize_t bw_socket_receive_bytes(int fd, struct iovec part);
 
 /* The errors of a socket that could not be resumed: in time, or at all. */
 #define BW_SOCKET_NOT_RESUMED ENOLINK

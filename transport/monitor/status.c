@@ -48,7 +48,7 @@ void bw_status_stop(void)
         bw_status_close(&asker->socket);
 }
 
-/* An asker that has yet to take its answers is not read, which bounds what is queued for it. */
+/* An asker that has yet to take its answers is not read. */
 unsigned bw_status_fds(struct pollfd fds[BW_STATUS_FDS], bw_time *deadline)
 {
     unsigned count = 0;
@@ -77,7 +77,7 @@ static struct bw_peer *find_link(const struct bw_status_hop *hop, bool returning
 }
 
 /* The tool relays only through processes that have just answered. The last of a route may be
- * stopped, though, and questions must not pile up for it. */
+ * stopped, though, and questions must leave it room for goodbyes and notices. */
 static void pass_on(struct bw_status_route *route, size_t bytes)
 {
     const struct bw_status_hop *hops = (const void *)(route + 1);
@@ -85,7 +85,8 @@ static void pass_on(struct bw_status_route *route, size_t bytes)
     bool returning = at >= route->hop_count;
     struct bw_peer *peer =
         find_link(&hops[returning ? 2 * route->hop_count - 1 - at : at], returning);
-    if (peer && (at + 1 != route->hop_count || bw_mux_has_room(peer->control.channel)))
+    if (peer && bw_mux_backlog(peer->control.channel) < BW_STATUS_BACKLOG_MAX &&
+        (at + 1 != route->hop_count || bw_mux_has_room(peer->control.channel)))
         bw_control_offer(peer, &(struct bw_control_message){BW_STEP_STATUS, route, bytes});
 }
 

@@ -20,6 +20,7 @@ static void drop_first(struct bw_status_socket *socket)
 {
     struct bw_message *first = socket->unsent.first;
     socket->unsent.first = first->next;
+    socket->backlog -= bw_message_footprint(first);
     socket->written = 0;
     bw_message_free(first);
 }
@@ -48,6 +49,8 @@ void bw_status_flush(struct bw_status_socket *socket)
 void bw_status_send(struct bw_status_socket *socket, const void *body, size_t bytes)
 {
     struct bw_message_queue *unsent = &socket->unsent;
+    if (socket->backlog >= BW_STATUS_BACKLOG_MAX)
+        return;
     struct bw_message *copy = socket->sock.fd < 0 ? NULL : calloc(1, sizeof *copy);
     if (!copy || !(copy->body = malloc(bytes))) {
         free(copy);
@@ -58,6 +61,7 @@ void bw_status_send(struct bw_status_socket *socket, const void *body, size_t by
     copy->bytes = bytes;
     *(unsent->first ? &unsent->last->next : &unsent->first) = copy;
     unsent->last = copy;
+    socket->backlog += bw_message_footprint(copy);
     bw_status_flush(socket);
 }
 
@@ -66,6 +70,7 @@ struct bw_message *bw_status_receive(struct bw_status_socket *socket)
     struct bw_message *message = NULL;
     if (socket->sock.fd < 0)
         return NULL;
+    socket->sock.takes_no_fds = true;
     byway_status status = bw_control_socket_receive(&socket->sock, 0, &message);
     if (status != BYWAY_OK && status != BYWAY_ERR_TIMEOUT)
         bw_status_close(socket);

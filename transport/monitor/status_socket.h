@@ -5,10 +5,14 @@
 #include "transport/bootstrap/socket.h"
 #include "transport/group/control_state.h"
 
+/* A question or an answer is dropped if so much is queued ahead of it. The tool asks again. */
+#define BW_STATUS_BACKLOG_MAX (16 * BW_MIB)
+
 struct bw_status_socket {
     struct bw_control_socket sock; /* its `fd` is -1 once it is closed */
     struct bw_message_queue unsent;
-    size_t written; /* of the first of those */
+    size_t backlog; /* the memory that those take */
+    size_t written; /* of the first of them */
 };
 
 struct bw_address bw_status_address(const char *name);
