@@ -19,10 +19,19 @@
 #define ONE 5
 #define OTHER 11
 
+enum saying {
+    HEARTBEAT,
+    QUESTION, /* a heartbeat that asks for one */
+    NOTICE,
+    SAYINGS,
+};
+
 static struct shared {
     atomic_uint sent[RANKS][256]; /* by step */
     atomic_uint most_on_a_link[RANKS];
     atomic_bool slow_notices;
+    pid_t pids[RANKS];
+    atomic_bool said[RANKS][RANKS][SAYINGS]; /* by sender and receiver */
 } * shared;
 
 static int own_rank = -1;
@@ -30,6 +39,16 @@ static atomic_uint heartbeats[1024]; /* by descriptor */
 static atomic_uint questions;
 static atomic_int cut_link = -1;
 static atomic_int last_link;
+
+/* On one host, control connections are local sockets. */
+static void note_said(int fd, enum saying saying)
+{
+    struct ucred peer;
+    CHECK(bw_socket_peer(fd, &peer) && peer.pid);
+    for (int rank = 0; rank < RANKS; rank++)
+        if (shared->pids[rank] == peer.pid)
+            shared->said[own_rank][rank][saying] = true;
+}
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names
 ssize_t __real_sendmsg(int fd, const struct msghdr *packet, int flags);
@@ -49,9 +68,15 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *packet, int flags)
     if (header->step == BW_STEP_NOTICE && shared->slow_notices && abs(own_rank - ONE) == 1 &&
         !shared->sent[own_rank][BW_STEP_NOTICE])
         bw_wait_fds(NULL, 0, bw_after(800 * BW_MS));
+    if (header->step == BW_STEP_NOTICE)
+        note_said(fd, NOTICE);
     shared->sent[own_rank][header->step]++;
     if (header->step == BW_STEP_HEARTBEAT) {
-        questions += ((const struct bw_peer_counts *)parts[1].iov_base)->asks;
+        bool asks = ((const struct bw_peer_counts *)parts[1].iov_base)->asks;
+        questions += asks;
+        note_said(fd, HEARTBEAT);
+        if (asks)
+            note_said(fd, QUESTION);
         unsigned count = ++heartbeats[fd % BW_COUNT(heartbeats)];
         shared->most_on_a_link[own_rank] = bw_max(shared->most_on_a_link[own_rank], count);
     }
@@ -62,15 +87,17 @@ ssize_t __wrap_sendmsg(int fd, const struct msghdr *packet, int flags)
 static void note_rank(int rank)
 {
     own_rank = rank;
+    shared->pids[rank] = getpid();
 }
 
+/* It has dialled the lower ranks, and owes each a first heartbeat. */
 static bool has_used_its_links(void *unused)
 {
     (void)unused;
-    unsigned links = 0;
-    for (size_t fd = 0; fd < BW_COUNT(heartbeats); fd++)
-        links += heartbeats[fd] != 0;
-    return links >= (unsigned)own_rank; /* it has dialled the lower ranks */
+    for (int rank = 0; rank < own_rank; rank++)
+        if (!shared->said[own_rank][rank][HEARTBEAT])
+            return false;
+    return true;
 }
 
 static void link_every_pair(struct rank *rank)
@@ -225,8 +252,16 @@ static void name_one(struct rank *rank)
     CHECK(byway_group_lost_rank(rank->group) == ONE);
 }
 
-/* A rank also tells those that are waiting for its heartbeat, and a slow one may have many. But the
- * group stays far from telling every pair. */
+/* A failing rank closes its endpoints, so any number of peers that have yet to hear the cause may
+ * ask it for a heartbeat. It answers those with its notice. */
+static unsigned notices_less_answers(int rank)
+{
+    unsigned count = shared->sent[rank][BW_STEP_NOTICE]; /* first, since it may still be sending */
+    for (int peer = 0; peer < RANKS && count; peer++)
+        count -= shared->said[peer][rank][QUESTION] && shared->said[rank][peer][NOTICE];
+    return count;
+}
+
 static void a_lost_rank_is_named_by_way_of_the_neighbours(void **state)
 {
     (void)state;
@@ -235,10 +270,9 @@ static void a_lost_rank_is_named_by_way_of_the_neighbours(void **state)
                                 : join(TCP PATIENT, link_every_pair);
         job_signal(job, ONE, stops ? SIGSTOP : SIGKILL);
         job_run(job, EVERY_RANK, name_one);
-        unsigned sent = 0;
+        assert_true(most_sent(BW_STEP_NOTICE) > 0);
         for (int rank = 0; rank < RANKS; rank++)
-            sent += shared->sent[rank][BW_STEP_NOTICE];
-        assert_in_range(sent, 1, RANKS * (RANKS - 1) / 2);
+            assert_in_range(notices_less_answers(rank), 0, NEIGHBOURS);
         job_end(job);
     }
 }
