@@ -34,8 +34,9 @@ class RcclTest(ToolTest):
         script = 'unset LD_LIBRARY_PATH; exec "$0" --preload "$1" "$2"'
         headers = self.expect(0, "readelf", "--program-headers", HERE / "hip-wheel").stdout
         loader = headers.split("interpreter: ")[1].split("]")[0]
-        # The loader itself leaks when it is run as a program.
-        leaky = {"ASAN_OPTIONS": PRELOADED["ASAN_OPTIONS"] + ":detect_leaks=0"}
+        # A stack of two frames confines the suppression to what the loader allocates itself.
+        suppressions = Path(__file__).with_name("loader.supp")
+        leaky = {"LSAN_OPTIONS": f"malloc_context_size=2:suppressions={suppressions}"}
         self.exchange("amd:2", "sh", "-c", script, loader, runtime, HERE / "hip-wheel", **leaky)
 
     def test_an_installed_rccl_still_brings_its_libraries(self):
@@ -58,8 +59,7 @@ for library in map(ctypes.CDLL, names):
     print(b"from Byway" in library.ncclGetErrorString(2), all(library[n] for n in sys.argv[1:]))
 """
         command = ("byway-run", "--nccl", sys.executable, "-c", script, *RCCL_ALONE)
-        leaky = {"ASAN_OPTIONS": PRELOADED["ASAN_OPTIONS"] + ":detect_leaks=0"}
-        self.assertEqual(self.expect(0, *command, **PRELOADED | leaky).stdout, "True True\n" * 3)
+        self.assertEqual(self.expect(0, *command, **PRELOADED).stdout, "True True\n" * 3)
 
     def test_it_has_the_dump_that_pytorch_links(self):
         listing = self.expect(0, "nm", "--dynamic", "--demangle", OURS / "libnccl.so.2").stdout
