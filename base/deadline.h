@@ -32,6 +32,13 @@ static inline double bw_seconds(bw_time duration)
     return (double)duration / (double)BW_SECOND;
 }
 
+/* How long a wait lasts before its next warning. `warned` is how long it had lasted at the last
+ * one, or 0. The first comes after `first`, or a minute if that is less. */
+static inline bw_time bw_warning_due(bw_time warned, bw_time first)
+{
+    return warned ? 2 * warned : bw_earlier(first, 60 * BW_SECOND);
+}
+
 /*
  * A limit on the time for which this process runs, so that a job which was stopped or suspended
  * blames nothing for that. Its holder looks at it often: of a longer gap, only this much counts.

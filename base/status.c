@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 
-static _Thread_local char last_error[BW_ERROR_MAX];
+static _Thread_local struct bw_error last_error;
 
 static void set_error(const char *format, va_list args, const char *cause)
 {
@@ -15,7 +15,7 @@ static void set_error(const char *format, va_list args, const char *cause)
     vsnprintf(text, sizeof text, format, args);
     if (cause)
         bw_text_append(text, sizeof text, ": %s", cause);
-    bw_text_copy_printable(last_error, sizeof last_error, text);
+    bw_text_copy_printable(last_error.text, sizeof last_error.text, text);
 }
 
 void bw_error_set(const char *format, ...)
@@ -37,7 +37,17 @@ void bw_error_set_errno(const char *format, ...)
     errno = saved;
 }
 
-const char *byway_last_error(void)
+struct bw_error bw_error_save(void)
 {
     return last_error;
+}
+
+void bw_error_restore(const struct bw_error *saved)
+{
+    last_error = *saved;
+}
+
+const char *byway_last_error(void)
+{
+    return last_error.text;
 }

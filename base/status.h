@@ -20,6 +20,14 @@ void bw_error_set(const char *format, ...) BW_PRINTF(1, 2) __attribute__((cold))
 /* The same, followed by ": " and the text of errno. */
 void bw_error_set_errno(const char *format, ...) BW_PRINTF(1, 2) __attribute__((cold));
 
+/* For code that must leave the last error as it found it. */
+struct bw_error {
+    char text[BW_ERROR_MAX];
+};
+
+struct bw_error bw_error_save(void);
+void bw_error_restore(const struct bw_error *saved);
+
 /* These are macros so that the compiler and the analyser see which status results. */
 #define bw_fail(status, ...) (bw_error_set(__VA_ARGS__), (status))
 #define bw_fail_errno(...) (bw_error_set_errno(__VA_ARGS__), BYWAY_ERR_SYSTEM)

@@ -501,8 +501,7 @@ void bw_mux_shut(struct bw_mux_channel *channel)
     if (!channel)
         return;
     struct connection *connection = channel->connection;
-    struct bw_notice before; /* shutting after a failure must leave the last error alone */
-    bw_notice_fill(&before, BYWAY_ERR_PEER);
+    struct bw_error before = bw_error_save();
     pthread_mutex_lock(&lock);
     if (channel->close) {
         append(&connection->outgoing, channel->close);
@@ -517,7 +516,7 @@ void bw_mux_shut(struct bw_mux_channel *channel)
         (connection->outgoing.first || !connection->sending_count))
         stop_writing(connection);
     pthread_mutex_unlock(&lock);
-    bw_notice_raise(&before);
+    bw_error_restore(&before);
 }
 
 void bw_mux_close(struct bw_mux_channel *channel)

@@ -405,11 +405,10 @@ void bw_reconnect_forget(int fd)
     struct entry *entry = entry_of(fd);
     if (!entry)
         return;
-    struct bw_notice before; /* closing a socket must leave the last error alone */
-    bw_notice_fill(&before, BYWAY_ERR_PEER);
+    struct bw_error before = bw_error_save();
     pthread_mutex_lock(&lock);
     stop_dialling(entry);
-    bw_notice_raise(&before);
+    bw_error_restore(&before);
     TAILQ_REMOVE(&entries, entry, link);
     bw_epoll_set(events, fd, (struct epoll_event){0});
     bw_resumable_free(&entry->socket);

@@ -7,7 +7,7 @@
 /* How long a failed rendezvous goes on so that every rank can hear why. */
 #define BW_LINGER (2 * BW_SECOND)
 
-/* When a rank that waits for others to join next warns of them. The wait doubles each time. */
+/* When a rank that waits for others to join next warns of them. */
 struct bw_join_warning {
     bw_time began;
     bw_time due; /* since then */
@@ -15,8 +15,7 @@ struct bw_join_warning {
 
 static inline struct bw_join_warning bw_join_warning_start(const struct bw_config *config)
 {
-    return (struct bw_join_warning){bw_now(),
-                                    bw_earlier(config->timeouts.connect / 2, 60 * BW_SECOND)};
+    return (struct bw_join_warning){bw_now(), bw_warning_due(0, config->timeouts.connect / 2)};
 }
 
 /* The seconds waited, if a warning is due before the deadline; or 0. */
@@ -25,7 +24,7 @@ static inline double bw_join_warning_take(struct bw_join_warning *warning, bw_ti
     bw_time now = bw_now();
     if (now - warning->began < warning->due || now >= deadline)
         return 0;
-    warning->due = 2 * (now - warning->began);
+    warning->due = bw_warning_due(now - warning->began, warning->due);
     return bw_seconds(now - warning->began);
 }
 

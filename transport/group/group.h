@@ -275,11 +275,10 @@ static inline bw_time bw_kernel_timeout(const byway_group *group)
     return operation + operation / 4 + 2 * BW_SECOND;
 }
 
-/* How long an operation waits for a late peer before the next warning. `warned` is how long it had
- * waited at the last one, or 0. */
+/* bw_warning_due(), for an operation that waits for a late peer. */
 static inline bw_time bw_next_warning(const byway_group *group, bw_time warned)
 {
-    return warned ? 2 * warned : bw_earlier(group->config->timeouts.operation / 10, 60 * BW_SECOND);
+    return bw_warning_due(warned, group->config->timeouts.operation / 10);
 }
 
 /* The start of every public call on a group. */

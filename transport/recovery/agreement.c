@@ -469,8 +469,7 @@ static byway_status check_members(const struct bw_agreement *agreement, bool *is
 byway_status bw_agreement_watch(void *argument)
 {
     struct bw_agreement *agreement = argument;
-    struct bw_notice before;
-    bw_notice_fill(&before, BYWAY_ERR_PEER);
+    struct bw_error before = bw_error_save();
     bool is_asking = false;
     bw_time end = bw_after(TURN);
     do {
@@ -478,7 +477,7 @@ byway_status bw_agreement_watch(void *argument)
         is_asking = false;
         BW_TRY(check_members(agreement, &is_asking));
     } while (is_asking && bw_now() < end);
-    bw_notice_raise(&before);
+    bw_error_restore(&before);
     return BYWAY_OK;
 }
 
