@@ -383,3 +383,28 @@ void flow_stop(struct job *job)
     job_finish(job, EVERY_RANK);
     expect_success();
 }
+
+struct job *pair_start_connected(const char *settings, bool forbids_tcp)
+{
+    struct job *job =
+        pair_start(&(struct job_options){2, .environment = settings, .before = take_rail_ends});
+    plan->forbids_tcp = forbids_tcp;
+    job_run(job, EVERY_RANK, pair_connect);
+    assert_int_equal(plan->trials[0].result, BW_TRIAL_PASSED);
+    return job;
+}
+
+bool pair_is_flushed(void *unused)
+{
+    (void)unused;
+    bool flushed;
+    CHECK_OK(here.endpoint->ops->poll(here.endpoint, bw_now(), &flushed));
+    return flushed;
+}
+
+void pair_end_quietly(struct job *job)
+{
+    assert_int_equal(plan->paths[0], BYWAY_PATH_RDMA);
+    pair_end(job);
+    assert_int_equal(job_said(job, "byway:"), 0);
+}

@@ -44,6 +44,9 @@ struct job *pair_start(const struct job_options *options);
 /* The same, with a step before the NICs are opened. */
 struct job *pair_start_after(const struct job_options *options, step_fn *step);
 
+/* Two ranks with an endpoint over both rails. */
+struct job *pair_start_connected(const char *settings, bool forbids_tcp);
+
 /* Steps. `connect` closes any endpoint that the rank has, and leaves the outcome in plan->trials.
  */
 void pair_connect(struct rank *rank);
@@ -55,6 +58,9 @@ struct bw_endpoint *pair_connect_again(const struct rank *rank);
 /* Memory for the frames that a rank sends or receives, in a region. */
 struct bw_piece pair_memory(bool sending);
 
+/* Polls the rank's endpoint. */
+bool pair_is_flushed(void *unused);
+
 /* Runs a flow of so many more bytes each way, which must succeed. */
 void flow_run(struct job *job, uint64_t bytes);
 
@@ -65,5 +71,8 @@ void flow_await_rails(unsigned up); /* at both ends */
 void flow_stop(struct job *job);
 
 void pair_end(struct job *job);
+
+/* The same, for a pair that must be on `rdma` and have logged nothing. */
+void pair_end_quietly(struct job *job);
 
 #endif

@@ -18,11 +18,13 @@ endforeach
 
 endpoint = executable('test_endpoint', 'test_endpoint.c', 'spy.c',
   dependencies: [rails_dep, dependency('libseccomp')])
-test('rdma endpoint', with_verbs, args: ['--guest', endpoint], suite: in_guest_suites, timeout: 900)
-test('rdma endpoint, the long cases', with_verbs, args: ['--guest', endpoint, 'long'],
+failover = executable('test_failover', 'test_failover.c', 'spy.c', dependencies: rails_dep)
+test('rdma endpoint', with_verbs, args: ['--guest', in_turn, endpoint, failover],
+  suite: in_guest_suites, timeout: 900)
+test('rdma endpoint, the long cases', with_verbs, args: ['--guest', failover, 'long'],
   suite: ['rdma', 'large'], timeout: 900)
 if sanitized
-  test('rdma endpoint, two cuts', with_verbs, args: ['--guest', endpoint, 'large_pieces*'],
+  test('rdma endpoint, two cuts', with_verbs, args: ['--guest', failover, 'large_pieces*'],
     suite: 'rdma', timeout: 900)
 endif
 

@@ -32,7 +32,7 @@ threads_runs = {
   'collectives, tcp': [over_tcp, [collectives, 'gpu', 'threads', '2', 'tcp', calls]],
 }
 borrowed = [['transport', 'endings'], ['transport', 'remote'], ['transport', 'derive'],
-            ['transport', 'many_groups'], ['transport', 'reclaim'],
+            ['transport', 'many_groups'], ['transport', 'reclaim'], ['transport', 'busy_pairs'],
             ['transport', 'connecting'], ['transport', 'stripes'], ['transport', 'outages'],
             ['executors', 'endings'], ['collectives', 'hooks'], ['hold', 'releasing']]
 if real_nccl != ''

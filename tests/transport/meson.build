@@ -15,8 +15,8 @@ foreach name : ['arguments', 'endings', 'independence', 'limits', 'one_thread', 
   endif
 endforeach
 
-foreach name : ['connecting', 'derive', 'healthy', 'many_groups', 'recover', 'remote', 'stderr',
-                'stores', 'stripes']
+foreach name : ['busy_pairs', 'connecting', 'derive', 'healthy', 'many_groups', 'recover', 'remote',
+                'stderr', 'stores', 'stripes']
   program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: job_dep)
   test('transport ' + name, simulate, args: [simulate_build, '--gpus', 'nvidia:2', '--', program],
     depends: [sim_targets, transport_probe], suite: 'transport', timeout: 600)
