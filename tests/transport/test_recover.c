@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <sodium.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,6 +12,7 @@
 #include "tests/support/folder.h"
 #include "tests/support/hosts.h"
 #include "tests/support/regroup.h"
+#include "transport/group/group.h"
 
 #define RANKS 6
 
@@ -24,6 +26,7 @@ static struct plan {
     const char *refusal;     /* what the ranks outside it are told */
     byway_group_options options;
     atomic_bool all_killed;
+    unsigned port;
 } * plan;
 
 /* A rank's own: the job's number of each rank of its group. */
@@ -269,17 +272,50 @@ static void of_two_halves_the_one_with_the_lowest_rank_goes_on(void **state)
     job_end(job);
 }
 
-static void a_firewall_s_refusals_are_no_exits(void **state)
+static void need_firewall(void)
 {
-    (void)state;
     if (!hosts_run(0, HOSTS_REJECT " && " HOSTS_ADMIT)) {
         print_message("it needs nft(8)\n");
         skip();
     }
+}
+
+static void a_firewall_s_refusals_are_no_exits(void **state)
+{
+    (void)state;
+    need_firewall();
     struct job *job = start((struct job_options){.before = hosts_enter});
     assert_true(hosts_run(0, HOSTS_REJECT));
     plan->options.timeouts.peer = BRIEF;
     expect("2 3 4 5", "too few ranks");
+    job_run(job, EVERY_RANK, recover);
+    assert_true(hosts_run(0, HOSTS_ADMIT));
+    job_end(job);
+}
+
+static void tell_port(struct rank *rank)
+{
+    const struct bw_address_list *addresses = &rank->group->infos[rank->rank].addresses;
+    for (unsigned i = 0; i < addresses->count; i++)
+        if (!bw_ip_endpoint_is_loopback(&addresses->endpoints[i]))
+            plan->port = addresses->endpoints[i].port;
+}
+
+/* As when a firewall comes or goes between two of the leader's dials. Rank 3 is no neighbour of the
+ * leader, and its own neighbours are refused nothing. The quota lasts for about ten dials. */
+static void a_refusal_of_one_rank_alone_is_no_exit(void **state)
+{
+    (void)state;
+    char rule[256];
+    need_firewall();
+    struct job *job = start((struct job_options){.before = hosts_enter});
+    job_run(job, 3, tell_port);
+    snprintf(rule, sizeof rule,
+             "nft 'add table inet t; add chain inet t o {type filter hook output priority 0;}; "
+             "add rule inet t o tcp dport %u quota until 600 bytes reject with tcp reset'",
+             plan->port);
+    assert_true(hosts_run(0, rule));
+    expect("0 1 2 3 4 5", NULL);
     job_run(job, EVERY_RANK, recover);
     assert_true(hosts_run(0, HOSTS_ADMIT));
     job_end(job);
@@ -378,6 +414,7 @@ int main(int argc, char **argv)
         JOB_TEST(ranks_die_during_it),
         JOB_TEST(stopped_ranks_do_not_go_on_after_the_others_have_finished),
         JOB_TEST(the_majority_of_a_partition_goes_on),
+        JOB_TEST(a_refusal_of_one_rank_alone_is_no_exit),
         JOB_TEST(a_rank_that_is_too_late_is_left_out),
         JOB_TEST(if_neither_side_has_a_quorum_they_can_try_again),
         JOB_TEST(a_minority_does_not_go_on_after_the_majority_has_finished),
@@ -389,6 +426,6 @@ int main(int argc, char **argv)
     rounds = argc > 1 ? (int)strtol(argv[1], NULL, 10) : rounds;
     if (argc > 2)
         cmocka_set_test_filter(argv[2]);
-    size_t count = argc > 1 ? BW_COUNT(tests) : 6;
+    size_t count = argc > 1 ? BW_COUNT(tests) : 7;
     return hosts_make(2) ? _cmocka_run_group_tests("recover", tests, count, NULL, NULL) : SKIPPED;
 }

@@ -61,7 +61,8 @@ struct bw_agreement {
     uint8_t *pledged;
     uint8_t *cut_off;
     uint8_t *allowed;
-    uint8_t *chosen; /* by the ballot that this rank leads, so far */
+    uint8_t *chosen;  /* by the ballot that this rank leads, so far */
+    uint8_t *present; /* by any vote at the latest look */
     struct pollfd *fds;
     bw_time connect;
     int lost; /* as byway_group_lost_rank() gives it */
@@ -178,25 +179,48 @@ static void judge_exit(struct bw_agreement *agreement, struct voter *voter)
     voter->is_beside = is_local && !has_ended && voter->parent_rank != agreement->lost;
     if (voter->watcher.dialled == BYWAY_ERR_NO_PATH)
         voter->exited |= is_local && has_ended;
-    if (voter->watcher.dialled != BYWAY_ERR_PEER)
-        return;
-    voter->exited |=
-        has_ended || (voter->watcher.gone && !(is_local && voter->watcher.access->folder));
-    agreement->suspects_firewall |=
-        !voter->exited && (is_local || (is_linked && bw_is_adjacent(peer)));
+    if (voter->watcher.dialled == BYWAY_ERR_PEER)
+        voter->exited |=
+            has_ended || (voter->watcher.gone && !(is_local && voter->watcher.access->folder));
 }
 
-/* For the leader, whose own neighbours may all be on its side of the firewall. */
-static void report_firewall(struct bw_agreement *agreement)
+/* Gives whether that has changed this rank's vote. */
+static bool list_present(struct bw_agreement *agreement)
 {
-    bool suspects = false;
-    BW_EACH_LINKED (peer, agreement->parent)
-        suspects |= bw_is_adjacent(peer) && bw_mux_is_refused(peer->control.channel) &&
-                    !bw_mux_has_ended(peer->control.channel);
-    if (suspects == (agreement->own->suspects_firewall != 0))
-        return;
-    agreement->own->suspects_firewall = suspects;
-    bw_membership_publish(agreement->membership);
+    uint8_t *present = bw_vote_set(agreement->own, BW_SET_PRESENT, agreement->ranks);
+    bool has_changed = false;
+    for (int rank = 0; rank < agreement->ranks; rank++) {
+        int parent_rank = agreement->voters[rank].parent_rank;
+        const struct bw_peer *peer =
+            parent_rank < 0 ? NULL : &agreement->parent->peers[parent_rank];
+        bool is_present = peer && atomic_load(&peer->control.linked) && bw_is_present(peer) &&
+                          (bw_is_adjacent(peer) || bw_mux_is_local(peer->control.channel));
+        has_changed |= is_present != bw_set_has(present, rank);
+        bw_set_put(present, rank, is_present);
+    }
+    return has_changed;
+}
+
+/* A firewall may come or go between two dials, and so refuse any few of the ranks. But one of those
+ * then has a neighbour that answers, and that has not seen it exit. */
+static void look_for_firewall(struct bw_agreement *agreement)
+{
+    int ranks = agreement->ranks;
+    if (list_present(agreement))
+        bw_membership_publish(agreement->membership);
+    memcpy(agreement->present, bw_vote_set(agreement->own, BW_SET_PRESENT, ranks),
+           bw_set_bytes(ranks));
+    agreement->suspects_firewall = false; /* so no rank that refuses has a vote */
+    for (int rank = 0; rank < ranks; rank++) {
+        struct bw_vote *vote = vote_of(agreement, rank);
+        if (is_in_call(vote))
+            bw_set_unite(agreement->present, bw_vote_set(vote, BW_SET_PRESENT, ranks), ranks);
+    }
+    for (int rank = 0; rank < ranks; rank++) {
+        const struct voter *voter = &agreement->voters[rank];
+        agreement->suspects_firewall |= voter->watcher.dialled == BYWAY_ERR_PEER &&
+                                        !voter->exited && bw_set_has(agreement->present, rank);
+    }
 }
 
 static void take_in(struct bw_agreement *agreement, int rank)
@@ -214,7 +238,6 @@ static void take_in(struct bw_agreement *agreement, int rank)
         bw_set_put(agreement->cut_off, rank, false);
     voter->exited |= vote && vote->phase == BW_PHASE_LEFT &&
                      bw_set_has(allowed_by(agreement, vote), agreement->rank);
-    agreement->suspects_firewall |= is_in_call(vote) && vote->suspects_firewall;
     judge_exit(agreement, voter);
 }
 
@@ -234,8 +257,6 @@ static byway_status watch(struct bw_agreement *agreement, bw_time deadline)
     }
     bw_wait_fds(agreement->fds, fds - agreement->fds, deadline);
     fds = agreement->fds;
-    agreement->suspects_firewall = false;
-    report_firewall(agreement);
     for (struct voter *voter = agreement->voters; voter < end; voter++) {
         bool has_input = false;
         for (unsigned i = 0; i < voter->fds; i++)
@@ -247,6 +268,7 @@ static byway_status watch(struct bw_agreement *agreement, bw_time deadline)
         if (voter->watcher.running)
             take_in(agreement, (int)(voter - agreement->voters));
     }
+    look_for_firewall(agreement);
     return check_not_left_out(agreement);
 }
 
@@ -417,8 +439,8 @@ static byway_status hear_verdict(struct bw_agreement *agreement)
     struct bw_vote *vote = message ? message->body : NULL;
     if (!shares_ballot(agreement, vote) || is_in_call(vote))
         return BYWAY_OK;
-    for (size_t i = 0; i < bw_set_bytes(agreement->ranks); i++)
-        agreement->cut_off[i] |= bw_vote_set(vote, BW_SET_CUT_OFF, agreement->ranks)[i];
+    bw_set_unite(agreement->cut_off, bw_vote_set(vote, BW_SET_CUT_OFF, agreement->ranks),
+                 agreement->ranks);
     return bw_notice_raise(&vote->failure);
 }
 
@@ -505,6 +527,7 @@ static void free_agreement(struct bw_agreement *agreement)
 {
     atomic_store(&agreement->membership->busy, false);
     free(agreement->chosen);
+    free(agreement->present);
     free(agreement->fds);
     free(agreement);
 }
@@ -534,6 +557,7 @@ byway_status bw_agreement_open(byway_group *parent, const struct bw_timeouts *ti
         .cut_off = bw_vote_set(membership->vote, BW_SET_CUT_OFF, ranks),
         .allowed = bw_vote_set(membership->vote, BW_SET_ALLOWED, ranks),
         .chosen = calloc(1, bw_set_bytes(ranks)),
+        .present = calloc(1, bw_set_bytes(ranks)),
         .fds = calloc(ranks, sizeof(struct pollfd[BW_DIAL_FDS])),
         .connect = timeouts->connect,
         .reach = 1,
@@ -541,7 +565,7 @@ byway_status bw_agreement_open(byway_group *parent, const struct bw_timeouts *ti
         .awaited = -1,
         .lost = byway_group_lost_rank(parent),
     };
-    if (!agreement->chosen || !agreement->fds) {
+    if (!agreement->chosen || !agreement->present || !agreement->fds) {
         free_agreement(agreement);
         return bw_fail_memory();
     }
@@ -563,6 +587,7 @@ byway_status bw_agreement_open(byway_group *parent, const struct bw_timeouts *ti
             timeouts->peer};
     }
     agreement->own->failure = (struct bw_notice){0};
+    list_present(agreement);
     cast(agreement, BW_PHASE_SEEKING, -1, 0);
     *opened = agreement;
     return BYWAY_OK;

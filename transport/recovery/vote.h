@@ -21,6 +21,7 @@ enum bw_vote_set {
     BW_SET_ALLOWED, /* those of them that this call has not left out */
     BW_SET_CUT_OFF, /* those that may have gone on when it had too few, so their exits count for
                        nothing */
+    BW_SET_PRESENT, /* those whose exits its links in the parent would show, and have not */
     BW_VOTE_SETS,
 };
 
@@ -29,7 +30,6 @@ struct bw_vote {
     uint32_t phase;
     int leader;      /* of its latest ballot, or -1 */
     uint64_t ballot; /* as that leader counts them */
-    uint64_t suspects_firewall;
     struct bw_notice failure;
     uint8_t sets[]; /* each with a bit for a rank */
 };
@@ -63,6 +63,12 @@ static inline void bw_set_intersect(uint8_t *set, const uint8_t *other, int rank
 {
     for (size_t i = 0; i < bw_set_bytes(ranks); i++)
         set[i] &= other[i];
+}
+
+static inline void bw_set_unite(uint8_t *set, const uint8_t *other, int ranks)
+{
+    for (size_t i = 0; i < bw_set_bytes(ranks); i++)
+        set[i] |= other[i];
 }
 
 #endif
