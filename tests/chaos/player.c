@@ -1,5 +1,6 @@
 #include "tests/chaos/player.h"
 
+#include <execinfo.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -20,10 +21,13 @@ static struct player players[PLOT_RANKS];
 static void report_hang(int number)
 {
     (void)number;
+    void *frames[32];
     for (struct player *player = players; player < players + PLOT_RANKS; player++)
         if (player->call) /* NOLINTNEXTLINE(bugprone-signal-handler): the process ends here */
             dprintf(STDERR_FILENO, "chaos: rank %d hangs in step %d, in or after %s\n",
                     player->rank->rank, player->step, player->call);
+    /* NOLINTNEXTLINE(bugprone-signal-handler): likewise */
+    backtrace_symbols_fd(frames, backtrace(frames, BW_COUNT(frames)), STDERR_FILENO);
     _exit(1);
 }
 

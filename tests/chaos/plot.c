@@ -405,6 +405,9 @@ void plot_print(const struct plot *plot)
         printf("during that, %s for ranks %d and %d, after %.6f s or %u requests\n",
                mischief_name(plot->second.mischief), plot->second.victims[0],
                plot->second.victims[1], bw_seconds(plot->second.delay), plot->second.requests);
+    if (plot->second.mischief == FLAP)
+        printf("that lasts %.3f s, and %s\n", bw_seconds(plot->second.duration),
+               outages[plot->outage]);
     for (int k = 1; k < (int)BW_COUNT(plot->steps); k++) {
         const struct step *step = &plot->steps[k];
         if (!step->acts)
