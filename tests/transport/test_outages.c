@@ -218,6 +218,22 @@ static void a_first_connection_waits_for_the_network(void **state)
     }
 }
 
+/* Rank 1's HELLO cannot leave, so its socket stalls, and rank 0 calls that closed. Closing it sends
+ * the HELLO after all, with the FIN. */
+static void a_late_hello_does_not_take_the_place_of_its_repetition(void **state)
+{
+    (void)state;
+    struct job *job = join(2, SETTINGS);
+    on_host(1, "nft 'add table inet t; add chain inet t c {type filter hook output priority 0;}; "
+               "add rule inet t c tcp flags & fin == 0 ip length > 250 drop'");
+    job_begin(job, EVERY_RANK, exchange_some);
+    job_await(job, "a socket that has ended", 1);
+    pass_time(100 * BW_MS);
+    on_host(1, NO_RULES);
+    job_finish(job, EVERY_RANK);
+    job_end(job);
+}
+
 static void post_a_first_send(struct rank *rank)
 {
     CHECK_OK(byway_send(rank->group, "x", 1, 0, NULL, &request));
@@ -332,6 +348,7 @@ int main(int argc, char **argv)
         TEST(an_exit_that_resets_its_connection_is_named),
         TEST(a_connection_that_a_firewall_has_forgotten_is_made_again),
         TEST(a_first_connection_waits_for_the_network),
+        TEST(a_late_hello_does_not_take_the_place_of_its_repetition),
         TEST(a_first_connection_outlasts_a_suspension),
         TEST(a_rank_that_leaves_first_delivers_what_it_has_sent),
         TEST(a_reset_of_a_rendezvous_is_not_called_a_death),

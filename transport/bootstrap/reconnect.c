@@ -33,6 +33,9 @@
 /* At once, since each takes descriptors. The few sockets that can show an exit never wait. */
 #define DIALS_MAX 64
 
+/* The HELLO of a socket that has been called closed comes within a round trip, or never. */
+#define DISOWNED_MAX 256
+
 struct outage {
     bw_time began; /* 0 if there is none */
     struct bw_timer timer;
@@ -65,6 +68,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* over everything in t
 static TAILQ_HEAD(, entry) entries = TAILQ_HEAD_INITIALIZER(entries);
 static int events = -1; /* an epoll. An event fires once, and names its socket by descriptor */
 static unsigned dials;
+static uint64_t disowned[DISOWNED_MAX]; /* the latest names that were asked for in vain */
+static unsigned disowned_count;
 static bw_time next_check;
 static bw_time next_step; /* of an outage */
 
@@ -345,12 +350,24 @@ static bool lead_with_address_in_use(int fd, struct bw_address_list *addresses)
     return false;
 }
 
-void bw_reconnect_enable(int fd, const struct bw_reconnect_terms *terms)
+static bool is_disowned(uint64_t name)
 {
+    bool found = false;
+    pthread_mutex_lock(&lock);
+    for (unsigned i = 0; i < DISOWNED_MAX; i++)
+        found |= disowned[i] == name;
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
+bool bw_reconnect_enable(int fd, const struct bw_reconnect_terms *terms)
+{
+    struct bw_access own = access_to(terms, terms->dialled);
+    if (is_disowned(own.resumes))
+        return false;
     struct entry *entry = bw_socket_is_local(fd) ? NULL : malloc(sizeof *entry);
     if (!entry)
-        return;
-    struct bw_access own = access_to(terms, terms->dialled);
+        return true;
     *entry = (struct entry){.name = own.resumes,
                             .key = bw_key_for(&own, terms->peer),
                             .access = access_to(terms, !terms->dialled),
@@ -369,6 +386,7 @@ void bw_reconnect_enable(int fd, const struct bw_reconnect_terms *terms)
         free(entry);
     }
     pthread_mutex_unlock(&lock);
+    return true;
 }
 
 void bw_reconnect_add_liveness(int fd, int *liveness)
@@ -432,6 +450,8 @@ bool bw_reconnect_find_key(uint64_t name, struct bw_key *key)
     const struct entry *entry = find(name);
     if (entry)
         *key = entry->key;
+    else
+        disowned[disowned_count++ % DISOWNED_MAX] = name;
     pthread_mutex_unlock(&lock);
     return entry != NULL;
 }

@@ -31,8 +31,9 @@ byway_status bw_reconnect_start(int *fd);
 bw_time bw_reconnect_progress(bool has_input);
 void bw_reconnect_stop(void);
 
-/* Makes a TCP socket resumable until it is closed. Without memory it stays as it is. */
-void bw_reconnect_enable(int fd, const struct bw_reconnect_terms *terms);
+/* Makes a TCP socket resumable until it is closed. Without memory it stays as it is. False if the
+ * other end has tried to resume it already, and so was told that it is closed: it must be. */
+bool bw_reconnect_enable(int fd, const struct bw_reconnect_terms *terms);
 
 /*
  * A process that exits with unread input resets its connection, as a firewall would. A liveness

@@ -26,8 +26,8 @@ static bool install(struct bw_peer *peer, struct bw_mux_channel *channel, bool a
     return is_first;
 }
 
-/* A connect request is simply made again. */
-static void make_resumable(const struct bw_peer *peer, const struct bw_hello *hello, int fd)
+/* A connect request is simply made again. False as from bw_reconnect_enable(). */
+static bool make_resumable(const struct bw_peer *peer, const struct bw_hello *hello, int fd)
 {
     const byway_group *group = peer->group;
     bool dialled = hello->rank == group->rank;
@@ -41,8 +41,7 @@ static void make_resumable(const struct bw_peer *peer, const struct bw_hello *he
         .label = group->label,
         .peer_label = peer->label,
     };
-    if (hello->purpose != BW_FOR_CONNECT_REQUEST)
-        bw_reconnect_enable(fd, &terms);
+    return hello->purpose == BW_FOR_CONNECT_REQUEST || bw_reconnect_enable(fd, &terms);
 }
 
 static void accept_control(struct bw_peer *peer, const struct bw_hello *hello,
@@ -78,7 +77,8 @@ void bw_links_on_hello(void *owner, const struct bw_message *message,
         return;
     struct bw_peer *peer = &group->peers[hello.rank];
     bw_address_list_sanitize(&hello.addresses);
-    make_resumable(peer, &hello, sock->fd);
+    if (!make_resumable(peer, &hello, sock->fd)) /* this HELLO is late, and is being repeated */
+        return;
     if (hello.purpose == BW_FOR_CONTROL)
         accept_control(peer, &hello, sock);
     else if (hello.purpose == BW_FOR_LIVENESS)
@@ -119,6 +119,21 @@ static bool may_repeat(const struct bw_hello *hello, int fd)
     return !hello->wanted && bw_reconnect_has_broken(fd);
 }
 
+/* The peer may have acted on the HELLO, so the caller must not begin afresh after an outage. */
+static byway_status dial_again(const struct bw_peer *peer, const struct bw_limit *limit,
+                               struct bw_control_socket *sock)
+{
+    struct bw_retries *retries = limit->retries;
+    for (;;) {
+        byway_status status = dial_listener(peer, BW_WAY_TCP, limit, sock);
+        if (status == BYWAY_OK || !retries || !(retries->unreached || retries->refused) ||
+            bw_limit_is_reached(limit))
+            return status;
+        retries->unreached = retries->refused = false;
+        BW_TRY(bw_wait_within(limit, (struct pollfd[1]){{0}}, 0, bw_after(BW_DIAL_AGAIN)));
+    }
+}
+
 static byway_status say_hello(const struct bw_peer *peer, struct bw_hello hello,
                               const struct bw_limit *limit, struct bw_control_socket *sock,
                               void *answer, size_t bytes)
@@ -130,7 +145,7 @@ static byway_status say_hello(const struct bw_peer *peer, struct bw_hello hello,
         if (status != BYWAY_ERR_PEER || !may_repeat(&hello, sock->fd) || bw_limit_is_reached(limit))
             return status;
         bw_control_socket_close(sock);
-        BW_TRY(dial_listener(peer, BW_WAY_TCP, limit, sock));
+        BW_TRY(dial_again(peer, limit, sock));
     }
 }
 

@@ -16,6 +16,9 @@
 /* How long a failure's notice may take to come by way of other ranks. */
 #define BW_NOTICE_TIME (2 * BW_SECOND)
 
+/* Before a dial is repeated. */
+#define BW_DIAL_AGAIN (100 * BW_MS)
+
 /* What a connection is for. The first two number a pair's endpoints. */
 enum bw_purpose {
     BW_FOR_TRANSFERS,

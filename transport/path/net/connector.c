@@ -13,9 +13,6 @@
 #define REQUEST_AGAIN (500 * BW_MS)
 #define DOUBLINGS 3
 
-/* Before a dial is repeated. */
-#define DIAL_AGAIN (100 * BW_MS)
-
 #define THREADS_PER_TASK 16
 
 enum task {
@@ -272,7 +269,7 @@ static byway_status dial(struct bw_peer *peer)
         if (bw_limit_is_reached(&limit))
             return bw_fail(status, "it has tried until the `peer` deadline: %s",
                            byway_last_error());
-        BW_TRY(bw_wait_within(&limit, (struct pollfd[1]){{0}}, 0, bw_after(DIAL_AGAIN)));
+        BW_TRY(bw_wait_within(&limit, (struct pollfd[1]){{0}}, 0, bw_after(BW_DIAL_AGAIN)));
     }
     return BYWAY_OK;
 }
