@@ -350,9 +350,15 @@ static byway_status drain(byway_group *group)
     return bw_group_check(group);
 }
 
+/* An exit can reset the link of a peer that is no neighbour, as a firewall would. No notice of it
+ * comes to a rank that has said goodbye, but the pair's endpoints show it. */
 static bool goodbyes_are_settled(void *group)
 {
-    return bw_failed(group) || links_are_flushed(group);
+    BW_EACH_LINKED (peer, (byway_group *)group)
+        if (bw_is_present(peer) && !bw_mux_is_flushed(peer->control.channel) &&
+            !bw_net_is_closed_by(peer))
+            return bw_failed(group);
+    return true;
 }
 
 /* A peer that missed the goodbye would take this rank for lost, so an outage is waited out. */

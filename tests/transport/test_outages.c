@@ -313,6 +313,32 @@ static void a_rank_that_leaves_first_delivers_what_it_has_sent(void **state)
     }
 }
 
+static void meet_the_opposite_rank(struct rank *rank)
+{
+    char byte = 0;
+    wait_for(rank->rank == 1 ? byway_send(rank->group, "x", 1, 3, NULL, &request)
+                             : byway_recv(rank->group, &byte, 1, 1, NULL, &request));
+}
+
+/* Ranks 1 and 3 are no neighbours, and those of rank 1 can tell nobody of its exit. */
+static void a_goodbye_does_not_wait_for_a_rank_that_has_exited(void **state)
+{
+    (void)state;
+    struct job *job = join(4, SETTINGS);
+    job_begin(job, 1, meet_the_opposite_rank);
+    job_run(job, 3, meet_the_opposite_rank);
+    job_finish(job, 1);
+    for (int rank = 0; rank < 3; rank++)
+        job_signal(job, rank, SIGSTOP);
+    job_run(job, 3, send_a_control_message);
+    job_signal(job, 1, SIGKILL);
+    job_await(job, "rank 3 keeps trying to connect to rank 1", 1);
+    job_run(job, 3, leave);
+    for (int rank = 0; rank < 3; rank += 2)
+        job_signal(job, rank, SIGKILL);
+    job_end(job);
+}
+
 static void be_reset_while_forming(struct rank *rank)
 {
     byway_group *group;
@@ -351,6 +377,7 @@ int main(int argc, char **argv)
         TEST(a_late_hello_does_not_take_the_place_of_its_repetition),
         TEST(a_first_connection_outlasts_a_suspension),
         TEST(a_rank_that_leaves_first_delivers_what_it_has_sent),
+        TEST(a_goodbye_does_not_wait_for_a_rank_that_has_exited),
         TEST(a_reset_of_a_rendezvous_is_not_called_a_death),
     };
     cmocka_set_test_filter(argc > 1 ? argv[1] : "*");

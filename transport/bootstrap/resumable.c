@@ -384,10 +384,19 @@ int bw_resumable_loss(struct bw_resumable *socket)
     return error;
 }
 
+/* False unless it is LIVE. */
+static bool read_info(const struct bw_resumable *socket, struct tcp_info *info)
+{
+    return socket->state == BW_RESUMABLE_LIVE &&
+           !getsockopt(socket->fd, IPPROTO_TCP, TCP_INFO, info, &(socklen_t){sizeof *info});
+}
+
 bool bw_resumable_is_closed(struct bw_resumable *socket)
 {
+    struct tcp_info info;
     pthread_mutex_lock(&socket->lock);
-    bool closed = socket->error == EPIPE;
+    bool closed =
+        socket->error == EPIPE || (read_info(socket, &info) && info.tcpi_state == TCP_CLOSE_WAIT);
     pthread_mutex_unlock(&socket->lock);
     return closed;
 }
@@ -438,8 +447,7 @@ static void take_error(struct bw_resumable *socket)
 static bool is_stalled(const struct bw_resumable *socket)
 {
     struct tcp_info info;
-    return socket->state == BW_RESUMABLE_LIVE && (socket->kept.count || socket->lent) &&
-           !getsockopt(socket->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) &&
+    return (socket->kept.count || socket->lent) && read_info(socket, &info) &&
            info.tcpi_last_ack_recv >= STALL_MS &&
            (info.tcpi_retransmits >= STALL_TRIES || info.tcpi_probes >= STALL_TRIES);
 }

@@ -71,7 +71,7 @@ bool bw_resumable_watch(struct bw_resumable *socket, int epoll, struct epoll_eve
 bool bw_resumable_is_flushed(struct bw_resumable *socket);
 int bw_resumable_loss(struct bw_resumable *socket);
 
-/* It has ended by one end's wish, and not by a failure. */
+/* One end has closed it, which is no failure. There may be bytes left to read. */
 bool bw_resumable_is_closed(struct bw_resumable *socket);
 
 enum bw_resumable_state bw_resumable_state(struct bw_resumable *socket);

@@ -351,6 +351,12 @@ bool bw_socket_is_flushed(int fd)
            bw_wait_fds(&(struct pollfd){.fd = fd}, 1, 0);
 }
 
+bool bw_socket_is_closed(int fd)
+{
+    struct bw_resumable *resumable = bw_resumable_of(fd);
+    return resumable && bw_resumable_is_closed(resumable);
+}
+
 int bw_socket_loss(int fd)
 {
     struct bw_resumable *resumable = bw_resumable_of(fd);

@@ -85,6 +85,9 @@ bool bw_socket_is_local(int fd);
 /* For TCP: the other host has all that was sent, or never will. */
 bool bw_socket_is_flushed(int fd);
 
+/* For a resumable socket: one end has closed it, though there may be bytes left to read. */
+bool bw_socket_is_closed(int fd);
+
 /* The error of a socket that could not be resumed, if bytes that it had taken were lost; or 0. */
 int bw_socket_loss(int fd);
 

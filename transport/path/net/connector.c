@@ -160,6 +160,7 @@ static byway_status try_rdma(struct bw_peer *peer, int *socket, struct bw_endpoi
 static byway_status open_endpoint(struct bw_peer *peer, int which, int socket, bool tries_rdma)
 {
     struct bw_endpoint *endpoint = NULL;
+    bw_remote_of(peer)->lines[which].socket = socket;
     byway_status status = tries_rdma ? try_rdma(peer, &socket, &endpoint) : BYWAY_OK;
     if (status == BYWAY_OK && !endpoint) {
         status = bw_tcp_endpoint(&socket, &endpoint);

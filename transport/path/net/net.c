@@ -253,6 +253,17 @@ byway_status bw_net_flush(byway_group *group)
                                         group->label, flushing.behind->label));
 }
 
+bool bw_net_is_closed_by(const struct bw_peer *peer)
+{
+    const struct bw_net_line *lines = bw_remote_of(peer)->lines;
+    bool closed = false;
+    bw_lock(&peer->group->lock);
+    for (int which = 0; which < 2; which++)
+        closed |= atomic_load(&lines[which].endpoint) && bw_socket_is_closed(lines[which].socket);
+    bw_unlock(&peer->group->lock);
+    return closed;
+}
+
 void bw_net_stop(byway_group *group)
 {
     if (group->net)

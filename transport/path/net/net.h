@@ -50,6 +50,9 @@ void bw_net_poll(byway_group *group);
 byway_status bw_net_flush(byway_group *group);
 bool bw_net_is_flushed(byway_group *group);
 
+/* The peer has closed an endpoint, as it does only when it fails, leaves or exits. */
+bool bw_net_is_closed_by(const struct bw_peer *peer);
+
 /* Ends the connector; later, closes the endpoints; and last, frees the rest. */
 void bw_net_stop(byway_group *group);
 void bw_net_close(byway_group *group);

@@ -34,6 +34,7 @@ struct bw_net_line {
     /* The connector releases it to the `lock`'s holders, who alone use and close it. They remove it
      * under the net's lock too, with which other threads give it extra sockets. */
     struct bw_endpoint *_Atomic endpoint;
+    int socket;             /* which every kind of endpoint keeps; it is released with that */
     atomic_bool held_up[2]; /* these two are by role, and change under the `lock` */
     bool broken[2];
     /* From the listener to the connector: a socket plus one, which releases `tries_rdma`. */
