@@ -77,6 +77,7 @@ install_subdir('include/byway', install_dir: package_dir / get_option('includedi
 
 subdir('tools')
 subdir('integrations/nccl')
+subdir('integrations/nixl')
 if for_pip
   subdir('packaging/python')
   subdir_done()
