@@ -55,7 +55,7 @@ struct bw_spans_args {
     bw_u64 count;
 };
 
-#define BW_SPAN_THREADS 32
+#define BW_BLOCK_SPANS 16UL /* that a block copies side by side */
 
 /* Why a kernel has set the abort flag. For sizes and NaNs, the progress counters' `finding` has the
  * details. */

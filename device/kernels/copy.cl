@@ -128,18 +128,23 @@ KERNEL void byway_bulk(const struct bw_bulk_args args)
     end_copying(args.copying);
 }
 
+/* A block reads its spans together, since each read of host memory takes a turn on PCIe. */
 KERNEL void byway_spans(const struct bw_spans_args args)
 {
-    const unsigned threads = lesser(thread_count(), BW_SPAN_THREADS);
-    const unsigned teams = thread_count() / threads;
+    SHARED bw_u64 words[BW_BLOCK_SPANS * BW_WORDS(struct bw_span)];
+    const unsigned threads = lesser(thread_count(), BW_KERNEL_THREADS / BW_BLOCK_SPANS);
     fence_inputs();
-    for (bw_u64 i = block_index() * teams + thread_index() / threads; i < args.count;
-         i += block_count() * teams) {
-        const bw_u64 at = args.spans + i * sizeof(struct bw_span);
-        const GLOBAL bw_u64 *ends = (const GLOBAL bw_u64 *)readable(at, 2 * sizeof(bw_u64));
-        const bw_u64 to = ends[0];
-        const bw_u64 from = ends[1];
-        team_copy(to, from, peek_flag(FIELD(at, bw_span, bytes)), thread_index() % threads,
-                  threads);
+    for (bw_u64 first = block_index() * BW_BLOCK_SPANS; first < args.count;
+         first += block_count() * BW_BLOCK_SPANS) {
+        const unsigned count = lesser(args.count - first, BW_BLOCK_SPANS);
+        const bw_u64 list = args.spans + first * sizeof(struct bw_span);
+        EACH_THREAD (i, count * BW_WORDS(struct bw_span))
+            words[i] = peek_flag(list + i * sizeof(bw_u64));
+        block_any(0);
+        for (unsigned i = thread_index() / threads; i < count; i += thread_count() / threads) {
+            const SHARED bw_u64 *span = &words[i * BW_WORDS(struct bw_span)];
+            team_copy(span[0], span[1], span[2], thread_index() % threads, threads);
+        }
+        block_any(0);
     }
 }

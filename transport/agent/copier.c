@@ -7,8 +7,8 @@
 
 #define CHECK_INTERVAL (20 * BW_MS)
 
-/* With one for each multiprocessor, too few loads are in flight to fill the GPU's memory bus. */
-#define BLOCKS_PER_PROCESSOR 4
+/* More gain nothing, and would leave the application's kernels no room. */
+#define BLOCKS_PER_PROCESSOR 2
 
 #define SLOT_SPANS (BW_SLOT_PIECES + BW_SLOT_DATA / BW_SMALLEST_TILE)
 
@@ -48,8 +48,7 @@ static byway_status take_ticket(struct bw_copier *copier, uint64_t flag)
 byway_status bw_copier_launch(struct bw_copier *copier, uint64_t spans, size_t count, uint64_t flag)
 {
     struct bw_device *device = copier->group->device;
-    uint64_t teams = BW_KERNEL_THREADS / BW_SPAN_THREADS;
-    uint64_t blocks = bw_min((count + teams - 1) / teams,
+    uint64_t blocks = bw_min((count + BW_BLOCK_SPANS - 1) / BW_BLOCK_SPANS,
                              (uint64_t)device->resident_blocks * BLOCKS_PER_PROCESSOR);
     BW_TRY(device->ops->launch(device, copier->group->stream, BW_KERNEL_SPANS, blocks,
                                &(struct bw_spans_args){spans, count}));
