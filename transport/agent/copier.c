@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/private_memory.h"
+#include "transport/group/quiesce.h"
 #include "transport/path/segment.h"
 
 #define CHECK_INTERVAL (20 * BW_MS)
@@ -35,6 +36,14 @@ byway_status bw_copier_open(struct bw_copier *copier, byway_group *group)
     return bw_own_memory_add(group, memory, bytes, &copier->memory);
 }
 
+/* From here on no thread frees or unmaps, which would wait for this stream, even if it hangs. */
+static void begin_work(const struct bw_copier *copier)
+{
+    bw_process_post_begin();
+    atomic_store(&copier->group->copies, true);
+    bw_process_post_end();
+}
+
 static byway_status take_ticket(struct bw_copier *copier, uint64_t flag)
 {
     struct bw_device *device = copier->group->device;
@@ -50,6 +59,7 @@ byway_status bw_copier_launch(struct bw_copier *copier, uint64_t spans, size_t c
     struct bw_device *device = copier->group->device;
     uint64_t blocks = bw_min((count + BW_BLOCK_SPANS - 1) / BW_BLOCK_SPANS,
                              (uint64_t)device->resident_blocks * BLOCKS_PER_PROCESSOR);
+    begin_work(copier);
     BW_TRY(device->ops->launch(device, copier->group->stream, BW_KERNEL_SPANS, blocks,
                                &(struct bw_spans_args){spans, count}));
     return take_ticket(copier, flag);
@@ -62,6 +72,7 @@ static byway_status run_spans(struct bw_copier *copier, const struct bw_span *sp
         return bw_copier_launch(
             copier, copier->memory->on_gpu + ((const char *)spans - copier->memory->memory), count,
             0);
+    begin_work(copier);
     for (const struct bw_span *span = spans; span < spans + count; span++)
         BW_TRY(device->ops->copy(device, copier->group->stream, span->to, span->from, span->bytes));
     return take_ticket(copier, 0);
@@ -104,16 +115,24 @@ bool bw_copier_has_passed(const struct bw_copier *copier, uint64_t ticket)
 byway_status bw_copier_check(struct bw_copier *copier)
 {
     struct bw_device *device = copier->group->device;
-    if (!bw_copier_is_busy(copier) || bw_now() - copier->checked < CHECK_INTERVAL)
-        return BYWAY_OK;
-    copier->checked = bw_now();
-    return device->ops->stream_idle(device, copier->group->stream, &(bool){false});
+    if (!bw_copier_has_passed(copier, copier->ticket) &&
+        bw_now() - copier->checked >= CHECK_INTERVAL) {
+        copier->checked = bw_now();
+        return device->ops->stream_idle(device, copier->group->stream, &(bool){false});
+    }
+    if (bw_copier_is_busy(copier) && bw_copier_has_passed(copier, copier->ticket))
+        atomic_store(&copier->group->copies, false);
+    return BYWAY_OK;
 }
 
 bool bw_copier_has_drained(const struct bw_copier *copier)
 {
     struct bw_device *device = copier->group ? copier->group->device : NULL;
     bool idle = false;
-    return !device || device->ops->stream_idle(device, copier->group->stream, &idle) != BYWAY_OK ||
-           idle;
+    if (device && device->ops->stream_idle(device, copier->group->stream, &idle) == BYWAY_OK &&
+        !idle)
+        return false;
+    if (device)
+        atomic_store(&copier->group->copies, false);
+    return true;
 }

@@ -50,9 +50,10 @@ byway_status bw_copier_launch(struct bw_copier *copier, uint64_t spans, size_t c
 
 bool bw_copier_has_passed(const struct bw_copier *copier, uint64_t ticket);
 
+/* It stays so until a bw_copier_check() finds that every ticket has passed. */
 static inline bool bw_copier_is_busy(const struct bw_copier *copier)
 {
-    return !bw_copier_has_passed(copier, copier->ticket);
+    return atomic_load(&copier->group->copies);
 }
 
 /* Fails if the GPU has. It asks the driver only now and then. */

@@ -92,8 +92,8 @@ byway_status bw_side_open(struct bw_agent_side *side, bool initiates)
 
 byway_status bw_side_check(struct bw_agent_side *side)
 {
-    bw_registry_attend(side->group);
     byway_status status = bw_copier_check(&side->copier);
+    bw_registry_attend(side->group);
     return status == BYWAY_OK ? bw_group_check(side->group) : bw_side_fail(side, status);
 }
 

@@ -168,7 +168,7 @@ struct byway_group {
     struct bw_shared_memory shared;
     struct bw_device_memory device_memory;
     struct bw_own_memory *own_memories;
-    void *stream; /* for set-up, and for asking after the context's health */
+    void *stream; /* for set-up, an agent's copies, and asking after the context's health */
     struct {
         _Atomic uint64_t device;
         _Atomic uint64_t pinned;
@@ -189,6 +189,7 @@ struct byway_group {
     struct bw_hold_state hold;
     byway_group *next_live; /* see live.h */
 
+    atomic_bool copies;  /* an agent has work on `stream`; see bw_gpu_is_idle() */
     atomic_bool formed;  /* all of set-up is over; orders nothing */
     atomic_bool open;    /* the channels are ready; releases them to the monitor */
     atomic_bool leaving; /* after its goodbye, its peers owe it nothing; orders nothing */

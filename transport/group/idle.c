@@ -40,7 +40,8 @@ static bool holds_for_all(const byway_group *group, bool (*holds)(const struct b
 
 bool bw_gpu_is_idle(const byway_group *group)
 {
-    return holds_for_all(group, end_gpu_is_idle) && bw_coll_gpu_is_idle(group);
+    return !atomic_load(&group->copies) && holds_for_all(group, end_gpu_is_idle) &&
+           bw_coll_gpu_is_idle(group);
 }
 
 bool bw_is_quiesced(const byway_group *group)
