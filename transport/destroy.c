@@ -185,19 +185,6 @@ static bool take_apart(byway_group *group)
     return free_to_go;
 }
 
-/*
- * The program can launch a graph at any time, and a pause does not hold that back. A free would
- * wait for such a replay, and hold up the launch that the replay is waiting for. Within a create or
- * a destroy the program has chosen the moment.
- */
-static bool reclaimer_may_free(byway_group *groups)
-{
-    for (byway_group *group = groups; group; group = group->teardown.next)
-        if (bw_coll_has_graphs(group))
-            return false;
-    return !bw_reclaimer_is_stopping();
-}
-
 bool bw_dispose_step(byway_group **groups, bool by_reclaimer)
 {
     bool paused = false;
@@ -214,7 +201,7 @@ bool bw_dispose_step(byway_group **groups, bool by_reclaimer)
         any_left = false;
         for (byway_group **link = groups, *group; (group = *link);) {
             if (can_advance(group) && (paused || (paused = bw_process_pause())) &&
-                (!by_reclaimer || reclaimer_may_free(*groups)) && take_apart(group)) {
+                !(by_reclaimer && bw_reclaimer_is_stopping()) && take_apart(group)) {
                 *link = group->teardown.next;
                 free_group(group);
             } else {

@@ -33,6 +33,7 @@ __attribute__((constructor)) static void watch_forks(void)
 
 static void *reclaim(void *unused)
 {
+    bw_process_enter_background();
     for (bool more = true; more;) {
         bw_wait_fds(NULL, 0, bw_after(INTERVAL));
         byway_group **groups = bw_process_lock();

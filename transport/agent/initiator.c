@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/stderr.h"
 #include "transport/agent/connect.h"
 #include "transport/agent/peer.h"
 #include "transport/group/failure.h"
+#include "transport/group/quiesce.h"
 
 #define REVIEW_INTERVAL (10 * BW_MS)
 
@@ -378,7 +378,7 @@ void *bw_initiator_run(void *argument)
     byway_peer *peer = argument;
     byway_agent *agent = peer->side.agent;
     struct initiator *initiator = calloc(1, sizeof *initiator);
-    bw_stderr_never_wait();
+    bw_process_enter_background();
     if (initiator) {
         initiator->peer = peer;
         initiator->side = &peer->side;

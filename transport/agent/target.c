@@ -4,11 +4,11 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "base/stderr.h"
 #include "base/text.h"
 #include "transport/agent/connect.h"
 #include "transport/agent/region.h"
 #include "transport/group/failure.h"
+#include "transport/group/quiesce.h"
 #include "transport/path/mapped/registry.h"
 
 struct grant {
@@ -374,7 +374,7 @@ static void *run(void *argument)
     struct bw_agent_side *side = &target->side;
     byway_agent *agent = side->agent;
     byway_group *group;
-    bw_stderr_never_wait();
+    bw_process_enter_background();
     if (bw_connect_answer(side, &target->sock, &group) == BYWAY_OK) {
         bw_agent_lock(agent);
         side->group = group;

@@ -1,5 +1,6 @@
 #include "transport/group/quiesce.h"
 
+#include "transport/group/graph_resources.h"
 #include "transport/group/hold.h"
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -12,6 +13,13 @@ static atomic_bool wedged; /* orders nothing */
 static struct {
     _Alignas(128) pthread_rwlock_t lock;
 } post_locks[POST_LOCKS];
+
+static _Thread_local bool is_in_background;
+
+void bw_process_enter_background(void)
+{
+    is_in_background = true;
+}
 
 static pthread_rwlock_t *own_post_lock(void)
 {
@@ -60,8 +68,9 @@ bool bw_process_pause(void)
     while (shut < POST_LOCKS && !pthread_rwlock_trywrlock(&post_locks[shut].lock))
         shut++;
     bool idle = shut == POST_LOCKS && !atomic_load(&wedged);
-    for (const byway_group *group = groups; group && idle; group = group->teardown.next)
-        idle = bw_gpu_is_idle(group) && !bw_hold_is_set(group);
+    for (byway_group *group = groups; group && idle; group = group->teardown.next)
+        idle = bw_gpu_is_idle(group) && !bw_hold_is_set(group) &&
+               !(is_in_background && bw_coll_has_graphs(group));
     if (!idle)
         unlock_posts(shut);
     return idle;

@@ -26,6 +26,14 @@ byway_group **bw_process_lock(void);
 bool bw_process_try_lock(void);
 void bw_process_unlock(void);
 
+/*
+ * For a thread of Byway's own, which then cannot pause a process that has graphs. The program can
+ * launch one at any time, and a pause does not hold that back. A free would wait for such a replay,
+ * and hold up the launch that the replay is waiting for. Within a call, the program has chosen the
+ * moment.
+ */
+void bw_process_enter_background(void);
+
 /* With the lock held. If true, nothing is in flight or can be posted until bw_process_resume(). */
 bool bw_process_pause(void);
 void bw_process_resume(void);
