@@ -10,6 +10,10 @@
 
 #define REVIEW_INTERVAL (10 * BW_MS)
 
+/* A cancel waits for the kernels ahead, so no more are launched behind this many, or this much. */
+#define KERNELS_AHEAD 16
+#define BYTES_AHEAD (4 * BW_GIB)
+
 struct request {
     byway_transfer *transfer; /* with a reference; NULL for a release */
     struct bw_frame_header header;
@@ -243,11 +247,25 @@ static bool claim(struct bw_mapped_state *state, const byway_transfer *transfer)
     return true;
 }
 
+/* Behind a kernel that may have hung, a transfer waits where it can fail with nothing lent. */
+static bool may_launch(const byway_peer *peer)
+{
+    const byway_transfer *ahead;
+    uint64_t count = 0;
+    uint64_t bytes = 0;
+    TAILQ_FOREACH (ahead, &peer->launched, queued)
+        if (bw_transfer_has_failed(ahead) || ++count == KERNELS_AHEAD ||
+            (bytes += ahead->bytes) >= BYTES_AHEAD)
+            return false;
+    return true;
+}
+
 /* Under the agent's lock. Gives a transfer whose kernel is to be launched now, or NULL. */
 static byway_transfer *take_kernel(struct initiator *initiator)
 {
     byway_peer *peer = initiator->peer;
-    for (byway_transfer *transfer; (transfer = TAILQ_FIRST(&peer->to_launch));) {
+    for (byway_transfer *transfer;
+         (transfer = TAILQ_FIRST(&peer->to_launch)) && may_launch(peer);) {
         transfer->ticket = initiator->side->copier.ticket + 1;
         if (claim(initiator->side->slots.mapped, transfer)) {
             transfer->touches++;
