@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/private_memory.h"
+#include "transport/bootstrap/config.h"
 #include "transport/group/control.h"
 #include "transport/group/device_layout.h"
 #include "transport/group/hold.h"
@@ -62,6 +63,8 @@ static void init_conns(struct bw_peer *peer, enum bw_traffic traffic)
                                   peer->remote ? ranks_to_make_room_for(group) : group->node_size,
                                   peer->remote,
                                   bw_is_self(peer)};
+    if (group->title) /* agents only prove their path with these, so they get the smallest */
+        facts.ranks = BW_RANKS_MAX;
     size_t first = 2 * ((traffic == BW_MESSAGES ? (size_t)group->ranks : 0) + peer->rank);
     for (int role = 0; role < 2; role++) {
         struct bw_conn *conn = &peer->conns[traffic][role];
