@@ -243,7 +243,7 @@ void bw_config_set_default_timeout(struct bw_config *config, const char *variabl
 
 void bw_config_free(struct bw_config *config)
 {
-    if (!config)
+    if (!config || atomic_fetch_sub(&config->sharers, 1))
         return;
     bw_settings_release(config);
     for (size_t i = 0; i < config->file_count; i++)

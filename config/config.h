@@ -49,6 +49,7 @@ struct bw_origin {
 
 /* Owns its strings. One that is unset is NULL. */
 struct bw_config {
+    atomic_uint sharers; /* holders, less one */
     struct bw_timeouts timeouts;
     enum bw_probe_mode probe;
     enum bw_on_fallback on_fallback;
@@ -102,6 +103,13 @@ struct bw_config {
 /* Reads the files, `policy_file` (or NULL) among them, and the environment; sets the log up. */
 byway_status bw_config_load(const char *policy_file, struct bw_config **config);
 void bw_config_free(struct bw_config *config);
+
+/* For one more holder, who frees it too. Nobody may change it then. */
+static inline struct bw_config *bw_config_share(struct bw_config *config)
+{
+    atomic_fetch_add(&config->sharers, 1);
+    return config;
+}
 
 struct bw_ignored {
     char variable[128];

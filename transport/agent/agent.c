@@ -36,7 +36,6 @@ void bw_agent_unlock(byway_agent *agent)
     bw_listener_close(agent->listener);
     bw_notifications_free(agent);
     bw_config_free(agent->config);
-    free((char *)agent->options.policy_file);
     pthread_mutex_destroy(&agent->lock);
     free(agent);
 }
@@ -89,9 +88,8 @@ static byway_status take_options(byway_agent *agent, const byway_agent_options *
     _Static_assert(sizeof options.timeouts == sizeof own.timeouts, "the two have the same fields");
     memcpy(&options.timeouts, &own.timeouts, sizeof own.timeouts);
     BW_TRY(bw_options_read(&options, &agent->options));
-    if (own.policy_file && !(agent->options.policy_file = strdup(own.policy_file)))
-        return bw_fail_memory();
-    return bw_options_load(&agent->options, &agent->config);
+    options.policy_file = own.policy_file;
+    return bw_options_load(&options, &agent->config);
 }
 
 static byway_status listen_for_peers(byway_agent *agent)

@@ -25,7 +25,7 @@ struct byway_agent {
     /* Constant. */
     unsigned fork_count;
     char name[BYWAY_NAME_MAX];
-    byway_group_options options; /* for each connection; owns its `policy_file` */
+    byway_group_options options; /* for each connection, as is the next */
     struct bw_config *config;
     struct bw_device *device; /* or NULL */
     struct bw_access access;

@@ -62,23 +62,18 @@ static byway_status make_group(struct meeting *meeting, const struct bw_id_conte
                                byway_group **group)
 {
     byway_agent *agent = meeting->side->agent;
-    struct bw_config *config;
     struct bw_bootstrap_config bootstrap;
     byway_id id;
     bw_id_write(root, &id);
-    BW_TRY(bw_options_load(&agent->options, &config));
-    byway_status status = bw_bootstrap_config_from_id(&id, 1, 2, config, &bootstrap);
-    if (status != BYWAY_OK) {
-        bw_config_free(config);
-        return status;
-    }
+    BW_TRY(bw_bootstrap_config_from_id(&id, 1, 2, agent->config, &bootstrap));
     bootstrap.rank = rank;
     bootstrap.title = meeting->side->title;
     bootstrap.listener = rank == BW_TARGET_RANK ? agent->listener : NULL;
     bootstrap.watch = check_meeting;
     bootstrap.watched = meeting;
     bw_text_copy(bootstrap.name, sizeof bootstrap.name, "the agent's address");
-    BW_TRY(bw_group_make(&agent->options, config, &bootstrap, BYWAY_OK, group));
+    BW_TRY(bw_group_make(&agent->options, bw_config_share(agent->config), &bootstrap, BYWAY_OK,
+                         group));
     /* It holds no stream, so its failure must not count as the program's news of another group's.
      */
     atomic_store(&(*group)->hold.awareness, BW_ACKNOWLEDGED);
