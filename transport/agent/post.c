@@ -127,6 +127,8 @@ static byway_status make_spans(byway_transfer *transfer, byway_peer *peer, const
     if (!(remote->table->rights & (puts ? BYWAY_WRITE : BYWAY_READ)))
         return bw_fail(BYWAY_ERR_KEY, "a region of the remote list was registered without %s",
                        puts ? "BYWAY_WRITE" : "BYWAY_READ");
+    if (!puts && local->table->is_read_only)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "a region of the local list is read-only memory");
     BW_TRY(add_up(local, remote, count, &transfer->bytes));
     const struct side *to = puts ? remote : local;
     const struct side *from = puts ? local : remote;

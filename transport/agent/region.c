@@ -1,10 +1,9 @@
 #include "transport/agent/region.h"
 
 #include <sodium.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "transport/agent/peer.h"
 #include "transport/create.h"
@@ -54,14 +53,37 @@ byway_region *bw_region_find(const byway_agent *agent, const byway_key *key)
                : NULL;
 }
 
-/* A peer's request must not be able to crash this process. */
-static byway_status check_host_memory(char *buffer, size_t bytes)
+/* What this process may do with host memory, since a transfer must not be able to crash it. */
+static unsigned access_to(uint64_t address, uint64_t end)
 {
-    size_t before = (uintptr_t)buffer % (size_t)sysconf(_SC_PAGESIZE);
-    if (msync(buffer - before, before + bytes, MS_ASYNC) && errno == ENOMEM)
-        return bw_fail(BYWAY_ERR_ARGUMENT, "the %zu bytes at %p are not all mapped", bytes,
-                       (void *)buffer);
-    return BYWAY_OK;
+    unsigned access = BYWAY_READ | BYWAY_WRITE;
+    FILE *maps = fopen("/proc/self/maps", "re");
+    char *line = NULL;
+    if (!maps)
+        return access;
+    for (size_t room = 0; address < end && getline(&line, &room, maps) > 0;) {
+        char *rest;
+        uint64_t from = strtoull(line, &rest, 16);
+        uint64_t to = strtoull(rest + 1, &rest, 16);
+        if (from > address || to <= address)
+            continue;
+        access &= (rest[1] == 'r' ? BYWAY_READ : 0) | (rest[2] == 'w' ? BYWAY_WRITE : 0);
+        address = to;
+    }
+    free(line);
+    fclose(maps);
+    return address < end ? 0 : access;
+}
+
+static byway_status check_host_memory(byway_region *region)
+{
+    unsigned access = access_to(region->address, region->address + region->bytes);
+    region->is_read_only = !(access & BYWAY_WRITE);
+    if (access & BYWAY_READ && !(region->rights & ~access))
+        return BYWAY_OK;
+    return bw_fail(BYWAY_ERR_ARGUMENT, "the %zu bytes at %p are not all %s", (size_t)region->bytes,
+                   (void *)region->address,
+                   access & BYWAY_READ ? "writable, as BYWAY_WRITE needs" : "mapped and readable");
 }
 
 static byway_status check_gpu(const struct bw_device *device, const void *at,
@@ -80,21 +102,22 @@ static byway_status check_gpu(const struct bw_device *device, const void *at,
 }
 
 /* Virtual memory may be mapped in many pieces. */
-static byway_status classify(const struct bw_device *device, char *buffer, size_t bytes,
-                             bool *on_device)
+static byway_status classify(byway_region *region)
 {
+    const struct bw_device *device = region->agent->device;
     const struct bw_device_ops *classifier = bw_classifier_for(device);
-    for (uint64_t at = (uintptr_t)buffer; at < (uintptr_t)buffer + bytes;) {
+    for (uint64_t at = region->address; at < region->address + region->bytes;) {
         struct bw_pointer_info info = {BW_MEMORY_HOST};
         if (classifier)
             classifier->classify((const void *)at, &info);
+        if (info.kind == BW_MEMORY_HOST && !region->on_device)
+            return check_host_memory(region);
         if (info.kind == BW_MEMORY_HOST)
-            return *on_device ? bw_fail(BYWAY_ERR_ARGUMENT,
-                                        "the %zu bytes at %p run past the end of their GPU memory",
-                                        bytes, (void *)buffer)
-                              : check_host_memory(buffer, bytes);
+            return bw_fail(BYWAY_ERR_ARGUMENT,
+                           "the %zu bytes at %p run past the end of their GPU memory",
+                           (size_t)region->bytes, (void *)region->address);
         BW_TRY(check_gpu(device, (const void *)at, &info));
-        *on_device = true;
+        region->on_device = true;
         if (info.base + info.bytes <= at) /* the driver does not say where it ends */
             break;
         at = info.base + info.bytes;
@@ -118,17 +141,16 @@ static const char *complaint_about(const void *buffer, size_t bytes, unsigned ri
 byway_status byway_region_register(byway_agent *agent, void *buffer, size_t bytes, unsigned rights,
                                    byway_region **region)
 {
-    bool on_device = false;
     BW_TRY(bw_agent_usable(agent, "agent"));
     const char *complaint = region ? complaint_about(buffer, bytes, rights) : "`region` is NULL";
     if (complaint)
         return bw_fail(BYWAY_ERR_ARGUMENT, "byway_region_register: %s", complaint);
-    BW_TRY(classify(agent->device, buffer, bytes, &on_device));
+    byway_region checked = {agent, NULL, (uintptr_t)buffer, bytes, rights, .references = 1};
+    BW_TRY(classify(&checked));
     byway_region *made = malloc(sizeof *made);
     if (!made)
         return bw_fail_memory();
-    *made =
-        (byway_region){agent, NULL, (uintptr_t)buffer, bytes, rights, on_device, .references = 1};
+    *made = checked;
     randombytes_buf(&made->key, sizeof made->key);
     bw_agent_lock(agent);
     agent->registrations++;

@@ -12,6 +12,7 @@ struct byway_region {
     uint64_t bytes;
     unsigned rights;
     bool on_device;
+    bool is_read_only; /* to this process */
     byway_key key;
     uint32_t grant; /* if it is imported */
 
@@ -37,6 +38,7 @@ struct byway_table {
     byway_peer *peer; /* as in its regions */
     size_t references;
     unsigned rights;
+    bool is_read_only;
     size_t region_count;
     byway_region **regions;
 

@@ -74,6 +74,7 @@ static byway_status fill(byway_table *table, const byway_piece *pieces)
             continue;
         recent[(uintptr_t)region % RECENT_REGIONS] = table->regions[table->region_count++] = region;
         table->rights &= region->rights;
+        table->is_read_only |= region->is_read_only;
         reached &= region->on_device && region->address;
     }
     table->uniform = alike ? table->sizes[0] : 0;
