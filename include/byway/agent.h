@@ -8,8 +8,8 @@
  * on it. A call that is refused for its arguments changes nothing.
  *
  * BYWAY_ERR_LENT means that a GPU or a peer may still touch the memory concerned: do not free it or
- * use it for anything else. After any other outcome of a transfer, nothing more is read or written
- * for it in this process.
+ * use it for anything else. After any other outcome of a transfer, its local pieces are not touched
+ * again, and nothing more is written for it in this process.
  */
 #ifndef BYWAY_AGENT_H
 #define BYWAY_AGENT_H
@@ -172,7 +172,8 @@ BYWAY_API byway_status byway_get(byway_peer *peer, const byway_list *local,
 /*
  * BYWAY_OK from a wait, or with *done, means that the data is in place and the notification is with
  * the peer's agent. A failure leaves the destination partly written. What a failed put has sent may
- * still reach the peer's memory, until the peer withdraws the key.
+ * still reach the peer's memory, until the peer withdraws the key. A failed transfer's notification
+ * may arrive too, but only if all of its data has crossed.
  *
  * BYWAY_ERR_LENT gives way to the transfer's own failure if the GPU finishes later.
  */

@@ -2,9 +2,7 @@
 
 #include <string.h>
 
-#include "base/private_memory.h"
 #include "transport/group/quiesce.h"
-#include "transport/path/segment.h"
 
 #define CHECK_INTERVAL (20 * BW_MS)
 
@@ -26,14 +24,9 @@ static struct pinned *pinned_of(const struct bw_copier *copier)
 
 byway_status bw_copier_open(struct bw_copier *copier, byway_group *group)
 {
-    void *memory;
     size_t bytes = bw_round_up(sizeof(struct pinned), 64 * BW_KIB);
     copier->group = group;
-    if (!group->device)
-        return BYWAY_OK;
-    BW_TRY(bw_map_private(bytes, &memory));
-    bw_place_near_gpu(group, memory, bytes);
-    return bw_own_memory_add(group, memory, bytes, &copier->memory);
+    return group->device ? bw_own_memory_make(group, bytes, &copier->memory) : BYWAY_OK;
 }
 
 /* From here on no thread frees or unmaps, which would wait for this stream, even if it hangs. */

@@ -228,7 +228,8 @@ static void retire_passed(struct initiator *initiator, bool *moved)
     }
     for (byway_transfer *transfer;
          (transfer = TAILQ_FIRST(&initiator->peer->launched)) &&
-         bw_copier_has_passed(&side->copier, transfer->ticket) && !bw_failed(side->group);
+         bw_copier_has_passed(&side->copier, transfer->ticket) && !bw_failed(side->group) &&
+         !atomic_load(&side->slots.mapped->abandoned);
          *moved = true)
         end_kernel(transfer);
 }
@@ -280,13 +281,10 @@ static byway_transfer *take_kernel(struct initiator *initiator)
 static byway_status launch(struct bw_agent_side *side, const byway_transfer *transfer)
 {
     struct bw_span_list *list = transfer->list;
-    struct bw_own_memory *own;
-    if (!list->is_the_groups) {
-        list->is_the_groups = true;
-        BW_TRY(bw_own_memory_add(side->group, list->spans, list->bytes, &own));
-        list->on_gpu = own->on_gpu;
-    }
-    return bw_copier_launch(&side->copier, list->on_gpu, transfer->count, side->slots.ended_on_gpu);
+    if (!list->pinned)
+        BW_TRY(bw_own_memory_add(side->group, list->spans, list->bytes, &list->pinned));
+    return bw_copier_launch(&side->copier, list->pinned->on_gpu, transfer->count,
+                            side->slots.ended_on_gpu);
 }
 
 /* Under the agent's lock. */

@@ -125,7 +125,7 @@ void bw_peer_free_lists(byway_peer *peer)
 {
     for (struct bw_span_list *list; (list = peer->spare_lists); free(list)) {
         peer->spare_lists = list->next;
-        if (!list->is_the_groups)
+        if (!list->pinned)
             munmap(list->spans, list->bytes);
     }
 }

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "base/descriptor.h"
-#include "base/private_memory.h"
 #include "transport/group/control.h"
 #include "transport/path/net/net.h"
 #include "transport/path/segment.h"
@@ -68,27 +67,29 @@ static byway_status take_segment(struct bw_slots *slots, size_t bytes, void **me
     return status;
 }
 
+static byway_status share_segment(struct bw_slots *slots, size_t bytes, bool initiates)
+{
+    void *memory = NULL;
+    byway_status status = initiates ? offer_segment(slots->peer, bytes, &memory)
+                                    : take_segment(slots, bytes, &memory);
+    if (status == BYWAY_OK)
+        status = bw_own_memory_add(slots->peer->group, memory, bytes, &slots->memory);
+    if (memory && !slots->memory)
+        munmap(memory, bytes);
+    return status;
+}
+
 byway_status bw_slots_open(struct bw_slots *slots, struct bw_peer *peer, bool initiates)
 {
     byway_group *group = peer->group;
-    void *memory = NULL;
     slots->peer = peer;
     slots->initiator = -1;
     slots->data_bytes = group->device || bw_has_gpu(peer->info) ? BW_SLOT_DATA : DATA_FOR_CPUS;
     size_t bytes = HEAD_BYTES + SLOT_BYTES * BW_AGENT_SLOTS * 2;
-    byway_status status = peer->remote ? bw_map_private(bytes, &memory)
-                          : initiates  ? offer_segment(peer, bytes, &memory)
-                                       : take_segment(slots, bytes, &memory);
-    if (status != BYWAY_OK) {
-        if (memory)
-            munmap(memory, bytes);
-        return status;
-    }
-    if (peer->remote)
-        bw_place_near_gpu(group, memory, bytes);
-    BW_TRY(bw_own_memory_add(group, memory, bytes, &slots->memory));
+    BW_TRY(peer->remote ? bw_own_memory_make(group, bytes, &slots->memory)
+                        : share_segment(slots, bytes, initiates));
     bw_own_memory_register(group, slots->memory);
-    slots->mapped = &((struct head *)memory)->mapped;
+    slots->mapped = &((struct head *)slots->memory->memory)->mapped;
     slots->ended_on_gpu = slots->memory->on_gpu + offsetof(struct head, mapped.ended);
     return BYWAY_OK;
 }

@@ -269,6 +269,7 @@ static bool finish_import(struct target *target, struct reply *reply)
     const struct bw_loan *loan = &mapping->loans[BW_INITIATOR_RANK];
     reply->header.note[BW_NOTE_MAPPED] = loan->usable ? mapping->address + loan->shift : 0;
     target->importing = NULL;
+    target->withdrawals--; /* it may have been withdrawn meanwhile */
     return true;
 }
 
@@ -382,7 +383,8 @@ static void *run(void *argument)
         set_copying(target, true);
         if (bw_side_open(side, false) == BYWAY_OK)
             serve(target);
-        bw_side_await(has_let_go, target);
+        if (!bw_side_await(has_let_go, target) && target->revoked)
+            atomic_store(&side->slots.mapped->abandoned, true);
         set_copying(target, false);
     } else if (!bw_side_is_stopping(side)) {
         bw_log(BW_LOG_INFO, "%s", byway_last_error());

@@ -15,8 +15,7 @@ struct bw_span_list {
     struct bw_span_list *next; /* among the peer's spare ones */
     size_t bytes;
     struct bw_span *spans;
-    bool is_the_groups; /* see own_memory.h */
-    uint64_t on_gpu;
+    struct bw_own_memory *pinned; /* once the group has taken the spans; or NULL */
 };
 
 struct byway_transfer {

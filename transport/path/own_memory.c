@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
+#include "base/private_memory.h"
 #include "transport/path/net/state.h"
 #include "transport/path/segment.h"
 
@@ -11,13 +12,22 @@ byway_status bw_own_memory_add(byway_group *group, void *memory, size_t bytes,
                                struct bw_own_memory **added)
 {
     struct bw_own_memory *own = malloc(sizeof *own);
-    if (!own) {
-        munmap(memory, bytes);
+    if (!own)
         return bw_fail_memory();
-    }
     *own = (struct bw_own_memory){group->own_memories, memory, bytes};
     *added = group->own_memories = own;
     return bw_segment_pin(group, memory, bytes, &own->on_gpu);
+}
+
+byway_status bw_own_memory_make(byway_group *group, size_t bytes, struct bw_own_memory **added)
+{
+    void *memory;
+    BW_TRY(bw_map_private(bytes, &memory));
+    bw_place_near_gpu(group, memory, bytes);
+    byway_status status = bw_own_memory_add(group, memory, bytes, added);
+    if (!*added)
+        munmap(memory, bytes);
+    return status;
 }
 
 void bw_own_memory_register(byway_group *group, struct bw_own_memory *own)

@@ -13,9 +13,13 @@ struct bw_own_memory {
     struct bw_region *region; /* NULL unless the NICs have it */
 };
 
-/* Takes the mapping, whatever the outcome, and pins it for the rank's GPU, which is entered. */
+/* Pins a mapping for the rank's GPU, which is entered. *added starts as NULL. If it is set,
+ * whatever the outcome, the group has taken the mapping. */
 byway_status bw_own_memory_add(byway_group *group, void *memory, size_t bytes,
                                struct bw_own_memory **added);
+
+/* The same, for new private memory. */
+byway_status bw_own_memory_make(byway_group *group, size_t bytes, struct bw_own_memory **added);
 
 /* Registers it with the rank's NICs, if it has any. */
 void bw_own_memory_register(byway_group *group, struct bw_own_memory *own);

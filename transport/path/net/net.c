@@ -218,7 +218,7 @@ void bw_net_watch(byway_group *group)
     if (due)
         report_breakage(group);
     byway_status status = bw_listener_check(group->control.listener, group->label);
-    if (status != BYWAY_OK)
+    if (status != BYWAY_OK && !group->title) /* an agent's other callers must not end this one */
         bw_group_fail(group, status);
 }
 
