@@ -1,4 +1,4 @@
-"""What calls.py and failures.py share. The first argument names the device."""
+"""What the ranks' tests share. The first argument names the device."""
 
 import os
 import sys
