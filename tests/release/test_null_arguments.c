@@ -121,11 +121,76 @@ static void without_an_output(void **state)
     byway_topology_close(topology);
 }
 
+/* The calls that have an output. Either the handles are NULL, or all the rest are. */
+static void ask_agent(byway_agent *agent, byway_peer *peer, byway_region *region,
+                      byway_transfer *transfer)
+{
+#define OUTPUT(type) (agent ? NULL : &(type){0})
+    byway_address address = {{0}};
+    byway_key key = {{0}};
+    REFUSED(byway_agent_address(agent, OUTPUT(byway_address)));
+    REFUSED(byway_peer_connect(agent, &address, OUTPUT(byway_peer *)));
+    REFUSED(byway_peer_path(peer, OUTPUT(byway_path)));
+    REFUSED(byway_peer_reason(peer, BYWAY_PATH_TCP, OUTPUT(byway_reason)));
+    REFUSED(byway_region_register(agent, &key, 1, 0, OUTPUT(byway_region *)));
+    REFUSED(byway_region_key(region, OUTPUT(byway_key)));
+    REFUSED(byway_region_import(peer, &key, OUTPUT(byway_region *)));
+    REFUSED(byway_table_create(&(byway_piece){region, 0, 1}, 1, OUTPUT(byway_table *)));
+    REFUSED(byway_put(peer, NULL, NULL, 0, NULL, OUTPUT(byway_transfer *)));
+    REFUSED(byway_get(peer, NULL, NULL, 0, NULL, OUTPUT(byway_transfer *)));
+    REFUSED(byway_transfer_test(transfer, OUTPUT(bool)));
+    REFUSED(byway_notification_take(agent, 0, OUTPUT(byway_notification *)));
+}
+
+static void without_an_agents_handle(void **state)
+{
+    (void)state;
+    ask_agent(NULL, NULL, NULL, NULL);
+    REFUSED(byway_peer_status(NULL));
+    REFUSED(byway_region_withdraw(NULL, 0));
+    REFUSED(byway_transfer_wait(NULL));
+    REFUSED(byway_transfer_cancel(NULL));
+    assert_int_equal(byway_region_bytes(NULL), 0);
+    WORKS(byway_agent_destroy(NULL));
+    WORKS(byway_peer_disconnect(NULL));
+    WORKS(byway_region_release(NULL));
+    WORKS(byway_transfer_free(NULL));
+    byway_table_destroy(NULL);
+    byway_notification_free(NULL);
+}
+
+static void without_an_agents_input_or_output(void **state)
+{
+    (void)state;
+    byway_agent *agent;
+    byway_address address;
+    byway_peer *peer;
+    byway_region *region;
+    byway_transfer *transfer;
+    REFUSED(byway_agent_create(NULL, NULL));
+    WORKS(byway_agent_create(NULL, &agent));
+    WORKS(byway_agent_address(agent, &address));
+    WORKS(byway_peer_connect(agent, &address, &peer));
+    WORKS(byway_region_register(agent, &address, sizeof address, 0, &region));
+    WORKS(byway_put(peer, NULL, NULL, 0, NULL, &transfer));
+    ask_agent(agent, peer, region, transfer);
+    REFUSED(byway_peer_connect(agent, NULL, &peer));
+    REFUSED(byway_region_register(agent, NULL, 1, 0, &region));
+    REFUSED(byway_region_import(peer, NULL, &region));
+    REFUSED(byway_table_create(NULL, 1, &(byway_table *){NULL}));
+    REFUSED(byway_put(peer, NULL, NULL, 1, NULL, &transfer));
+    REFUSED(byway_get(peer, NULL, NULL, 1, NULL, &transfer));
+    WORKS(byway_transfer_free(transfer));
+    WORKS(byway_agent_destroy(agent));
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(without_a_handle),
         cmocka_unit_test(without_an_output),
+        cmocka_unit_test(without_an_agents_handle),
+        cmocka_unit_test(without_an_agents_input_or_output),
     };
     snapshot = argv[argc - 1];
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -10,11 +10,17 @@
 
 #include "first_sizes.h"
 
+/* Until abi/ has a record of a release with agents, their structs' first sizes are today's. */
+#ifndef FIRST_byway_agent_options
+#define FIRST_byway_agent_options sizeof(byway_agent_options)
+#define FIRST_byway_transfer_options sizeof(byway_transfer_options)
+#endif
+
 #define GROWTH 64
 
 static const char *snapshot;
 static size_t growth;
-static unsigned char *ends[16];
+static unsigned char *ends[32];
 static size_t made;
 
 /* A copy that ends at a page that nobody may touch. What it has beyond today's fields is zero. */
@@ -109,12 +115,46 @@ static void use_topology(void)
     byway_topology_close(topology);
 }
 
+static byway_peer *connect_to_itself(byway_agent *agent)
+{
+    byway_address address;
+    byway_peer *peer;
+    succeed(byway_agent_address(agent, &address));
+    succeed(byway_peer_connect(agent, &address, &peer));
+    return peer;
+}
+
+static void use_agent(void)
+{
+    byway_agent *agent;
+    byway_transfer *transfer;
+    byway_notification *notification;
+    byway_agent_options *options = SIZED(byway_agent_options, BYWAY_AGENT_OPTIONS_INIT);
+    byway_transfer_options *notifying = SIZED(byway_transfer_options, BYWAY_TRANSFER_OPTIONS_INIT);
+    byway_reason *reason = SIZED(byway_reason, BYWAY_REASON_INIT);
+    options->name = "sized";
+    notifying->notification = "abc";
+    notifying->notification_bytes = 3;
+    succeed(byway_agent_create(options, &agent));
+    byway_peer *peer = connect_to_itself(agent);
+    succeed(byway_peer_reason(peer, BYWAY_PATH_P2P, reason));
+    assert_string_equal(reason->code, "no-gpu");
+    succeed(byway_put(peer, NULL, NULL, 0, notifying, &transfer));
+    succeed(byway_transfer_wait(transfer));
+    succeed(byway_transfer_free(transfer));
+    succeed(byway_notification_take(agent, 0, &notification));
+    assert_true(notification && notification->bytes == 3 && !strcmp(notification->sender, "sized"));
+    byway_notification_free(notification);
+    succeed(byway_agent_destroy(agent));
+}
+
 static void use_every_struct(size_t more)
 {
     growth = more;
     made = 0;
     use_group();
     use_topology();
+    use_agent();
 }
 
 static void those_of_the_first_release_are_enough(void **state)
@@ -165,6 +205,17 @@ static void a_later_option_that_is_set_is_refused(void **state)
     refuse(byway_send(group, NULL, 0, 0, given, NULL), "byway_op_options");
     refuse(byway_barrier(group, given, NULL), "byway_op_options");
     succeed(byway_group_destroy(group));
+
+    byway_agent *agent;
+    byway_transfer *transfer;
+    given = with_later_field(SIZED(byway_agent_options, BYWAY_AGENT_OPTIONS_INIT));
+    refuse(byway_agent_create(given, &agent), "byway_agent_options");
+    succeed(byway_agent_create(NULL, &agent));
+    byway_peer *peer = connect_to_itself(agent);
+    given = with_later_field(SIZED(byway_transfer_options, BYWAY_TRANSFER_OPTIONS_INIT));
+    refuse(byway_put(peer, NULL, NULL, 0, given, &transfer), "byway_transfer_options");
+    refuse(byway_get(peer, NULL, NULL, 0, given, &transfer), "byway_transfer_options");
+    succeed(byway_agent_destroy(agent));
 }
 
 int main(int argc, char **argv)

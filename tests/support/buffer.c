@@ -148,6 +148,11 @@ void buffer_check(const struct buffer *buffer, uint64_t seed)
     visit_guards(buffer, false);
 }
 
+void buffer_check_guards(const struct buffer *buffer)
+{
+    visit_guards(buffer, false);
+}
+
 static char *allocate(struct rank *rank, enum memory memory, size_t room)
 {
     uint64_t address = 0;

@@ -23,6 +23,7 @@ void buffer_fill(const struct buffer *buffer, uint64_t seed);
 void buffer_fill_part(const struct buffer *buffer, size_t at, size_t bytes, uint64_t seed);
 void buffer_check(const struct buffer *buffer, uint64_t seed);
 void buffer_check_part(const struct buffer *buffer, size_t at, size_t bytes, uint64_t seed);
+void buffer_check_guards(const struct buffer *buffer);
 
 /* Copies to or from the start of the buffer, and waits for that. */
 void buffer_write(const struct buffer *buffer, const void *from, size_t bytes);
