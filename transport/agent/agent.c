@@ -201,7 +201,7 @@ byway_status byway_agent_destroy(byway_agent *agent)
         bw_region_free_handle(LIST_FIRST(&agent->regions));
     if (is_free) /* a thread that takes longer goes on alone */
         bw_agent_await(agent, threads_have_ended, agent, BW_LEAVING_TIME);
-    bw_agent_unlock(agent);
+    pthread_mutex_unlock(&agent->lock);
     release(agent);
     return is_free
                ? BYWAY_OK
