@@ -48,7 +48,7 @@ library_sources += files(
   'recovery/agreement.c', 'recovery/membership.c', 'recovery/watcher.c',
   'coll_setup.c', 'connect.c', 'create.c', 'create_all.c', 'derive.c', 'destroy.c', 'exit.c',
   'query.c', 'reclaimer.c', 'recover.c',
-  'agent/agent.c', 'agent/connect.c', 'agent/copier.c', 'agent/initiator.c', 'agent/notification.c',
-  'agent/peer.c', 'agent/post.c', 'agent/region.c', 'agent/side.c', 'agent/slots.c',
-  'agent/table.c', 'agent/target.c', 'agent/transfer.c',
+  'agent/agent.c', 'agent/connect.c', 'agent/copier.c', 'agent/initiator.c', 'agent/kernel_list.c',
+  'agent/notification.c', 'agent/peer.c', 'agent/post.c', 'agent/region.c', 'agent/side.c',
+  'agent/slots.c', 'agent/table.c', 'agent/target.c', 'agent/transfer.c',
 )

@@ -53,7 +53,14 @@ struct bw_span {
 struct bw_spans_args {
     bw_u64 spans; /* in pinned memory */
     bw_u64 count;
+    /* If this is set, every span has that size, and `spans` is two arrays of 32-bit indices, each
+     * padded to an even count. They lead into these tables of addresses, for `to` and `from`. */
+    bw_u64 bytes;
+    bw_u64 to_table;
+    bw_u64 from_table;
 };
+
+#define BW_CANCELLED_INDEX 0xFFFFFFFFU /* in the first array */
 
 #define BW_BLOCK_SPANS 16UL /* that a block copies side by side */
 

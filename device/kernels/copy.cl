@@ -128,6 +128,19 @@ KERNEL void byway_bulk(const struct bw_bulk_args args)
     end_copying(args.copying);
 }
 
+/* Fills in one end of a span, and with `to`, its size. */
+INLINE void look_up_end(const struct bw_spans_args args, bw_u64 number, unsigned is_from,
+                        SHARED bw_u64 *span)
+{
+    const bw_u64 word = (is_from ? (args.count + 1) / 2 : 0) + number / 2;
+    const unsigned index = peek_flag(args.spans + word * sizeof(bw_u64)) >> number % 2 * 32;
+    const bw_u64 entry = (is_from ? args.from_table : args.to_table) + index * sizeof(bw_u64);
+    const int cancelled = index == BW_CANCELLED_INDEX;
+    span[is_from] = cancelled ? 0 : *(const GLOBAL bw_u64 *)readable(entry, sizeof(bw_u64));
+    if (!is_from)
+        span[2] = cancelled ? 0 : args.bytes;
+}
+
 /* A block reads its spans together, since each read of host memory takes a turn on PCIe. */
 KERNEL void byway_spans(const struct bw_spans_args args)
 {
@@ -138,8 +151,13 @@ KERNEL void byway_spans(const struct bw_spans_args args)
          first += block_count() * BW_BLOCK_SPANS) {
         const unsigned count = lesser(args.count - first, BW_BLOCK_SPANS);
         const bw_u64 list = args.spans + first * sizeof(struct bw_span);
-        EACH_THREAD (i, count * BW_WORDS(struct bw_span))
-            words[i] = peek_flag(list + i * sizeof(bw_u64));
+        if (args.bytes) {
+            EACH_THREAD (i, 2 * count)
+                look_up_end(args, first + i / 2, i % 2, &words[i / 2 * BW_WORDS(struct bw_span)]);
+        } else {
+            EACH_THREAD (i, count * BW_WORDS(struct bw_span))
+                words[i] = peek_flag(list + i * sizeof(bw_u64));
+        }
         block_any(0);
         for (unsigned i = thread_index() / threads; i < count; i += thread_count() / threads) {
             const SHARED bw_u64 *span = &words[i * BW_WORDS(struct bw_span)];

@@ -39,7 +39,7 @@ struct byway_agent {
     LIST_HEAD(, bw_agent_side) sides;  /* those that have a thread */
     LIST_HEAD(, byway_peer) peers;     /* those that have a handle */
     LIST_HEAD(, byway_region) regions; /* its own that have a handle */
-    uint64_t registrations;
+    uint64_t serials;                  /* given to regions and tables */
     uint64_t withdrawals;
     STAILQ_HEAD(, bw_notification) notifications;
     size_t notification_bytes;

@@ -47,24 +47,24 @@ static byway_status take_ticket(struct bw_copier *copier, uint64_t flag)
     return device->ops->flags(device, copier->group->stream, steps + !flag, 2 - !flag);
 }
 
-byway_status bw_copier_launch(struct bw_copier *copier, uint64_t spans, size_t count, uint64_t flag)
+byway_status bw_copier_launch(struct bw_copier *copier, const struct bw_spans_args *args,
+                              uint64_t flag)
 {
     struct bw_device *device = copier->group->device;
-    uint64_t blocks = bw_min((count + BW_BLOCK_SPANS - 1) / BW_BLOCK_SPANS,
+    uint64_t blocks = bw_min((args->count + BW_BLOCK_SPANS - 1) / BW_BLOCK_SPANS,
                              (uint64_t)device->resident_blocks * BLOCKS_PER_PROCESSOR);
     begin_work(copier);
-    BW_TRY(device->ops->launch(device, copier->group->stream, BW_KERNEL_SPANS, blocks,
-                               &(struct bw_spans_args){spans, count}));
+    BW_TRY(device->ops->launch(device, copier->group->stream, BW_KERNEL_SPANS, blocks, args));
     return take_ticket(copier, flag);
 }
 
 static byway_status run_spans(struct bw_copier *copier, const struct bw_span *spans, size_t count)
 {
     struct bw_device *device = copier->group->device;
+    size_t at = (const char *)spans - copier->memory->memory;
     if (!device->id.no_kernels)
-        return bw_copier_launch(
-            copier, copier->memory->on_gpu + ((const char *)spans - copier->memory->memory), count,
-            0);
+        return bw_copier_launch(copier, &(struct bw_spans_args){copier->memory->on_gpu + at, count},
+                                0);
     begin_work(copier);
     for (const struct bw_span *span = spans; span < spans + count; span++)
         BW_TRY(device->ops->copy(device, copier->group->stream, span->to, span->from, span->bytes));

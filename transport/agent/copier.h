@@ -45,7 +45,7 @@ byway_status bw_copier_move(struct bw_copier *copier, const struct bw_slots *slo
 
 /* One kernel, which takes the next ticket. The stream also stores that at `flag`, unless it is 0.
  */
-byway_status bw_copier_launch(struct bw_copier *copier, uint64_t spans, size_t count,
+byway_status bw_copier_launch(struct bw_copier *copier, const struct bw_spans_args *args,
                               uint64_t flag);
 
 bool bw_copier_has_passed(const struct bw_copier *copier, uint64_t ticket);

@@ -210,7 +210,6 @@ static void end_kernel(byway_transfer *transfer)
 {
     bw_transfer_enqueue(transfer, NULL);
     transfer->touches--;
-    transfer->next = transfer->count;
     transfer->crossed = transfer->bytes;
     bw_transfer_advance(transfer);
 }
@@ -278,15 +277,6 @@ static byway_transfer *take_kernel(struct initiator *initiator)
     return NULL;
 }
 
-static byway_status launch(struct bw_agent_side *side, const byway_transfer *transfer)
-{
-    struct bw_span_list *list = transfer->list;
-    if (!list->pinned)
-        BW_TRY(bw_own_memory_add(side->group, list->spans, list->bytes, &list->pinned));
-    return bw_copier_launch(&side->copier, list->pinned->on_gpu, transfer->count,
-                            side->slots.ended_on_gpu);
-}
-
 /* Under the agent's lock. */
 static void review(byway_peer *peer)
 {
@@ -314,7 +304,8 @@ static byway_status take_turn(struct initiator *initiator, bool *moved)
     bw_agent_unlock(side->agent);
 
     *moved |= transfer != NULL;
-    BW_TRY(transfer ? launch(side, transfer) : BYWAY_OK);
+    BW_TRY(transfer ? bw_kernel_list_launch(transfer->list, &side->copier, side->slots.ended_on_gpu)
+                    : BYWAY_OK);
     BW_TRY(begin_request(initiator, moved));
     send_requests(initiator, moved);
     return BYWAY_OK;
@@ -368,11 +359,6 @@ static bool has_drained(void *argument)
            (!target_may_copy || !bw_target_may_copy(side->tag));
 }
 
-static bool lists_are_back(void *peer)
-{
-    return !((byway_peer *)peer)->lists_taken;
-}
-
 static void let_go(struct initiator *initiator)
 {
     byway_peer *peer = initiator->peer;
@@ -384,8 +370,7 @@ static void let_go(struct initiator *initiator)
         retire(request_at(initiator, initiator->retired));
     while (!TAILQ_EMPTY(&peer->launched))
         end_kernel(TAILQ_FIRST(&peer->launched));
-    bw_agent_await(peer->side.agent, lists_are_back, peer, INT64_MAX); /* from posts under way */
-    bw_peer_free_lists(peer);
+    bw_kernel_lists_free(peer);
     bw_agent_unlock(peer->side.agent);
 }
 

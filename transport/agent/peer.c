@@ -4,12 +4,8 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "base/private_memory.h"
-#include "base/sized.h"
 #include "transport/agent/connect.h"
 #include "transport/path/pair.h"
-
-#define SMALLEST_LIST (64 * BW_KIB)
 
 void bw_peer_drop(byway_peer *peer)
 {
@@ -80,54 +76,6 @@ byway_status bw_peer_keep_plan(byway_peer *peer)
     peer->plan = &kept->plan;
     atomic_store(&peer->path, target->chosen);
     return BYWAY_OK;
-}
-
-static byway_status take_list(byway_peer *peer, size_t bytes, struct bw_span_list **list)
-{
-    struct bw_span_list **link = &peer->spare_lists;
-    void *memory;
-    BW_TRY(bw_peer_check(peer));
-    while (*link && (*link)->bytes != bytes)
-        link = &(*link)->next;
-    if (!*link) {
-        BW_TRY(bw_map_private(bytes, &memory));
-        if (!(*link = malloc(sizeof **link))) {
-            munmap(memory, bytes);
-            return bw_fail_memory();
-        }
-        **link = (struct bw_span_list){.bytes = bytes, .spans = memory};
-    }
-    *list = *link;
-    *link = (*link)->next;
-    peer->lists_taken++;
-    return BYWAY_OK;
-}
-
-byway_status bw_peer_take_list(byway_peer *peer, size_t spans, struct bw_span_list **list)
-{
-    size_t bytes = SMALLEST_LIST;
-    while (bytes < spans * sizeof(struct bw_span))
-        bytes *= 2;
-    bw_agent_lock(peer->side.agent);
-    byway_status status = take_list(peer, bytes, list);
-    bw_agent_unlock(peer->side.agent);
-    return status;
-}
-
-void bw_peer_return_list(byway_peer *peer, struct bw_span_list *list)
-{
-    list->next = peer->spare_lists;
-    peer->spare_lists = list;
-    peer->lists_taken--;
-}
-
-void bw_peer_free_lists(byway_peer *peer)
-{
-    for (struct bw_span_list *list; (list = peer->spare_lists); free(list)) {
-        peer->spare_lists = list->next;
-        if (!list->pinned)
-            munmap(list->spans, list->bytes);
-    }
 }
 
 /* Sends a request that has no pieces, and waits for its reply. With the agent's lock. */

@@ -28,7 +28,7 @@ struct byway_peer {
     struct bw_transfer_queue to_request; /* each takes its turn for one request */
     struct bw_transfer_queue to_launch;
     struct bw_transfer_queue launched;
-    struct bw_span_list *spare_lists;
+    struct bw_kernel_list *spare_lists;
     size_t lists_taken;
 
     LIST_HEAD(, byway_region) regions; /* that have a handle */
@@ -41,15 +41,7 @@ static inline byway_status bw_peer_usable(const byway_peer *peer)
     return bw_agent_usable(peer ? peer->side.agent : NULL, "peer");
 }
 
-/* Takes the lock itself. Fails if the connection has. */
-byway_status bw_peer_take_list(byway_peer *peer, size_t spans, struct bw_span_list **list);
-
 /* The rest needs the lock. */
-void bw_peer_return_list(byway_peer *peer, struct bw_span_list *list);
-
-/* Once none is taken, and before the group ends. */
-void bw_peer_free_lists(byway_peer *peer);
-
 byway_status bw_peer_check(const byway_peer *peer);
 
 /* Ends the connection and its transfers with `status` and the last error, unless it has ended. */

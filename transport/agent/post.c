@@ -8,133 +8,112 @@
 
 #define TRANSFER_MAX (UINT64_C(1) << 50)
 
-/* A kernel's pieces are cut into tiles: about so many, to keep a large GPU busy, but none so large
- * that a cancel waits long for it. */
-#define TILES 8192
-#define LARGEST_TILE (256 * BW_KIB)
+/* Indices are checked so many at a time, which a compiler turns into vector instructions. */
+#define INDEX_BLOCK 64
 
-struct side {
-    const char *name;
-    byway_table *table; /* with a reference */
-    const uint32_t *indices;
+enum end {
+    LOCAL,
+    REMOTE,
 };
 
-static byway_status read_list(byway_peer *peer, const byway_list *list, size_t count,
-                              const byway_peer *owner, struct side *side)
+static const char *const end_names[] = {"local", "remote"};
+
+/* If it sets the selection's table, that has a reference. */
+static byway_status read_list(byway_peer *peer, const byway_list *list, enum end end,
+                              struct bw_selection *selection)
 {
     if (!list || !list->pieces == !list->table || (list->pieces && list->indices))
-        return bw_fail(BYWAY_ERR_ARGUMENT, "the %s list %s", side->name,
+        return bw_fail(BYWAY_ERR_ARGUMENT, "the %s list %s", end_names[end],
                        list ? "needs either `pieces`, or a `table` and any `indices`" : "is NULL");
     if (list->pieces) {
-        byway_status status = byway_table_create(list->pieces, count, &side->table);
+        byway_status status = byway_table_create(list->pieces, selection->count, &selection->table);
         if (status != BYWAY_OK)
-            return bw_fail(status, "in the %s list, %s", side->name, byway_last_error());
+            return bw_fail(status, "in the %s list, %s", end_names[end], byway_last_error());
     } else {
-        side->table = list->table;
-        side->indices = list->indices;
-        bw_agent_lock(side->table->agent);
-        side->table->references++;
-        bw_agent_unlock(side->table->agent);
+        selection->table = list->table;
+        selection->indices = list->indices;
+        bw_agent_lock(list->table->agent);
+        list->table->references++;
+        bw_agent_unlock(list->table->agent);
     }
-    if (side->table->agent != peer->side.agent || side->table->peer != owner)
-        return bw_fail(BYWAY_ERR_ARGUMENT, "the regions of the %s list are not %s", side->name,
-                       owner ? "imported from this peer" : "this agent's own");
+    if (selection->table->agent != peer->side.agent ||
+        selection->table->peer != (end == REMOTE ? peer : NULL))
+        return bw_fail(BYWAY_ERR_ARGUMENT, "the regions of the %s list are not %s", end_names[end],
+                       end == REMOTE ? "imported from this peer" : "this agent's own");
     return BYWAY_OK;
 }
 
-static byway_status check_indices(const struct side *side, size_t count)
+static bool block_is_below(const uint32_t *indices, uint32_t limit)
 {
-    uint32_t highest = side->indices ? 0 : count - 1;
-    for (size_t i = 0; side->indices && i < count; i++)
-        highest = side->indices[i] > highest ? side->indices[i] : highest;
-    if (highest >= side->table->count)
-        return bw_fail(BYWAY_ERR_ARGUMENT,
-                       "the %s list needs index %u, but its table has %zu pieces", side->name,
-                       highest, side->table->count);
+    unsigned beyond = 0;
+    for (size_t i = 0; i < INDEX_BLOCK; i++)
+        beyond |= indices[i] >= limit;
+    return !beyond;
+}
+
+static byway_status check_indices(const struct bw_selection *selection, enum end end)
+{
+    size_t limit = selection->table->count;
+    size_t i = selection->indices ? 0 : selection->count - 1;
+    while (selection->indices && i + INDEX_BLOCK <= selection->count &&
+           block_is_below(selection->indices + i, limit))
+        i += INDEX_BLOCK;
+    for (; i < selection->count; i++)
+        if (bw_index_at(selection, i) >= limit)
+            return bw_fail(BYWAY_ERR_ARGUMENT,
+                           "the %s list needs index %zu, but its table has %zu pieces",
+                           end_names[end], bw_index_at(selection, i), limit);
     return BYWAY_OK;
 }
 
-static size_t index_at(const struct side *side, size_t i)
+static byway_status add_up(const struct bw_selection ends[2], uint64_t *total)
 {
-    return side->indices ? side->indices[i] : i;
-}
-
-static uint64_t size_at(const struct side *side, size_t i)
-{
-    return side->table->uniform ? side->table->uniform : side->table->sizes[index_at(side, i)];
-}
-
-static byway_status add_up(const struct side *local, const struct side *remote, size_t count,
-                           uint64_t *total)
-{
-    bool alike = local->table->uniform && remote->table->uniform;
-    for (size_t i = 0; i < (alike ? 1 : count); i++) {
-        uint64_t bytes = size_at(local, i) & ~BW_ON_DEVICE;
-        if (bytes != size_at(remote, i))
+    bool alike = ends[LOCAL].table->uniform && ends[REMOTE].table->uniform;
+    uint64_t repeats = alike ? ends[LOCAL].count : 1;
+    for (size_t i = 0; i < ends[LOCAL].count; i += repeats) {
+        uint64_t bytes = bw_size_at(&ends[LOCAL], i) & ~BW_ON_DEVICE;
+        if (bytes != bw_size_at(&ends[REMOTE], i))
             return bw_fail(BYWAY_ERR_ARGUMENT,
                            "piece %zu has %zu bytes in the local list and %zu in the remote one; "
                            "the two must be equal",
-                           i, (size_t)bytes, (size_t)size_at(remote, i));
-        if (bytes > (TRANSFER_MAX - *total) / (alike ? count : 1))
+                           i, (size_t)bytes, (size_t)bw_size_at(&ends[REMOTE], i));
+        if (__builtin_mul_overflow(bytes, repeats, &bytes) || bytes > TRANSFER_MAX - *total)
             return bw_fail(BYWAY_ERR_ARGUMENT, "a transfer has at most 1 PiB");
-        *total += bytes * (alike ? count : 1);
+        *total += bytes;
     }
     return BYWAY_OK;
 }
 
-static byway_status list_for_slots(byway_transfer *transfer, const struct side *to,
-                                   const struct side *from, size_t count)
+static byway_status list_for_slots(byway_transfer *transfer, const struct bw_selection ends[2],
+                                   bool puts)
 {
-    const struct side *local = transfer->verb == BW_VERB_PUT ? from : to;
-    if (!(transfer->spans = malloc(count * sizeof *transfer->spans)))
+    const struct bw_selection *to = &ends[puts];
+    const struct bw_selection *from = &ends[!puts];
+    if (!(transfer->spans = malloc(to->count * sizeof *transfer->spans)))
         return bw_fail_memory();
-    for (size_t i = 0; i < count; i++)
-        if (size_at(local, i) & ~BW_ON_DEVICE)
-            transfer->spans[transfer->count++] =
-                (struct bw_span){to->table->places[index_at(to, i)],
-                                 from->table->places[index_at(from, i)], size_at(local, i)};
+    for (size_t i = 0; i < to->count; i++)
+        if (bw_size_at(&ends[REMOTE], i))
+            transfer->spans[transfer->count++] = (struct bw_span){
+                to->table->places[bw_index_at(to, i)], from->table->places[bw_index_at(from, i)],
+                bw_size_at(&ends[LOCAL], i)};
     return BYWAY_OK;
 }
 
-static byway_status list_for_kernel(byway_transfer *transfer, byway_peer *peer,
-                                    const struct side *to, const struct side *from, size_t count)
-{
-    uint64_t tile = bw_min(bw_max(transfer->bytes / TILES, BW_SMALLEST_TILE), LARGEST_TILE);
-    tile = bw_round_up(bw_max(tile, transfer->bytes / BYWAY_PIECES_MAX), BW_SMALLEST_TILE);
-    BW_TRY(bw_peer_take_list(peer, count + transfer->bytes / tile, &transfer->list));
-    struct bw_span *span = transfer->spans = transfer->list->spans;
-    const struct side ends[] = {*to, *from}; /* copies, which the stores below cannot alias */
-    const uint64_t *targets = to->table->mapped;
-    const uint64_t *sources = from->table->mapped;
-    const uint64_t uniform = to->table->uniform;
-    for (size_t i = 0; i < count; i++) {
-        uint64_t target = targets[index_at(&ends[0], i)];
-        uint64_t source = sources[index_at(&ends[1], i)];
-        uint64_t bytes = (uniform ? uniform : size_at(&ends[0], i)) & ~BW_ON_DEVICE;
-        for (uint64_t done = 0; done < bytes; done += tile)
-            *span++ = (struct bw_span){target + done, source + done, bw_min(bytes - done, tile)};
-    }
-    transfer->count = span - transfer->spans;
-    return BYWAY_OK;
-}
-
-static byway_status make_spans(byway_transfer *transfer, byway_peer *peer, const struct side *local,
-                               const struct side *remote, size_t count)
+static byway_status make_spans(byway_transfer *transfer, byway_peer *peer,
+                               const struct bw_selection ends[2])
 {
     bool puts = transfer->verb == BW_VERB_PUT;
-    BW_TRY(check_indices(local, count));
-    BW_TRY(check_indices(remote, count));
-    if (!(remote->table->rights & (puts ? BYWAY_WRITE : BYWAY_READ)))
+    BW_TRY(check_indices(&ends[LOCAL], LOCAL));
+    BW_TRY(check_indices(&ends[REMOTE], REMOTE));
+    if (!(ends[REMOTE].table->rights & (puts ? BYWAY_WRITE : BYWAY_READ)))
         return bw_fail(BYWAY_ERR_KEY, "a region of the remote list was registered without %s",
                        puts ? "BYWAY_WRITE" : "BYWAY_READ");
-    if (!puts && local->table->is_read_only)
+    if (!puts && ends[LOCAL].table->is_read_only)
         return bw_fail(BYWAY_ERR_ARGUMENT, "a region of the local list is read-only memory");
-    BW_TRY(add_up(local, remote, count, &transfer->bytes));
-    const struct side *to = puts ? remote : local;
-    const struct side *from = puts ? local : remote;
-    return local->table->mapped && remote->table->mapped
-               ? list_for_kernel(transfer, peer, to, from, count)
-               : list_for_slots(transfer, to, from, count);
+    BW_TRY(add_up(ends, &transfer->bytes));
+    return ends[LOCAL].table->mapped && ends[REMOTE].table->mapped
+               ? bw_kernel_list_make(peer, ends, puts, transfer->bytes, &transfer->list)
+               : list_for_slots(transfer, ends, puts);
 }
 
 static byway_status read_options(byway_transfer *transfer, const byway_agent *agent,
@@ -163,14 +142,13 @@ static byway_status read_options(byway_transfer *transfer, const byway_agent *ag
 static byway_status prepare(byway_transfer *transfer, byway_peer *peer, const byway_list *lists[2],
                             size_t count)
 {
-    struct side local = {"local"};
-    struct side remote = {"remote"};
-    byway_status status = read_list(peer, lists[0], count, NULL, &local);
+    struct bw_selection ends[] = {{.count = count}, {.count = count}};
+    byway_status status = read_list(peer, lists[LOCAL], LOCAL, &ends[LOCAL]);
     if (status == BYWAY_OK)
-        status = read_list(peer, lists[1], count, peer, &remote);
-    transfer->local = local.table;
-    transfer->remote = remote.table;
-    return status == BYWAY_OK ? make_spans(transfer, peer, &local, &remote, count) : status;
+        status = read_list(peer, lists[REMOTE], REMOTE, &ends[REMOTE]);
+    transfer->local = ends[LOCAL].table;
+    transfer->remote = ends[REMOTE].table;
+    return status == BYWAY_OK ? make_spans(transfer, peer, ends) : status;
 }
 
 /* With the agent's lock. */
@@ -210,7 +188,7 @@ static byway_status post(enum bw_verb verb, byway_peer *peer, const byway_list *
     if (status == BYWAY_OK)
         status = start(made, peer);
     if (status != BYWAY_OK && made->list)
-        bw_peer_return_list(peer, made->list);
+        bw_kernel_list_return(peer, made->list);
     bw_agent_unlock(agent);
     if (status == BYWAY_OK) {
         *transfer = made;
@@ -218,7 +196,7 @@ static byway_status post(enum bw_verb verb, byway_peer *peer, const byway_list *
     }
     byway_table_destroy(made->local);
     byway_table_destroy(made->remote);
-    free(made->list ? NULL : made->spans);
+    free(made->spans);
     free(made->notification);
     free(made);
     return status;

@@ -153,8 +153,8 @@ byway_status byway_region_register(byway_agent *agent, void *buffer, size_t byte
     *made = checked;
     randombytes_buf(&made->key, sizeof made->key);
     bw_agent_lock(agent);
-    agent->registrations++;
-    memcpy(&made->key, &agent->registrations, SERIAL_BYTES);
+    agent->serials++;
+    memcpy(&made->key, &agent->serials, SERIAL_BYTES);
     agent->references++;
     LIST_INSERT_HEAD(&agent->regions, made, entry);
     bw_agent_unlock(agent);

@@ -37,6 +37,7 @@ struct byway_table {
     byway_agent *agent;
     byway_peer *peer; /* as in its regions */
     size_t references;
+    uint64_t serial; /* no other table or region of the agent has had it */
     unsigned rights;
     bool is_read_only;
     size_t region_count;
@@ -50,5 +51,22 @@ struct byway_table {
 };
 
 void bw_table_drop(byway_table *table);
+
+/* One end of a transfer that is being posted. */
+struct bw_selection {
+    byway_table *table;
+    const uint32_t *indices; /* the caller's; or NULL */
+    size_t count;
+};
+
+static inline size_t bw_index_at(const struct bw_selection *end, size_t i)
+{
+    return end->indices ? end->indices[i] : i;
+}
+
+static inline uint64_t bw_size_at(const struct bw_selection *end, size_t i)
+{
+    return end->table->uniform ? end->table->uniform : end->table->sizes[bw_index_at(end, i)];
+}
 
 #endif

@@ -112,6 +112,7 @@ byway_status byway_table_create(const byway_piece *pieces, size_t count, byway_t
         return status;
     }
     bw_agent_lock(made->agent);
+    made->serial = ++made->agent->serials;
     for (size_t i = 0; i < made->region_count; i++)
         made->regions[i]->references++;
     bw_agent_unlock(made->agent);

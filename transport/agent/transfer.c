@@ -37,9 +37,8 @@ static void finish(byway_transfer *transfer)
     if (transfer->import)
         bw_region_drop(transfer->import);
     if (transfer->list)
-        bw_peer_return_list(peer, transfer->list);
-    else
-        free(transfer->spans);
+        bw_kernel_list_return(peer, transfer->list);
+    free(transfer->spans);
     free(transfer->notification);
     transfer->is_over = true;
     bw_agent_wake(peer->side.agent);
@@ -65,7 +64,7 @@ void bw_transfer_start(byway_transfer *transfer, byway_peer *peer)
     transfer->timer = bw_timer_for(transfer->timeout);
     peer->references++;
     LIST_INSERT_HEAD(&peer->transfers, transfer, entry);
-    if (transfer->count || (transfer->verb != BW_VERB_PUT && transfer->verb != BW_VERB_GET))
+    if (transfer->bytes || (transfer->verb != BW_VERB_PUT && transfer->verb != BW_VERB_GET))
         bw_transfer_enqueue(transfer, transfer->list ? &peer->to_launch : &peer->to_request);
     if (peer->failure.status != BYWAY_OK)
         bw_transfer_fail(transfer, bw_notice_raise(&peer->failure));
@@ -105,8 +104,8 @@ void bw_transfer_fail(byway_transfer *transfer, byway_status status)
     transfer->timer = bw_timer_for(peer->side.agent->config->timeouts.stall);
     if (transfer->queue != &peer->launched)
         bw_transfer_enqueue(transfer, NULL);
-    for (size_t i = 0; transfer->list && transfer->touches && i < transfer->count; i++)
-        __atomic_store_n(&transfer->spans[i].bytes, 0, __ATOMIC_RELAXED);
+    if (transfer->list && transfer->touches)
+        bw_kernel_list_cancel(transfer->list);
     bw_transfer_advance(transfer);
 }
 

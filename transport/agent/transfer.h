@@ -5,18 +5,9 @@
 #ifndef BW_TRANSPORT_AGENT_TRANSFER_H
 #define BW_TRANSPORT_AGENT_TRANSFER_H
 
-#include "transport/agent/copier.h"
-#include "transport/agent/region.h"
+#include "transport/agent/kernel_list.h"
 
 TAILQ_HEAD(bw_transfer_queue, byway_transfer);
-
-/* Room for a transfer's spans. A kernel's list is pinned at its first use, and then used again. */
-struct bw_span_list {
-    struct bw_span_list *next; /* among the peer's spare ones */
-    size_t bytes;
-    struct bw_span *spans;
-    struct bw_own_memory *pinned; /* once the group has taken the spans; or NULL */
-};
 
 struct byway_transfer {
     byway_peer *peer;
@@ -33,9 +24,9 @@ struct byway_transfer {
     void *notification; /* until that is sent */
     size_t notification_bytes;
 
-    /* Through slots, each remote end is a place, and `bytes` may have BW_ON_DEVICE. */
+    struct bw_kernel_list *list; /* if one kernel is to copy it all */
+    /* Otherwise these. Each remote end is a place, and `bytes` may have BW_ON_DEVICE. */
     struct bw_span *spans;
-    struct bw_span_list *list; /* which holds them, if one kernel is to copy them */
     size_t count;
     size_t next; /* the first span that is not wholly in a request, and how much of it is */
     uint64_t offset;
