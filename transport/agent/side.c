@@ -9,6 +9,10 @@
 #include "transport/path/net/net.h"
 #include "transport/progress/progress.h"
 
+/* A GPU cannot wake the thread, and the shortest sleep takes about 100 us. So a kernel is polled
+ * for until that is a small share of its time. */
+#define GPU_SPIN (5 * BW_MS)
+
 static atomic_uint threads;
 static atomic_bool exiting; /* orders nothing */
 
@@ -111,12 +115,13 @@ void bw_side_pause(struct bw_agent_side *side, bool moved, bool polls)
         bw_unlock(&group->lock);
     }
     bw_time pause = bw_pace_pause(group, &side->pace, moved, false);
-    if (pause == BW_PAUSE_YIELD)
+    bool awaits_gpu = bw_copier_is_busy(&side->copier);
+    if (pause == BW_PAUSE_YIELD ||
+        (pause && awaits_gpu && side->pace.now - side->pace.idle_since < GPU_SPIN))
         sched_yield();
     else if (pause != BW_PAUSE_NONE)
         bw_wait_word(&group->shared_block->doorbell, side->pace.doorbell,
-                     side->pace.now +
-                         (polls || bw_copier_is_busy(&side->copier) ? pause : BW_AGENT_TICK));
+                     side->pace.now + (polls || awaits_gpu ? pause : BW_AGENT_TICK));
 }
 
 bool bw_side_await(bool (*ready)(void *), void *argument)
