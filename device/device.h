@@ -158,6 +158,7 @@ struct bw_device_ops {
 
     byway_status (*stream_create)(struct bw_device *device, void **stream);
     void (*stream_destroy)(struct bw_device *device, void *stream);
+    /* A caller's stream may seem busy at the first question after each "idle", so poll it. */
     byway_status (*stream_idle)(struct bw_device *device, void *stream, bool *idle);
     /* Checks that work can go on a caller's stream, and gives it a unique, nonzero number, which
      * may be another while it is capturing. `capture` is then unique to that capture; else 0. */

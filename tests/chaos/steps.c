@@ -107,25 +107,24 @@ static bool launch(struct player *player, struct role *role, const struct part *
 }
 
 struct draining {
-    struct player *player;
     struct role *role;
+    void *stream;
 };
 
 static bool has_drained_or_failed(void *argument)
 {
     const struct draining *draining = argument;
     struct bw_device *device = draining->role->view.device;
-    bool idle = true;
-    for (int k = 0; k < 2 && idle; k++)
-        CHECK_OK(device->ops->stream_idle(device, draining->player->streams[k], &idle));
+    bool idle = false;
+    CHECK_OK(device->ops->stream_idle(device, draining->stream, &idle));
     return idle || library_status(draining->role) != BYWAY_OK;
 }
 
 static byway_status await_streams(struct player *player, struct role *role)
 {
-    struct draining draining = {player, role};
-    if (role->view.device)
-        CHECK(bw_wait_until(has_drained_or_failed, &draining, bw_after(600 * BW_SECOND)));
+    for (int k = 0; k < 2 && role->view.device; k++)
+        CHECK(bw_wait_until(has_drained_or_failed, &(struct draining){role, player->streams[k]},
+                            bw_after(600 * BW_SECOND)));
     return library_status(role);
 }
 
