@@ -257,7 +257,7 @@ static bool may_launch(const byway_peer *peer)
         if (bw_transfer_has_failed(ahead) || ++count == KERNELS_AHEAD ||
             (bytes += ahead->bytes) >= BYTES_AHEAD)
             return false;
-    return true;
+    return !atomic_load(&peer->side.slots.mapped->closing); /* the group will give the cause */
 }
 
 /* Under the agent's lock. Gives a transfer whose kernel is to be launched now, or NULL. */
@@ -272,7 +272,8 @@ static byway_transfer *take_kernel(struct initiator *initiator)
             bw_transfer_enqueue(transfer, &peer->launched);
             return transfer;
         }
-        bw_transfer_fail(transfer, bw_fail(BYWAY_ERR_KEY, "the peer has withdrawn the key"));
+        if (may_launch(peer))
+            bw_transfer_fail(transfer, bw_fail(BYWAY_ERR_KEY, "the peer has withdrawn the key"));
     }
     return NULL;
 }

@@ -308,9 +308,11 @@ static void review_grants(struct target *target, bool revokes_all)
     bool is_due = revokes_all || target->revoked || target->withdrawals != side->agent->withdrawals;
     target->withdrawals = side->agent->withdrawals;
     for (struct grant *grant = target->grants; is_due && grant < end; grant++) {
-        const struct bw_mapped_state *state = side->slots.mapped;
+        struct bw_mapped_state *state = side->slots.mapped;
         if (!grant->uses || !(revokes_all || grant->region->is_withdrawn))
             continue;
+        if (revokes_all)
+            atomic_store(&state->closing, true);
         revoke_grant(target, grant);
         if (has_gone ||
             atomic_load(&state->ended) >= bw_min(grant->last_kernel, atomic_load(&state->begun)))

@@ -61,6 +61,7 @@ enum {
 struct bw_mapped_state {
     _Atomic uint64_t begun;     /* the ticket of the initiator's latest kernel on mapped memory */
     _Atomic uint64_t ended;     /* its stream stores each such ticket */
+    _Atomic uint64_t closing;   /* the target clears `granted` because the connection is ending */
     _Atomic uint64_t abandoned; /* the target is exiting, and has not waited for one */
     _Alignas(128) _Atomic uint8_t granted[BW_GRANTS];
 };

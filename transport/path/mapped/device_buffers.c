@@ -70,7 +70,7 @@ byway_status bw_device_buffers_create(byway_group *group)
     BW_EACH_PEER (peer, group)
         sharers += peer != self && peer->same_process && bw_gpu_same(&peer->info->gpu, &device->id);
     group->kernel.resident_blocks = device->resident_blocks / sharers;
-    if (sharers > 1 && device->ops->check_sharing)
+    if (sharers > 1 && device->ops->check_sharing && !group->title) /* no agent's stream waits */
         device->ops->check_sharing(device);
     uint64_t next = group->device_memory.arena->address;
     BW_EACH_PEER (peer, group) {
