@@ -128,11 +128,11 @@ void a_cancel_comes_early_or_late(struct rank *rank)
 {
     struct trial trial = trial_make(rank, "d", "d", 300007);
     struct trial behind = trial_make(rank, "d", "d", 5003);
-    trial_scatter(&trial, 1, 10007, true);
     trial.repeats = 50;
     for (int round = 0; round < 8; round++) {
         byway_transfer *transfer;
         byway_transfer *next;
+        trial_scatter(&trial, round, round & 2 ? 10007 : 4001, round & 2);
         uint64_t seed = trial_begin(&trial) + rank->rank;
         uint64_t next_seed = trial_begin(&behind);
         CHECK_OK(trial_post(&trial, GET, NULL, &transfer));

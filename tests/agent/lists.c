@@ -129,9 +129,9 @@ void pieces_larger_than_a_slot(struct rank *rank)
 void a_million_pieces(struct rank *rank)
 {
     struct trial trial = trial_make(rank, "d", "d", 4 * BYWAY_PIECES_MAX);
-    trial_scatter(&trial, 1, 4, true);
-    CHECK(trial.count == BYWAY_PIECES_MAX);
     for (enum verb verb = GET; verb <= PUT; verb++) {
+        trial_scatter(&trial, 1, 4, verb == PUT);
+        CHECK(trial.count == BYWAY_PIECES_MAX);
         trial.forms[LOCAL] = trial.forms[REMOTE] = verb == GET ? INDICES : PIECES;
         uint64_t seed = trial_begin(&trial);
         CHECK_OK(trial_try(&trial, verb, NULL));
@@ -148,6 +148,7 @@ void tables_with_and_without_indices(struct rank *rank)
         trial.forms[LOCAL] = i % FORMS;
         trial.forms[REMOTE] = i / FORMS % FORMS;
         trial_scatter(&trial, i, 512, i < FORMS * FORMS);
+        trial.count -= i % 2;
         trial_run(&trial);
     }
     trial_free(&trial);
@@ -201,12 +202,12 @@ void every_kind_of_memory(struct rank *rank)
 {
     const size_t bytes = 200003;
     for (enum memory kind = PINNED; kind <= VIRTUAL_PRIVATE; kind++) {
-        if (!has_memory(rank, kind))
-            continue;
+        enum memory own =
+            has_memory(rank, kind) ? kind : DEVICE; /* the peer's vendor may have it */
         struct trial trial = trial_make(rank, "d", "d", bytes);
         for (enum side side = LOCAL; side <= REMOTE; side++)
             trial.areas[side][trial.area_count[side]++] =
-                area_make(rank, kind, bytes, PIECE - bytes / 2);
+                area_make(rank, own, bytes, PIECE - bytes / 2);
         trial_scatter(&trial, kind, 7001, true);
         trial_run(&trial);
         trial_spans(&trial, 1)[0] = (struct span){.area = {1, 1}, .bytes = bytes};

@@ -74,7 +74,7 @@ agent_machines = {
   'every vendor and a host': [['--gpus', one_of_each], ['mixed', 'processes', '4', 'staged']],
   'two vendors in one process': [['--gpus', 'nvidia:1,amd:1'], ['gpu', 'threads', '2', 'staged']],
   'nvidia, without kernels': [['--gpus', 'nvidia:1', '--fault', 'no-kernels:0-0'],
-    ['gpu', 'processes', '2', 'ipc']],
+    ['gpu', 'processes', '2', 'staged']],
   'amd, ROCm 5': [['--gpus', 'amd:2', '--rocm', '5'], ['gpu', 'processes', '2', 'p2p']],
 }
 foreach traits : 'intel' in vendors ? ['old', 'tiles'] : []

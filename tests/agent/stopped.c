@@ -304,15 +304,45 @@ static void the_target_withdraws_from_a_stopped_initiator(void **state)
     assert_int_equal(job_said(job, "byway:"), 0);
 }
 
-static void the_initiator_resumes_after_the_peer_deadline(void **state)
+static struct job *join_hastily(void)
 {
-    (void)state;
     struct job_options hasty = options;
     hasty.environment =
         getenv("SOFTROCE_VM_RESET") ? "BYWAY_TIMEOUT_PEER=8" : "BYWAY_TIMEOUT_PEER=2";
-    struct job *job = agents_join(&hasty);
+    return agents_join(&hasty);
+}
+
+static void the_initiator_resumes_after_the_peer_deadline(void **state)
+{
+    (void)state;
+    struct job *job = join_hastily();
     for (int busy = 0; busy < 2; busy++)
         play(job, (struct scene){"d", "d", PUT, CANCEL, busy, .ends = true}, stop_the_initiator);
+    agents_end(job);
+}
+
+static void get_until_lost(struct rank *rank)
+{
+    (void)rank;
+    byway_status status;
+    while ((status = trial_try(&small, GET, NULL)) == BYWAY_OK)
+        continue;
+    CHECK_FAILS(status, BYWAY_ERR_PEER, "the `peer` deadline");
+}
+
+/* The target has taken its mappings back, but no key is withdrawn. */
+static void a_busy_initiator_is_told_of_the_peer_deadline(void **state)
+{
+    (void)state;
+    *scene = (struct scene){"d", "d"};
+    struct job *job = join_hastily();
+    job_run(job, EVERY_RANK, prepare);
+    job_begin(job, 0, get_until_lost);
+    pass_time(50 * BW_MS);
+    job_signal(job, 0, SIGSTOP);
+    job_run(job, 1, hear_the_silence);
+    job_signal(job, 0, SIGCONT);
+    job_finish(job, 0);
     agents_end(job);
 }
 
@@ -372,6 +402,7 @@ int main(int argc, char **argv)
         JOB_TEST(the_target_withdraws_from_a_killed_initiator),
         JOB_TEST(the_target_is_destroyed_in_mid_transfer),
         JOB_TEST(the_initiator_resumes_after_the_peer_deadline),
+        JOB_TEST(a_busy_initiator_is_told_of_the_peer_deadline),
     };
     if (argc < 3)
         return 2;

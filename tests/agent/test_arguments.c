@@ -114,6 +114,29 @@ static void bad_regions(struct rank *rank)
     area_free(&area);
 }
 
+/* It can be read, as a mapped file of weights is, but a write would crash the process. */
+static void read_only_memory(struct rank *rank)
+{
+    struct trial trial = trial_make(rank, "d", "d", BYTES);
+    struct area *local = &trial.areas[LOCAL][0];
+    byway_region *own = local->region;
+    byway_region *region = NULL;
+    void *page = mmap(NULL, BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *closed = mmap(NULL, BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    REFUSED(byway_region_register(agents[0], page, BYTES, BYWAY_WRITE, &region),
+            "not all writable");
+    REFUSED(byway_region_register(agents[0], closed, BYTES, 0, &region), "mapped and readable");
+    CHECK_OK(byway_region_register(agents[0], page, BYTES, BYWAY_READ, &local->region));
+    REFUSED(trial_try(&trial, GET, NULL), "the local list is read-only memory");
+    trial_fill(&trial, REMOTE, 1);
+    CHECK_OK(trial_try(&trial, PUT, NULL));
+    char found[BYTES];
+    buffer_read(&trial.areas[REMOTE][0].buffer, found, BYTES);
+    CHECK(!memcmp(found, page, BYTES));
+    local->region = own;
+    trial_free(&trial);
+}
+
 /* The pieces of a region of this agent's own, or of another's, or imported from one of two peers.
  */
 static struct {
@@ -196,6 +219,11 @@ static void bad_lists(byway_table *own, byway_table *imported)
                 "the local list needs index 1, but its table has 1");
     refuse_post(local, LIST(NULL, imported, indices + 1), 1, fine, "the remote list needs index 1");
     refuse_post(LIST(NULL, own, indices + 2), remote, 1, fine, "needs index 4294967295");
+    for (size_t at = 0; at < 200; at++) {
+        uint32_t many[200] = {0};
+        many[at] = 1;
+        refuse_post(LIST(NULL, own, many), LIST(NULL, imported, many), 200, fine, "needs index 1");
+    }
     refuse_post(local, remote, BYWAY_PIECES_MAX + 1, fine, "at most 1048576 pieces, not 1048577");
     refuse_post(local, remote, SIZE_MAX, fine, "at most 1048576 pieces");
 }
@@ -256,9 +284,10 @@ static void run_step(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        STEP(bad_agents),    STEP(the_longest_name_and_the_default),
-        STEP(bad_addresses), STEP(bad_regions),
-        STEP(bad_tables),    STEP(bad_posts),
+        STEP(bad_agents),       STEP(the_longest_name_and_the_default),
+        STEP(bad_addresses),    STEP(bad_regions),
+        STEP(bad_tables),       STEP(bad_posts),
+        STEP(read_only_memory),
     };
     return cmocka_run_group_tests(tests, NULL, NULL) != 0;
 }

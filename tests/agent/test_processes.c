@@ -12,8 +12,9 @@
 #include "tests/support/holdings.h"
 
 #define WARM_UP 6
-/* The allocator's caches would count as used, so meson.build turns them off. */
-#define HEAP_SLACK 2000
+/* Less than the smallest block for each of 300 cycles. The allocator's caches would count as used,
+ * so meson.build turns them off. */
+#define HEAP_SLACK 4000
 
 #define REFUSED(call) CHECK_FAILS(call, BYWAY_ERR_ARGUMENT, "forked child")
 
