@@ -321,13 +321,21 @@ static void the_initiator_resumes_after_the_peer_deadline(void **state)
     agents_end(job);
 }
 
+/* Many wait for their turn, so that some are begun before the news has come. */
 static void get_until_lost(struct rank *rank)
 {
     (void)rank;
-    byway_status status;
-    while ((status = trial_try(&small, GET, NULL)) == BYWAY_OK)
-        continue;
+    byway_transfer *transfers[500] = {0};
+    byway_status status = BYWAY_OK;
+    for (size_t i = 0; status == BYWAY_OK; i = (i + 1) % BW_COUNT(transfers)) {
+        status = transfers[i] ? finish(transfers[i]) : BYWAY_OK;
+        transfers[i] = NULL;
+        if (status == BYWAY_OK)
+            status = trial_post(&small, GET, NULL, &transfers[i]);
+    }
     CHECK_FAILS(status, BYWAY_ERR_PEER, "the `peer` deadline");
+    for (size_t i = 0; i < BW_COUNT(transfers); i++)
+        CHECK(!transfers[i] || finish(transfers[i]) != BYWAY_ERR_KEY);
 }
 
 /* The target has taken its mappings back, but no key is withdrawn. */
