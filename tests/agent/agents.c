@@ -58,6 +58,7 @@ struct job *agents_start(const struct job_options *options)
     board = board ? board : shared_memory(sizeof *board);
     struct job *job = job_start(options);
     job_run(job, EVERY_RANK, agent_start);
+    job_run(job, EVERY_RANK, rank_barrier); /* ThreadSanitizer sees no order between steps */
     return job;
 }
 

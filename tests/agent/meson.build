@@ -1,7 +1,8 @@
 agents_dep = declare_dependency(dependencies: job_dep,
   link_with: static_library('agents', 'agents.c', 'trial.c', dependencies: job_dep))
-agent_needs = [sim_targets, custom_target('agent-probe', input: byway_probe,
-  output: 'byway-probe', command: copy_command, build_by_default: true)]
+agent_probe = custom_target('agent-probe', input: byway_probe, output: 'byway-probe',
+  command: copy_command, build_by_default: true)
+agent_needs = [sim_targets, agent_probe]
 
 agent_conformance = executable('conformance', 'conformance.c', 'flight.c', 'keys.c', 'lists.c',
   'notifications.c', dependencies: agents_dep)

@@ -1,4 +1,6 @@
+# Its thread-local is static for LeakSanitizer's sake, as the simulator's are.
 test_plugin = shared_module('nccl-net-test', 'net.c', include_directories: includes,
+  c_args: '-ftls-model=initial-exec',
   dependencies: [dependency('threads'), cc.find_library('dl', required: false)],
   gnu_symbol_visibility: 'hidden')
 plugin_needs = [sim_targets, test_plugin, custom_target('default-plugin', input: test_plugin,

@@ -21,6 +21,7 @@ over_tcp = patient + 'BYWAY_PATHS=tcp'
 
 transfers = '@(many_in_flight|ordered_*|progress_*|kinds_*|replays_keep_*)'
 calls = '@(every_collective|many_in_flight|a_batch_*|progress_*|registered_*|graphs_*)'
+agent_cases = '@(many_in_*|many_threads|*_no_call|a_table_*|notifications_come_*|a_cancel_*)'
 
 # Name: the environment, and the command.
 threads_runs = {
@@ -30,6 +31,8 @@ threads_runs = {
   'collectives, host': [patient, [collectives, 'host', 'threads', '3', 'staged', calls]],
   'collectives, p2p': [patient, [collectives, 'gpu', 'threads', '2', 'p2p', calls]],
   'collectives, tcp': [over_tcp, [collectives, 'gpu', 'threads', '2', 'tcp', calls]],
+  'agents, chaos': [patient, [agent_chaos, 'loopback', '1', '6']],
+  'agents, tcp': [over_tcp, [agent_conformance, 'gpu', 'threads', '2', 'tcp', agent_cases]],
 }
 borrowed = [['transport', 'endings'], ['transport', 'remote'], ['transport', 'derive'],
             ['transport', 'many_groups'], ['transport', 'reclaim'], ['transport', 'busy_pairs'],
@@ -46,8 +49,8 @@ endforeach
 
 foreach name, run : threads_runs
   test('threads, ' + name, simulate, args: [on_three_gpus, run[1]], env: run[0],
-    depends: [threads_needs, conformance_probe, collectives_needs[1]], suite: 'threads',
-    timeout: 600)
+    depends: [threads_needs, conformance_probe, collectives_needs[1], agent_probe],
+    suite: 'threads', timeout: 600)
 endforeach
 
 foreach name : ['endpoint', 'faults', 'gpudirect']
