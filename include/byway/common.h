@@ -8,7 +8,7 @@
 
 /* The release that these headers belong to. byway_version() gives the loaded library's. */
 #define BYWAY_VERSION_MAJOR 0
-#define BYWAY_VERSION_MINOR 1
+#define BYWAY_VERSION_MINOR 2
 #define BYWAY_VERSION_PATCH 0
 
 #ifdef __cplusplus

@@ -1,5 +1,6 @@
 first_sizes = custom_target(output: 'first_sizes.h', capture: true,
-  command: [files('../../scripts/abi'), '--first-sizes'], depend_files: '../../abi/byway-0.1.abi')
+  command: [files('../../scripts/abi'), '--first-sizes'],
+  depend_files: ['../../abi/byway-0.1.abi', '../../abi/byway-0.2.abi'])
 test('struct-sizes',
   executable('test_struct_sizes', 'test_struct_sizes.c', first_sizes,
     dependencies: [byway_dep, cmocka]),

@@ -10,12 +10,6 @@
 
 #include "first_sizes.h"
 
-/* Until abi/ has a record of a release with agents, their structs' first sizes are today's. */
-#ifndef FIRST_byway_agent_options
-#define FIRST_byway_agent_options sizeof(byway_agent_options)
-#define FIRST_byway_transfer_options sizeof(byway_transfer_options)
-#endif
-
 #define GROWTH 64
 
 static const char *snapshot;
