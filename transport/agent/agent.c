@@ -203,6 +203,7 @@ byway_status byway_agent_destroy(byway_agent *agent)
         bw_agent_await(agent, threads_have_ended, agent, BW_LEAVING_TIME);
     pthread_mutex_unlock(&agent->lock);
     release(agent);
+    bw_sides_tidy();
     return is_free
                ? BYWAY_OK
                : bw_fail(BYWAY_ERR_LENT, "the agent is destroyed, but by the `stall` deadline a "

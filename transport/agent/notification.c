@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "transport/agent/agent.h"
+#include "transport/agent/side.h"
 #include "transport/create.h"
 
 /* Of those that nobody has taken, with their bookkeeping. */
@@ -62,6 +62,7 @@ byway_status byway_notification_take(byway_agent *agent, double seconds,
         return bw_fail(BYWAY_ERR_ARGUMENT, "byway_notification_take: %s",
                        notification ? "`seconds` is negative, or not a number"
                                     : "`notification` is NULL");
+    bw_sides_tidy();
     bw_agent_lock(agent);
     if (seconds > 0)
         bw_agent_await(agent, has_any, agent, bw_duration_of(seconds));

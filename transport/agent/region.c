@@ -147,6 +147,7 @@ byway_status byway_region_register(byway_agent *agent, void *buffer, size_t byte
         return bw_fail(BYWAY_ERR_ARGUMENT, "byway_region_register: %s", complaint);
     byway_region checked = {agent, NULL, (uintptr_t)buffer, bytes, rights, .references = 1};
     BW_TRY(classify(&checked));
+    bw_sides_tidy();
     byway_region *made = malloc(sizeof *made);
     if (!made)
         return bw_fail_memory();

@@ -4,7 +4,11 @@
 #include <stdlib.h>
 
 #include "base/thread.h"
+#include "transport/agent/connect.h"
+#include "transport/destroy.h"
 #include "transport/group/failure.h"
+#include "transport/group/live.h"
+#include "transport/group/quiesce.h"
 #include "transport/path/mapped/registry.h"
 #include "transport/path/net/net.h"
 #include "transport/progress/progress.h"
@@ -97,7 +101,13 @@ byway_status bw_side_open(struct bw_agent_side *side, bool initiates)
 byway_status bw_side_check(struct bw_agent_side *side)
 {
     byway_status status = bw_copier_check(&side->copier);
-    bw_registry_attend(side->group);
+    uint32_t inbox = atomic_load(&side->group->control.inbox_doorbell);
+    /* An unmap that must wait is tried only now and then, since a try holds up others' posts. */
+    if (inbox != side->inbox || side->pace.now - side->attended >= BW_AGENT_TICK / 2) {
+        side->inbox = inbox;
+        side->attended = side->pace.now;
+        bw_registry_attend(side->group);
+    }
     return status == BYWAY_OK ? bw_group_check(side->group) : bw_side_fail(side, status);
 }
 
@@ -147,4 +157,15 @@ void bw_side_close(struct bw_agent_side *side)
     bw_net_close(group); /* or a stopped peer would be waited for, to take what is of no use */
     if (!atomic_load(&exiting))
         byway_group_destroy(group);
+}
+
+void bw_sides_tidy(void)
+{
+    if (!bw_process_take_leftovers())
+        return;
+    for (byway_group *group = bw_live_lock(); group; group = group->next_live)
+        if (group->title && group->rank == BW_INITIATOR_RANK)
+            bw_registry_attend(group);
+    bw_live_unlock();
+    bw_dispose_leftovers();
 }

@@ -26,6 +26,8 @@ struct bw_agent_side {
     struct bw_peer *peer;
     bool has_entered;
     struct bw_pace pace;
+    uint32_t inbox; /* the control link's doorbell, when the registry was last attended to */
+    bw_time attended;
     struct bw_slots slots;
     struct bw_copier copier;
 };
@@ -53,6 +55,9 @@ void bw_side_close(struct bw_agent_side *side);
 
 /* The thread's last step, with the agent's lock. */
 void bw_side_end(struct bw_agent_side *side);
+
+/* For a caller, without the lock: unmaps and frees what the threads may not, beside graphs. */
+void bw_sides_tidy(void);
 
 /* Has the threads stop before a GPU driver's exit handlers run. Call it after opening a GPU. */
 void bw_sides_watch_exit(const struct bw_device *device);

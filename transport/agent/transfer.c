@@ -198,5 +198,7 @@ byway_status byway_transfer_free(byway_transfer *transfer)
     bool is_lent = !transfer->is_over && cancel(transfer) == BYWAY_ERR_LENT;
     bw_transfer_drop(transfer);
     bw_agent_unlock(agent);
+    if (!is_lent)
+        bw_sides_tidy();
     return is_lent ? BYWAY_ERR_LENT : BYWAY_OK;
 }

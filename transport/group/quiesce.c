@@ -15,10 +15,16 @@ static struct {
 } post_locks[POST_LOCKS];
 
 static _Thread_local bool is_in_background;
+static atomic_bool is_left_to_callers; /* orders nothing */
 
 void bw_process_enter_background(void)
 {
     is_in_background = true;
+}
+
+bool bw_process_take_leftovers(void)
+{
+    return atomic_load(&is_left_to_callers) && atomic_exchange(&is_left_to_callers, false);
 }
 
 static pthread_rwlock_t *own_post_lock(void)
@@ -68,9 +74,12 @@ bool bw_process_pause(void)
     while (shut < POST_LOCKS && !pthread_rwlock_trywrlock(&post_locks[shut].lock))
         shut++;
     bool idle = shut == POST_LOCKS && !atomic_load(&wedged);
-    for (byway_group *group = groups; group && idle; group = group->teardown.next)
-        idle = bw_gpu_is_idle(group) && !bw_hold_is_set(group) &&
-               !(is_in_background && bw_coll_has_graphs(group));
+    for (byway_group *group = groups; group; group = group->teardown.next) {
+        bool defers = is_in_background && bw_coll_has_graphs(group);
+        if (defers)
+            atomic_store(&is_left_to_callers, true);
+        idle = idle && !defers && bw_gpu_is_idle(group) && !bw_hold_is_set(group);
+    }
     if (!idle)
         unlock_posts(shut);
     return idle;

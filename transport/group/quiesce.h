@@ -34,6 +34,9 @@ void bw_process_unlock(void);
  */
 void bw_process_enter_background(void);
 
+/* Whether such a thread has been refused since the last call. It keeps trying. */
+bool bw_process_take_leftovers(void);
+
 /* With the lock held. If true, nothing is in flight or can be posted until bw_process_resume(). */
 bool bw_process_pause(void);
 void bw_process_resume(void);
