@@ -29,12 +29,15 @@ byway_status bw_copier_open(struct bw_copier *copier, byway_group *group)
     return group->device ? bw_own_memory_make(group, bytes, &copier->memory) : BYWAY_OK;
 }
 
-/* From here on no thread frees or unmaps, which would wait for this stream, even if it hangs. */
-static void begin_work(const struct bw_copier *copier)
+bool bw_copier_enter(const struct bw_copier *copier)
 {
-    bw_process_post_begin();
-    atomic_store(&copier->group->copies, true);
-    bw_process_post_end();
+    return !copier->group->device || bw_process_post_try();
+}
+
+void bw_copier_leave(const struct bw_copier *copier)
+{
+    if (copier->group->device)
+        bw_process_post_end();
 }
 
 static byway_status take_ticket(struct bw_copier *copier, uint64_t flag)
@@ -53,7 +56,7 @@ byway_status bw_copier_launch(struct bw_copier *copier, const struct bw_spans_ar
     struct bw_device *device = copier->group->device;
     uint64_t blocks = bw_min((args->count + BW_BLOCK_SPANS - 1) / BW_BLOCK_SPANS,
                              (uint64_t)device->resident_blocks * BLOCKS_PER_PROCESSOR);
-    begin_work(copier);
+    atomic_store(&copier->group->copies, true);
     BW_TRY(device->ops->launch(device, copier->group->stream, BW_KERNEL_SPANS, blocks, args));
     return take_ticket(copier, flag);
 }
@@ -65,7 +68,7 @@ static byway_status run_spans(struct bw_copier *copier, const struct bw_span *sp
     if (!device->id.no_kernels)
         return bw_copier_launch(copier, &(struct bw_spans_args){copier->memory->on_gpu + at, count},
                                 0);
-    begin_work(copier);
+    atomic_store(&copier->group->copies, true);
     for (const struct bw_span *span = spans; span < spans + count; span++)
         BW_TRY(device->ops->copy(device, copier->group->stream, span->to, span->from, span->bytes));
     return take_ticket(copier, 0);

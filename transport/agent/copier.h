@@ -37,6 +37,11 @@ struct bw_copier {
 /* These need the GPU entered. After a failure, only bw_copier_has_drained() tells of the GPU. */
 byway_status bw_copier_open(struct bw_copier *copier, byway_group *group);
 
+/* Copies begin between these. While another thread is freeing, they would block in the driver with
+ * their memory lent, so the first gives false. Until they end, no thread begins to free. */
+bool bw_copier_enter(const struct bw_copier *copier);
+void bw_copier_leave(const struct bw_copier *copier);
+
 /* Gathers into an outgoing slot, or scatters from a received one. That is over when *ticket has
  * passed. A side makes at most one such copy for each number. */
 byway_status bw_copier_move(struct bw_copier *copier, const struct bw_slots *slots,

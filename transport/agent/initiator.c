@@ -30,6 +30,7 @@ struct initiator {
     uint64_t sent;
     uint64_t answered;
     uint64_t retired;
+    bool is_held_up; /* see bw_copier_enter() */
     bw_time reviewed;
     bw_time left_at; /* when the target's goodbye was first seen */
     struct bw_wire_piece pieces[BW_SLOT_PIECES];
@@ -288,11 +289,30 @@ static void review(byway_peer *peer)
     }
 }
 
+static byway_status begin_copies(struct initiator *initiator, bool *moved)
+{
+    struct bw_agent_side *side = initiator->side;
+    BW_TRY(take_reply(initiator, moved));
+    bw_agent_lock(side->agent);
+    const byway_transfer *transfer = take_kernel(initiator);
+    bw_agent_unlock(side->agent);
+    *moved |= transfer != NULL;
+    if (transfer)
+        BW_TRY(bw_kernel_list_launch(transfer->list, &side->copier, side->slots.ended_on_gpu));
+    return begin_request(initiator, moved);
+}
+
 static byway_status take_turn(struct initiator *initiator, bool *moved)
 {
     struct bw_agent_side *side = initiator->side;
     *moved = bw_slots_progress(&side->slots);
-    BW_TRY(take_reply(initiator, moved));
+    initiator->is_held_up = !bw_copier_enter(&side->copier);
+    if (!initiator->is_held_up) {
+        byway_status status = begin_copies(initiator, moved);
+        bw_copier_leave(&side->copier);
+        BW_TRY(status);
+    }
+    send_requests(initiator, moved);
 
     bw_agent_lock(side->agent);
     retire_passed(initiator, moved);
@@ -301,14 +321,7 @@ static byway_status take_turn(struct initiator *initiator, bool *moved)
         review(initiator->peer);
         bw_peer_keep_plan(initiator->peer);
     }
-    const byway_transfer *transfer = take_kernel(initiator);
     bw_agent_unlock(side->agent);
-
-    *moved |= transfer != NULL;
-    BW_TRY(transfer ? bw_kernel_list_launch(transfer->list, &side->copier, side->slots.ended_on_gpu)
-                    : BYWAY_OK);
-    BW_TRY(begin_request(initiator, moved));
-    send_requests(initiator, moved);
     return BYWAY_OK;
 }
 
@@ -337,11 +350,12 @@ static byway_status serve(struct initiator *initiator)
         byway_status status = take_turn(initiator, &moved);
         if (status != BYWAY_OK)
             return bw_side_fail(side, status);
-        if (!moved && (has_left || (has_failed && initiator->left_at)))
+        bool is_idle = !moved && !(initiator->is_held_up && initiator->left_at);
+        if (is_idle && (has_left || (has_failed && initiator->left_at)))
             return bw_fail(BYWAY_ERR_PEER, "the peer's agent was destroyed, or its process exited");
-        if (!moved && has_failed)
+        if (is_idle && has_failed)
             return bw_group_check(side->group);
-        bw_side_pause(side, moved, false);
+        bw_side_pause(side, moved, initiator->is_held_up);
     }
     return bw_fail(BYWAY_ERR_CANCELLED, "this process is exiting");
 }

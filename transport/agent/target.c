@@ -346,13 +346,16 @@ static void serve(struct target *target)
     while (!is_finished(target, &leaving)) {
         bool moved = bw_slots_progress(&side->slots);
         review_grants(target, leaving.looked);
-        byway_status status = leaving.looked ? BYWAY_OK : begin_request(target, &moved);
+        bool may_begin = !leaving.looked && bw_copier_enter(&side->copier);
+        byway_status status = may_begin ? begin_request(target, &moved) : BYWAY_OK;
+        if (may_begin)
+            bw_copier_leave(&side->copier);
         if (status != BYWAY_OK) {
             bw_side_fail(side, status);
             return;
         }
         send_replies(target, &moved);
-        bw_side_pause(side, moved, target->revoked || leaving.looked);
+        bw_side_pause(side, moved, target->revoked || !may_begin);
     }
 }
 

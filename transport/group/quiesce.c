@@ -47,6 +47,11 @@ void bw_process_post_begin(void)
     pthread_rwlock_rdlock(own_post_lock());
 }
 
+bool bw_process_post_try(void)
+{
+    return pthread_rwlock_tryrdlock(own_post_lock()) == 0;
+}
+
 void bw_process_post_end(void)
 {
     pthread_rwlock_unlock(own_post_lock());

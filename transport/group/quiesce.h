@@ -19,6 +19,7 @@ bool bw_is_quiesced(const byway_group *group);
 
 /* Brackets the enqueuing of work that may park. */
 void bw_process_post_begin(void);
+bool bw_process_post_try(void); /* false if the process is paused */
 void bw_process_post_end(void);
 
 /* The process's lock, over its list of groups that have a GPU. */
