@@ -36,6 +36,7 @@ struct target {
     struct grant *importing; /* the latest request's, until the initiator has mapped it */
     uint64_t withdrawals;    /* of the agent's, that have been seen */
     size_t revoked;          /* grants whose kernels have yet to end */
+    bool has_unmaps;         /* that had to wait */
     size_t grant_count;
     struct bw_wire_piece pieces[BW_SLOT_PIECES];
     struct bw_parts parts;
@@ -269,7 +270,6 @@ static bool finish_import(struct target *target, struct reply *reply)
     const struct bw_loan *loan = &mapping->loans[BW_INITIATOR_RANK];
     reply->header.note[BW_NOTE_MAPPED] = loan->usable ? mapping->address + loan->shift : 0;
     target->importing = NULL;
-    target->withdrawals--; /* it may have been withdrawn meanwhile */
     return true;
 }
 
@@ -305,8 +305,10 @@ static void review_grants(struct target *target, bool revokes_all)
     struct grant *end = target->grants + target->grant_count;
     bool has_gone = target->revoked && initiator_has_gone(side);
     bw_agent_lock(side->agent);
-    bool is_due = revokes_all || target->revoked || target->withdrawals != side->agent->withdrawals;
+    bool is_due = revokes_all || target->revoked || target->has_unmaps ||
+                  target->withdrawals != side->agent->withdrawals;
     target->withdrawals = side->agent->withdrawals;
+    target->has_unmaps = false;
     for (struct grant *grant = target->grants; is_due && grant < end; grant++) {
         struct bw_mapped_state *state = side->slots.mapped;
         if (!grant->uses || !(revokes_all || grant->region->is_withdrawn))
@@ -319,9 +321,16 @@ static void review_grants(struct target *target, bool revokes_all)
             end_use(target, grant);
     }
     bw_agent_unlock(side->agent);
-    for (struct grant *grant = target->grants; is_due && !revokes_all && grant < end; grant++)
-        if (!grant->uses && grant != target->importing)
-            unmap(grant);
+    for (struct grant *grant = target->grants; is_due && !revokes_all && grant < end; grant++) {
+        if (grant->uses || !grant->mapping)
+            continue;
+        /* Telling a stopped peer would block, once its socket is full. */
+        target->has_unmaps =
+            grant == target->importing || !bw_mux_has_room(side->peer->control.channel);
+        if (target->has_unmaps)
+            break;
+        unmap(grant);
+    }
 }
 
 /* A program may destroy its agent as soon as it has a notification, so the reply to that must still
