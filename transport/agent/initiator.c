@@ -269,6 +269,7 @@ static byway_transfer *take_kernel(struct initiator *initiator)
          (transfer = TAILQ_FIRST(&peer->to_launch)) && may_launch(peer);) {
         transfer->ticket = initiator->side->copier.ticket + 1;
         if (claim(initiator->side->slots.mapped, transfer)) {
+            transfer->list = bw_kernel_list_trade(peer, transfer->list);
             transfer->touches++;
             bw_transfer_enqueue(transfer, &peer->launched);
             return transfer;

@@ -16,23 +16,30 @@
 /* Copying so many entries of a table takes the CPU about as long as looking one up. */
 #define ENTRIES_PER_LOOKUP 4
 
-static byway_status take_locked(byway_peer *peer, size_t bytes, struct bw_kernel_list **list)
+static struct bw_kernel_list *take_spare(byway_peer *peer, size_t bytes)
 {
     struct bw_kernel_list **link = &peer->spare_lists;
-    void *memory;
-    BW_TRY(bw_peer_check(peer));
     while (*link && (*link)->bytes != bytes)
         link = &(*link)->next;
-    if (!*link) {
+    struct bw_kernel_list *list = *link;
+    if (list)
+        *link = list->next;
+    return list;
+}
+
+/* A transfer that must queue gets a list that is not pinned, so that a backlog pins no more. */
+static byway_status take_locked(byway_peer *peer, size_t bytes, struct bw_kernel_list **list)
+{
+    void *memory;
+    BW_TRY(bw_peer_check(peer));
+    if (!TAILQ_EMPTY(&peer->to_launch) || !(*list = take_spare(peer, bytes))) {
         BW_TRY(bw_map_private(bytes, &memory));
-        if (!(*link = malloc(sizeof **link))) {
+        if (!(*list = malloc(sizeof **list))) {
             munmap(memory, bytes);
             return bw_fail_memory();
         }
-        **link = (struct bw_kernel_list){.memory = memory, .bytes = bytes};
+        **list = (struct bw_kernel_list){.memory = memory, .bytes = bytes};
     }
-    *list = *link;
-    *link = (*link)->next;
     peer->lists_taken++;
     return BYWAY_OK;
 }
@@ -45,14 +52,38 @@ static byway_status take(byway_peer *peer, size_t needed, struct bw_kernel_list 
     bw_agent_lock(peer->side.agent);
     byway_status status = take_locked(peer, bytes, list);
     bw_agent_unlock(peer->side.agent);
+    if (status == BYWAY_OK)
+        (*list)->used = needed;
     return status;
+}
+
+static void free_unpinned(struct bw_kernel_list *list)
+{
+    munmap(list->memory, list->bytes);
+    free(list);
+}
+
+struct bw_kernel_list *bw_kernel_list_trade(byway_peer *peer, struct bw_kernel_list *list)
+{
+    struct bw_kernel_list *spare = list->pinned ? NULL : take_spare(peer, list->bytes);
+    if (!spare)
+        return list;
+    memcpy(spare->memory, list->memory, list->used);
+    memcpy(spare->tables, list->tables, sizeof list->tables);
+    spare->args = list->args;
+    free_unpinned(list);
+    return spare;
 }
 
 void bw_kernel_list_return(byway_peer *peer, struct bw_kernel_list *list)
 {
+    peer->lists_taken--;
+    if (!list->pinned) {
+        free_unpinned(list);
+        return;
+    }
     list->next = peer->spare_lists;
     peer->spare_lists = list;
-    peer->lists_taken--;
 }
 
 static bool are_all_back(void *peer)
@@ -64,11 +95,8 @@ static bool are_all_back(void *peer)
 void bw_kernel_lists_free(byway_peer *peer)
 {
     bw_agent_await(peer->side.agent, are_all_back, peer, INT64_MAX);
-    for (struct bw_kernel_list *list; (list = peer->spare_lists); free(list)) {
+    for (struct bw_kernel_list *list; (list = peer->spare_lists); free(list))
         peer->spare_lists = list->next;
-        if (!list->pinned)
-            munmap(list->memory, list->bytes);
-    }
 }
 
 static void write_spans(struct bw_kernel_list *list, struct bw_selection to,

@@ -7,9 +7,10 @@
 #include "transport/agent/region.h"
 
 struct bw_kernel_list {
-    struct bw_kernel_list *next; /* among the peer's spare ones */
+    struct bw_kernel_list *next; /* among the peer's spare ones, which are all pinned */
     char *memory;
     size_t bytes;
+    size_t used;
     struct bw_own_memory *pinned; /* once the group has taken the memory; or NULL */
     uint64_t tables[2];           /* the serial numbers of those that it starts with; or 0 */
     struct bw_spans_args args;    /* with offsets into the memory */
@@ -27,8 +28,13 @@ byway_status bw_kernel_list_launch(struct bw_kernel_list *list, struct bw_copier
 /* Has the kernel skip what it has not begun. */
 void bw_kernel_list_cancel(struct bw_kernel_list *list);
 
-/* These two need the agent's lock. The second waits until all are back, before the group ends. */
+/* The rest needs the agent's lock. Before a launch: moves the list into a spare one, to save
+ * pinning it. */
+struct bw_kernel_list *bw_kernel_list_trade(byway_peer *peer, struct bw_kernel_list *list);
+
 void bw_kernel_list_return(byway_peer *peer, struct bw_kernel_list *list);
+
+/* Waits until all are back, before the group ends. */
 void bw_kernel_lists_free(byway_peer *peer);
 
 #endif
