@@ -120,8 +120,7 @@ bool bw_transfer_review(byway_transfer *transfer)
     bool ends = !transfer->touches;
     bw_transfer_fail(
         transfer, bw_fail(BYWAY_ERR_TIMEOUT, "its deadline of %.3g s passed while it waited for %s",
-                          bw_seconds(transfer->timeout),
-                          transfer->touches && transfer->list ? "its kernel" : "the peer"));
+                          bw_seconds(transfer->timeout), transfer->list ? "its GPU" : "the peer"));
     return ends;
 }
 
