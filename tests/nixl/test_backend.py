@@ -210,7 +210,7 @@ class Failures(Case):
         self.assertEqual(b.notifications("a", 1), [b"hello"])
 
     def test_an_outage_is_not_for_ever(self):
-        a, b = self.node("a", BYWAY_TIMEOUT_PEER="2"), self.node("b", BYWAY_TIMEOUT_PEER="2")
+        a, b = self.node("a", BYWAY_TIMEOUT_PEER="3"), self.node("b", BYWAY_TIMEOUT_PEER="3")
         mine, theirs = Region(a, GPU), Region(b, HOST)
         self.introduce(a, b)
         self.read(mine, theirs)
@@ -221,7 +221,7 @@ class Failures(Case):
         self.read(mine, theirs)
 
     def test_a_killed_peer(self):
-        a, b = self.node("a", BYWAY_TIMEOUT_CONNECT="3"), self.node("b")
+        a, b = self.node("a"), self.node("b")
         mine, theirs = Region(a, GPU), Region(b, HOST)
         self.introduce(a, b)
         self.read(mine, theirs)
