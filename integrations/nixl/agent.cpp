@@ -32,8 +32,13 @@ Memory::Memory(std::shared_ptr<Agent> owner, uintptr_t base, size_t bytes)
     published.owner = agent->address;
     if (!bytes) // an empty tensor, which no piece will name
         return;
-    check(byway_region_register(agent->handle, reinterpret_cast<void *>(base), bytes,
-                                BYWAY_READ | BYWAY_WRITE, &region));
+    // NIXL gives no rights, and weights may be mapped read-only.
+    void *buffer = reinterpret_cast<void *>(base);
+    byway_status status =
+        byway_region_register(agent->handle, buffer, bytes, BYWAY_READ | BYWAY_WRITE, &region);
+    if (status == BYWAY_ERR_ARGUMENT)
+        status = byway_region_register(agent->handle, buffer, bytes, BYWAY_READ, &region);
+    check(status);
     check(byway_region_key(region, &published.key));
 }
 

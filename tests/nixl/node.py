@@ -43,6 +43,17 @@ class HostBuffer:
         return self.array
 
 
+class ReadOnlyBuffer:
+    def __init__(self, data):
+        with tempfile.TemporaryFile() as file:
+            data.tofile(file)
+            self.array = np.memmap(file, mode="r")
+        self.address = self.array.ctypes.data
+
+    def read(self):
+        return np.array(self.array)
+
+
 class TorchBuffer:
     def __init__(self, size, gpu):
         self.tensor = torch.empty(size, dtype=torch.uint8, device=f"cuda:{gpu}")
@@ -95,10 +106,13 @@ class Program:
     def nixl(self, method, *arguments):
         return getattr(self.agent, method)(*arguments)
 
-    def allocate(self, data, gpu):
+    def allocate(self, data, gpu, is_writable):
         kind = HostBuffer if gpu is HOST else TorchBuffer if HAS_REAL_GPU else SimulatedBuffer
-        buffer = kind(len(data), gpu)
-        buffer.write(data)
+        if is_writable:
+            buffer = kind(len(data), gpu)
+            buffer.write(data)
+        else:
+            buffer = ReadOnlyBuffer(data)
         self.buffers[buffer.address] = buffer
         return buffer.address
 

@@ -31,11 +31,11 @@ class Region:
 
     seeds = iter(range(1 << 30))
 
-    def __init__(self, node, gpu, size=SIZE):
+    def __init__(self, node, gpu, size=SIZE, is_writable=True):
         self.node = node
         self.data = pattern(next(self.seeds), size)
         self.kind = "DRAM" if gpu is HOST else "VRAM"
-        self.address = node.allocate(self.data, gpu)
+        self.address = node.allocate(self.data, gpu, is_writable)
         self.row = (self.address, size, gpu or 0)
         node.register(self.kind, self.row)
 
@@ -157,6 +157,14 @@ class Transfers(Case):
     def test_more_pieces_than_one_transfer_takes(self):
         _, mine, _, theirs = self.pair(2 * SIZE)
         self.scatter("WRITE", [(mine, theirs)], size=1, count=(1 << 20) + 5)
+
+    def test_read_only_memory_is_read_and_not_written(self):
+        a, b = self.node("a"), self.node("b")
+        mine, theirs = Region(a, GPU), Region(b, HOST, is_writable=False)
+        self.introduce(a, b)
+        request = a.request("WRITE", mine.whole(), theirs.whole(), "b")
+        self.assertRaisesRegex(Refused, "without BYWAY_WRITE", a.run, request)
+        self.scatter("READ", [(mine, theirs)])
 
     def test_empty_pieces(self):
         a, mine, b, theirs = self.pair()
