@@ -50,11 +50,11 @@ void many_in_flight(struct rank *rank)
         EACH = 150
     };
     struct trial trials[2] = {[GET] = trial_make(rank, "dh", "dd", 3 * BW_MIB / 2),
-                              [PUT] = trial_make(rank, "dd", "hd", 3 * BW_MIB / 2)};
+                              [PUT] = trial_make(rank, "dd", "dd", 3 * BW_MIB / 2)};
     byway_transfer *transfers[2 * EACH];
     uint64_t seeds[2];
     for (enum verb verb = GET; verb <= PUT; verb++) {
-        trial_scatter(&trials[verb], verb, 9001, true);
+        trial_scatter(&trials[verb], verb, verb == GET ? 9001 : 4001, verb == GET);
         seeds[verb] = trial_begin(&trials[verb]);
     }
     for (size_t i = 0; i < 2 * EACH; i++) {

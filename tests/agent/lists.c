@@ -154,37 +154,58 @@ void tables_with_and_without_indices(struct rank *rank)
     trial_free(&trial);
 }
 
-/* Blocks of a cache. The imported region's handle has gone, and a source is used more than once. */
+#define BLOCKS 256
+#define BLOCK 1024
+
+/* Of a side's two tables, the second has the blocks in reverse. */
+static size_t block_at(size_t table, size_t index)
+{
+    return (table ? BLOCKS - 1 - index : index) * BLOCK;
+}
+
+static void make_tables(struct area *area, enum side side, byway_table *tables[2])
+{
+    byway_piece pieces[BLOCKS];
+    for (size_t table = 0; table < 2; table++) {
+        for (size_t i = 0; i < BLOCKS; i++)
+            pieces[i] =
+                (byway_piece){side ? area->imported : area->region, block_at(table, i), BLOCK};
+        CHECK_OK(byway_table_create(pieces, BLOCKS, &tables[table]));
+    }
+    CHECK_OK(byway_region_release(area->imported));
+    area->imported = NULL;
+}
+
+/* Blocks of a cache. The imported region's handle has gone, and a source is used more than once.
+ * A kernel's list is used again: in either of its forms, with other tables, and after a cancel. */
 void a_table_serves_many_transfers(struct rank *rank)
 {
-    enum {
-        BLOCKS = 256,
-        BLOCK = 1024
-    };
-    struct trial trial = trial_make(rank, "d", "d", BLOCKS * BLOCK);
+    struct trial trial = trial_make(rank, "d", "d", (size_t)BLOCKS * BLOCK);
+    byway_table *tables[2][2];
     uint32_t indices[2][BLOCKS];
     byway_list lists[2] = {{.indices = indices[LOCAL]}, {.indices = indices[REMOTE]}};
-    for (enum side side = LOCAL; side <= REMOTE; side++) {
-        struct area *area = &trial.areas[side][0];
-        byway_piece pieces[BLOCKS];
-        for (size_t i = 0; i < BLOCKS; i++)
-            pieces[i] = (byway_piece){side ? area->imported : area->region, i * BLOCK, BLOCK};
-        CHECK_OK(byway_table_create(pieces, BLOCKS, &lists[side].table));
-        CHECK_OK(byway_region_release(area->imported));
-        area->imported = NULL;
-    }
-    for (uint64_t round = 0, state = 0; round < 8; round++) {
-        enum verb verb = round % 2;
+    for (enum side side = LOCAL; side <= REMOTE; side++)
+        make_tables(&trial.areas[side][0], side, tables[side]);
+    for (uint64_t round = 0, state = 0; round < 24; round++) {
+        enum verb verb = draw(&state, 2);
         struct span *spans = trial_spans(&trial, 1 + draw(&state, BLOCKS));
-        for (size_t i = 0; i < trial.count; i++) {
-            for (enum side side = LOCAL; side <= REMOTE; side++) {
-                bool written = side == destination_of(verb);
+        for (enum side side = LOCAL; side <= REMOTE; side++) {
+            size_t table = !draw(&state, 4);
+            bool written = side == destination_of(verb);
+            lists[side].table = tables[side][table];
+            for (size_t i = 0; i < trial.count; i++) {
                 indices[side][i] = written ? (i * 77 + round) % BLOCKS : draw(&state, 40);
-                spans[i].at[side] = (size_t)indices[side][i] * BLOCK;
+                spans[i].at[side] = block_at(table, indices[side][i]);
+                spans[i].bytes = BLOCK;
             }
-            spans[i].bytes = BLOCK;
         }
         byway_transfer *transfer;
+        if (round % 3 == 2 && is_mapped(trial.peer)) {
+            CHECK_OK(
+                byway_get(trial.peer, &lists[LOCAL], &lists[REMOTE], trial.count, NULL, &transfer));
+            pass_time(round * 5 * BW_US);
+            CHECK_OK(byway_transfer_free(transfer));
+        }
         uint64_t seed = trial_begin(&trial);
         CHECK_OK((verb == PUT ? byway_put : byway_get)(trial.peer, &lists[LOCAL], &lists[REMOTE],
                                                        trial.count, NULL, &transfer));
@@ -192,8 +213,8 @@ void a_table_serves_many_transfers(struct rank *rank)
         trial_end(&trial, verb, seed, ARRIVED);
     }
     trial_free(&trial);
-    byway_table_destroy(lists[LOCAL].table);
-    byway_table_destroy(lists[REMOTE].table);
+    for (int i = 0; i < 4; i++)
+        byway_table_destroy(tables[i / 2][i % 2]);
 }
 
 /* Some kinds cannot be shared with another process. Each area lies across two pieces of virtual

@@ -87,7 +87,7 @@ foreach name, run : agent_machines
     args: [simulate_build, run[0], '--', agent_conformance, run[1], '-a_million*'], timeout: 600)
 endforeach
 
-foreach name : ['arguments', 'lent', 'peers', 'policy', 'processes']
+foreach name : ['arguments', 'freeing', 'lent', 'peers', 'policy', 'processes']
   program = executable('test_' + name, 'test_@0@.c'.format(name), dependencies: agents_dep)
   foreach vendor : vendors
     gpus = [simulate_build, '--gpus', vendor + ':3', '--', program]

@@ -9,12 +9,34 @@
 
 static struct trial trial;
 static byway_transfer *transfer;
+static byway_peer *other;
 
 static void prepare(struct rank *rank)
 {
     CHECK(is_over(peers[rank->rank], "p2p"));
     trial = trial_make(rank, "d", "d", BW_MIB);
     trial_fill(&trial, rank->rank ? REMOTE : LOCAL, 1);
+}
+
+static void have_more(struct rank *rank)
+{
+    rank_join(rank);
+    other = connect_to(rank, rank->peer);
+}
+
+/* A transfer that is posted behind it lends nothing. */
+static void go_on_beside_it(struct rank *rank)
+{
+    byway_transfer_options hasty = notifying("it ended", 0.02);
+    struct trial behind = trial;
+    behind.repeats = 0;
+    behind.areas[LOCAL][0].region = region_of(&trial.areas[REMOTE][0].buffer, 0);
+    if (!rank->rank)
+        CHECK(trial_try(&behind, GET, &hasty) == BYWAY_ERR_TIMEOUT);
+    CHECK_OK(byway_region_withdraw(behind.areas[LOCAL][0].region, 0));
+    CHECK_OK(byway_peer_disconnect(other));
+    CHECK_OK(byway_group_destroy(rank->group));
+    rank->group = NULL;
 }
 
 /* Cancels are tried until one comes after the link has hung. */
@@ -88,7 +110,9 @@ static void hang(step_fn *step)
 {
     struct job *job = agents_join(&(struct job_options){2, .gpu = true, .environment = HANGS});
     job_run(job, EVERY_RANK, prepare);
+    job_run(job, EVERY_RANK, have_more);
     job_run(job, 0, step);
+    job_run(job, EVERY_RANK, go_on_beside_it);
     job_run(job, EVERY_RANK, keep_the_region);
     job_run(job, 0, leave_it_lent);
     job_run(job, 1, keep_it_still);

@@ -58,6 +58,7 @@ static void play(void **state)
         fprintf(file, "version: 1\nrules:\n  - {name: the test's rule, %s}\n", scene->rule);
         fclose(file);
         job_run(job, scene->ruled, start_with_policy);
+        assert_int_equal(unlink(policy), 0); /* it is read only during the create */
     }
     if (!scene->path) {
         job_run(job, 0, fail_to_connect);

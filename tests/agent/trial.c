@@ -197,7 +197,10 @@ static byway_status list_make(const struct trial *trial, enum side side, size_t 
     for (size_t i = 0; form == INDICES && i < count; i++)
         list->indices[i] = (uint32_t)(last - i % distinct);
     list->given.indices = form == INDICES ? list->indices : NULL;
-    return byway_table_create(list->pieces, list->piece_count, &list->given.table);
+    byway_table *table = NULL;
+    byway_status status = byway_table_create(list->pieces, list->piece_count, &table);
+    list->given.table = table;
+    return status;
 }
 
 static void list_free(struct list *list, size_t count)
