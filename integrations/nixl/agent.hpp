@@ -17,9 +17,8 @@ struct Agent {
 
     byway_agent *handle = nullptr;
     byway_address address{};
-    // For its connections, their transfers and its memory. No holder waits for a peer.
-    std::mutex mutex;
-    int threads = 0; // of its connections
+    std::mutex mutex; // for what follows, and its memory's `region`; no holder waits
+    int threads = 0;  // of its connections
     std::condition_variable thread_ended;
 };
 

@@ -1,6 +1,7 @@
 #include "connection.hpp"
 
 #include <algorithm>
+#include <future>
 #include <pthread.h>
 #include <thread>
 #include <utility>
@@ -52,7 +53,7 @@ Connection::Connection(std::shared_ptr<Agent> agent, const byway_address &addres
 void Connection::post(const std::shared_ptr<Transfer> &transfer,
                       std::optional<std::string> notification)
 {
-    Lock lock(agent_->mutex);
+    Lock lock(mutex_);
     transfer->notification = std::move(notification);
     transfer->state = State::RUNNING;
     transfer->lent = {};
@@ -74,13 +75,13 @@ void Connection::notify(const std::string &notification)
     transfer->notification = notification;
     transfer->is_detached = true;
     transfer->state = State::RUNNING;
-    Lock lock(agent_->mutex);
+    Lock lock(mutex_);
     enqueue(transfer);
 }
 
 State Connection::test(Transfer &transfer)
 {
-    Lock lock(agent_->mutex);
+    Lock lock(mutex_);
     if (transfer.handle) {
         bool done = false;
         byway_status status = byway_transfer_test(transfer.handle, &done);
@@ -92,24 +93,33 @@ State Connection::test(Transfer &transfer)
 
 State Connection::cancel(Transfer &transfer)
 {
-    Lock lock(agent_->mutex);
+    Lock lock(mutex_);
     stop(transfer);
     lock.unlock();
     return test(transfer);
 }
 
+// On a hung GPU each cancel lasts until `stall`, so they must all begin together. The peer's handle
+// cannot be freed while the thread may be in a call on it.
 void Connection::close()
 {
-    Lock lock(agent_->mutex);
+    Lock lock(mutex_);
     is_closed_ = true;
+    std::vector<std::future<byway_status>> cancels;
+    if (has_thread_) {
+        for (Transfer *transfer : started_)
+            if (!transfer->is_detached)
+                cancels.push_back(std::async(byway_transfer_cancel, transfer->handle));
+    } else {
+        disconnect();
+    }
+    cancels.clear();
     std::set<Transfer *> transfers = started_;
     for (const std::shared_ptr<Transfer> &transfer : waiting_)
         transfers.insert(transfer.get());
     for (Transfer *transfer : transfers)
         if (!transfer->is_detached)
             stop(*transfer);
-    if (!has_thread_)
-        disconnect();
 }
 
 void Connection::enqueue(const std::shared_ptr<Transfer> &transfer)
@@ -117,6 +127,7 @@ void Connection::enqueue(const std::shared_ptr<Transfer> &transfer)
     if (!has_thread_) {
         std::thread(&Connection::serve, shared_from_this()).detach();
         has_thread_ = true;
+        std::lock_guard counting(agent_->mutex);
         agent_->threads++;
     }
     waiting_.push_back(transfer);
@@ -126,7 +137,7 @@ void Connection::enqueue(const std::shared_ptr<Transfer> &transfer)
 void Connection::serve()
 {
     pthread_setname_np(pthread_self(), "byway-nixl");
-    Lock lock(agent_->mutex);
+    Lock lock(mutex_);
     while (!waiting_.empty() && connect(lock) && !waiting_.empty()) {
         std::shared_ptr<Transfer> transfer = waiting_.front();
         try {
@@ -147,6 +158,7 @@ void Connection::serve()
     if (is_closed_)
         disconnect();
     has_thread_ = false;
+    std::lock_guard counting(agent_->mutex);
     agent_->threads--;
     agent_->thread_ended.notify_all();
 }
@@ -201,6 +213,7 @@ bool Connection::bind_imports(Side &side)
 
 void Connection::start(Transfer &transfer)
 {
+    std::lock_guard registered(agent_->mutex);
     if (!bind(transfer.local, [](const auto &memory) { return memory->region; }))
         return fail(transfer, "its memory was deregistered after the request was made");
     byway_list local{transfer.local.pieces.data(), nullptr, nullptr};

@@ -81,7 +81,9 @@ class Connection : public std::enable_shared_from_this<Connection>
     const byway_address address_;
     const std::string remote_; // its name in NIXL
 
-    // Under the agent's mutex. While the thread runs, it alone changes the first two.
+    // For what follows, and its transfers. A holder may wait for this connection's GPU work to
+    // stop, but not for the peer. While the thread runs, it alone changes the next two.
+    std::mutex mutex_;
     byway_peer *peer_ = nullptr;
     std::map<std::weak_ptr<const Memory>, byway_region *, std::owner_less<>> imports_;
     std::deque<std::shared_ptr<Transfer>> waiting_; // for the thread

@@ -247,19 +247,24 @@ class Failures(Case):
         self.read(mine, theirs)
 
     def test_an_agent_is_removed_and_added_again(self):
-        a, mine, b, theirs = self.pair()
-        later = Region(a, GPU)
-        self.read(mine, theirs)
-        b.pause()
-        request = self.reading(mine, theirs)
-        a.post(request)
-        a.nixl("remove_remote_agent", "b")
-        mine.refill()
-        b.resume()
-        self.introduce(a, b)
-        self.read(later, theirs)
-        self.check(mine)
-        self.assertRaises(Refused, a.run, request)
+        for is_notifying in (False, True):  # which keeps the connection open
+            a, mine, b, theirs = self.pair()
+            later = Region(a, GPU)
+            self.read(mine, theirs)
+            b.pause()
+            request = self.reading(mine, theirs)
+            a.post(request)
+            if is_notifying:
+                a.nixl("send_notif", "b", b"goodbye")
+            a.nixl("remove_remote_agent", "b")
+            mine.refill()
+            b.resume()
+            if is_notifying:
+                self.assertEqual(b.notifications("a", 1), [b"goodbye"])
+            self.introduce(a, b)
+            self.read(later, theirs)
+            self.check(mine)
+            self.assertRaises(Refused, a.run, request)
 
     def test_deregistered_memory_is_not_reached(self):
         a, mine, b, theirs = self.pair()
