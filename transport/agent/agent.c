@@ -18,15 +18,6 @@
 /* Peers that may be connecting at one moment. */
 #define CALLERS 256
 
-byway_status bw_agent_usable(const byway_agent *agent, const char *what)
-{
-    if (!agent)
-        return bw_fail(BYWAY_ERR_ARGUMENT, "the %s is NULL", what);
-    if (agent->fork_count != bw_fork_count)
-        return bw_fail(BYWAY_ERR_ARGUMENT, "an agent cannot be used in a forked child");
-    return BYWAY_OK;
-}
-
 void bw_agent_unlock(byway_agent *agent)
 {
     bool is_unused = !agent->references;

@@ -46,7 +46,14 @@ struct byway_agent {
 };
 
 /* Fails for NULL, which it calls `what`, and in a forked child. */
-byway_status bw_agent_usable(const byway_agent *agent, const char *what);
+static inline byway_status bw_agent_usable(const byway_agent *agent, const char *what)
+{
+    if (!agent)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "the %s is NULL", what);
+    if (agent->fork_count != bw_fork_count)
+        return bw_fail(BYWAY_ERR_ARGUMENT, "an agent cannot be used in a forked child");
+    return BYWAY_OK;
+}
 
 static inline void bw_agent_lock(byway_agent *agent)
 {

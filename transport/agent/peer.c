@@ -53,6 +53,7 @@ void bw_peer_fail(byway_peer *peer, byway_status status)
     }
     for (byway_region *region = LIST_FIRST(&peer->to_release), *next; region; region = next) {
         next = LIST_NEXT(region, entry);
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the caller has a reference */
         bw_peer_free_grant(peer, region);
     }
     LIST_INIT(&peer->to_release);
@@ -179,6 +180,7 @@ byway_status byway_peer_disconnect(byway_peer *peer)
     bw_agent_lock(agent);
     peer->references++;
     bw_peer_disconnect(peer);
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): this call has taken a reference */
     if (!bw_agent_await(agent, has_no_transfers, peer, agent->config->timeouts.stall))
         status = bw_fail(BYWAY_ERR_LENT,
                          "%s: a transfer's memory stays lent, since a copy had not stopped by the "

@@ -177,6 +177,7 @@ byway_status byway_transfer_wait(byway_transfer *transfer)
 static byway_status cancel(byway_transfer *transfer)
 {
     bw_transfer_fail(transfer, bw_fail(BYWAY_ERR_CANCELLED, "it was cancelled"));
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the handle is a reference */
     return bw_transfer_wait(transfer);
 }
 
