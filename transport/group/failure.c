@@ -117,6 +117,15 @@ static void spread(byway_group *group)
     bw_progress_wake(group);
 }
 
+static void log_cause(const byway_group *group)
+{
+    const char *text = group->failure.notice.text;
+    if (group->title && !strstr(text, group->title))
+        bw_log(BW_LOG_ERROR, "%s: %s", group->title, text);
+    else
+        bw_log(BW_LOG_ERROR, "%s", text);
+}
+
 static void fail_once(byway_group *group, const struct bw_notice *notice, bool found_here)
 {
     pthread_mutex_lock(&group->failure.lock);
@@ -134,8 +143,7 @@ static void fail_once(byway_group *group, const struct bw_notice *notice, bool f
     /* A program that only watches its streams would otherwise never show the cause. */
     if (first && atomic_load(&group->open) && group->failure.notice.status != BYWAY_ERR_ABORTED &&
         (found_here || bw_hold_may_apply(group)))
-        bw_log(BW_LOG_ERROR, "%s%s%s", group->title ? group->title : "", group->title ? ": " : "",
-               group->failure.notice.text);
+        log_cause(group);
 }
 
 byway_status bw_group_fail(byway_group *group, byway_status status)
