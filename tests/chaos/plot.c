@@ -168,12 +168,14 @@ static void draw_gpus(struct plot *plot)
     if (gpus > 1)
         break_links(plot, gpus);
     if (plot->mischief == REFUSE_DEVICE) {
-        /* The ranks' own buffers come first. */
-        int own = plot->job.threads ? (plot->job.ranks + gpus - 1) / gpus : 1;
-        own += strcmp(vendor, "nvidia") != 0; /* and what opening a GPU takes */
         bool pinning = one_in(2);
+        int owners = pinning && !strcmp(vendor, "intel") ? 1 : gpus; /* see docs/simulator.md */
+        int gpu = plot->victim % owners;
+        /* The ranks' own buffers come first. */
+        int own = plot->job.threads ? (plot->job.ranks + owners - 1) / owners : 1;
+        own += strcmp(vendor, "nvidia") != 0; /* and what opening a GPU takes */
         ADD(plot->machine, " --fault %s:%d-%d --grants %d", pinning ? "no-pinning" : "no-memory",
-            plot->victim % gpus, plot->victim % gpus, own + up_to_bits(pinning ? 4 : 2) - 1);
+            gpu, gpu, own + up_to_bits(pinning ? 4 : 2) - 1);
     }
 }
 
