@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/copy.h"
 #include "transport/group/quiesce.h"
 
 #define CHECK_INTERVAL (20 * BW_MS)
@@ -93,9 +94,12 @@ byway_status bw_copier_move(struct bw_copier *copier, const struct bw_slots *slo
                                                   bw_min(bytes - done, tile)};
             }
         } else if (role == BW_SENDER) {
-            memcpy(slot.memory + at, (const void *)address, bytes);
+            if (slots->peer->remote)
+                memcpy(slot.memory + at, (const void *)address, bytes);
+            else
+                bw_copy_to_peer(slot.memory + at, (const void *)address, bytes);
         } else {
-            memcpy((void *)address, slot.memory + at, bytes);
+            bw_copy_from_peer((void *)address, slot.memory + at, bytes);
         }
         at += bw_round_up(bytes, BW_PIECE_ALIGNMENT);
     }
