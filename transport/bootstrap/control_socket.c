@@ -126,8 +126,9 @@ static byway_status fill(struct bw_control_socket *sock, void *to, size_t start,
                                 .msg_iovlen = 1,
                                 .msg_control = &space,
                                 .msg_controllen = sizeof space};
-        ssize_t got = sock->takes_no_fds ? bw_socket_receive_bytes(sock->fd, part)
-                                         : bw_socket_receive(sock->fd, &packet);
+        bool takes_no_fds = sock->takes_no_fds;
+        ssize_t got = takes_no_fds ? bw_socket_receive_bytes(sock->fd, part)
+                                   : bw_socket_receive(sock->fd, &packet);
         if (got == 0)
             errno = EPIPE;
         else if (got < 0 && (errno == ECONNRESET || errno == ECONNABORTED))
@@ -136,7 +137,7 @@ static byway_status fill(struct bw_control_socket *sock, void *to, size_t start,
             BW_TRY(await_retry(sock->fd, POLLIN, &deadline));
             continue;
         }
-        if (!sock->takes_no_fds)
+        if (!takes_no_fds)
             keep_fds(&packet, sock->partial);
         sock->got += got;
     }
