@@ -88,6 +88,29 @@ static void beside_a_graph_connections_are_freed_in_a_later_call(void **state)
     end_with_a_graph(job);
 }
 
+/* A free would wait for the replay, whose gate opens only after the polls. */
+static void poll_behind_a_replay(struct rank *rank)
+{
+    pass_time(150 * BW_MS);
+    struct gate gate = gate_close(rank);
+    graph_replay(rank, rank->kept);
+    for (int i = 0; i < 5; i++, pass_time(50 * BW_MS))
+        expect_no_notification(rank);
+    CHECK(holdings_now().mappings > before.mappings);
+    gate_open(&gate);
+    CHECK(bw_wait_until(has_freed_in_a_call, rank, bw_after(60 * BW_SECOND)));
+}
+
+static void a_poll_frees_nothing_while_a_replay_is_unfinished(void **state)
+{
+    (void)state;
+    struct job *job = start_with_a_graph();
+    job_run(job, 1, agent_connect);
+    job_run(job, 1, agent_disconnect);
+    job_run(job, 0, poll_behind_a_replay);
+    end_with_a_graph(job);
+}
+
 static size_t free_on_gpu(struct rank *rank)
 {
     size_t bytes;
@@ -240,6 +263,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         JOB_TEST(beside_a_graph_connections_are_freed_in_a_later_call),
         JOB_TEST(beside_a_graph_a_withdrawn_region_is_unmapped_in_a_later_call),
+        JOB_TEST(a_poll_frees_nothing_while_a_replay_is_unfinished),
         JOB_TEST(a_free_that_is_stuck_leaves_nothing_lent),
         JOB_TEST(many_keys_are_withdrawn_from_a_stopped_peer),
         JOB_TEST(a_burst_of_transfers_keeps_few_lists),

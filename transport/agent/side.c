@@ -6,7 +6,9 @@
 #include "base/thread.h"
 #include "transport/agent/connect.h"
 #include "transport/destroy.h"
+#include "transport/enqueue/launch_order.h"
 #include "transport/group/failure.h"
+#include "transport/group/graph_resources.h"
 #include "transport/group/live.h"
 #include "transport/group/quiesce.h"
 #include "transport/path/mapped/registry.h"
@@ -159,13 +161,30 @@ void bw_side_close(struct bw_agent_side *side)
         byway_group_destroy(group);
 }
 
+/* A free would wait for a replay, which may wait for this process. Where ranks are threads, one can
+ * begin a replay at any moment that needs another's launch. */
+static bool may_be_replaying(byway_group *group)
+{
+    if (!bw_coll_has_graphs(group))
+        return false;
+    BW_EACH_PEER (peer, group)
+        if (peer->same_process && !bw_is_self(peer))
+            return true;
+    return !bw_coll_launches_are_over(group);
+}
+
 void bw_sides_tidy(void)
 {
     if (!bw_process_take_leftovers())
         return;
-    for (byway_group *group = bw_live_lock(); group; group = group->next_live)
+    bool may_free = true;
+    byway_group *groups = bw_live_lock();
+    for (byway_group *group = groups; group && may_free; group = group->next_live)
+        may_free = !may_be_replaying(group);
+    for (byway_group *group = groups; group && may_free; group = group->next_live)
         if (group->title && group->rank == BW_INITIATOR_RANK)
             bw_registry_attend(group);
     bw_live_unlock();
-    bw_dispose_leftovers();
+    if (may_free)
+        bw_dispose_leftovers();
 }
