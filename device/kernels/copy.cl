@@ -161,6 +161,7 @@ KERNEL void byway_spans(const struct bw_spans_args args)
         block_any(0);
         for (unsigned i = thread_index() / threads; i < count; i += thread_count() / threads) {
             const SHARED bw_u64 *span = &words[i * BW_WORDS(struct bw_span)];
+            /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): each span was read above */
             team_copy(span[0], span[1], span[2], thread_index() % threads, threads);
         }
         block_any(0);
