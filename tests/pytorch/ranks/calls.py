@@ -6,10 +6,10 @@ from groups import Groups
 from order import Order
 from reductions import Reductions
 from streams import Streams
-from transfers import Transfers
+from transfers import FirstUse, Transfers
 from works import Works
 
-__all__ = ["Collectives", "Groups", "Order", "Reductions", "Streams", "Transfers", "Works"]
+CASES = (FirstUse, Collectives, Groups, Order, Reductions, Streams, Transfers, Works)
 
 if __name__ == "__main__":
-    main()
+    main([case.__name__ for case in CASES])

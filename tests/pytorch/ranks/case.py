@@ -88,8 +88,8 @@ def join():
     dist.init_process_group("byway", timeout=PATIENCE)
 
 
-def main():
+def main(order=None):
     warnings.simplefilter("ignore", FutureWarning)  # later versions rename some of these calls
     warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
     join()
-    unittest.main(verbosity=2 * (RANK == 0), warnings=False)
+    unittest.main(defaultTest=order, verbosity=2 * (RANK == 0), warnings=False)

@@ -7,6 +7,20 @@ import torch.distributed as dist
 from case import LARGE, NEXT, PREVIOUS, RANK, Case, blank, equal, of, strided, total
 
 
+class FirstUse(Case):
+    """The send's and the receive's streams need separate hardware queues. They get those while few
+    streams have come and gone, so this runs first."""
+
+    def test_a_ring_can_be_a_groups_first_use(self):
+        for order in (1, -1):
+            group = self.group()
+            received = blank(LARGE)
+            calls = [(dist.isend, of(RANK, LARGE), NEXT), (dist.irecv, received, PREVIOUS)]
+            for work in [call(*arguments, group) for call, *arguments in calls[::order]]:
+                work.wait()
+            equal(received, of(PREVIOUS, LARGE))
+
+
 class Transfers(Case):
     def test_exchanges_do_not_wait_for_each_other(self):
         group = self.connected_group()
@@ -27,15 +41,6 @@ class Transfers(Case):
         for work in dist.batch_isend_irecv(operations):
             work.wait()
         equal(received, [of(PREVIOUS, LARGE), of(NEXT, 4, 3)])
-
-    def test_a_ring_can_be_a_groups_first_use(self):
-        for order in (1, -1):
-            group = self.group()
-            received = blank(LARGE)
-            calls = [(dist.isend, of(RANK, LARGE), NEXT), (dist.irecv, received, PREVIOUS)]
-            for work in [call(*arguments, group) for call, *arguments in calls[::order]]:
-                work.wait()
-            equal(received, of(PREVIOUS, LARGE))
 
     def test_after_a_barrier_a_batch_needs_only_its_peers(self):
         for peers in (
